@@ -1,0 +1,23 @@
+PYTHON ?= python3
+READY := .venv/.ready
+
+.PHONY: train test quick lint
+
+train: $(READY)  ## Train on GlyphLab. Add options with ARGS="--config configs/digits.yaml".
+	.venv/bin/python scripts/train.py $(ARGS)
+
+test: $(READY)  ## Run every test.
+	.venv/bin/python -m pytest $(ARGS)
+
+quick: $(READY)  ## Run the tests that are not marked slow.
+	.venv/bin/python -m pytest -m "not slow" $(ARGS)
+
+lint: $(READY)  ## Check style and types.
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+$(READY): pyproject.toml
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --editable ".[dev]"
+	touch $@

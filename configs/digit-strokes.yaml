@@ -1,0 +1,3 @@
+# The same digits as sequences of inked points. Needs no download.
+data:
+  class_path: feedline.sequences.strokes.DigitStrokesDataModule

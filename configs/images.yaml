@@ -1,0 +1,8 @@
+# Your own images: pass --data.root. Add --data.flip true where a mirror image has the same label.
+data:
+  class_path: feedline.ImageDataModule
+  init_args:
+    root: data/images
+    size: 64
+    scale: [0.5, 1]
+    jitter: 0.2

@@ -1,0 +1,5 @@
+# Your own .npy arrays of shape [T] or [T,F]: pass --data.root.
+data:
+  class_path: feedline.SequenceDataModule
+  init_args:
+    root: data/series

@@ -1,0 +1,35 @@
+"""Feedline: point it at your files, and get a number you can trust, fast."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from feedline.core.datamodule import DataModule as DataModule
+    from feedline.core.errors import DataError as DataError
+    from feedline.core.samples import Samples as Samples
+    from feedline.glyphlab.datamodule import GlyphLabDataModule as GlyphLabDataModule
+    from feedline.images.datamodule import ImageDataModule as ImageDataModule
+    from feedline.models.classifier import Classifier as Classifier
+    from feedline.sequences.audio import AudioDataModule as AudioDataModule
+    from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
+    from feedline.sequences.text import TextDataModule as TextDataModule
+
+# Imported on first use, because torch takes seconds to load and `feedline --help` should not.
+_HOMES = {
+    "DataModule": "core.datamodule",
+    "DataError": "core.errors",
+    "Samples": "core.samples",
+    "Classifier": "models.classifier",
+    "ImageDataModule": "images.datamodule",
+    "SequenceDataModule": "sequences.datamodule",
+    "TextDataModule": "sequences.text",
+    "AudioDataModule": "sequences.audio",
+    "GlyphLabDataModule": "glyphlab.datamodule",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

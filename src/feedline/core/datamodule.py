@@ -1,0 +1,358 @@
+"""The base DataModule: a thin shell that takes any kind of data through the same steps."""
+
+import copy
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+
+from feedline.core.assign import assign, note_copies
+from feedline.core.batch import Batcher, Batches, Job, SplitDataset
+from feedline.core.copies import find_copies
+from feedline.core.decoder import ModuleDecoder
+from feedline.core.digests import Array
+from feedline.core.errors import DataError
+from feedline.core.findings import Finding, review
+from feedline.core.loader import Loader, make_loader
+from feedline.core.options import Options
+from feedline.core.plan import Plan
+from feedline.core.record import Record
+from feedline.core.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples, each
+from feedline.core.screen import UNREADABLE, refuse_widely_broken, screen_rows
+from feedline.core.sources import Source
+from feedline.core.store import Decoded, Entry, Fields, Store, build_store
+from feedline.core.unseen import assign_unseen, skip_unknown_classes
+
+log = logging.getLogger("feedline")
+
+
+@dataclass(eq=False)
+class DataModule(Options, LightningDataModule):
+    """Finds, stores, splits, fits and batches samples. Subclass the kind that is closest to your data.
+
+    After `setup`, `samples` has a row for each input, `side` its split, and `fitted` all that was learned
+    from the training rows.
+    """
+
+    extensions: ClassVar[tuple[str, ...]] = ()
+    """The endings, in lower case, of the files that are samples."""
+    max_file_bytes: ClassVar[int] = 4 << 30
+    facts: ClassVar[Fields] = []
+    """The kind's own columns in the store's index, which `decode` fills."""
+    inline: ClassVar[bool] = False
+    """Whether a table holds the samples themselves, rather than their paths."""
+    named_groups: ClassVar[bool] = True
+    """Whether a group's name means the same under another root, as a speaker's does."""
+
+    def __post_init__(self) -> None:
+        LightningDataModule.__init__(self)
+        self.root = Path(self.root).expanduser()
+        self.table, self.cache_dir = (
+            path and Path(path).expanduser() for path in (self.table, self.cache_dir)
+        )
+        self.check_options()
+        self.classes: list[str] = []
+        self.fitted: dict[str, Any] = {}
+        self.findings: list[Finding] = []
+        self._found: Samples | None = None
+        self._inline: dict[str, str] = {}
+        self._labelled = True
+        self._run: Record | None = None  # the rows of the run that a checkpoint came from
+        self._run_root = ""
+        self._scoring = self._resumed = False
+        self._training_loader: Loader | None = None
+
+    # What a module of your own overrides.
+
+    def find_samples(self) -> Samples:
+        """The table of samples. By default it comes from `root`, `table` and `pattern`."""
+        return Source(self, self.is_sample, self.inline, self._labelled).find()
+
+    def read(self, id: str) -> Any:
+        """One sample. It is called once for each, from several threads, and must not be random."""
+        return self._inline[id] if id in self._inline else self.read_file(self.folder / id)
+
+    def fingerprint(self, id: str) -> object:
+        """A value that changes whenever `read(id)` would. With it, your own `read` is cached between runs."""
+        raise NotImplementedError
+
+    # What a kind of data overrides.
+
+    def is_sample(self, folder: Path, name: str) -> bool:
+        return name.lower().endswith(self.extensions)
+
+    def read_file(self, path: Path) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} needs a read method")
+
+    def decode(self, sample: Any) -> Decoded:
+        """What `read` returned, as it is to be stored."""
+        raise NotImplementedError(
+            f"{type(self).__name__} should subclass ImageDataModule or a sequence module"
+        )
+
+    def recipe(self) -> object:
+        """The options and library versions that `read_file` and `decode` depend on."""
+        return None
+
+    def inspect(self, samples: Samples, rows: Array) -> None:
+        """Skip or remark on stored rows, before they are split. `fitted` is empty unless it was restored."""
+
+    def same(self, one: Entry, other: Entry) -> bool:
+        """Whether two samples with close sketches are copies."""
+        return False
+
+    def fit(self, rows: Array) -> dict[str, Any]:
+        """What is learned from these training rows, as plain values or tensors for the checkpoint."""
+        return {}
+
+    def adopt(self) -> None:
+        """Called whenever `fitted` has been fitted or restored."""
+
+    def check_batches(self, rows: Array) -> None:
+        """Try a user's transforms on these training rows, and refuse them if they would spoil the score."""
+
+    def batcher(self, training: bool) -> Batcher:
+        raise NotImplementedError
+
+    def lengths(self, rows: Array) -> Array | None:
+        """To batch rows of like length together."""
+        return None
+
+    def columns(self) -> dict[str, Array]:
+        """The numbers that go into a batch beside each row's input."""
+        return {"label": self.labels, "row": np.where(self.side == SKIPPED, -1, np.arange(len(self.side)))}
+
+    def name_classes(self, samples: Samples) -> list[str]:
+        return sorted(set(samples.label[~samples.skipped]))
+
+    # The way through.
+
+    def setup(self, stage: str | None = None) -> None:
+        scoring = self._is_scoring(stage)
+        if self._found is None:
+            self._found = self._gather()
+        elif scoring == self._scoring:
+            return
+        self._scoring = scoring
+        try:
+            self._arrange()
+        except BaseException:
+            self._found = None
+            raise
+
+    def _gather(self) -> Samples:
+        """Samples, store and copies: the steps that no split changes."""
+        samples = self.find_samples()
+        if not isinstance(samples, Samples) or not len(samples):
+            raise DataError(f"{type(self).__name__}.find_samples must return Samples with at least one row.")
+        if self._labelled:
+            screen_rows(samples, self)
+        self._inline = {} if samples.inline is None else dict(zip(samples.id, samples.inline, strict=True))
+        self.store, broken = self.build_store(samples)
+        samples.skip(np.array(list(broken), np.int64), UNREADABLE, broken.values())
+        self.copies = np.arange(len(samples))
+        if self._labelled:
+            refuse_widely_broken(samples, self)
+            rows = np.flatnonzero(~samples.skipped)
+            self.copies[rows] = find_copies(self.store, rows, self.same)
+            note_copies(samples, self.copies)
+        return samples
+
+    def build_store(self, samples: Samples) -> tuple[Store, dict[int, str]]:
+        rows = np.flatnonzero(~samples.skipped)
+        decoder = ModuleDecoder(self, samples.id, samples.inline)
+        decoder.refuse_random_reads(rows)
+        return build_store(decoder, rows, self.cache_dir, self.root)
+
+    def _arrange(self) -> None:
+        """Split and fit. What a checkpoint restored is never fitted again."""
+        assert self._found is not None
+        samples, index, run = self._found.copy(), self.store.index, self._run
+        self.inspect(samples, np.flatnonzero(~samples.skipped))
+        shares: dict[int, float] = {}
+        if not self._labelled:
+            self.side, self.groups = np.where(samples.skipped, SKIPPED, TEST), index["content"]
+        elif self._scoring and run:
+            own_root = str(self.root.resolve()) == self._run_root
+            self.side, self.groups = assign_unseen(
+                samples,
+                index,
+                self.copies,
+                self,
+                run,
+                self.classes,
+                own_root=own_root,
+                named_groups=self.named_groups,
+            )
+        else:
+            refuse_widely_broken(samples, self)
+            if run:
+                skip_unknown_classes(samples, self.classes)
+            else:
+                self.classes = self.name_classes(samples)
+            if len(self.classes) < 2:
+                raise DataError(
+                    f"{self.root} has the one class {self.classes[0]!r}, and training needs two. Check root."
+                )
+            self.side, self.groups, shares = assign(samples, index["content"], self.copies, self)
+        numbers = {name: index for index, name in enumerate(self.classes)}
+        self.samples, self.labels = samples, each(lambda name: numbers.get(name, -1), samples.label, np.int64)
+        self._record: Record | None = None
+        if not run:
+            counts = np.bincount(self.labels[self.side == TRAIN], minlength=len(self.classes))
+            weights = np.where(counts, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 0)
+            self.fitted = {"class_weights": weights.tolist(), **self.fit(self.rows("train"))}
+            self.adopt()
+            self.check_batches(self.rows("train"))
+        elif self._labelled and not self._scoring and not self.changes():
+            self.side[index["size"] > 0] = run.side
+        if self._labelled:
+            told = {finding.text for finding in self.findings}
+            self.findings = review(samples, self.side, self.labels, self.classes, shares)
+            for finding in self.findings:
+                if finding.text not in told:
+                    log.warning(finding.text)
+
+    def rows(self, split: str) -> Array:
+        """The positions, in `samples` and in split.csv, of a split's rows."""
+        if split not in SPLITS[:SKIPPED]:
+            raise DataError(f"There is no split called {split!r}: there are train, val and test.")
+        if self._found is None:
+            self.setup()
+        return np.flatnonzero(self.side == SPLITS.index(split))
+
+    def plan(self, split: str, ranks: int = 1) -> Plan:
+        rows = self.rows(split)
+        if split != "train":
+            return Plan(rows, self.batch_size, ranks)
+        weights = (
+            np.array(self.fitted["class_weights"])[self.labels[rows]] if self.balance == "sampler" else None
+        )
+        return Plan(
+            rows, self.batch_size, ranks, True, self.seed, weights, self.lengths(rows), self.drop_last
+        )
+
+    def batches(self, split: str) -> Batches:
+        self.rows(split)
+        return Batches(self.store, self.batcher(split == "train"), self.samples.id, self.columns())
+
+    def dataset(self, split: str) -> SplitDataset:
+        """A map-style Dataset of one split's samples, each a dict of tensors."""
+        return SplitDataset(
+            self.batches(split), self.rows(split), split == "train", self.normalizes == "device"
+        )
+
+    def example_batch(self) -> Any:
+        """Two training rows as a batch, from which a model can size itself."""
+        return self.batches("train").make(Job(self.rows("train")[:2], (0,)))
+
+    def train_dataloader(self) -> Loader:
+        loader = make_loader(self, "train")
+        if self._training_loader:  # asking for the loader again must not repeat an epoch
+            loader.sampler.epoch = self._training_loader.sampler.epoch
+        self._training_loader = loader
+        return loader
+
+    def val_dataloader(self) -> Loader:
+        return make_loader(self, "val")
+
+    def test_dataloader(self) -> Loader:
+        return make_loader(self, "test")
+
+    def predict_dataloader(self) -> Loader:
+        return make_loader(self, "test")
+
+    # Checkpoints.
+
+    def state_dict(self) -> dict[str, Any]:
+        self.rows("train")
+        self._record = self._run or self._record or Record.of(self.samples, self.store.index, self.side)
+        root = self._run_root or str(self.root.resolve())
+        return {
+            "classes": self.classes,
+            "fitted": self.fitted,
+            "rows": self._record.to_tensors(),
+            "root": root,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.classes, self.fitted = list(state_dict["classes"]), dict(state_dict["fitted"])
+        self._run, self._run_root = Record.from_tensors(state_dict["rows"]), state_dict["root"]
+        self.adopt()
+        if self._found is not None:  # Lightning restores after setup
+            stage = self.trainer.state.fn if self.trainer else None
+            self._scoring = self._is_scoring(stage)
+            self._arrange()
+            if stage in ("fit", "validate"):
+                self.resume()
+
+    def changes(self) -> str:
+        """How the rows differ from those of the restored run. Empty if they do not."""
+        assert self._run is not None
+        now = Record.of(self.samples, self.store.index, self.side)
+        return self._run.difference(now, self.samples.id[self.store.index["size"] > 0])
+
+    def _is_scoring(self, stage: str | None) -> bool:
+        """Whether the test rows are to be whatever the restored run never saw."""
+        return self._run is not None and not self._resumed and stage in ("test", "predict")
+
+    def resume(self) -> None:
+        """Go on with the restored run, whose rows these must be."""
+        self.setup("fit")
+        self._resumed = True
+        if changes := self.changes():
+            raise DataError(
+                f"{self.root} is not as it was in the run: {changes}. Put it back, or start a new run."
+            )
+
+    # Variants of a module.
+
+    def in_fold(self, number: int, of: int) -> Self:
+        """One fold of a cross-validation, with its own split and statistics and this module's store."""
+        if self._found is None:
+            self._found = self._gather()
+        fold = copy.copy(self)
+        fold.fold, fold._training_loader, fold.fitted = (number, of), None, {}
+        fold._arrange()
+        return fold
+
+    def inputs(self, path: Path) -> Self:
+        """A restored module over inputs that need no labels. All that can be read are its test rows."""
+        inputs = copy.copy(self)
+        inputs.root, inputs.cache_dir, inputs._labelled, inputs._found = path, None, False, None
+        inputs.setup("predict")
+        return inputs
+
+    @property
+    def folder(self) -> Path:
+        """What ids are relative to."""
+        return self.root.parent if self.root.is_file() else self.root
+
+    @property
+    def normalizes(self) -> str:
+        """Where bytes become floats. Only a kind that sends bytes has a choice."""
+        return "loader"
+
+    @property
+    def decodes_on_the_fly(self) -> bool:
+        return bool(np.any(self.store.index["offset"][self.rows("train")] < 0))
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+    @property
+    def class_weights(self) -> torch.Tensor:
+        """For each class, the inverse of its share of the training rows, scaled to average 1 over those rows."""
+        return torch.tensor(self.fitted["class_weights"])
+
+    def overrides(self, method: str) -> bool:
+        """Whether a method is the user's, and so could do anything."""
+        owner = next(kind for kind in type(self).__mro__ if method in vars(kind))
+        if method == "read_file":
+            return not owner.__module__.startswith(__name__.partition(".")[0] + ".")
+        return owner is not DataModule

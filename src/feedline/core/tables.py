@@ -1,0 +1,104 @@
+"""Find the header of a table by its column names, and take out the wanted columns."""
+
+from collections.abc import Collection, Mapping
+from itertools import chain, islice
+from pathlib import Path
+
+from feedline.core.cells import HEAD, Row, read_rows
+from feedline.core.errors import DataError, some
+from feedline.core.samples import tidy
+
+Wanted = Mapping[str, str | int]  # a role, such as "label", to the name or number of its column
+
+
+def read_table(
+    path: Path, wanted: Wanted, required: Collection[str], encoding: str = "utf-8"
+) -> dict[str, list[str]]:
+    """The cells under each role's column. A role that is not required is left out if it has no column."""
+    rows = read_rows(path, encoding, lambda head: _fit(head, wanted, required))
+    head = list(islice(rows, HEAD))
+    if not head:
+        raise DataError(f"{path} is empty.")
+    start, header, places = _locate(path, head, wanted, required)
+    width = len(header) if header else _usual_width(head)
+    columns: dict[str, list[str]] = {role: [] for role in places}
+    for line, cells in chain(head[start:], rows):
+        if cells == header:  # tables that were joined end to end repeat their header
+            continue
+        if len(cells) > width and "".join(cells[width:]).strip():
+            raise DataError(
+                f"{path}, row {line}: {len(cells)} cells, where the table has {width} columns. Put a cell "
+                "that holds the separator in quotes."
+            )
+        for role, place in places.items():
+            columns[role].append(cells[place] if place < len(cells) else "")
+    if places and not any(columns.values()):
+        raise DataError(f"{path} has a header but no rows.")
+    return columns
+
+
+def _plain(name: str | int) -> str:
+    return " ".join(tidy(str(name)).casefold().split())
+
+
+def _numbers(wanted: Wanted) -> dict[str, int]:
+    return {role: column for role, column in wanted.items() if isinstance(column, int)}
+
+
+def _usual_width(head: list[Row]) -> int:
+    widths = [len(cells) for _, cells in head]
+    return max(sorted(set(widths), reverse=True), key=widths.count, default=0)
+
+
+def _matches(cells: list[str], wanted: Wanted, required: Collection[str]) -> float:
+    names = {_plain(cell) for cell in cells}
+    return sum(1 if role in required else 0.1 for role, name in wanted.items() if _plain(name) in names)
+
+
+def _fit(head: list[Row], wanted: Wanted, required: Collection[str]) -> float:
+    """Above 0 if these rows hold wanted columns. Otherwise higher the more they look like a table."""
+    width = _usual_width(head)
+    regular = sum(len(cells) == width for _, cells in head) / len(head) if width > 1 else 0
+    if numbers := _numbers(wanted):
+        return regular if width > max(numbers.values()) else -1
+    return max((_matches(cells, wanted, required) for _, cells in head), default=0) or regular - 2
+
+
+def _locate(
+    path: Path, head: list[Row], wanted: Wanted, required: Collection[str]
+) -> tuple[int, list[str], dict[str, int]]:
+    """Where the data starts, the header if there is one, and the position of each role."""
+    width = _usual_width(head)
+    if numbers := _numbers(wanted):
+        if unnumbered := [f"{role}_column" for role in required if role not in numbers]:
+            raise DataError(
+                f"{path}: a column number means there is no header, so number {some(unnumbered)} too."
+            )
+        if not 0 <= min(numbers.values()) <= max(numbers.values()) < width:
+            raise DataError(
+                f"{path} has {width} columns, numbered from 0, so {some(numbers.values())} will not do."
+            )
+        return int(head[0][0] == 0), [], numbers  # Parquet and JSON Lines give their names as row 0
+
+    at = max(range(len(head)), key=lambda index: _matches(head[index][1], wanted, required))
+    if not _matches(head[at][1], wanted, required):  # the first of the fullest rows is the likely header
+        at = max(range(len(head)), key=lambda index: min(width, sum(map(bool, head[index][1]))))
+    line, header = head[at]
+    names = [_plain(cell) for cell in header]
+    if missing := [role for role in required if _plain(wanted[role]) not in names]:
+        raise DataError(
+            f"{path} has no column named {' or '.join(repr(wanted[role]) for role in missing)}. Its columns are "
+            f"{some((repr(cell.strip()[:40]) for cell in header), 20)}. Set "
+            f"{' and '.join(f'{role}_column' for role in missing)} to the right name or, if the table has no "
+            "header, to a number from 0."
+        )
+    for name in map(_plain, wanted.values()):
+        if names.count(name) > 1:
+            raise DataError(
+                f"{path}, row {line}: {names.count(name)} columns are named {name!r}. Rename all but one."
+            )
+    return (
+        at + 1,
+        header,
+        {role: names.index(_plain(name)) for role, name in wanted.items() if _plain(name) in names},
+    )

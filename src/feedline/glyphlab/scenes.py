@@ -1,0 +1,80 @@
+"""The batch step for GlyphLab. Geometry moves image and mask together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from feedline.core.batch import Batch, Batcher, Job, blame
+from feedline.core.digests import Array
+from feedline.core.errors import DataError
+from feedline.core.store import Entry
+
+Transform = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Scenes(Batcher):
+    most_workers = 2
+    mean: float
+    std: float
+    shift: int = 0
+    rotate: float = 0
+    transform: Transform | None = None
+    corrupt: Callable[[Array], Array] | None = None
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.transform is not None
+
+    def __call__(self, entries: Sequence[Entry], job: Job) -> Batch:
+        batch = self._views(entries, job)
+        return batch | {"input": (batch["input"] - self.mean) / self.std}
+
+    def sample(self, entry: Entry, job: Job) -> Batch:
+        """A single sample keeps its values from 0 to 1."""
+        return {key: values[0] for key, values in self._views([entry], job).items()}
+
+    def _views(self, entries: Sequence[Entry], job: Job) -> Batch:
+        random = job.random()
+        images, masks = [], []
+        for position, entry in enumerate(entries):
+            image, mask = entry.array, entry.extra.reshape(1, *entry.array.shape[1:])
+            if self.corrupt:
+                image = self.corrupt(image)
+            if self.shift or self.rotate:
+                image, mask = self._move(image, mask, random)
+            if self.transform:
+                with blame(position):
+                    image, mask = _apply(self.transform, image, mask)
+            images.append(image)
+            masks.append(mask)
+        return {"input": torch.from_numpy(np.stack(images)), "mask": torch.from_numpy(np.stack(masks))}
+
+    def _move(self, image: Array, mask: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        height, width = image.shape[1:]
+        matrix = cv2.getRotationMatrix2D(
+            ((width - 1) / 2, (height - 1) / 2), random.uniform(-self.rotate, self.rotate), 1
+        )
+        matrix[:, 2] += random.integers(-self.shift, self.shift + 1, 2)
+
+        def warp(planes: Array, fill: float) -> Array:
+            return np.stack(
+                [cv2.warpAffine(plane, matrix, (width, height), borderValue=(fill,)) for plane in planes]
+            )
+
+        return warp(image, float(np.median(image))), (warp(mask.astype(np.float32), 0) >= 0.5).astype(
+            np.uint8
+        )
+
+
+def _apply(transform: Transform, image: Array, mask: Array) -> tuple[Array, Array]:
+    from torchvision import tv_tensors
+
+    moved = transform(tv_tensors.Image(torch.tensor(image)), tv_tensors.Mask(torch.tensor(mask)))
+    if not isinstance(moved, tuple | list) or len(moved) != 2:
+        raise DataError("a GlyphLab transform takes an image and a mask, and must return both")
+    return moved[0].numpy().astype(np.float32), moved[1].numpy().astype(np.uint8)

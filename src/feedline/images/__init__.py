@@ -1,0 +1,1 @@
+"""Images: decoding, near copies, augmentation and `ImageDataModule`."""

@@ -1,0 +1,109 @@
+"""Any image file or array to upright 8-bit pixels, grey or RGB."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageOps
+
+from feedline.core.digests import Array
+from feedline.core.errors import DataError
+
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
+MAX_PIXELS = 300_000_000
+BACKDROP = 128  # behind transparent pixels: on grey, neither black nor white drawings vanish
+
+pillow_heif.register_heif_opener()
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo
+cv2.setNumThreads(1)  # samples are already spread over threads, and OpenCV's pool does not survive a fork
+
+Range = tuple[float, float]
+
+
+def open_image(path: Path) -> Image.Image:
+    """An image of which only the header has been read. The content decides the format, not the name."""
+    try:
+        image = Image.open(path, formats=FORMATS)
+    except Image.DecompressionBombError:
+        image = None
+    except Image.UnidentifiedImageError:
+        raise DataError(
+            "not an image in a format that can be read" if os.path.getsize(path) else "the file is empty"
+        ) from None
+    if image is None or image.width * image.height > MAX_PIXELS:
+        raise DataError(f"past the limit of {MAX_PIXELS // 10**6} megapixels")
+    return image
+
+
+def load(image: Image.Image, at_least: int | None = None) -> Image.Image | Array:
+    """Upright pixels: an image if they have 8 bits, else an array. A JPEG shrinks as far as `at_least` allows."""
+    if at_least:
+        image.draft(None, (at_least, at_least))
+    deep = _deep_colour(image)
+    image.load()
+    if deep is not None:
+        return deep
+    ImageOps.exif_transpose(image, in_place=True)
+    return np.asarray(image) if image.mode.startswith(("I", "F")) else image
+
+
+def from_array(pixels: Any) -> Image.Image | Array:
+    """What a user's `read` returned, in the form that `load` gives."""
+    array = np.asarray(pixels)
+    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
+    if array.dtype.kind not in "buif" or array.ndim not in (2, 3) or not array.size or array.shape[2:] > (4,):
+        raise DataError(
+            f"read must return [H,W] or [H,W,C] pixels with C up to 4, not {array.dtype} {list(array.shape)}"
+        )
+    if array.shape[0] * array.shape[1] > MAX_PIXELS:
+        raise DataError(f"past the limit of {MAX_PIXELS // 10**6} megapixels")
+    return Image.fromarray(array) if array.dtype in (np.uint8, np.bool_) else array
+
+
+def type_range(dtype: np.dtype[Any]) -> Range:
+    return (0.0, 1.0) if dtype.kind == "f" else (float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+
+
+def narrow(deep: Array, pixel_range: Range) -> tuple[Image.Image, Range]:
+    """Deep pixels mapped to 8 bits, and the lowest and highest value that they had."""
+    low, high = pixel_range
+    has_alpha = deep.ndim == 3 and deep.shape[2] in (2, 4)
+    colour = deep[..., :-1] if has_alpha else deep
+    found = float(colour.min()), float(colour.max())
+    if not np.isfinite(found).all():
+        raise DataError("it has pixels that are NaN or infinite")
+    narrowed = np.empty(deep.shape, np.uint8)
+    for top in range(0, len(deep), 256):  # in strips, as floats take eight times the memory
+        strip = deep[top : top + 256].astype(np.float64)
+        scaled = (strip - low) / (high - low)
+        if has_alpha:
+            scaled[..., -1] = strip[..., -1] / type_range(deep.dtype)[1]
+        narrowed[top : top + 256] = np.rint(np.clip(scaled, 0, 1) * 255)
+    return Image.fromarray(narrowed), found
+
+
+def flatten(image: Image.Image) -> Image.Image:
+    """Grey or RGB, with what is transparent hidden."""
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    if not image.has_transparency_data:
+        return image if image.mode == mode else image.convert(mode)
+    with_alpha = image.convert(mode + "A")
+    flat = Image.new(mode, image.size, (BACKDROP,) * len(mode))
+    flat.paste(with_alpha, mask=with_alpha)
+    return flat
+
+
+def _deep_colour(image: Image.Image) -> Array | None:
+    """Pillow keeps only the high byte of 16-bit colour, which would turn 12-bit data black. OpenCV keeps both."""
+    if image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA"):
+        return None
+    if not any(";16" in str(tile.args) for tile in getattr(image, "tile", ())):
+        return None
+    grey = "LA" in str(getattr(image, "tile", ()))
+    pixels = cv2.imdecode(np.fromfile(getattr(image, "filename", ""), np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise DataError("its 16-bit pixels cannot be decoded")
+    return np.asarray(pixels[..., [0, 3] if grey else [2, 1, 0, 3][: pixels.shape[2]]])

@@ -1,0 +1,76 @@
+"""Tell a resized, recompressed or brightened copy of a photo from another photo that merely looks alike."""
+
+import math
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from feedline.core.digests import Array
+
+SMALLEST = 32  # below this there is too little to tell a copy from another digit or glyph
+DETAILED = 96  # from this size on, thumbnails have 64 pixels a side rather than 32
+SKETCH = 96
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def thumbnail(image: Image.Image) -> Array:
+    """A square RGB thumbnail that does not depend on `size`. Empty for an image too small to compare."""
+    if min(image.size) < SMALLEST:
+        return np.zeros(0, np.uint8)
+    side = 64 if min(image.size) >= DETAILED else 32
+    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR).convert("RGB"))
+
+
+def sketch(thumb: Array) -> Array:
+    """The coarsest waves of brightness, the finer ones stressed. All zero for a blank image."""
+    if not thumb.size:
+        return np.zeros(SKETCH, np.int8)
+    waves = cv2.dct(thumb.astype(np.float32) @ _LUMA)[_DOWN, _ACROSS] / len(thumb)
+    if np.linalg.norm(waves) < 1:
+        return np.zeros(SKETCH, np.int8)
+    waves *= np.sqrt(_DOWN + _ACROSS)
+    return np.rint(waves * (127 / np.abs(waves).max())).astype(np.int8)
+
+
+def differences(one: Array, other: Array) -> tuple[float, float, float]:
+    """How far two thumbnails are apart once exposure is matched: overall, at the worst spot, and in colour."""
+    sides = [math.isqrt(thumb.size // 3) for thumb in (one, other)]
+    dim, bright = sorted(
+        (
+            _resized(thumb.reshape(side, side, 3), min(sides))
+            for thumb, side in zip((one, other), sides, strict=True)
+        ),
+        key=np.sum,
+    )
+    # Brightening saturates, so only pixels that are not white tell by how much.
+    free = (bright < 235) & (bright > 3)
+    x, y = dim[free], bright[free]
+    gain, offset = 1.0, 0.0
+    if len(x) > 8 and x.std() > 1:
+        gain = float(np.clip(np.mean((x - x.mean()) * y) / x.var(), 0.8, 1.6))
+        offset = float(np.clip(y.mean() - gain * x.mean(), -20, 40))
+    rest = np.minimum(dim * gain + offset, 255) - bright
+    grey = rest @ _LUMA
+    detail = bright @ _LUMA
+    detail -= cv2.blur(detail, (5, 5))
+    fine = grey - cv2.blur(grey, (5, 5))
+    colour = _resized(rest - grey[..., None], 8)
+    return (
+        float(fine.std() / (detail.std() + 0.5)),
+        float(np.abs(cv2.blur(grey, (2, 2))).max()),
+        float(np.abs(colour).max()),
+    )
+
+
+def are_copies(one: Array, other: Array) -> bool:
+    overall, worst, colour = differences(one, other)
+    return overall < 0.3 and worst < 16 and colour < 10
+
+
+def _resized(pixels: Array, side: int) -> Array:
+    return cv2.resize(pixels.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
+
+
+_DOWN, _ACROSS = np.array(sorted(np.ndindex(14, 14), key=sum)[1 : SKETCH + 1]).T

@@ -1,0 +1,59 @@
+"""A user's own torchvision pipeline in place of the built-in batch step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.core.batch import Batch, Batcher, Job, blame, empty
+from feedline.core.errors import DataError
+from feedline.core.store import Entry
+from feedline.images.augment import Normal
+
+Transform = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Pipeline(Batcher):
+    option: str
+    transform: Transform
+    size: int
+    normal: Normal
+
+    @property
+    def runs_user_code(self) -> bool:
+        return True
+
+    def __call__(self, entries: Sequence[Entry], job: Job) -> Batch:
+        batch = None
+        for position, entry in enumerate(entries):
+            with blame(position):
+                image = self.apply(entry)
+                if image.dtype == torch.uint8 and not job.raw:
+                    image = self.normal(image)
+                if batch is None:
+                    batch = empty((len(entries), *image.shape), image.dtype, job)
+                if image.shape != batch.shape[1:]:
+                    raise DataError(
+                        f"{self.option} gave {list(image.shape)} here and {list(batch.shape[1:])} before. End it "
+                        "with a crop to one size."
+                    )
+                batch[position] = image
+        assert batch is not None
+        return {"input": batch}
+
+    def apply(self, entry: Entry) -> torch.Tensor:
+        output = self.transform(Image.fromarray(entry.array).convert("RGB"))  # as ImageFolder hands it over
+        if isinstance(output, Image.Image):
+            output = torch.from_numpy(np.atleast_3d(np.array(output))).permute(2, 0, 1)
+        if not isinstance(output, torch.Tensor) or output.ndim != 3:
+            raise DataError(f"{self.option} must give a PIL image or a [C,H,W] tensor.")
+        if max(output.shape[1:]) > self.size:
+            raise DataError(
+                f"{self.option} gives {output.shape[1]}x{output.shape[2]} pixels, but size is {self.size}, and images "
+                "are stored for that size. Raise size, or end the transform with a crop."
+            )
+        return output.as_subclass(torch.Tensor)

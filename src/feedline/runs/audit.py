@@ -1,0 +1,23 @@
+"""Split the data and say what needs attention, without training."""
+
+from feedline.core.datamodule import DataModule
+from feedline.core.errors import DataError
+from feedline.runs import folder, summary
+from feedline.runs.cli import Cli
+from feedline.runs.train import add_training_arguments
+
+
+def main(arguments: list[str]) -> None:
+    cli = Cli("audit", arguments, add_training_arguments)
+    out = folder.choose(cli.config.out, "audit")
+    folder.refuse_used(out)
+    data = cli.make_data()
+    if not isinstance(data, DataModule):
+        raise DataError(
+            f"{type(data).__name__} is not a Feedline DataModule, so it has no table of samples to audit."
+        )
+    data.prepare_data()
+    data.setup("fit")
+    folder.claim(out, cli.options())
+    folder.write_split(out, data)
+    summary.show(summary.about_data(data), out)

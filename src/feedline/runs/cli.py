@@ -1,0 +1,224 @@
+"""The command line: LightningCLI parses it, and a command then builds the parts in the order that it needs."""
+
+import argparse
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
+from lightning import LightningDataModule, LightningModule, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from torch import nn
+
+import feedline
+from feedline.core.errors import DataError
+from feedline.models.classifier import Classifier
+from feedline.runs.program import COMMANDS
+
+PACKAGE = Path(feedline.__file__).parent
+DEFAULT_DATA = "feedline.GlyphLabDataModule"
+# A model's parameters with these names come from the data, unless the user gives them.
+SIZES = ("num_classes", "vocab_size")
+
+
+class Cli(LightningCLI):
+    """`config` holds the options. `stored` is a config that the arguments override, such as a checkpoint's."""
+
+    def __init__(
+        self,
+        command: str,
+        arguments: Sequence[str],
+        add_arguments: Callable[[ArgumentParser], object],
+        stored: dict[str, Any] | None = None,
+    ) -> None:
+        _quieten()
+        set_parsing_settings(docstring_parse_attribute_docstrings=True)
+        for name in feedline.__all__:  # so that `--data ImageDataModule` finds its class
+            getattr(feedline, name)
+        self._add = add_arguments
+        self._arguments = [
+            _find_config(word, before) for before, word in zip(["", *arguments], arguments, strict=False)
+        ]
+        self._stored = stored
+        super().__init__(
+            run=False,
+            seed_everything_default=False,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            parser_kwargs={
+                "prog": f"feedline {command}",
+                "description": COMMANDS[command],
+                "exit_on_error": False,
+            },
+        )
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--seed", type=int, default=0, help="Of the weights, order and augmentation, never of the split."
+        )
+        self._add(parser)
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.add_subclass_arguments(nn.Module, "model", default={"class_path": "feedline.Classifier"})
+        parser.add_subclass_arguments(
+            LightningDataModule,
+            "data",
+            **({"default": {"class_path": DEFAULT_DATA}} if DEFAULT_DATA else {"required": True}),
+        )
+        parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        helping = {"-h", "--help"} & set(self._arguments)
+        words = [word for word in self._arguments if word not in helping]
+        if self._stored:
+            words = ["--config", yaml.safe_dump(self._stored), *words]
+        try:
+            self._parse(parser, words)
+        except DataError:
+            if not helping:
+                raise
+            parser.parse_args(["--help"])
+        if helping:
+            self._print_help(parser)
+        if self.config.seed < 0:
+            raise DataError("The option seed must be at least 0.")
+        self._follow_seed()
+
+    def instantiate_classes(self) -> None:
+        """Nothing yet: the data must be set up before the model is made."""
+
+    def _set_seed(self) -> None:
+        """Each command seeds what it makes."""
+
+    def make_data(self) -> LightningDataModule:
+        data: LightningDataModule = self._make("data")
+        return data
+
+    def make_model(self, data: LightningDataModule | None = None) -> LightningModule:
+        for key in self.config.keys():  # noqa: SIM118 - this lists the nested keys
+            name = key.rpartition(".")[2]
+            if (
+                key.startswith("model.")
+                and name in SIZES
+                and not self._given.get(key)
+                and getattr(data, name, None)
+            ):
+                self.config[key] = int(getattr(data, name))
+        model = self._make("model")
+        return model if isinstance(model, LightningModule) else Classifier(model)
+
+    def make_trainer(self, callbacks: Sequence[Any] = (), **overrides: Any) -> Trainer:
+        options = vars(self._make("trainer")) | overrides
+        own = options["callbacks"] or []
+        options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
+        if options["strategy"] in ("ddp_spawn", "ddp_fork"):  # these would keep the scores in the children
+            options["strategy"] = "ddp"
+        try:
+            return Trainer(**options)
+        except (MisconfigurationException, ValueError) as error:
+            raise DataError(f"The trainer's options cannot work here: {error}") from None
+
+    def options(self) -> dict[str, Any]:
+        """All options as plain values, with paths that hold from any working directory."""
+        plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        data = plain["data"].get("init_args", {})
+        for name in ("root", "table"):
+            if isinstance(data.get(name), str) and "://" not in data[name]:
+                data[name] = str(Path(data[name]).expanduser().absolute())
+        return plain
+
+    def _make(self, key: str) -> Any:
+        return self.parser.instantiate(Namespace({key: self.config[key]}).clone())[key]
+
+    def _parse(self, parser: LightningArgumentParser, words: list[str]) -> None:
+        try:
+            self.config = parser.parse_args(words)
+        except argparse.ArgumentError as error:
+            wanted = re.search(rf"required.*?(model\S*?\.(?:{'|'.join(SIZES)}))", str(error), re.DOTALL)
+            if not wanted or f"--{wanted[1]}=0" in words:
+                raise DataError(f"{str(error).strip()}\nSee {parser.prog} --help.") from None
+            self._parse(parser, [*words, f"--{wanted[1]}=0"])
+        else:
+            defaults = [
+                f"--{key}={parser.get_default(key).class_path}"
+                for key in ("model", "data")
+                if parser.get_default(key)
+            ]
+            self._given = parser.parse_args([*defaults, *words], defaults=False)
+
+    def _follow_seed(self) -> None:
+        """The data's seed is the run's, unless it was given by itself."""
+        typed = {word.partition("=")[0] for word in self._arguments}
+        key = "data.init_args.seed"
+        alone = typed & {"--data.seed", f"--{key}"} or (key in self._given and "--seed" not in typed)
+        if (
+            key in self.config
+            and not alone
+            and issubclass(class_at(self.config.data.class_path), feedline.DataModule)
+        ):
+            self.config[key] = self.config.seed
+
+    def _print_help(self, parser: LightningArgumentParser) -> None:
+        """jsonargparse lists a class's options only under --data.help, where few look."""
+        shown = ArgumentParser(
+            prog=parser.prog, description=parser.description, usage=f"{parser.prog} [OPTIONS]"
+        )
+        shown.add_argument("--config", help="A YAML file of options, such as configs/images.yaml.")
+        shown.add_argument("--print_config", action="store_true", help="Print all options and stop.")
+        self.add_default_arguments_to_parser(shown)  # type: ignore[arg-type]
+        for key in ("data", "model"):
+            chosen = self.config[key].class_path
+            shown.add_argument(
+                f"--{key}",
+                dest=f"{key}_class",
+                default=chosen,
+                metavar="CLASS",
+                help="Ours by name, or your own as module.Class.",
+            )
+            shown.add_class_arguments(class_at(chosen), key)
+        shown.add_class_arguments(Trainer, "trainer")
+        shown.print_help()
+        sys.exit(0)
+
+
+def class_at(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(module), name)
+
+
+def _find_config(word: str, before: str) -> str:
+    """An installed Feedline has its configs with it, so configs/NAME.yaml works from any folder."""
+    flag, _, value = word.partition("=") if word.startswith("--config=") else (before, "", word)
+    if (
+        flag in ("--config", "-c")
+        and not Path(value).exists()
+        and str(Path(value).parent) in (".", "configs")
+    ):
+        for folder in (PACKAGE / "configs", PACKAGE.parents[1] / "configs"):
+            if (packaged := folder / f"{Path(value).stem}.yaml").is_file():
+                return word.removesuffix(value) + str(packaged)
+    return word
+
+
+def _quieten() -> None:
+    """Leave out Lightning's banners, and its advice on things that Feedline sees to."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in (
+        "does not have many workers",
+        "smaller than the logging interval",
+        "It is recommended to use `torch.utils.data.DistributedSampler`|Using `DistributedSampler`",
+        "Total length of `.*` across ranks is zero",
+        "was called before the ``update`` method",
+        "isinstance.treespec, LeafSpec",
+    ):
+        warnings.filterwarnings("ignore", f"(?s).*(?:{message})")

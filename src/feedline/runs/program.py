@@ -1,0 +1,40 @@
+"""The `feedline` program. Each script is one of its subcommands."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from feedline.core.errors import DataError
+
+COMMANDS = {
+    "train": "Train a model, and score its best checkpoint once on the test rows.",
+    "evaluate": "Score a checkpoint on rows that its run never saw.",
+    "predict": "Write a checkpoint's prediction for each input.",
+    "audit": "Split the data and say what needs attention, without training.",
+    "crossval": "Cross-validate: by groups, or walking forward in time.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in COMMANDS:
+        run(name, rest)
+        return
+    lines = "".join(f"\n  {command:10} {text}" for command, text in COMMANDS.items())
+    usage = f"usage: feedline COMMAND [OPTIONS]\n{lines}\n\n`feedline COMMAND --help` lists the options."
+    if name not in ("-h", "--help"):
+        sys.exit(f"There is no command called {name!r}.\n{usage}")
+    print(usage)
+
+
+def run(name: str, arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A fault in the data or the options ends it with one message."""
+    if os.getcwd() not in sys.path:  # where the user's own classes are found
+        sys.path.append(os.getcwd())
+    try:
+        import_module(f"feedline.runs.{name}").main(list(sys.argv[1:] if arguments is None else arguments))
+    except DataError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

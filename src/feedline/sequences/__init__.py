@@ -1,0 +1,1 @@
+"""Sequences of any length: arrays, text and audio."""

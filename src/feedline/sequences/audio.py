@@ -1,0 +1,124 @@
+"""The DataModule for sound."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import soundfile
+import soxr
+
+from feedline.core.batch import Batcher, Job
+from feedline.core.errors import DataError
+from feedline.core.store import Decoded, Entry
+from feedline.sequences.datamodule import SequenceDataModule
+from feedline.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, read_sound
+from feedline.sequences.pad import Frames
+
+NEPERS_PER_DECIBEL = np.log(10) / 10
+
+
+@dataclass(frozen=True)
+class Recordings(Frames):
+    """Frames as if from another microphone, at another distance and another pace."""
+
+    decibels: float
+    stretch: float
+
+    def vary(self, entries: Sequence[Entry], job: Job) -> Sequence[Entry]:
+        random, bands = job.random(), len(self.mean)
+        # A gain, a tilt and a few ripples across the bands.
+        waves = (
+            np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, bands)))
+            / np.array([1, 2, 2, 2, 2])[:, None]
+        )
+        gains = random.uniform(-1, 1, (len(entries), 5)) @ waves * self.decibels * NEPERS_PER_DECIBEL
+        # One pace for the whole batch, or length buckets would save no padding.
+        pace = random.uniform(1 - self.stretch, 1 + self.stretch)
+        varied = []
+        for entry, gain in zip(entries, gains.astype(np.float32), strict=True):
+            frames = entry.array[np.arange(0, len(entry.array) - 1e-6, pace).astype(np.int64)]
+            varied.append(Entry(np.log(np.maximum(np.exp(frames) - FLOOR, 0) * np.exp(gain) + FLOOR)))
+        return varied
+
+
+@dataclass(eq=False)
+class AudioDataModule(SequenceDataModule):
+    """WAV, FLAC, OGG or MP3 files as log-mel frames. Your own `read` returns a wave, or a wave and its rate."""
+
+    _: KW_ONLY
+    max_length: int = 3000
+    """Longer clips are cut to their first so many frames, at 100 a second, and reported."""
+    sample_rate: int = 16_000
+    """Every clip is resampled to this."""
+    bands: int = 40
+    """Mel bands in a frame."""
+    decibels: float = 0.0
+    """How far to vary loudness and tone in training. Off by default, as it can change a label."""
+    stretch: float = 0.0
+    """How far to vary the pace in training: 0.2 is up to 20% either way."""
+
+    extensions: ClassVar[tuple[str, ...]] = (
+        ".wav",
+        ".flac",
+        ".ogg",
+        ".oga",
+        ".opus",
+        ".mp3",
+        ".aif",
+        ".aiff",
+    )
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("sample_rate", 1000 <= self.sample_rate <= 384_000, "from 1,000 to 384,000")
+        self.require("bands", 1 <= self.bands <= 256, "from 1 to 256")
+        self.require("decibels", 0 <= self.decibels <= 60, "from 0 to 60")
+        self.require("stretch", 0 <= self.stretch <= 0.5, "from 0 to 0.5")
+        self.require("tokens", not self.tokens, "false for sound")
+
+    def read_file(self, path: Path) -> Any:
+        if self.overrides("read") or self.overrides("read_file"):
+            return read_sound(path, None)[:2]
+        return read_sound(path, self._seconds)
+
+    def decode(self, sample: Any) -> Decoded:
+        wave, rate, *whole = sample if isinstance(sample, tuple) else (sample, self.sample_rate)
+        wave = np.asarray(wave)
+        seconds = whole[0] if whole else len(wave) / rate
+        if wave.ndim not in (1, 2) or wave.shape[1:] > (64,):
+            raise DataError(f"read must return a wave of shape [T] or [T,channels], not {list(wave.shape)}")
+        if not wave.size:
+            raise DataError("the clip has no length")
+        full_scale = np.iinfo(wave.dtype).max + 1 if wave.dtype.kind == "i" else 1
+        wave = (
+            wave.reshape(len(wave), -1)[: round(self._seconds * rate)].mean(axis=1, dtype=np.float32)
+            / full_scale
+        )
+        frames = log_mel(wave, rate, self.sample_rate, self.bands)
+        decoded = super().decode(frames)
+        if len(frames) > self.max_length:
+            decoded.facts["length"] = max(len(frames), round(seconds * FRAMES_PER_SECOND))
+        return decoded
+
+    def recipe(self) -> object:
+        return (
+            self.max_length,
+            self.sample_rate,
+            self.bands,
+            soundfile.__libsndfile_version__,
+            soxr.__version__,
+        )
+
+    def batcher(self, training: bool) -> Batcher:
+        if training and (self.decibels or self.stretch):
+            return Recordings(
+                np.array(self.fitted["mean"]), np.array(self.fitted["std"]), self.decibels, self.stretch
+            )
+        return super().batcher(training)
+
+    @property
+    def _seconds(self) -> float:
+        """How much of a clip is needed for `max_length` frames."""
+        return (self.max_length + 10) / FRAMES_PER_SECOND
