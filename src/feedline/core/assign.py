@@ -56,7 +56,7 @@ def join_groups(samples: Samples, content: Array, copies: Array) -> Array:
     return keys
 
 
-def note_copies(samples: Samples, copies: Array) -> None:
+def _note_copies(samples: Samples, copies: Array, conflicting: bool) -> None:
     """Name another copy in each copy's note: one under another label, where there is one."""
     rows = np.flatnonzero(~samples.skipped)
     rows = rows[np.bincount(copies[rows])[copies[rows]] > 1]
@@ -65,9 +65,11 @@ def note_copies(samples: Samples, copies: Array) -> None:
     last = rows[np.searchsorted(copies[rows], copies[rows], "right") - 1]
     clash = samples.label[first] != samples.label[last]
     other = np.where(np.where(clash, samples.label[rows] == samples.label[first], rows == first), last, first)
-    samples.remark(rows[~clash], "has a copy", samples.id[other[~clash]])
-    labelled = samples.id[other[clash]] + " is labelled " + samples.label[other[clash]]
-    samples.remark(rows[clash], "has a copy under a conflicting label", labelled)
+    if conflicting:
+        labelled = samples.id[other[clash]] + " is labelled " + samples.label[other[clash]]
+        samples.remark(rows[clash], "has a copy under a conflicting label", labelled)
+    else:
+        samples.remark(rows[~clash], "has a copy", samples.id[other[~clash]])
 
 
 def assign(
@@ -75,8 +77,10 @@ def assign(
 ) -> tuple[Array, Array, dict[int, float]]:
     """Each row's split, the key of its joined group, and the shares carved. Skips the rows that have to go."""
     side, fold = np.full(len(samples), TRAIN, np.int8), Fold(*options.fold) if options.fold else None
+    _note_copies(samples, copies, conflicting=True)
     if not options.resplit and fold is None:
         side = _keep_given(samples, given_split(samples, options), copies, options)
+    _note_copies(samples, copies, conflicting=False)
     keys = join_groups(samples, content, copies)
     rows = np.flatnonzero(~samples.skipped & (side == TRAIN))
     if not len(rows):

@@ -13,7 +13,7 @@ from feedline.core.store import Entry, Store
 
 TABLES = 16
 NEIGHBOURS = 4
-CANDIDATE = 0.97  # the likeness of two sketches at which the samples are compared
+CANDIDATE = 0.95  # the likeness of two sketches at which the samples are compared
 TRIES = 4  # comparisons that one row may ask for
 
 

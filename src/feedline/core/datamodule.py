@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -10,14 +11,14 @@ import numpy as np
 import torch
 from lightning import LightningDataModule
 
-from feedline.core.assign import assign, note_copies
+from feedline.core.assign import assign
 from feedline.core.batch import Batcher, Batches, Job, SplitDataset
 from feedline.core.copies import find_copies
 from feedline.core.decoder import ModuleDecoder
 from feedline.core.digests import Array
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, some
 from feedline.core.findings import Finding, review
-from feedline.core.loader import Loader, make_loader
+from feedline.core.loader import Loader, Schedule, make_loader
 from feedline.core.options import Options
 from feedline.core.plan import Plan
 from feedline.core.record import Record
@@ -64,7 +65,7 @@ class DataModule(Options, LightningDataModule):
         self._run: Record | None = None  # the rows of the run that a checkpoint came from
         self._run_root = ""
         self._scoring = self._resumed = False
-        self._training_loader: Loader | None = None
+        self._schedule: Schedule | None = None
 
     # What a module of your own overrides.
 
@@ -159,7 +160,6 @@ class DataModule(Options, LightningDataModule):
             refuse_widely_broken(samples, self)
             rows = np.flatnonzero(~samples.skipped)
             self.copies[rows] = find_copies(self.store, rows, self.same)
-            note_copies(samples, self.copies)
         return samples
 
     def build_store(self, samples: Samples) -> tuple[Store, dict[int, str]]:
@@ -252,9 +252,9 @@ class DataModule(Options, LightningDataModule):
 
     def train_dataloader(self) -> Loader:
         loader = make_loader(self, "train")
-        if self._training_loader:  # asking for the loader again must not repeat an epoch
-            loader.sampler.epoch = self._training_loader.sampler.epoch
-        self._training_loader = loader
+        if self._schedule:  # asking for the loader again must not repeat an epoch
+            loader.sampler.epoch = self._schedule.epoch
+        self._schedule = loader.sampler
         return loader
 
     def val_dataloader(self) -> Loader:
@@ -300,13 +300,15 @@ class DataModule(Options, LightningDataModule):
         """Whether the test rows are to be whatever the restored run never saw."""
         return self._run is not None and not self._resumed and stage in ("test", "predict")
 
-    def resume(self) -> None:
-        """Go on with the restored run, whose rows these must be."""
+    def resume(self, earlier_ids: Iterable[str] = ()) -> None:
+        """Go on with the restored run, whose rows these must be. Given its ids, a refusal names the lost ones."""
         self.setup("fit")
         self._resumed = True
         if changes := self.changes():
+            gone = sorted(set(earlier_ids) - set(self.samples.id))
+            changes += f"; gone: {some(gone)}" if gone else ""
             raise DataError(
-                f"{self.root} is not as it was in the run: {changes}. Put it back, or start a new run."
+                f"{self.root} is not as it was in the run ({changes}). Put it back, or start a new run."
             )
 
     # Variants of a module.
@@ -316,7 +318,7 @@ class DataModule(Options, LightningDataModule):
         if self._found is None:
             self._found = self._gather()
         fold = copy.copy(self)
-        fold.fold, fold._training_loader, fold.fitted = (number, of), None, {}
+        fold.fold, fold._schedule, fold.fitted = (number, of), None, {}
         fold._arrange()
         return fold
 

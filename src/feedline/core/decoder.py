@@ -94,7 +94,7 @@ class ModuleDecoder:
         # A worker gets the module as it was before its first read, without the handles opened since.
         module = copy.copy(self.module)
         vars(module).clear()
-        vars(module).update(self._vars, trainer=None, _training_loader=None)
+        vars(module).update(self._vars, trainer=None)
         return vars(self) | {"module": module, "_vars": vars(module)}
 
 

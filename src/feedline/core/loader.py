@@ -89,6 +89,8 @@ class Loader(DataLoader[Any]):
             if step == 0 and not driven:
                 schedule.epoch += 1
             if isinstance(batch, DataError):
+                batches._shutdown_workers()  # type: ignore[attr-defined]
+                self._iterator = None
                 raise batch
             if pin_to is not None:
                 batch = torch.utils.data._utils.pin_memory.pin_memory(batch)

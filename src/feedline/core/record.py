@@ -61,8 +61,8 @@ class Record:
         if np.array_equal(self.row, now.row):
             return ""
         new, gone = ids[~np.isin(now.row, self.row)], int(np.sum(~np.isin(self.row, now.row)))
-        changes = [f"{counted(len(new), 'row')} new or changed ({some(new)})"] if len(new) else []
-        changes += [f"{counted(gone, 'row')} of the run gone or changed"] if gone else []
+        changes = [f"new or changed: {some(new)}"] if len(new) else []
+        changes += [f"{counted(gone, 'row')} of the run not found unchanged"] if gone else []
         return "; ".join(changes) or "the rows are in another order"
 
     def saw(self, now: "Record") -> Array:

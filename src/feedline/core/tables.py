@@ -23,7 +23,7 @@ def read_table(
     width = len(header) if header else _usual_width(head)
     columns: dict[str, list[str]] = {role: [] for role in places}
     for line, cells in chain(head[start:], rows):
-        if cells == header:  # tables that were joined end to end repeat their header
+        if cells == header and width > 1:  # tables that were joined end to end repeat their header
             continue
         if len(cells) > width and "".join(cells[width:]).strip():
             raise DataError(

@@ -37,10 +37,10 @@ def periods(times: Array, shares: Sequence[float]) -> Array:
 
 
 def _top_up(rows: Array, side: Array, part: int, share: float) -> None:
-    """Give a part that is short of its share the groups that bring it most for what the others lose."""
+    """Give a part with under half its share the groups that bring it most for what the others lose."""
     kept = rows[np.arange(len(side)), side]
     have = kept[side == part].sum()
-    if have >= (share - 0.02) * kept.sum() and have:
+    if have >= share / 2 * kept.sum():
         return
     movable = np.flatnonzero((side != part) & (rows[:, part] > 0))
     movable = movable[np.argsort(-rows[movable, part] / kept[movable], kind="stable")]

@@ -59,6 +59,7 @@ class ImageDataModule(DataModule):
     )
     facts: ClassVar[Fields] = [
         ("original", "i4", 2),  # width and height
+        ("pages", "?"),  # whether the file has more than the one that is read
         ("found", "f4", 2),  # the lowest and highest value of deep pixels
         ("range", "f4", 2),  # and the range of their type
         ("mean", "f4", 3),
@@ -109,6 +110,11 @@ class ImageDataModule(DataModule):
             return False
 
     def read_file(self, path: Path) -> Any:
+        if (
+            path.suffix.lower() in (".tif", ".tiff")
+            and (floats := decode.open_float_colour(path)) is not None
+        ):
+            return floats
         image = decode.open_image(path)
         if not (self.overrides("read") or self.overrides("read_file")):
             return image  # still unread, so that a large JPEG can be decoded at reduced size
@@ -121,6 +127,7 @@ class ImageDataModule(DataModule):
         if isinstance(sample, Image.Image):
             area = sample.width * sample.height
             with sample:
+                facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
                 pixels = decode.load(sample, max(self.short_side, 2 * likeness.DETAILED))
         else:
             pixels, area = decode.from_array(sample), 0
@@ -152,6 +159,7 @@ class ImageDataModule(DataModule):
     def inspect(self, samples: Samples, rows: Array) -> None:
         if self.pixel_range is None:
             check_depth(samples, rows, self.store.index, stop=self._labelled)
+        samples.remark(rows[self.store.index["pages"][rows]], "has several frames, of which only one is used")
         sides = self.store.index["original"][rows]
         samples.remark(
             rows[sides.max(axis=1, initial=0) > LONGEST * sides.min(axis=1, initial=1 << 30)],

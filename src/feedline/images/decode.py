@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from feedline.core.digests import Array
 from feedline.core.errors import DataError
@@ -36,6 +36,20 @@ def open_image(path: Path) -> Image.Image:
     if image is None or image.width * image.height > MAX_PIXELS:
         raise DataError(f"past the limit of {MAX_PIXELS // 10**6} megapixels")
     return image
+
+
+def open_float_colour(path: Path) -> Array | None:
+    """The pixels of a TIFF of float colour, which Pillow has no mode for. None for any other file."""
+    tags = Image.Exif()
+    with open(path, "rb") as file:
+        if file.read(4) not in TiffImagePlugin.PREFIXES:
+            return None
+        file.seek(0)
+        tags.load_from_fp(file)
+        width, height, kinds = (tags.get(tag, 0) for tag in (256, 257, 339))
+    if kinds not in ((3,) * 3, (3,) * 4) or width * height > MAX_PIXELS:
+        return None
+    return _by_opencv(path)
 
 
 def load(image: Image.Image, at_least: int | None = None) -> Image.Image | Array:
@@ -102,8 +116,12 @@ def _deep_colour(image: Image.Image) -> Array | None:
         return None
     if not any(";16" in str(tile.args) for tile in getattr(image, "tile", ())):
         return None
-    grey = "LA" in str(getattr(image, "tile", ()))
-    pixels = cv2.imdecode(np.fromfile(getattr(image, "filename", ""), np.uint8), cv2.IMREAD_UNCHANGED)
+    pixels = _by_opencv(getattr(image, "filename", ""))
+    return pixels[..., ::3] if "LA" in str(getattr(image, "tile", ())) else pixels
+
+
+def _by_opencv(path: str | Path) -> Array:
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
-        raise DataError("its 16-bit pixels cannot be decoded")
-    return np.asarray(pixels[..., [0, 3] if grey else [2, 1, 0, 3][: pixels.shape[2]]])
+        raise DataError("its deep pixels cannot be decoded")
+    return np.asarray(pixels[..., [2, 1, 0, 3][: pixels.shape[2]]])

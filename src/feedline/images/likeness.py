@@ -35,15 +35,13 @@ def sketch(thumb: Array) -> Array:
 
 
 def differences(one: Array, other: Array) -> tuple[float, float, float]:
-    """How far two thumbnails are apart once exposure is matched: overall, at the worst spot, and in colour."""
-    sides = [math.isqrt(thumb.size // 3) for thumb in (one, other)]
-    dim, bright = sorted(
-        (
-            _resized(thumb.reshape(side, side, 3), min(sides))
-            for thumb, side in zip((one, other), sides, strict=True)
-        ),
-        key=np.sum,
-    )
+    """How far two thumbnails are apart once exposure is matched: in detail, at the worst spot, and in colour.
+
+    The first is a share of the detail that there is. The others are in levels of 255.
+    """
+    thumbs = [thumb.reshape(math.isqrt(thumb.size // 3), -1, 3) for thumb in (one, other)]
+    side = min(map(len, thumbs))
+    dim, bright = sorted((_resized(thumb, side) for thumb in thumbs), key=np.sum)
     # Brightening saturates, so only pixels that are not white tell by how much.
     free = (bright < 235) & (bright > 3)
     x, y = dim[free], bright[free]
@@ -51,22 +49,21 @@ def differences(one: Array, other: Array) -> tuple[float, float, float]:
     if len(x) > 8 and x.std() > 1:
         gain = float(np.clip(np.mean((x - x.mean()) * y) / x.var(), 0.8, 1.6))
         offset = float(np.clip(y.mean() - gain * x.mean(), -20, 40))
-    rest = np.minimum(dim * gain + offset, 255) - bright
+    # A thumbnail's pixel may stand for some that saturated and some that did not, so it has a range.
+    highest = np.minimum(dim * gain + offset, 255)
+    lowest = np.minimum(highest, dim + (1 - dim / 255) * np.maximum(dim * (gain - 1) + offset, 0))
+    beside_white = cv2.dilate(bright, np.ones((3, 3), np.uint8)) > 215
+    rest = np.where(beside_white, np.clip(bright, lowest, highest), highest) - bright
     grey = rest @ _LUMA
-    detail = bright @ _LUMA
-    detail -= cv2.blur(detail, (5, 5))
-    fine = grey - cv2.blur(grey, (5, 5))
-    colour = _resized(rest - grey[..., None], 8)
-    return (
-        float(fine.std() / (detail.std() + 0.5)),
-        float(np.abs(cv2.blur(grey, (2, 2))).max()),
-        float(np.abs(colour).max()),
-    )
+    detail, fine = (plane - cv2.blur(plane, (5, 5)) for plane in (bright @ _LUMA, grey))
+    colour = _resized(rest - grey[..., None], side // 8)
+    worst = np.abs(cv2.blur(grey, (2, 2))).max()
+    return float(fine.std() / (detail.std() + 0.1)), float(worst), float(np.abs(colour).max())
 
 
 def are_copies(one: Array, other: Array) -> bool:
-    overall, worst, colour = differences(one, other)
-    return overall < 0.3 and worst < 16 and colour < 10
+    detail, worst, colour = differences(one, other)
+    return detail < 0.33 and worst < 15 and colour < 10
 
 
 def _resized(pixels: Array, side: int) -> Array:

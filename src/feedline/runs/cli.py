@@ -26,6 +26,7 @@ PACKAGE = Path(feedline.__file__).parent
 DEFAULT_DATA = "feedline.GlyphLabDataModule"
 # A model's parameters with these names come from the data, unless the user gives them.
 SIZES = ("num_classes", "vocab_size")
+_CHOOSING = "Choose another with --{} CLASS: ours by name, or your own as module.Class"
 
 
 class Cli(LightningCLI):
@@ -68,12 +69,8 @@ class Cli(LightningCLI):
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_lightning_class_args(Trainer, "trainer")
-        parser.add_subclass_arguments(nn.Module, "model", default={"class_path": "feedline.Classifier"})
-        parser.add_subclass_arguments(
-            LightningDataModule,
-            "data",
-            **({"default": {"class_path": DEFAULT_DATA}} if DEFAULT_DATA else {"required": True}),
-        )
+        parser.add_subclass_arguments(nn.Module, "model")
+        parser.add_subclass_arguments(LightningDataModule, "data")
         parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -82,7 +79,8 @@ class Cli(LightningCLI):
         if self._stored:
             words = ["--config", yaml.safe_dump(self._stored), *words]
         try:
-            self._parse(parser, words)
+            # As the parser's defaults, these classes would hand their own defaults on to any other.
+            self._parse(parser, ["--model=feedline.Classifier", f"--data={DEFAULT_DATA}", *words])
         except DataError:
             if not helping:
                 raise
@@ -124,7 +122,7 @@ class Cli(LightningCLI):
             options["strategy"] = "ddp"
         try:
             return Trainer(**options)
-        except (MisconfigurationException, ValueError) as error:
+        except (MisconfigurationException, TypeError, ValueError) as error:
             raise DataError(f"The trainer's options cannot work here: {error}") from None
 
     def options(self) -> dict[str, Any]:
@@ -137,7 +135,10 @@ class Cli(LightningCLI):
         return plain
 
     def _make(self, key: str) -> Any:
-        return self.parser.instantiate(Namespace({key: self.config[key]}).clone())[key]
+        try:
+            return self.parser.instantiate(Namespace({key: self.config[key]}).clone())[key]
+        except ValueError as error:  # jsonargparse wraps what a constructor raises
+            raise (error.__cause__ if isinstance(error.__cause__, DataError) else error) from None
 
     def _parse(self, parser: LightningArgumentParser, words: list[str]) -> None:
         try:
@@ -148,12 +149,7 @@ class Cli(LightningCLI):
                 raise DataError(f"{str(error).strip()}\nSee {parser.prog} --help.") from None
             self._parse(parser, [*words, f"--{wanted[1]}=0"])
         else:
-            defaults = [
-                f"--{key}={parser.get_default(key).class_path}"
-                for key in ("model", "data")
-                if parser.get_default(key)
-            ]
-            self._given = parser.parse_args([*defaults, *words], defaults=False)
+            self._given = parser.parse_args(words, defaults=False)
 
     def _follow_seed(self) -> None:
         """The data's seed is the run's, unless it was given by itself."""
@@ -176,15 +172,7 @@ class Cli(LightningCLI):
         shown.add_argument("--print_config", action="store_true", help="Print all options and stop.")
         self.add_default_arguments_to_parser(shown)  # type: ignore[arg-type]
         for key in ("data", "model"):
-            chosen = self.config[key].class_path
-            shown.add_argument(
-                f"--{key}",
-                dest=f"{key}_class",
-                default=chosen,
-                metavar="CLASS",
-                help="Ours by name, or your own as module.Class.",
-            )
-            shown.add_class_arguments(class_at(chosen), key)
+            shown.add_class_arguments(class_at(self.config[key].class_path), key, help=_CHOOSING.format(key))
         shown.add_class_arguments(Trainer, "trainer")
         shown.print_help()
         sys.exit(0)

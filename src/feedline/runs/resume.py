@@ -6,6 +6,7 @@ from lightning import LightningDataModule, Trainer
 
 from feedline.core.datamodule import DataModule
 from feedline.core.errors import DataError, some
+from feedline.core.tables import read_table
 from feedline.runs import checkpoint
 from feedline.runs.cli import Cli
 
@@ -56,4 +57,5 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, last: Path) 
         )
     if isinstance(data, DataModule):
         data.load_state_dict(run["data"])
-        data.resume()
+        split = last.parents[1] / "split.csv"
+        data.resume(read_table(split, {"id": "id"}, ["id"])["id"] if split.is_file() else ())

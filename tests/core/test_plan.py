@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from feedline import DataError
+from feedline.core.plan import Plan
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_all_ranks_take_equal_steps_and_each_row_comes_once(seed):
+    random = np.random.default_rng(seed)
+    ranks, size, training = int(random.integers(1, 6)), int(random.integers(2, 12)), bool(seed % 3)
+    rows = 3 * np.arange(random.integers(2 * ranks if training else 1, 90))
+    plan = Plan(
+        rows, size, ranks, training, seed, lengths=random.integers(1, 50, len(rows)) if seed % 2 else None
+    )
+    for epoch in range(2):
+        shares = [plan.batches(epoch, rank) for rank in range(ranks)]
+        assert {len(share) for share in shares} == {len(plan)}
+        assert sorted(np.concatenate([batch for share in shares for batch in share])) == list(rows)
+        assert all(len(batch) <= max(size, 3) and (len(batch) > 1 or not training) for batch in shares[-1])
+
+
+def test_an_epoch_depends_on_seed_and_epoch_alone():
+    def order(seed, epoch):
+        return np.concatenate(Plan(np.arange(50), 8, training=True, seed=seed).batches(epoch)).tolist()
+
+    assert order(0, 3) == order(0, 3)
+    assert order(0, 3) != order(0, 4) != order(1, 3)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("buckets", [False, True])
+def test_the_sampler_evens_out_classes_of_2000_and_12(ranks, buckets):
+    labels = np.repeat([0, 1], [2000, 12])
+    lengths = np.random.default_rng(0).integers(5, 60, 2012) if buckets else None
+    plan = Plan(np.arange(2012), 32, ranks, True, weights=1 / np.bincount(labels)[labels], lengths=lengths)
+    drawn = np.concatenate([batch for rank in range(ranks) for batch in plan.batches(0, rank)])
+    assert np.abs(np.bincount(labels[drawn]) - 1006).max() <= 1
+    assert len(set(drawn[labels[drawn] == 1])) == 12
+
+
+def test_buckets_save_padding_and_are_still_shuffled():
+    lengths = np.random.default_rng(0).lognormal(3, 0.5, 4000).astype(int) + 1
+    plan = Plan(np.arange(4000), 32, training=True, lengths=lengths)
+    first, second = plan.batches(0), plan.batches(1)
+    longest = [lengths[batch].max() for batch in first]
+    assert 1 - lengths.sum() / (32 * sum(longest)) < 0.1
+    assert abs(np.corrcoef(longest, np.arange(len(longest)))[0, 1]) < 0.3
+    assert not {frozenset(batch) for batch in first} & {frozenset(batch) for batch in second}
+
+
+def test_drop_last_gives_full_batches_and_never_touches_evaluation():
+    assert Plan(np.arange(21), 8, training=True, drop_last=True).sizes.tolist() == [[8], [8]]
+    assert Plan(np.arange(21), 8, drop_last=True).sizes.sum() == 21
+    with pytest.raises(DataError, match="batch_size"):
+        len(Plan(np.arange(5), 8, training=True, drop_last=True))

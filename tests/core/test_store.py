@@ -1,0 +1,212 @@
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import PIL
+import pytest
+from makers import image_folders, images, notes, pixels, ready, same_batches, save
+
+from feedline import DataError, ImageDataModule, Samples
+from feedline.core import cache, store
+from feedline.core.decoder import ModuleDecoder
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Sets up a module, checks it against one with no cache, and returns the ids that it had to decode."""
+    calls, decode = [], ModuleDecoder.decode
+    monkeypatch.setattr(
+        ModuleDecoder, "decode", lambda self, row, key: calls.append(self.ids[row]) or decode(self, row, key)
+    )
+
+    def run(**options):
+        calls.clear()
+        module = images(**options)
+        ids, fresh = sorted(calls), images(**options, cache_dir=None)
+        assert all(
+            np.array_equal(module.store[row].array, fresh.store[row].array)
+            for row in range(len(fresh.samples))
+        )
+        return ids
+
+    return run
+
+
+def cache_bytes():
+    return sum(path.stat().st_size for path in Path(".cache").rglob("*") if path.is_file())
+
+
+def test_only_what_changed_is_decoded_again(decoded):
+    root = image_folders()
+    assert len(decoded()) == 28
+    assert decoded() == []
+    save(root / "cat/new.png", pixels(1))
+    (root / "dog/3.png").unlink()
+    (root / "dog/4.png").rename(root / "cat/moved.png")
+    assert decoded() == ["cat/new.png"]
+    assert decoded(jitter=0.5, batch_size=3, split_seed=2) == []
+
+
+@pytest.mark.parametrize("pause", [0, 0.1])
+def test_a_file_rewritten_with_the_same_size_and_time_is_noticed(decoded, pause):
+    path = save(image_folders() / "cat/a.bmp", pixels(1))
+    time.sleep(pause)  # long enough for the file's status to be trusted
+    decoded()
+    before = path.stat()
+    save(path, pixels(2))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    time.sleep(pause)
+    assert path.stat().st_size == before.st_size
+    assert decoded() == ["cat/a.bmp"]
+
+
+def test_a_changed_option_library_or_decoder_is_noticed(decoded, monkeypatch):
+    image_folders()
+    decoded()
+    assert len(decoded(size=12)) == 28
+    monkeypatch.setattr(PIL, "__version__", "99")
+    assert len(decoded(size=12)) == 28
+    decode = ImageDataModule.decode
+    monkeypatch.setattr(ImageDataModule, "decode", lambda self, image: decode(self, image.rotate(90)))
+    assert len(decoded(size=12)) == 28
+
+
+@pytest.mark.parametrize("name", ["data", "index.npz"])
+@pytest.mark.parametrize("damage", ["cut", "emptied", "zeroed", "deleted"])
+def test_a_damaged_cache_is_rebuilt_unasked(decoded, name, damage):
+    image_folders()
+    decoded()
+    (path,) = Path(".cache").rglob(name)
+    whole, half = path.read_bytes(), path.stat().st_size // 2
+    time.sleep(0.02)
+    path.write_bytes(
+        {"cut": whole[:half], "zeroed": whole[:half] + bytes(len(whole) - half)}.get(damage, b"")
+    )
+    if damage == "deleted":
+        path.unlink()
+    assert decoded()
+    assert decoded() == []
+
+
+def test_superseded_entries_are_reclaimed_while_an_earlier_run_reads_on():
+    earlier = images(image_folders())
+    expected, size = list(earlier.val_dataloader()), cache_bytes()
+    for seed in range(1, 6):
+        images(image_folders(seed=seed))
+    assert cache_bytes() < 1.3 * size
+    for side in range(12, 16):
+        images(size=side)
+    assert cache_bytes() < 2 * size
+    images(Path("photos").rename("moved"))
+    assert cache_bytes() < 1.3 * size
+    assert same_batches(expected, earlier.val_dataloader())
+
+
+@pytest.mark.parametrize("fault", ["no room", "fills up", "read-only"])
+def test_without_a_usable_disk_it_says_so_and_the_batches_are_the_same(fault, monkeypatch, caplog):
+    root = image_folders()
+    expected = list(images(cache_dir=None, jitter=0.2).train_dataloader())
+
+    def fail(*_, **__):
+        raise OSError(errno.EROFS, "refused")
+
+    if fault == "no room":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=store.DISK_RESERVE + 5000))
+    else:
+        monkeypatch.setattr(*((cache.Shelf, "append") if fault == "fills up" else (Path, "mkdir")), fail)
+    module = images(jitter=0.2)
+    assert "on the fly" in caplog.text
+    assert same_batches(expected, module.train_dataloader())
+    shutil.copy(root / "cat/0.png", root / module.samples.id[module.rows("train")[-1]])
+    with pytest.raises(DataError, match="changed since the run began"):
+        list(module.train_dataloader())
+
+
+@dataclass(eq=False)
+class Own(ImageDataModule):
+    size: int = 16
+    gain: int = 1
+
+    def find_samples(self):
+        return Samples(range(40), np.arange(40) % 2)
+
+    def read(self, id):
+        READS.append(id)
+        return pixels([int(id), VERSIONS.get(id, 0)]) // self.gain
+
+
+class Fingerprinted(Own):
+    def fingerprint(self, id):
+        return VERSIONS.get(id, 0)
+
+
+READS, VERSIONS = [], {}
+PROBES = 16  # reads that check for randomness
+
+
+def reads(module):
+    READS.clear()
+    list(ready(module).train_dataloader())
+    return len(READS) - PROBES
+
+
+def test_a_users_read_is_kept_between_runs_only_with_a_fingerprint(monkeypatch):
+    assert [reads(Own()), reads(Own())] == [40, 40]
+    assert cache_bytes() == 0
+    assert [reads(Fingerprinted()), reads(Fingerprinted())] == [40, 0]
+    monkeypatch.setitem(VERSIONS, "7", 1)
+    assert reads(Fingerprinted()) == 1
+    assert reads(Fingerprinted(gain=2)) == 40
+
+
+def test_a_random_read_is_refused():
+    class Augmenting(Own):
+        def read(self, id):
+            return pixels(None)
+
+    with pytest.raises(DataError, match="must not be random"):
+        ready(Augmenting())
+
+
+def test_a_read_that_fails_is_listed_with_its_cause():
+    class Failing(Own):
+        def read(self, id):
+            return {}["lost"] if id == "3" else super().read(id)
+
+    assert notes(ready(Failing())) == {"3": "unreadable: KeyError: 'lost'"}
+
+
+BUILD = """
+import os, sys
+from feedline import ImageDataModule
+from feedline.core.cache import Shelf
+append = Shelf.append
+def dying(self, blob):
+    if self.file.seek(0, 2) > 9000 and sys.argv[1] == "die":
+        append(self, blob[:100])
+        os.kill(os.getpid(), 9)
+    return append(self, blob)
+Shelf.append = dying
+module = ImageDataModule("photos", size=16)
+module.setup("fit")
+print([float(batch["input"].sum()) for batch in module.val_dataloader()])
+"""
+
+
+@pytest.mark.slow
+def test_a_kill_in_mid_build_harms_nothing_and_two_runs_share_a_cache(decoded):
+    image_folders(counts=(150, 150))
+    assert subprocess.run([sys.executable, "-c", BUILD, "die"]).returncode == -signal.SIGKILL
+    runs = [subprocess.Popen([sys.executable, "-c", BUILD, "live"], stdout=subprocess.PIPE) for _ in range(2)]
+    one, other = (run.communicate(timeout=120)[0] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0]
+    assert one == other
+    assert decoded() == []

@@ -1,0 +1,148 @@
+"""Small made-up data, and ways to run Feedline on it."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from lightning import Trainer
+from PIL import Image
+
+from feedline import ImageDataModule
+from feedline.core.samples import SPLITS
+from feedline.runs.program import main
+
+PROJECT = Path(__file__).parents[1]
+QUICK = ["--trainer.max_epochs", 1, "--trainer.accelerator", "cpu", "--model.width", 8]
+
+
+def pixels(seed, label=0, size=(20, 24)):
+    """Noise, in which the channel of the label is brighter."""
+    array = np.random.default_rng(seed).integers(0, 150, (*size, 3), np.uint8)
+    array[..., label % 3] += 100
+    return array
+
+
+def photo(seed, size=(200, 160)):
+    """Shapes at several scales, which survive resizing and JPEG as those of a photo do."""
+    random = np.random.default_rng(seed)
+    layers = [Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in (4, 9, 24)]
+    mixed = np.mean([np.asarray(layer.resize(size, Image.Resampling.BICUBIC)) for layer in layers], axis=0)
+    return Image.fromarray(np.clip((mixed - 128) * 1.8 + 120, 0, 255).astype(np.uint8))
+
+
+def save(path, image, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(path, **options)
+    return path
+
+
+def image_folders(root="photos", counts=(14, 14), seed=0, names=("cat", "dog", "owl")):
+    for label, count in enumerate(counts):
+        for n in range(count):
+            save(f"{root}/{names[label]}/{n}.png", pixels([seed, label, n], label))
+    return Path(root)
+
+
+def split_folders(root="photos", splits=("train", "val", "test"), counts=(10, 4, 4)):
+    for seed, (split, count) in enumerate(zip(splits, counts, strict=False)):
+        image_folders(f"{root}/{split}", (count, count), seed)
+    return Path(root)
+
+
+def write_table(path, rows, **options):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **options).writerows(rows)
+    return Path(path)
+
+
+def ready(module):
+    module.prepare_data()
+    module.setup("fit")
+    return module
+
+
+def images(root="photos", **options):
+    return ready(ImageDataModule(root, **{"size": 16, "batch_size": 8, "num_workers": 0} | options))
+
+
+def sides(module):
+    return {id: SPLITS[side] for id, side in zip(module.samples.id, module.side, strict=True)}
+
+
+def notes(module):
+    return {id: note for id, note in zip(module.samples.id, module.samples.note, strict=True) if note}
+
+
+def same_batches(one, other):
+    one, other = list(one), list(other)
+    assert one, "there is nothing to compare"
+    return len(one) == len(other) and all(
+        a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+        for a, b in zip(one, other, strict=True)
+    )
+
+
+def trainer(**options):
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    return Trainer(**{"max_epochs": 1, "accelerator": "cpu", **quiet, **options})
+
+
+def command(*arguments):
+    """A command line, run in this process."""
+    main([str(argument) for argument in arguments])
+
+
+def train(*arguments, root="photos", out="run"):
+    data = ["--data", "ImageDataModule", "--data.root", root, "--data.size", 16, "--data.batch_size", 8]
+    command("train", *data, *QUICK, "--out", out, *arguments)
+    return Path(out)
+
+
+def script_line(name, *arguments):
+    return [sys.executable, str(PROJECT / "scripts" / f"{name}.py"), *map(str, arguments)]
+
+
+def script(name, *arguments, succeeds=True):
+    """A command line, run as a program of its own."""
+    done = subprocess.run(script_line(name, *arguments), capture_output=True, text=True, timeout=300)
+    assert (done.returncode == 0) == succeeds, done.stderr[-3000:]
+    return done
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def metrics(run):
+    return json.loads((Path(run) / "metrics.json").read_text("utf-8"))
+
+
+def weights(run, name="last"):
+    return torch.load(Path(run) / "checkpoints" / f"{name}.ckpt", weights_only=True)["state_dict"]
+
+
+def same_weights(one, other, name="last"):
+    return same_batches([weights(one, name)], [weights(other, name)])
+
+
+def runs_and_predicts(config, inputs, *arguments):
+    """A config through the real command line, with two workers."""
+    line = ["--config", PROJECT / "configs" / f"{config}.yaml", "--data.num_workers", 2, *arguments]
+    script("train", *line, "--trainer.max_epochs", 2, "--out", "run")
+    tested = [line for line in read_csv("run/split.csv") if line["split"] == "test"]
+    assert metrics("run")["test"]["rows"] == len(tested) > 0
+    command("predict", "run/checkpoints/best.ckpt", inputs, "--out", "predictions.csv")
+    predicted = {line["id"]: line["prediction"] for line in read_csv("predictions.csv")}
+    accuracy = np.mean([predicted[line["id"]] == line["label"] for line in tested])
+    assert accuracy == metrics("run")["test"]["accuracy"]

@@ -1,0 +1,254 @@
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from makers import (
+    QUICK,
+    command,
+    image_folders,
+    metrics,
+    pixels,
+    read_csv,
+    same_weights,
+    save,
+    script,
+    split_folders,
+    train,
+)
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+BEST = "run/checkpoints/best.ckpt"
+
+
+def test_the_run_folder_and_the_summary(capsys):
+    image_folders()
+    run = train("--trainer.max_epochs", 4, "--data.pattern", r"(?P<group>\w+/\d+)")
+    lines = read_csv(run / "split.csv")
+    assert list(lines[0]) == ["id", "split", "label", "group", "note"] and len(lines) == 28
+    for split in ("val", "test"):
+        scores = metrics(run)[split]
+        assert scores["rows"] == sum(line["split"] == split for line in lines) == 4
+        assert scores["accuracy_interval"][0] <= scores["accuracy"] <= scores["accuracy_interval"][1]
+        assert set(scores["per_class"]["cat"]) == {"precision", "recall", "f1", "support"}
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert metrics(run)["val"]["macro_f1"] == pytest.approx(
+        max(event.value for event in events.Scalars("val/macro_f1"))
+    )
+    assert 0 < events.Scalars("data/waiting_share")[-1].value < 1
+    assert torch.load(BEST, weights_only=True)["feedline"]["format"] == 1
+    assert b"cat/1" not in Path(BEST).read_bytes()
+    printed = capsys.readouterr().out
+    assert all(
+        part in printed
+        for part in ("20 train, 4 val, 4 test", "95% interval", "largest class", "waiting", "run:")
+    )
+
+
+def test_the_test_rows_are_scored_with_the_best_checkpoint_not_the_last():
+    root = split_folders()
+    for old, new in (("cat", "x"), ("dog", "cat"), ("x", "dog")):  # so that learning makes validation worse
+        (root / "val" / old).rename(root / "val" / new)
+    train("--trainer.max_epochs", 12)
+    for name in ("best", "last"):
+        command("evaluate", f"run/checkpoints/{name}.ckpt", "--out", name)
+    assert metrics("best")["test"] == metrics("run")["test"] != metrics("last")["test"]
+
+
+def test_a_run_repeats_from_its_config_and_the_seed_never_moves_the_split():
+    image_folders()
+    train("--data.jitter", 0.3, "--seed", 2)
+    command("train", "--config", "run/config.yaml", "--out", "again")
+    command("train", "--config", "run/config.yaml", "--seed", 3, "--out", "other")
+    assert same_weights("run", "again") and not same_weights("run", "other")
+    assert read_csv("run/split.csv") == read_csv("other/split.csv")
+    assert yaml.safe_load(Path("other/config.yaml").read_text())["data"]["init_args"]["seed"] == 3
+
+
+def test_a_used_folder_is_never_overwritten():
+    image_folders()
+    before = (train() / "metrics.json").stat().st_mtime_ns
+    Path("predictions.csv").write_text("mine")
+    for again in (
+        train,
+        lambda: command("evaluate", BEST, "--out", "run"),
+        lambda: command("predict", BEST, "photos"),
+    ):
+        with pytest.raises(SystemExit, match="overwritten"):
+            again()
+    assert Path("run/metrics.json").stat().st_mtime_ns == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--data.root", "nowhere"], "nowhere does not exist"),
+        (["--data.val_fraction", 2], "val_fraction"),
+        (["--data.balance", "yes please"], "balance"),
+        (["--data.no_such", 1], "no_such"),
+        (["--data", "mine.Missing"], "mine"),
+        (["--trainer.devices", "[7]"], "trainer's options"),
+        (["--model.lr", 0], "lr"),
+        (["--config", "missing.yaml"], "missing.yaml"),
+    ],
+)
+def test_bad_data_or_options_get_one_message_and_leave_no_folder(arguments, message):
+    image_folders()
+    with pytest.raises(SystemExit, match=f"(?s)^Error: .*{message}"):
+        train(*arguments)
+    assert not Path("run").exists()
+
+
+@pytest.mark.slow
+def test_a_fault_prints_no_traceback():
+    done = script("train", "--data", "ImageDataModule", "--data.root", "nowhere", succeeds=False)
+    assert done.stderr.splitlines() == [
+        "Error: nowhere does not exist. Set root to a folder or a table of your data."
+    ]
+
+
+def test_audit_splits_as_training_does(capsys):
+    (image_folders() / "cat/bad.png").write_text("x")
+    train()
+    capsys.readouterr()
+    command("audit", "--config", "run/config.yaml", "--out", "audit")
+    assert read_csv("audit/split.csv") == read_csv("run/split.csv")
+    assert "cat/bad.png" in capsys.readouterr().out
+
+
+def test_a_run_may_have_no_validation_or_test_rows():
+    image_folders()
+    assert list(metrics(train("--data.val_fraction", 0))) == ["test"]
+    assert list(metrics(train("--data.test_fraction", 0, out="other"))) == ["val"]
+
+
+def test_a_checkpoint_alone_predicts_as_training_scored():
+    root = split_folders(counts=(10, 4, 9))
+    train("--data.jitter", 0.2)
+    (
+        shutil.move(root / "test", "inbox"),
+        shutil.rmtree(root),
+        shutil.rmtree(".cache"),
+        shutil.copy(BEST, "model.ckpt"),
+    )
+    Path("inbox/broken.png").write_text("x")
+    command(
+        "predict", "model.ckpt", "inbox", save("single.png", pixels(1)), "--out", "p.csv", "--probabilities"
+    )
+    broken, *lines, single = read_csv("p.csv")
+    assert (
+        list(single) == ["id", "prediction", "confidence", "note", "cat", "dog"]
+        and single["id"] == "single.png"
+    )
+    assert broken["prediction"] == "" and "unreadable" in broken["note"]
+    assert (
+        np.mean([line["prediction"] == line["id"][:3] for line in lines])
+        == metrics("run")["test"]["accuracy"]
+    )
+    loss = -np.mean([np.log(float(line[line["id"][:3]])) for line in lines])
+    assert loss == pytest.approx(metrics("run")["test"]["loss"], abs=1e-4)
+
+
+def test_transforms_from_a_config_travel_with_the_checkpoint():
+    def pipeline(crop):
+        steps = [{"class_path": f"torchvision.transforms.v2.{crop}", "init_args": {"size": 12}}]
+        steps += [{"class_path": "torchvision.transforms.ToTensor"}]
+        return {"class_path": "torchvision.transforms.v2.Compose", "init_args": {"transforms": steps}}
+
+    options = {
+        "root": str(image_folders()),
+        "train_transform": pipeline("RandomCrop"),
+        "eval_transform": pipeline("CenterCrop"),
+    }
+    Path("c.yaml").write_text(
+        yaml.safe_dump({"data": {"class_path": "ImageDataModule", "init_args": options}})
+    )
+    command("train", "--config", "c.yaml", "--data.size", 16, *QUICK, "--out", "run")
+    command("evaluate", BEST, "--out", "again")
+    assert metrics("again")["test"] == metrics("run")["test"]
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+LAMBDA = {"class_path": "torchvision.transforms.v2.Lambda", "init_args": {"lambd": "os.mkdir"}}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda run: run.update(format=2), "format 2"),
+        (lambda run: run.update(trap=Trap()), "not a checkpoint"),
+        (
+            lambda run: run["options"].update(
+                model={"class_path": "os.mkdir", "init_args": {"path": "sprung"}}
+            ),
+            "Only",
+        ),
+        (
+            lambda run: run["options"]["data"]["init_args"].update(
+                eval_transform={"class_path": "torch.save"}
+            ),
+            "Only",
+        ),
+        (lambda run: run["options"]["data"]["init_args"].update(eval_transform="os.mkdir"), "function"),
+        (lambda run: run["options"]["data"]["init_args"].update(eval_transform=LAMBDA), "function"),
+        (lambda run: run["options"]["model"]["init_args"].update(net="torch.hub.load"), "Error"),
+    ],
+)
+def test_opening_a_checkpoint_calls_nothing_that_it_names(change, message):
+    image_folders(), train()
+    saved = torch.load(BEST, weights_only=True)
+    change(saved["feedline"])
+    torch.save(saved, "odd.ckpt", pickle_module=pickle)
+    with pytest.raises(SystemExit, match=message):
+        command("predict", "odd.ckpt", "photos")
+    assert not Path("sprung").exists()
+
+
+def test_help_lists_the_options_of_the_chosen_module(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        command("train", "--data", "ImageDataModule", "--help")
+    printed = " ".join(capsys.readouterr().out.split())
+    assert all(
+        part in printed
+        for part in ("--data.flip", "Mirror half", "Ignore a given split", "--model.lr", "--out")
+    )
+
+
+def test_a_config_inherits_nothing_from_the_default_module(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        command("train", "--config", "configs/digits.yaml", "--print_config")
+    assert yaml.safe_load(capsys.readouterr().out)["data"]["init_args"]["root"] == "."
+
+
+def test_cross_validation_pools_folds_that_score_each_row_once():
+    image_folders()
+    data = [
+        "--data",
+        "ImageDataModule",
+        "--data.root",
+        "photos",
+        "--data.size",
+        16,
+        "--data.pattern",
+        r"(?P<group>\d+)",
+    ]
+    command("crossval", *data, *QUICK, "--folds", 3, "--out", "cv")
+    tested = [
+        line["id"] for n in range(3) for line in read_csv(f"cv/fold-{n}/split.csv") if line["split"] == "test"
+    ]
+    assert len(tested) == len(set(tested)) == metrics("cv")["test"]["rows"] == 28
+    right = sum(
+        metrics(f"cv/fold-{n}")["test"]["accuracy"] * metrics(f"cv/fold-{n}")["test"]["rows"]
+        for n in range(3)
+    )
+    assert metrics("cv")["test"]["accuracy"] == pytest.approx(right / 28)
+    command("train", "--config", "cv/fold-1/config.yaml", "--out", "again")
+    assert same_weights("cv/fold-1", "again")

@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+import torch
+from makers import QUICK, command, notes, read_csv, ready, runs_and_predicts, same_batches, sides, write_table
+
+from feedline import TextDataModule
+from feedline.sequences.text import PADDING, UNKNOWN, tokenize
+
+
+def table(path, count=40, extra=(), word="thing"):
+    Path(path).parent.mkdir(exist_ok=True)
+    rows = [[f"{['bad', 'good'][n % 2]} {word} {n}" + " very" * (n % 5), n % 2] for n in range(count)]
+    return write_table(path, [["text", "label"], *rows, *extra])
+
+
+def texts(root, **options):
+    return ready(TextDataModule(root, batch_size=8, **options))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Where's my CARD?", ["where", "'", "s", "my", "card", "?"]),
+        ("我的卡 ok。", ["我", "的", "卡", "ok", "。"]),
+        ("नमस्ते दुनिया", ["नमस्ते", "दुनिया"]),
+        ("Привет, мир", ["привет", ",", "мир"]),
+        ("ดีมาก", ["ดี", "ม", "า", "ก"]),
+        ("cafe\u0301 👍🏽", ["café", "👍🏽"]),
+    ],
+)
+def test_any_script_is_tokenised(text, words):
+    assert tokenize(text) == words
+
+
+def test_the_vocabulary_comes_from_training_rows_alone():
+    table("set/train.csv"), table("set/val.csv", 6, word="item"), table("set/test.csv", 6, word="piece")
+    before = texts("set")
+    assert before.vocab_size == 2 + 44
+    batch = next(iter(before.test_dataloader()))
+    assert batch["input"][:, 1].tolist() == [UNKNOWN] * 6
+    assert torch.equal((batch["input"] != PADDING).sum(dim=1), batch["length"])
+    table("set/val.csv", 6, word="many new words"), table("set/test.csv", 6, word="and more")
+    after = texts("set")
+    assert torch.equal(after.fitted["vocabulary"], before.fitted["vocabulary"])
+    assert same_batches(before.train_dataloader(), after.train_dataloader())
+
+
+def test_texts_equal_but_for_case_and_spacing_never_cross():
+    (
+        table("set/train.csv", extra=[["Is it  HERE ?\n", 1]]),
+        table("set/test.csv", 4, [["is it here?", 1]], word="x"),
+    )
+    assert notes(texts("set"))["train.csv:41"] == "a copy across the given split: test.csv:5 stays in test"
+
+
+def test_ids_count_data_rows_and_empty_or_long_texts_are_listed():
+    module = texts(table("set/t.csv", extra=[[], [" ", 1], ["word " * 100_000, 0]]))
+    assert notes(module) == {
+        "t.csv:41": "unreadable: the text is empty",
+        "t.csv:42": "cut to max_length: from 100,000 to 512",
+    }
+
+
+def test_an_edited_text_is_never_served_stale():
+    before = texts(table("set/t.csv"))
+    assert texts(table("set/t.csv", word="two words")).vocab_size == before.vocab_size + 1
+
+
+def test_text_files_in_class_folders():
+    for n in range(30):
+        Path(f"set/{n % 2}").mkdir(parents=True, exist_ok=True)
+        Path(f"set/{n % 2}/{n}.txt").write_bytes(f"café {n}".encode("utf-8-sig" if n else "cp1252"))
+    module = texts("set")
+    assert "encoding" in notes(module)["0/0.txt"]
+    assert list(sides(module).values()).count("skipped") == 1
+
+
+def test_prediction_needs_no_labels_and_gives_each_input_a_line():
+    command("train", "--data", "TextDataModule", "--data.root", table("set/t.csv"), *QUICK, "--out", "run")
+    write_table("new.csv", [["Text", "who"], ["good thing", "a"], ["", "b"], ["unheard of", "c"]])
+    Path("one.txt").write_text("bad thing")
+    command("predict", "run/checkpoints/best.ckpt", "new.csv", "one.txt")
+    lines = [
+        (line["id"], bool(line["prediction"]), bool(line["note"])) for line in read_csv("predictions.csv")
+    ]
+    assert lines == [
+        ("new.csv:1", True, False),
+        ("new.csv:2", False, True),
+        ("new.csv:3", True, False),
+        ("one.txt", True, False),
+    ]
+
+
+@pytest.mark.slow
+def test_config_runs():
+    runs_and_predicts("text", table("set/t.csv"), "--data.root", "set/t.csv")
