@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from feedline.glyphlab.datamodule import GlyphLabDataModule as GlyphLabDataModule
     from feedline.images.datamodule import ImageDataModule as ImageDataModule
     from feedline.models.classifier import Classifier as Classifier
+    from feedline.models.pretrained import Pretrained as Pretrained
     from feedline.sequences.audio import AudioDataModule as AudioDataModule
     from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
     from feedline.sequences.text import TextDataModule as TextDataModule
@@ -20,6 +21,7 @@ _HOMES = {
     "DataError": "core.errors",
     "Samples": "core.samples",
     "Classifier": "models.classifier",
+    "Pretrained": "models.pretrained",
     "ImageDataModule": "images.datamodule",
     "SequenceDataModule": "sequences.datamodule",
     "TextDataModule": "sequences.text",

@@ -22,6 +22,7 @@ from torchvision.transforms import v2
 from feedline import DataError, GlyphLabDataModule
 from feedline.glyphlab.files import FILES, HEADER
 from feedline.glyphlab.generate import generate
+from feedline.testing import check_datamodule
 
 SPLITS = ("train", "val", "test")
 ROOT = Path("data/glyphlab")
@@ -172,6 +173,13 @@ def test_a_corruption_is_fixed_and_paired_with_the_clean_views():
     module = glyphs()
     for name in ("blur", "occlusion"):
         assert not same_batches(module.test_dataloader(), module.corrupted(name).test_dataloader())
+
+
+def test_it_passes_the_checks_and_shows_masks():
+    check_datamodule(GlyphLabDataModule(shift=2))
+    assert all(
+        (np.asarray(tile.shown) == (255, 90, 40)).all(axis=2).any() for tile in glyphs().show_batch().tiles
+    )
 
 
 @pytest.mark.slow

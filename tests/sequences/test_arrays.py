@@ -6,6 +6,8 @@ import torch
 from makers import notes, ready, runs_and_predicts, same_batches, trainer, write_table
 
 from feedline import Classifier, DataError, SequenceDataModule
+from feedline.sequences.strokes import DigitStrokesDataModule
+from feedline.testing import check_datamodule
 
 
 def write(name, array):
@@ -104,6 +106,13 @@ def test_a_row_past_the_limit_is_refused_without_being_read():
     array = np.lib.format.open_memmap("huge.npy", "w+", np.float32, (4000, 100_000))
     with pytest.raises(DataError, match="limit"):
         SequenceDataModule().decode(array)
+
+
+def test_it_passes_the_checks_and_shows_a_batch():
+    waves()
+    check_datamodule(SequenceDataModule("series"))
+    check_datamodule(DigitStrokesDataModule())
+    assert len({tile.shown.tobytes() for tile in series().show_batch().tiles}) == 8
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from makers import notes, ready, runs_and_predicts, same_batches, trainer
 
 from feedline import AudioDataModule, Classifier
 from feedline.sequences import mel
+from feedline.testing import check_datamodule
 
 
 def write(name, pitch=440, seconds=0.3, rate=16_000, channels=1):
@@ -73,6 +74,14 @@ def test_a_clip_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(mel, "MAX_HOURS", 1 / 3600)
     tones(), write("sounds/low/long.wav", seconds=2)
     assert "past the limit" in notes(ready(AudioDataModule("sounds")))["low/long.wav"]
+
+
+def test_it_passes_the_checks_and_shows_spectrograms():
+    tones()
+    check_datamodule(AudioDataModule("sounds", decibels=10, stretch=0.2))
+    for tile in ready(AudioDataModule("sounds")).show_batch().tiles:
+        loudest = np.asarray(tile.shown.convert("L"))[:, 100].argmax() / tile.shown.height
+        assert (loudest > 0.65) == (tile.caption == "low")
 
 
 @pytest.mark.slow

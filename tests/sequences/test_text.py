@@ -6,6 +6,7 @@ from makers import QUICK, command, notes, read_csv, ready, runs_and_predicts, sa
 
 from feedline import TextDataModule
 from feedline.sequences.text import PADDING, UNKNOWN, tokenize
+from feedline.testing import check_datamodule
 
 
 def table(path, count=40, extra=(), word="thing"):
@@ -90,6 +91,12 @@ def test_prediction_needs_no_labels_and_gives_each_input_a_line():
         ("new.csv:3", True, False),
         ("one.txt", True, False),
     ]
+
+
+def test_it_passes_the_checks_and_shows_tokens_as_text():
+    check_datamodule(TextDataModule(table("set/t.csv", word="<b>")))
+    shown = texts("set/t.csv").show_batch("val")._repr_html_()
+    assert "&lt; · b · &gt; · ⟨" in shown and "<b>" not in shown
 
 
 @pytest.mark.slow

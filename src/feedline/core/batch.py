@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import Dataset
 
 from feedline.core.digests import Array, digest
@@ -77,7 +78,7 @@ class Batches(Dataset[Any]):
     ids: Array
     columns: dict[str, Array]  # for every row: its label, and whatever else a kind adds
 
-    def __getitem__(self, job: Job) -> Batch | DataError:
+    def __getitem__(self, job: Job) -> Any:
         try:
             return self.make(job)
         except DataError as error:
@@ -85,22 +86,25 @@ class Batches(Dataset[Any]):
                 raise
             return error  # DataLoader would wrap a raised one in its traceback
 
-    def make(self, job: Job) -> Batch:
+    def make(self, job: Job) -> Any:
         if not len(job.rows):  # with fewer rows than processes, some score an empty batch
-            some_row = np.flatnonzero(self.columns["row"] >= 0)[:1]
-            return {key: values[:0] for key, values in self.make(job._replace(rows=some_row)).items()}
-        with self._guard(job):
-            batch = self.batcher([self.store[row] for row in job.rows.tolist()], job)
+            one = self.make(job._replace(rows=np.flatnonzero(self.columns["row"] >= 0)[:1]))
+            return tree_map_only(torch.Tensor, lambda values: values[:0], one)
+        with self.guard(job):
+            return self.gather(job)
+
+    def gather(self, job: Job) -> Any:
+        batch = self.batcher([self.store[row] for row in job.rows.tolist()], job)
         return batch | {key: torch.from_numpy(column[job.rows]) for key, column in self.columns.items()}
 
     def sample(self, job: Job) -> Batch:
         (row,) = job.rows
-        with self._guard(job):
+        with self.guard(job):
             sample = self.batcher.sample(self.store[row], job)
         return sample | {key: torch.tensor(column[row]) for key, column in self.columns.items()}
 
     @contextmanager
-    def _guard(self, job: Job) -> Iterator[None]:
+    def guard(self, job: Job) -> Iterator[None]:
         try:
             if self.batcher.runs_user_code:
                 with seeded(int(job.random().integers(1 << 32))):
@@ -139,7 +143,7 @@ def refuse_random(batches: Batches, rows: Array, message: str) -> None:
 
 def digest_batch(batch: Any) -> int:
     """Equal for batches with equal values, however they are nested."""
-    leaves = torch.utils._pytree.tree_leaves(batch)
+    leaves = tree_leaves(batch)
     return digest(
         [
             digest(np.asarray(leaf))

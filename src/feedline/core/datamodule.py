@@ -2,22 +2,23 @@
 
 import copy
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
 
 from feedline.core.assign import assign
-from feedline.core.batch import Batcher, Batches, Job, SplitDataset
+from feedline.core.batch import Batch, Batcher, Batches, Job, SplitDataset
 from feedline.core.copies import find_copies
 from feedline.core.decoder import ModuleDecoder
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, some
 from feedline.core.findings import Finding, review
+from feedline.core.gallery import Gallery, Tile
 from feedline.core.loader import Loader, Schedule, make_loader
 from feedline.core.options import Options
 from feedline.core.plan import Plan
@@ -48,6 +49,14 @@ class DataModule(Options, LightningDataModule):
     """Whether a table holds the samples themselves, rather than their paths."""
     named_groups: ClassVar[bool] = True
     """Whether a group's name means the same under another root, as a speaker's does."""
+
+    if TYPE_CHECKING:
+        arguments: tuple[tuple[Any, ...], dict[str, Any]] = field(init=False)
+
+    def __new__(cls, *arguments: Any, **named: Any) -> Self:
+        module = super().__new__(cls)
+        module.arguments = arguments, named  # so that `check_datamodule` can make it again
+        return module
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
@@ -126,6 +135,14 @@ class DataModule(Options, LightningDataModule):
     def columns(self) -> dict[str, Array]:
         """The numbers that go into a batch beside each row's input."""
         return {"label": self.labels, "row": np.where(self.side == SKIPPED, -1, np.arange(len(self.side)))}
+
+    def depict(self, sample: Batch) -> Any:
+        """One sample of a batch as a PIL image or as text, for a person to look at."""
+        return f"{list(sample['input'].shape)} values"
+
+    def sizes(self, rows: Array) -> dict[str, Array]:
+        """Measures of these rows for the report, each under its title."""
+        return {}
 
     def name_classes(self, samples: Samples) -> list[str]:
         return sorted(set(samples.label[~samples.skipped]))
@@ -250,6 +267,28 @@ class DataModule(Options, LightningDataModule):
         """Two training rows as a batch, from which a model can size itself."""
         return self.batches("train").make(Job(self.rows("train")[:2], (0,)))
 
+    def show_batch(self, split: str = "train", count: int = 8) -> Gallery:
+        """Samples as the model gets them, which a notebook shows as a picture."""
+        rows = self.rows(split)
+        if split == "train":
+            rows = np.concatenate(self.plan(split).batches(0)[:count])[:count]
+        else:  # spread out, as evaluation rows come class by class
+            rows = rows[:: max(1, len(rows) // count)][:count]
+        return self.show_rows(rows, self.samples.label[rows].tolist(), split)
+
+    def show_rows(self, rows: Array, captions: Sequence[str], split: str = "val") -> Gallery:
+        batches = self.batches(split)
+        shown = [
+            {key: values[0] for key, values in batches.make(Job(np.array([row]), (self.seed, row))).items()}
+            for row in rows
+        ]
+        return Gallery(
+            [
+                Tile(self.depict(sample | {"row": torch.tensor(row)}), caption, self.samples.id[row])
+                for sample, row, caption in zip(shown, rows, captions, strict=True)
+            ]
+        )
+
     def train_dataloader(self) -> Loader:
         loader = make_loader(self, "train")
         if self._schedule:  # asking for the loader again must not repeat an epoch
@@ -312,6 +351,27 @@ class DataModule(Options, LightningDataModule):
             )
 
     # Variants of a module.
+
+    @staticmethod
+    def from_dataset(
+        dataset: Any,
+        labels: Any = None,
+        groups: Any = None,
+        eval_dataset: Any = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        **options: Any,
+    ) -> "DataModule":
+        """Splits, balancing and loaders for a map-style Dataset. `eval_dataset` is the same without augmentation."""
+        from feedline.core.wrapped import DatasetModule
+
+        return DatasetModule(
+            source=dataset,
+            eval_source=eval_dataset,
+            item_labels=labels,
+            item_groups=groups,
+            collate_fn=collate_fn,
+            **options,
+        )
 
     def in_fold(self, number: int, of: int) -> Self:
         """One fold of a cross-validation, with its own split and statistics and this module's store."""

@@ -4,6 +4,7 @@ import copy
 import inspect
 import os
 import sys
+import threading
 import time
 from contextlib import suppress
 from dataclasses import fields
@@ -90,12 +91,25 @@ class ModuleDecoder:
                     "sample, so it must not be random: move augmentation to train_transform."
                 )
 
+    def picklable_attributes(self) -> dict[str, Any]:
+        """The module as it was before its first read, without the handles opened since."""
+        return {
+            name: _Fresh() if isinstance(value, threading.local) else value
+            for name, value in self._vars.items()
+        } | {"trainer": None}
+
     def __getstate__(self) -> dict[str, Any]:
-        # A worker gets the module as it was before its first read, without the handles opened since.
         module = copy.copy(self.module)
         vars(module).clear()
-        vars(module).update(self._vars, trainer=None)
-        return vars(self) | {"module": module, "_vars": vars(module)}
+        vars(module).update(self.picklable_attributes())
+        return vars(self) | {"module": module, "_vars": {}}
+
+
+class _Fresh:
+    """Unpickles as an empty `threading.local`, the usual home of a handle for each worker."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return threading.local, ()
 
 
 def _sample_digest(sample: Any) -> int:
@@ -107,7 +121,7 @@ def _sample_digest(sample: Any) -> int:
 def _recipe(module: "DataModule") -> str:
     """The code, library versions and options that decoding depends on."""
     sources: set[Path] = set()
-    built_in = {"classes", "findings", *vars(LightningDataModule())}
+    built_in = {"arguments", "classes", "findings", *vars(LightningDataModule())}
     code = []
     for kind in type(module).__mro__:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)

@@ -1,6 +1,7 @@
 """How Feedline says that the data or the options are at fault."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class DataError(Exception):
@@ -24,3 +25,12 @@ def cause(error: BaseException) -> str:
     """An exception on one line, named unless it is one of ours."""
     text = " ".join(str(error).split())
     return text if isinstance(error, DataError) else f"{type(error).__name__}: {text}"
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into the command that installs what is missing."""
+    try:
+        yield
+    except ImportError as error:
+        raise DataError(f'{error}. In the project\'s folder, run: pip install ".[{extra}]"') from None

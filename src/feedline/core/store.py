@@ -73,11 +73,21 @@ class Decoder(Protocol):
 class Store:
     """`store[row]` is a read-only view of a sample. `index` describes every row."""
 
-    def __init__(self, index: Array, file: IO[bytes] | None, decoder: Decoder, folder: Path | None) -> None:
+    def __init__(
+        self, index: Array, file: IO[bytes] | None, decoder: Decoder | None, folder: Path | None
+    ) -> None:
         self.index = index
         self.folder = folder
-        self._decoder = decoder
+        self.decoder = decoder
         self._open(file)
+
+    @classmethod
+    def without_samples(cls, identities: Array) -> "Store":
+        """An index alone, for a module that keeps its samples elsewhere."""
+        index = np.zeros(len(identities), FIELDS)
+        index["content"] = index["digest"] = identities
+        index["offset"], index["size"] = -1, 1
+        return cls(index, None, None, None)
 
     def __getitem__(self, row: int) -> Entry:
         offset, size, dtype, shape = self._places[row].item()
@@ -94,19 +104,22 @@ class Store:
             self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
     def _decode_again(self, row: int) -> Entry:
+        assert self.decoder is not None
         try:
-            decoded = self._decoder.decode(row, None)
+            decoded = self.decoder.decode(row, None)
         except Exception as error:
-            raise DataError(f"{self._decoder.ids[row]} can no longer be read: {cause(error)}") from error
+            raise DataError(f"{self.decoder.ids[row]} can no longer be read: {cause(error)}") from error
         if digest(decoded.array) != self.index["digest"][row]:
-            raise DataError(f"{self._decoder.ids[row]} has changed since the run began. Start it again.")
+            raise DataError(f"{self.decoder.ids[row]} has changed since the run began. Start it again.")
         return Entry(decoded.array, decoded.extra)
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is handed the open file, as its name may be gone. Other copies decode on the fly.
-        state = {"index": self.index, "folder": self.folder, "_decoder": self._decoder}
+        state = {"index": self.index, "folder": self.folder, "decoder": self.decoder}
         if self._file and os.name == "posix" and multiprocessing.context.get_spawning_popen():
             state["handle"] = multiprocessing.reduction.DupFd(self._file.fileno())
+            if np.all(self.index["offset"][self.index["size"] > 0] >= 0):
+                state["decoder"] = None  # not needed, and a user's module may not survive pickling
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -6,10 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import cv2
 import numpy as np
 import torch
+from PIL import Image
 
-from feedline.core.batch import Batcher, SplitDataset, refuse_random
+from feedline.core.batch import Batch, Batcher, SplitDataset, refuse_random
 from feedline.core.datamodule import DataModule
 from feedline.core.digests import Array
 from feedline.core.errors import DataError
@@ -119,6 +121,15 @@ class GlyphLabDataModule(DataModule):
         return SceneDataset(
             **vars(super().dataset(split)), scene_names=self.samples.group[self.rows(split)].tolist()
         )
+
+    def depict(self, sample: Batch) -> Image.Image:
+        """The image, with the outline of its mask."""
+        shades = ((sample["input"] * self.std + self.mean).mean(dim=0).clamp(0, 1) * 255).byte().numpy()
+        zoom = np.ones((max(1, 120 // max(shades.shape)),) * 2, np.uint8)
+        picture = np.dstack([np.kron(shades, zoom)] * 3).astype(np.uint8)
+        mask = np.kron(sample["mask"][0].numpy(), zoom).astype(np.uint8)
+        picture[mask > cv2.erode(mask, np.ones((3, 3), np.uint8))] = 255, 90, 40
+        return Image.fromarray(picture)
 
     def corrupted(self, corruption: str) -> Self:
         """This module with each of its evaluation images corrupted in a fixed way."""

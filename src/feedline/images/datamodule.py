@@ -12,7 +12,7 @@ import pillow_heif
 import torch
 from PIL import Image
 
-from feedline.core.batch import Batcher, Job, refuse_random
+from feedline.core.batch import Batch, Batcher, Job, refuse_random
 from feedline.core.datamodule import DataModule
 from feedline.core.digests import Array
 from feedline.core.errors import DataError
@@ -36,6 +36,10 @@ class ImageDataModule(DataModule):
     """The side of the square that the model sees."""
     scale: tuple[float, float] | None = None
     """The range of areas for a random resized crop, such as [0.5, 1]. By default, a plain random crop."""
+    crop: float = 7 / 8
+    """The share of the short side that a plain crop keeps. Images are stored at size / crop."""
+    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = "bilinear"
+    """How images are resized to be stored."""
     flip: bool = False
     """Mirror half of the training images. Off by default, as it can change a label."""
     jitter: float = 0.0
@@ -77,6 +81,7 @@ class ImageDataModule(DataModule):
         self.require(
             "scale", not self.scale or 0 < self.scale[0] <= self.scale[1] <= 1, "a range within 0 to 1"
         )
+        self.require("crop", 0.25 <= self.crop <= 1, "from 0.25 to 1")
         self.require("jitter", 0 <= self.jitter <= 1, "from 0 to 1")
         self.require(
             "pixel_range", not self.pixel_range or self.pixel_range[0] < self.pixel_range[1], "low, then high"
@@ -95,7 +100,7 @@ class ImageDataModule(DataModule):
     @property
     def short_side(self) -> int:
         """Of the stored images, which leaves room to crop."""
-        return round(self.size * 8 / 7)
+        return round(self.size / self.crop)
 
     @property
     def normalizes(self) -> str:
@@ -142,7 +147,7 @@ class ImageDataModule(DataModule):
         kept = min(width, LONGEST * short), min(height, LONGEST * short)
         box = ((width - kept[0]) / 2, (height - kept[1]) / 2, (width + kept[0]) / 2, (height + kept[1]) / 2)
         target = (self.short_side * kept[0] // short, self.short_side * kept[1] // short)
-        stored = np.asarray(image.resize(target, Image.Resampling.BILINEAR, box))
+        stored = np.asarray(image.resize(target, Image.Resampling[self.interpolation.upper()], box))
         thumb = likeness.thumbnail(image)
         facts["mean"], facts["deviation"] = (values[:, 0] / 255 for values in cv2.meanStdDev(stored))
         return Decoded(stored, thumb, facts | {"sketch": likeness.sketch(thumb)})
@@ -150,6 +155,7 @@ class ImageDataModule(DataModule):
     def recipe(self) -> object:
         return (
             self.short_side,
+            self.interpolation,
             self.pixel_range and tuple(self.pixel_range),
             PIL.__version__,
             pillow_heif.__version__,
@@ -223,6 +229,20 @@ class ImageDataModule(DataModule):
                 rows,
                 "eval_transform is random. Move its random steps to train_transform.",
             )
+
+    def depict(self, sample: Batch) -> Image.Image:
+        values = sample["input"].float().numpy().transpose(1, 2, 0)
+        if self.train_transform or self.eval_transform:  # their normalisation is unknown
+            values = (values - values.min()) / (np.ptp(values) or 1)
+        else:
+            values = values * self.normal.std + self.normal.mean
+        shades = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
+        return Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
+
+    def sizes(self, rows: Array) -> dict[str, Array]:
+        return dict(
+            zip(("Width in pixels", "Height in pixels"), self.store.index["original"][rows].T, strict=True)
+        )
 
     @property
     def normal(self) -> Normal:

@@ -56,14 +56,14 @@ def differences(one: Array, other: Array) -> tuple[float, float, float]:
     rest = np.where(beside_white, np.clip(bright, lowest, highest), highest) - bright
     grey = rest @ _LUMA
     detail, fine = (plane - cv2.blur(plane, (5, 5)) for plane in (bright @ _LUMA, grey))
-    colour = _resized(rest - grey[..., None], side // 8)
+    colour = _resized(rest - grey[..., None], 16 if side == 64 else 4)  # a small JPEG keeps little colour
     worst = np.abs(cv2.blur(grey, (2, 2))).max()
     return float(fine.std() / (detail.std() + 0.1)), float(worst), float(np.abs(colour).max())
 
 
 def are_copies(one: Array, other: Array) -> bool:
     detail, worst, colour = differences(one, other)
-    return detail < 0.33 and worst < 15 and colour < 10
+    return detail < 0.33 and worst < 15 and colour < 16
 
 
 def _resized(pixels: Array, side: int) -> Array:

@@ -1,6 +1,7 @@
 """The classification task: loss, optimiser and metrics around a network that sizes itself from the data."""
 
 import math
+from collections import defaultdict
 from typing import Any, cast
 
 import torch
@@ -66,7 +67,7 @@ class Classifier(LightningModule):
         if stage == "fit" and getattr(data, "balance", None) == "loss":
             self.class_weights = data.class_weights
         if stage == "fit" and not self.sizes:  # otherwise the sizes come with the checkpoint
-            self.build(self._measure(data))
+            self.build(self.measure(data))
 
     def build(self, sizes: dict[str, Any]) -> None:
         self.sizes, classes = sizes, sizes["num_classes"]
@@ -103,7 +104,7 @@ class Classifier(LightningModule):
 
     def forward(self, input: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
         if not self.sizes and self.net is None:
-            self.build(self._measure(self._data))
+            self.build(self.measure(self._data))
             self.to(input.device).train(self.training)
         assert self.net is not None
         return apply(self.net, input, length)
@@ -140,11 +141,16 @@ class Classifier(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._report("test")
 
+    def learning_rates(self) -> dict[nn.Parameter, float]:
+        return dict.fromkeys(self.parameters(), self.lr)
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        together: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        for weight, lr in self.learning_rates().items():
+            if weight.requires_grad:
+                together[lr, self.weight_decay * (weight.ndim > 1)].append(weight)
         groups = [
-            {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0},
+            {"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in together.items()
         ]
         optimizer = torch.optim.AdamW(groups, self.lr)
         steps = self.trainer.estimated_stepping_batches
@@ -161,7 +167,7 @@ class Classifier(LightningModule):
     def _data(self) -> Any:
         return getattr(self._trainer, "datamodule", None)
 
-    def _measure(self, data: Any) -> dict[str, Any]:
+    def measure(self, data: Any) -> dict[str, Any]:
         if not getattr(data, "num_classes", None):
             raise DataError(
                 "The model sizes itself from the data. Pass the Trainer a datamodule that has num_classes."

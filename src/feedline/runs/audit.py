@@ -2,6 +2,7 @@
 
 from feedline.core.datamodule import DataModule
 from feedline.core.errors import DataError
+from feedline.report.page import write_report
 from feedline.runs import folder, summary
 from feedline.runs.cli import Cli
 from feedline.runs.train import add_training_arguments
@@ -20,4 +21,5 @@ def main(arguments: list[str]) -> None:
     data.setup("fit")
     folder.claim(out, cli.options())
     folder.write_split(out, data)
-    summary.show(summary.about_data(data), out)
+    write_report(out, data, cautions=summary.cautions(data))
+    summary.show(summary.about_data(data, summary.cautions(data)), out)

@@ -26,7 +26,9 @@ PACKAGE = Path(feedline.__file__).parent
 DEFAULT_DATA = "feedline.GlyphLabDataModule"
 # A model's parameters with these names come from the data, unless the user gives them.
 SIZES = ("num_classes", "vocab_size")
-_CHOOSING = "Choose another with --{} CLASS: ours by name, or your own as module.Class"
+_CHOOSING = (
+    "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
+)
 
 
 class Cli(LightningCLI):
@@ -47,6 +49,7 @@ class Cli(LightningCLI):
         self._arguments = [
             _find_config(word, before) for before, word in zip(["", *arguments], arguments, strict=False)
         ]
+        self._typed = {word.partition("=")[0].replace(".init_args", "") for word in arguments}
         self._stored = stored
         super().__init__(
             run=False,
@@ -98,6 +101,8 @@ class Cli(LightningCLI):
         """Each command seeds what it makes."""
 
     def make_data(self) -> LightningDataModule:
+        if self._stored is None and not self.config.get("resume"):
+            self._follow_model()
         data: LightningDataModule = self._make("data")
         return data
 
@@ -144,35 +149,60 @@ class Cli(LightningCLI):
         try:
             self.config = parser.parse_args(words)
         except argparse.ArgumentError as error:
-            wanted = re.search(rf"required.*?(model\S*?\.(?:{'|'.join(SIZES)}))", str(error), re.DOTALL)
-            if not wanted or f"--{wanted[1]}=0" in words:
-                raise DataError(f"{str(error).strip()}\nSee {parser.prog} --help.") from None
-            self._parse(parser, [*words, f"--{wanted[1]}=0"])
+            wanted = re.search(rf"are required:.*?({'|'.join(SIZES)})", str(error))
+            inner = "net." if 'key "net"' in str(error) else ""
+            if not wanted or (placeholder := f"--model.{inner}{wanted[1]}=0") in words:
+                raise DataError(f"{_plainly(str(error))}\nSee {parser.prog} --help.") from None
+            self._parse(parser, [*words, placeholder])  # `make_model` fills in the number
         else:
             self._given = parser.parse_args(words, defaults=False)
 
     def _follow_seed(self) -> None:
         """The data's seed is the run's, unless it was given by itself."""
-        typed = {word.partition("=")[0] for word in self._arguments}
         key = "data.init_args.seed"
-        alone = typed & {"--data.seed", f"--{key}"} or (key in self._given and "--seed" not in typed)
+        alone = "--data.seed" in self._typed or (key in self._given and "--seed" not in self._typed)
+        kind = class_at(self.config.data.class_path)
         if (
-            key in self.config
-            and not alone
-            and issubclass(class_at(self.config.data.class_path), feedline.DataModule)
+            not alone
+            and isinstance(kind, type)
+            and issubclass(kind, feedline.DataModule)
+            and key in self.config
         ):
             self.config[key] = self.config.seed
+
+    def _follow_model(self) -> None:
+        """A model with `preprocessing`, such as one with pretrained weights, sets those options of the data."""
+        if not hasattr(class_at(self.config.model.class_path), "preprocessing"):
+            return
+        data, model = (self.config[key].get("init_args", Namespace()) for key in ("data", "model"))
+        if "--data.size" in self._typed and "size" in model:
+            model.size = data.size
+        for name, value in self._make("model").preprocessing.items():
+            if name not in data:
+                raise DataError(
+                    f"{self.config.model.class_path} needs an ImageDataModule, not {self.config.data.class_path}."
+                )
+            if f"--data.{name}" in self._typed and data[name] != value:
+                raise DataError(
+                    f"The option {name} comes from the model's weights, which need {value}. Leave it out."
+                )
+            data[name] = value
 
     def _print_help(self, parser: LightningArgumentParser) -> None:
         """jsonargparse lists a class's options only under --data.help, where few look."""
         shown = ArgumentParser(
-            prog=parser.prog, description=parser.description, usage=f"{parser.prog} [OPTIONS]"
+            prog=parser.prog,
+            description=parser.description,
+            usage=f"{parser.prog} [--data CLASS] [--model CLASS] [OPTIONS]",
+            epilog=_CHOOSING,
         )
         shown.add_argument("--config", help="A YAML file of options, such as configs/images.yaml.")
         shown.add_argument("--print_config", action="store_true", help="Print all options and stop.")
         self.add_default_arguments_to_parser(shown)  # type: ignore[arg-type]
         for key in ("data", "model"):
-            shown.add_class_arguments(class_at(self.config[key].class_path), key, help=_CHOOSING.format(key))
+            kind = class_at(self.config[key].class_path)
+            add = shown.add_class_arguments if isinstance(kind, type) else shown.add_function_arguments
+            add(kind, key)
         shown.add_class_arguments(Trainer, "trainer")
         shown.print_help()
         sys.exit(0)
@@ -181,6 +211,13 @@ class Cli(LightningCLI):
 def class_at(path: str) -> Any:
     module, _, name = path.rpartition(".")
     return getattr(import_module(module), name)
+
+
+def _plainly(message: str) -> str:
+    """jsonargparse's message on one line, without its account of each type that it tried."""
+    noise = ("Does not validate", "Subtypes:", "Errors:", "Given value", "Expected a <class 'NoneType'>")
+    lines = (line.strip().removeprefix("- ") for line in message.splitlines())
+    return " ".join(dict.fromkeys(line for line in lines if not line.startswith(noise)))
 
 
 def _find_config(word: str, before: str) -> str:

@@ -41,9 +41,12 @@ def main(arguments: list[str]) -> None:
         folder.write_metrics(
             out, metrics | {"folds": [outcome.metrics(folds[0].classes) for outcome in outcomes]}
         )
-        findings = dict.fromkeys(line for fold in folds for line in summary.about_data(fold)[1:])
-        about = f"Data       {type(data).__name__} on {data.root}, in {count} folds of all its rows. No given split applies."
-        summary.show([about, *findings, *lines, *summary.about_scores(metrics)], out)
+        findings = list(dict.fromkeys(finding.text for fold in folds for finding in fold.findings))
+        about = (
+            f"{type(data).__name__} on {data.root}, in {count} folds of all its rows. No given split applies."
+        )
+        lines = [*summary.headed("Data", [about]), *summary.headed("Attention", findings), *lines]
+        summary.show([*lines, *summary.about_scores(metrics)], out)
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> None:
     if not (clean := scorer.score(trainer, data, "test")):
         raise DataError(f"{type(data).__name__} has no test_dataloader.")
     metrics: dict[str, Any] = {"test": clean.metrics(class_names(data))}
-    lines = [*summary.about_data(data), *summary.about_scores(metrics)]
+    lines = [*summary.about_data(data, summary.cautions(data)), *summary.about_scores(metrics)]
     if corrupted and (spoiled := scorer.score(trainer, corrupted, "test")):
         change = float(spoiled.right.mean() - clean.right.mean())
         low, high = difference_interval(clean.right, spoiled.right, clean.group)

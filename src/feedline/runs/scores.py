@@ -77,20 +77,25 @@ class Scorer(LightningModule):
         self._checkpoint = checkpoint
         self._probabilities = probabilities
         self._parts: list[Outcome] = []
+        self._keys: Sequence[str] | None = None
+        self._planned: list[Array] | None = None  # the rows of each batch, for batches that do not carry them
 
     def score(self, trainer: Trainer, data: LightningDataModule, split: str) -> Outcome | None:
         """None if the split has no rows. No limit on batches applies: a score is of all rows."""
+        if not gives_logits(self.model):
+            raise DataError(
+                f"{type(self.model).__name__} needs a forward from inputs to logits, to be scored or to predict."
+            )
         if not has_rows(data, split):
             return None
-        self._parts, keys = [], getattr(data, "batch_keys", None)
+        self._parts, self._keys = [], getattr(data, "batch_keys", None)
+        self._planned = (
+            data.plan(split, trainer.world_size).batches(0, trainer.global_rank)
+            if isinstance(data, DataModule)
+            else None
+        )
         trainer.limit_val_batches = trainer.limit_test_batches = 1.0
-        if isinstance(data, DataModule):
-            data.batch_keys = None
-        try:
-            (trainer.validate if split == "val" else trainer.test)(self, datamodule=data, verbose=False)
-        finally:
-            if isinstance(data, DataModule):
-                data.batch_keys = keys
+        (trainer.validate if split == "val" else trainer.test)(self, datamodule=data, verbose=False)
         everyones: list[Any] = [self._parts] * trainer.world_size
         if trainer.world_size > 1:
             torch.distributed.all_gather_object(everyones, self._parts)
@@ -118,27 +123,34 @@ class Scorer(LightningModule):
         self._checkpoint = None
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
-        parts = as_dict(batch)
+        parts = as_dict(batch, self._keys)
         labels = parts["label"]
         if not len(labels):
             return
-        logits = apply(self.model, parts["input"], parts.get("length")).float()
-        probabilities = logits.softmax(dim=1)
+        logits = apply(self.model, parts["input"], parts.get("length"))
+        if not torch.is_tensor(logits) or logits.ndim != 2 or logits.shape[1] <= max(labels.max(), 1):
+            raise DataError(
+                f"To be scored, {type(self.model).__name__}.forward must return logits of shape [batch, classes]."
+            )
+        probabilities = logits.float().softmax(dim=1)
         confidence, prediction = probabilities.max(dim=1)
-        loss = functional.cross_entropy(logits, labels, reduction="none", ignore_index=-1)
-        rows = parts.get("row", torch.zeros_like(labels))
-        columns = (
-            rows,
-            rows,
-            labels,
-            prediction,
-            confidence,
-            loss,
-            probabilities[:, : None if self._probabilities else 0],
+        loss = functional.cross_entropy(logits.float(), labels, reduction="none", ignore_index=-1)
+        kept = probabilities[:, : None if self._probabilities else 0]
+        rows = np.zeros(len(labels), np.int64) if self._planned is None else self._planned[batch_idx]
+        rows = parts["row"].cpu().numpy().copy() if "row" in parts else rows
+        self._parts.append(
+            Outcome(
+                rows,
+                rows,
+                *(column.cpu().numpy().copy() for column in (labels, prediction, confidence, loss, kept)),
+            )
         )
-        self._parts.append(Outcome(*(column.cpu().numpy().copy() for column in columns)))
 
     validation_step = test_step
+
+
+def gives_logits(model: LightningModule) -> bool:
+    return type(model).forward is not LightningModule.forward
 
 
 def has_rows(data: LightningDataModule, split: str) -> bool:
@@ -150,4 +162,7 @@ def has_rows(data: LightningDataModule, split: str) -> bool:
 
 
 def class_names(data: Any) -> list[str]:
-    return [str(name) for name in getattr(data, "classes", None) or range(data.num_classes)]
+    names = getattr(data, "classes", None)
+    if names is None and not getattr(data, "num_classes", None):
+        raise DataError(f"{type(data).__name__} needs a num_classes attribute.")
+    return [str(name) for name in (range(data.num_classes) if names is None else names)]

@@ -6,16 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser
-from lightning import LightningDataModule, Trainer, seed_everything
+from lightning import LightningDataModule, LightningModule, Trainer, seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from feedline.core.datamodule import DataModule
-from feedline.core.errors import DataError, counted
+from feedline.core.errors import DataError
+from feedline.report.board import write_board
+from feedline.report.page import Scores, write_report
 from feedline.runs import checkpoint, folder, summary
 from feedline.runs.cli import Cli
 from feedline.runs.progress import History, StepSeeds
 from feedline.runs.resume import open_run, resume_arguments
-from feedline.runs.scores import Outcome, Scorer, class_names, has_rows
+from feedline.runs.scores import Outcome, Scorer, class_names, gives_logits, has_rows
 
 # Unless the trainer's options say how long to train: this many steps, within these numbers of epochs.
 STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 1500, 15, 80
@@ -58,11 +61,13 @@ def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) 
     if config.checkpoint_every is not None and config.checkpoint_every < 1:
         raise DataError("The option checkpoint_every must be at least 1.")
     saver, history = checkpoint.Saver(out, config.checkpoint_every), History()
-    own_logger = config.trainer.logger not in (None, True)
-    logger = (
-        {} if own_logger else {"logger": TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)}
+    board = TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)
+    logger = board if config.trainer.logger in (None, True) else None
+    trainer = cli.make_trainer(
+        [StepSeeds(config.seed), history, saver],
+        enable_checkpointing=True,
+        **({"logger": logger} if logger else {}),
     )
-    trainer = cli.make_trainer([StepSeeds(config.seed), history, saver], enable_checkpointing=True, **logger)
     if resume:
         open_run(cli, data, trainer, saver.last)
     elif trainer.is_global_zero:
@@ -70,11 +75,7 @@ def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) 
     if isinstance(data, DataModule):  # before anything is written, so that bad data leaves no folder behind
         data.prepare_data()
         data.setup("fit")
-    if (
-        config.trainer.max_epochs is None
-        and config.trainer.max_steps == -1
-        and not config.trainer.fast_dev_run
-    ):
+    if config.trainer.max_epochs is None and config.trainer.max_steps == -1 and not trainer.fast_dev_run:  # type: ignore[attr-defined]
         config.trainer.max_epochs = trainer.fit_loop.max_epochs = _epochs(data, trainer)
     if not has_rows(data, "val"):
         trainer.limit_val_batches = 0
@@ -91,41 +92,56 @@ def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) 
         raise DataError(
             "No training step was taken. Raise the trainer's max_epochs, max_steps or limit_train_batches."
         )
-    trained = f"{type(model).__name__} for {counted(len(history.epochs), 'epoch')} on {trainer.strategy.root_device.type}"
-    best = trainer.strategy.broadcast(
-        checkpoint.load(saver.best)["state_dict"] if trainer.is_global_zero else None
-    )
-    model.load_state_dict(best)  # type: ignore[arg-type]
+    best: Any = checkpoint.load(saver.best)["state_dict"] if trainer.is_global_zero else None
+    model.load_state_dict(trainer.strategy.broadcast(best))  # other machines may not see the run folder
+    outcomes, metrics = _score(trainer, model, data)
 
-    scorer = Scorer(model, None)
-    outcomes = {
-        split: outcome for split in ("val", "test") if (outcome := scorer.score(trainer, data, split))
-    }
-    metrics: dict[str, Any] = {
-        split: outcome.metrics(class_names(data)) for split, outcome in outcomes.items()
-    }
-    if trainer.is_global_zero:
-        folder.write_metrics(out, metrics)
-        for board in trainer.loggers:
-            figures = {
-                f"best/{split}_{name}": metrics[split][name]
-                for split in metrics
-                for name in ("loss", "accuracy", "macro_f1")
-            }
-            board.log_metrics(figures, trainer.global_step)
-            board.finalize("success")
-    chosen = (
-        "no validation score was logged, so the last is kept"
-        if saver.epoch is None
-        else f"epoch {saver.epoch + 1} had the best {saver.monitor}"
-    )
-    lines = [
-        *summary.about_data(data),
-        f"Model      {trained}; {chosen}",
-        *summary.about_scores(metrics),
+    cautions = summary.cautions(data, model)
+    remarks = [
+        summary.about_training(model, trainer, saver),
         *summary.about_waiting(history.waiting_share, data),
     ]
+    if trainer.is_global_zero:
+        folder.write_metrics(out, metrics)
+        scores = None
+        if outcomes:
+            split, last = list(outcomes.items())[-1]
+            scores = Scores(
+                split,
+                class_names(data),
+                metrics,
+                last.row,
+                last.label,
+                last.prediction,
+                last.confidence,
+                history.epochs,
+                remarks,
+            )
+        write_report(out, data, scores, cautions)
+        if scores and logger:
+            write_board(logger, data, scores, trainer.global_step)
+    lines = [
+        *summary.about_data(data, cautions),
+        *summary.headed("Training", remarks),
+        *summary.about_scores(metrics),
+    ]
     return Result(trainer, outcomes, lines)
+
+
+def _score(
+    trainer: Trainer, model: LightningModule, data: LightningDataModule
+) -> tuple[dict[str, Outcome], dict[str, Any]]:
+    splits = [split for split in ("val", "test") if has_rows(data, split)]
+    if not gives_logits(model):  # all that can be had is what the model logs itself
+        steps = {"val": ("validation_step", trainer.validate), "test": ("test_step", trainer.test)}
+        return {}, {
+            split: dict(steps[split][1](model, datamodule=data, verbose=False)[0])
+            for split in splits
+            if is_overridden(steps[split][0], model)
+        }
+    scorer = Scorer(model, None)
+    outcomes = {split: outcome for split in splits if (outcome := scorer.score(trainer, data, split))}
+    return outcomes, {split: outcome.metrics(class_names(data)) for split, outcome in outcomes.items()}
 
 
 def _epochs(data: LightningDataModule, trainer: Trainer) -> int:

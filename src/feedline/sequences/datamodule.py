@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from feedline.core.batch import Batcher
+from feedline.core.batch import Batch, Batcher
 from feedline.core.datamodule import DataModule
 from feedline.core.digests import Array
 from feedline.core.errors import DataError
@@ -16,6 +16,7 @@ from feedline.core.moments import pool
 from feedline.core.samples import Samples
 from feedline.core.screen import UNREADABLE
 from feedline.core.store import Decoded, Fields
+from feedline.sequences.draw import draw
 from feedline.sequences.pad import Frames, Tokens
 
 MAX_VALUES = 1 << 24  # in one row, once cut to max_length
@@ -121,6 +122,13 @@ class SequenceDataModule(DataModule):
 
     def lengths(self, rows: Array) -> Array | None:
         return self.store.index["shape"][rows, 0] if self.bucket else None
+
+    def depict(self, sample: Batch) -> Any:
+        values = sample["input"].numpy()
+        return " ".join(map(str, values[:60])) if self.tokens else draw(values.reshape(len(values), -1))
+
+    def sizes(self, rows: Array) -> dict[str, Array]:
+        return {"Length before any cut": self.store.index["length"][rows]}
 
     @property
     def mean(self) -> torch.Tensor | None:

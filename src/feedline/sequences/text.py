@@ -10,7 +10,7 @@ import numpy as np
 import regex
 import torch
 
-from feedline.core.batch import Batcher
+from feedline.core.batch import Batch, Batcher
 from feedline.core.cells import read_text
 from feedline.core.digests import Array, digest_each
 from feedline.core.errors import DataError
@@ -19,6 +19,7 @@ from feedline.sequences.datamodule import SequenceDataModule
 from feedline.sequences.pad import Tokens
 
 PADDING, UNKNOWN, FIRST_WORD = range(3)
+SHOWN = 240  # characters of each text that the store keeps for the report
 
 # Scripts that put no spaces between words, and Korean, which joins endings on, go character by character.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー"
@@ -72,7 +73,8 @@ class TextDataModule(SequenceDataModule):
             raise DataError(f"past the limit of {self.max_file_bytes:,} characters")
         if not (words := tokenize(sample)):
             raise DataError("the text is empty")
-        return Decoded(digest_each(words[: self.max_length]).view(np.int64), facts={"length": len(words)})
+        opening = np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
+        return Decoded(digest_each(words[: self.max_length]).view(np.int64), opening, {"length": len(words)})
 
     def recipe(self) -> object:
         return self.max_length, self.encoding, regex.__version__, unicodedata.unidata_version
@@ -86,3 +88,10 @@ class TextDataModule(SequenceDataModule):
 
     def batcher(self, training: bool) -> Batcher:
         return Words(self.fitted["vocab_size"], self.fitted["vocabulary"].cpu().numpy())
+
+    def depict(self, sample: Batch) -> str:
+        ids, opening = sample["input"].tolist(), self.store[int(sample["row"])].extra.tobytes().decode()
+        words = [
+            f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(tokenize(opening), ids, strict=False)
+        ]
+        return " · ".join(words) + " …" * (len(words) < len(ids))

@@ -1,0 +1,1 @@
+"""Feedline measured beside other loaders. Nothing else depends on this package."""

@@ -1,0 +1,112 @@
+"""How time and memory grow with the number of samples. Reads memory from Linux's /proc."""
+
+import multiprocessing
+import os
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from feedline.core.assign import assign
+from feedline.core.copies import find_copies
+from feedline.core.folders import list_files
+from feedline.core.split import split_groups
+from feedline.images.datamodule import ImageDataModule
+
+
+def measure(root: Path, scratch: Path, counts: tuple[int, ...]) -> None:
+    for count in counts:
+        folder = scratch / f"{count}-files"
+        write_crops(root, folder, count)
+        figures = in_fresh_process(_figures, folder, scratch / "cache")
+        print(f"\n{count:,} small photos")
+        print(*(f"  {name:44} {value:8.2f}" for name, value in figures.items()), sep="\n", flush=True)
+    random = np.random.default_rng(0)
+    for groups in (10**6, 10**5):
+        keys, labels = random.permutation(10**6).astype(np.uint64) % groups, random.integers(0, 100, 10**6)
+        seconds = _seconds(lambda: split_groups(keys, labels, (0.7, 0.15, 0.15), 0))  # noqa: B023
+        print(f"Splitting a million rows in {groups:,} groups: {seconds:.1f} s")
+
+
+def write_crops(root: Path, folder: Path, count: int) -> None:
+    """Distinct 48-pixel crops of the photos under root, in ten classes."""
+    random, names = (
+        np.random.default_rng(0),
+        [name for name in list_files(root) if name.lower().endswith(ImageDataModule.extensions)],
+    )
+    for first, name in enumerate(names):
+        with Image.open(root / name) as opened:
+            photo = opened.convert("RGB").resize((160, 160))
+        for n in range(first, count, len(names)):
+            side = random.uniform(48, 110)
+            left, top = random.uniform(0, 160 - side, 2)
+            (folder / str(n % 10)).mkdir(parents=True, exist_ok=True)
+            photo.resize((48, 48), box=(left, top, left + side, top + side)).save(
+                folder / f"{n % 10}/{n}.jpg"
+            )
+
+
+def in_fresh_process(work: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def peak_memory(work: Callable[[], object]) -> float:
+    """The most MiB of private memory that the work adds. Mapped files belong to the page cache, and do not count."""
+
+    def private() -> float:
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
+
+    readings, done = [private()], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            readings.append(private())
+
+    threading.Thread(target=watch, daemon=True).start()
+    work()
+    done.set()
+    return max(readings) - readings[0]
+
+
+def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
+    def ready() -> ImageDataModule:
+        module = ImageDataModule(folder, size=32, cache_dir=cache_dir)
+        module.setup("fit")
+        return module
+
+    def list_and_stat() -> None:
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                os.stat(os.path.join(parent, name))
+
+    def search_and_split() -> None:
+        copies = find_copies(module.store, np.arange(len(module.samples)), module.same)
+        assign(module.samples.copy(), module.store.index["content"], copies, module)
+
+    began = time.perf_counter()
+    memory = peak_memory(lambda: sum(1 for _ in ready().train_dataloader()))
+    cold, module = time.perf_counter() - began, ready()
+    warm, listing = np.median([(_seconds(ready), _seconds(list_and_stat)) for _ in range(5)], axis=0)
+    module.store.folder = None  # so that the search is not answered from the cache
+    return {
+        "cold setup and one epoch, s": cold,
+        "peak private memory added by those, MiB": memory,
+        "the store's index, MiB": module.store.index.nbytes / 2**20,
+        "warm setup, s": warm,
+        "warm setup over listing and stat-ing": warm / listing,
+        "copy search and split, s": statistics.median(_seconds(search_and_split) for _ in range(3)),
+    }
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began

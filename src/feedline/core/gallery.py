@@ -1,0 +1,55 @@
+"""Samples for a person to look at: in a notebook, and in the report."""
+
+import base64
+import io
+from dataclasses import dataclass
+from html import escape
+
+from PIL import Image
+
+SIDE = 112  # of a tile, in CSS pixels
+
+
+@dataclass(frozen=True)
+class Tile:
+    shown: Image.Image | str
+    caption: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Gallery:
+    tiles: list[Tile]
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows. Every text in it is escaped."""
+        return f'<div style="display:flex;flex-wrap:wrap;gap:10px">{"".join(map(_figure, self.tiles))}</div>'
+
+    __html__ = _repr_html_  # and what a Jinja template inserts
+
+
+def data_address(image: Image.Image) -> str:
+    """The image itself as an address, so that a page needs no other file."""
+    content = io.BytesIO()
+    image.save(content, "PNG")
+    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
+
+
+def _figure(tile: Tile) -> str:
+    if isinstance(tile.shown, str):
+        width, content = (
+            2 * SIDE + 10,
+            f'<div style="background:#8881;padding:6px" dir="auto">{escape(tile.shown)}</div>',
+        )
+    else:
+        small = tile.shown.copy()
+        small.thumbnail((2 * SIDE, 2 * SIDE))
+        blocky = "image-rendering:pixelated;" if small.height < SIDE / 2 else ""
+        width, content = (
+            SIDE,
+            f'<img src="{data_address(small)}" alt="{escape(tile.name)}" style="{blocky}width:100%">',
+        )
+    return (
+        f'<figure title="{escape(tile.name)}" style="margin:0;width:{width}px;font-size:12px;overflow-wrap:anywhere">'
+        f'{content}<figcaption style="white-space:pre-line">{escape(tile.caption)}</figcaption></figure>'
+    )

@@ -1,0 +1,106 @@
+"""Fine-tune any timm model. The weights, not the data, say how images are to be prepared."""
+
+import json
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from torch import nn
+
+from feedline.core.errors import DataError, cause, needs_extra
+from feedline.models.classifier import Classifier
+
+
+class Pretrained(Classifier):
+    """A pretrained image model with a new last layer.
+
+    Args:
+        name: A timm model, such as resnet18.a1_in1k. Its weights come from the Hugging Face hub.
+        weights: A folder with config.json and model.safetensors, as timm saves them, in place of name and hub.
+        size: The side of the images, in place of the one that the weights were trained at.
+        lr: The highest learning rate of the new last layer.
+        body_lr: That of the pretrained layers. With 0 they stay as they are, which is about three times as fast.
+        weight_decay: Of AdamW, on matrices and not on biases.
+        label_smoothing: Of the training loss alone.
+    """
+
+    def __init__(
+        self,
+        name: str = "mobilenetv3_large_100.ra_in1k",
+        weights: str | None = None,
+        size: int | None = None,
+        lr: float = 3e-3,
+        body_lr: float = 1e-4,
+        weight_decay: float = 0.05,
+        label_smoothing: float = 0.1,
+    ) -> None:
+        super().__init__(None, lr, weight_decay, label_smoothing)
+        self.source = f"local-dir:{Path(weights).expanduser()}" if weights else name
+        self.size, self.body_lr = size, body_lr
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The options that an ImageDataModule needs for these weights."""
+        config = _create(self.source).pretrained_cfg
+        return {
+            "size": self.size or config["input_size"][-1],
+            "mean": tuple(config["mean"]),
+            "std": tuple(config["std"]),
+            "crop": min(config.get("crop_pct") or 0.875, 1.0),
+            "interpolation": config["interpolation"],
+        }
+
+    def measure(self, data: Any) -> dict[str, Any]:
+        wanted = self.preprocessing
+        if hasattr(data, "short_side") and not all(
+            np.array_equal(getattr(data, name), value) for name, value in wanted.items()
+        ):
+            raise DataError(
+                f"These weights need images prepared with {wanted}. Pass **model.preprocessing to the datamodule."
+            )
+        return super().measure(data)
+
+    def default_net(self, sizes: dict[str, Any]) -> nn.Module:
+        # A checkpoint names the architecture and brings the weights, so it needs no hub and no folder.
+        fresh = "architecture" not in sizes
+        options = sizes.get("arguments", {}) | {"num_classes": sizes["num_classes"], "in_chans": sizes["shape"][0]}
+        if fresh:
+            sizes["arguments"] = _folder_arguments(self.source)
+            config = _create(self.source).pretrained_cfg
+            sizes["architecture"] = config["architecture"]
+            if config.get("fixed_input_size"):
+                options["img_size"] = sizes["arguments"]["img_size"] = sizes["shape"][-1]
+        elif not sizes["architecture"].isidentifier():
+            raise DataError(
+                f"The checkpoint's architecture {sizes['architecture']!r} is not the name of a timm model."
+            )
+        net = _create(self.source if fresh else sizes["architecture"], pretrained=fresh, **options)
+        net.requires_grad_(self.body_lr > 0)
+        for weight in net.get_classifier().parameters():
+            nn.init.zeros_(weight.requires_grad_())  # a random last layer would send noise into good features
+        return cast(nn.Module, net)
+
+    def learning_rates(self) -> dict[nn.Parameter, float]:
+        head = cast(Any, self.net).get_classifier()
+        return dict.fromkeys(self.parameters(), self.body_lr) | dict.fromkeys(head.parameters(), self.lr)
+
+
+def _create(source: str, **options: Any) -> Any:
+    with needs_extra("pretrained"):
+        import timm
+    try:
+        return timm.create_model(source, **options)
+    except Exception as error:  # an unknown name, a folder without its files, or no way to the hub
+        raise DataError(
+            f"The model {source} cannot be loaded ({cause(error)[:300]}). Check its name, or give a folder as weights."
+        ) from None
+
+
+def _folder_arguments(source: str) -> dict[str, Any]:
+    """What a folder's config.json changes in its architecture."""
+    kind, _, folder = source.partition(":")
+    return (
+        dict(json.loads(Path(folder, "config.json").read_text("utf-8")).get("model_args", {}))
+        if kind == "local-dir"
+        else {}
+    )

@@ -1,0 +1,158 @@
+import json
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from makers import command, image_folders, images, pixels, ready, save, train
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from feedline import ImageDataModule, Samples
+from feedline.report.page import Scores, write_report
+from feedline.runs.scores import Outcome
+
+HOSTILE = '<script>document.title="ran"<', '"><img src=x onerror=alert(1)>'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def hostile_run():
+    root = image_folders(names=HOSTILE)
+    (root / HOSTILE[0] / "<b>broken.png").write_text("x")
+    shutil.copy(root / HOSTILE[0] / "0.png", root / HOSTILE[1] / "<i>copy.png")
+    return train("--data.pattern", r"/(?P<group>[^/]*)\.png")
+
+
+def is_inert(page):
+    addresses = [
+        value for _, attributes in page.tags for name, value in attributes.items() if name in ("src", "href")
+    ]
+    injected = [tag for tag, attributes in page.tags if tag in ("script", "b") or "onerror" in attributes]
+    return addresses and all(address.startswith("data:") for address in addresses) and not injected
+
+
+def test_the_report_is_one_file_with_the_worst_first_and_users_text_as_text(hostile_run):
+    page = Page((hostile_run / "report.html").read_text())
+    assert is_inert(page) and all(name in page.text for name in (*HOSTILE, "<b>broken.png"))
+    order = [
+        "What needs attention",
+        "unreadable",
+        "conflicting",
+        "fewer than 20",
+        "95% interval",
+        "waiting for data",
+    ]
+    order += [
+        "after augmentation",
+        "Groups:",
+        "Width in pixels",
+        "sets of copies",
+        "Loss",
+        "Confusion",
+        "weakest",
+    ]
+    assert sorted(order, key=page.text.index) == order
+    boards = EventAccumulator(str(hostile_run / "tensorboard")).Reload().Tags()["images"]
+    assert sorted(boards) == ["batch/train", "confusion/test"]
+
+
+def test_an_audit_of_clean_data_says_that_nothing_needs_attention():
+    command(
+        "audit", "--data", "ImageDataModule", "--data.root", image_folders(counts=(30, 30)), "--out", "audit"
+    )
+    assert "Nothing needs attention" in Path("audit/report.html").read_text()
+
+
+def test_show_batch_is_the_reports_picture_of_what_the_model_gets():
+    for n in range(20):
+        save(f"photos/{n % 2}/{n}.png", pixels(n, size=(18, 18)))
+    module = images()
+    write_report(Path(), module)
+    assert all(
+        module.show_batch(split)._repr_html_() in Path("report.html").read_text()
+        for split in ("train", "val")
+    )
+    tile = module.show_batch("val").tiles[0]
+    assert np.array_equal(tile.shown, pixels(int(Path(tile.name).stem), size=(18, 18))[1:17, 1:17])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_chromium_opens_it_with_no_error_and_no_request(hostile_run):
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-sync",
+    ]
+    quiet += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"] + ["--no-sandbox"] * (
+        os.geteuid() == 0
+    )
+    line = [
+        "chromium",
+        "--headless",
+        *quiet,
+        "--user-data-dir=profile",
+        "--enable-logging=stderr",
+        "--log-net-log=net.json",
+    ]
+    done = subprocess.run(
+        [*line, "--dump-dom", (hostile_run / "report.html").absolute().as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    page = Page(done.stdout)
+    assert is_inert(page) and HOSTILE[0] in page.text and "Feedline report" in page.text
+    assert "CONSOLE" not in done.stderr  # where a script's error or a blocked request would show
+    requests = [
+        event["params"]
+        for event in json.loads(Path("net.json").read_text())["events"]
+        if "initiator" in event.get("params", {})
+    ]
+    assert not [request for request in requests if request["initiator"] != "not an origin"]
+
+
+class Many(ImageDataModule):
+    def find_samples(self):
+        return Samples(range(100_000), np.arange(100_000) % 1000, np.arange(100_000) // 2)
+
+    def read(self, id):
+        return np.frombuffer(int(id).to_bytes(4, "big"), np.uint8).reshape(2, 2)
+
+
+@pytest.mark.slow
+def test_the_page_stays_small_with_1000_classes_and_100000_rows():
+    module = ready(Many(size=2, crop=1))
+    rows, random = module.rows("test"), np.random.default_rng(0)
+    guesses = np.where(
+        random.random(len(rows)) < 0.7, module.labels[rows], random.integers(0, 1000, len(rows))
+    )
+    sure = random.random(len(rows))
+    metrics = {
+        "test": Outcome(rows, rows, module.labels[rows], guesses, sure, sure, sure).metrics(module.classes)
+    }
+    write_report(
+        Path(),
+        module,
+        Scores("test", module.classes, metrics, rows, module.labels[rows], guesses, sure, [], []),
+    )
+    html = Path("report.html").read_text()
+    assert len(html) < 1_000_000 and len(Page(html).tags) < 20_000
+    assert "Most often confused" in html
