@@ -28,8 +28,8 @@ class Sound(ImageDataModule):
 
 
 class SplitsByRow(Sound):
-    def rows(self, split):
-        super().rows(split)
+    def rows_in(self, split):
+        super().rows_in(split)
         return np.flatnonzero(np.arange(60) % 3 == ("train", "val", "test").index(split))
 
 
@@ -48,7 +48,7 @@ class DropsTheLastBatch(Sound):
 
 class RepeatsARow(Sound):
     def val_dataloader(self):
-        return DataLoader(Subset(self.dataset("val"), [0, *range(len(self.rows("val")))]), 4)
+        return DataLoader(Subset(self.dataset("val"), [0, *range(len(self.rows_in("val")))]), 4)
 
 
 class FitsOnAllRows(Sound):

@@ -140,7 +140,7 @@ class Many(ImageDataModule):
 @pytest.mark.slow
 def test_the_page_stays_small_with_1000_classes_and_100000_rows():
     module = ready(Many(size=2, crop=1))
-    rows, random = module.rows("test"), np.random.default_rng(0)
+    rows, random = module.rows_in("test"), np.random.default_rng(0)
     guesses = np.where(
         random.random(len(rows)) < 0.7, module.labels[rows], random.integers(0, 1000, len(rows))
     )

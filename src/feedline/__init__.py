@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from feedline.sequences.audio import AudioDataModule as AudioDataModule
     from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
     from feedline.sequences.text import TextDataModule as TextDataModule
+    from feedline.shards.datamodule import ShardDataModule as ShardDataModule
 
 # Imported on first use, because torch takes seconds to load and `feedline --help` should not.
 _HOMES = {
@@ -27,6 +28,7 @@ _HOMES = {
     "TextDataModule": "sequences.text",
     "AudioDataModule": "sequences.audio",
     "GlyphLabDataModule": "glyphlab.datamodule",
+    "ShardDataModule": "shards.datamodule",
 }
 __all__ = list(_HOMES)
 

@@ -71,7 +71,7 @@ class _Trial:
                 batch.get("row") if isinstance(batch, dict) else None for batch in _loader(self.module, split)
             ]
             unmarked = not batches or any(batch is None for batch in batches)
-            rows[split] = self.module.rows(split) if unmarked else np.concatenate(batches)  # type: ignore[arg-type]
+            rows[split] = self.module.rows_in(split) if unmarked else np.concatenate(batches)  # type: ignore[arg-type]
         return rows
 
 

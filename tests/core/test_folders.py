@@ -31,7 +31,7 @@ def test_a_class_missing_from_a_split_shifts_no_label_and_a_new_one_is_reported(
     (root / "val/cat").rename(root / "val/eel")
     module = images()
     assert module.classes == ["cat", "dog", "eel"]
-    assert module.labels[module.rows("val")].tolist() == [1] * 4 + [2] * 4
+    assert module.labels[module.rows_in("val")].tolist() == [1] * 4 + [2] * 4
     assert "only in validation or test" in module.findings[0].text
 
 
@@ -90,7 +90,7 @@ def test_an_unlabelled_test_folder_is_listed(classes_in):
     assert [id for id, note in notes(module).items() if "no label" in note] == [
         f"test/{n}.png" for n in range(3)
     ]
-    assert len(module.rows("test")) == 4
+    assert len(module.rows_in("test")) == 4
 
 
 @pytest.mark.parametrize("names", [("bus", "car", "train"), ("invalid", "valid")])

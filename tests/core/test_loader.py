@@ -70,7 +70,8 @@ def test_balancing_touches_training_alone():
     module = images(balance="sampler")
     assert torch.cat([batch["label"] for batch in module.train_dataloader()]).bincount().tolist() == [21, 21]
     assert (
-        torch.cat([batch["row"] for batch in module.val_dataloader()]).tolist() == module.rows("val").tolist()
+        torch.cat([batch["row"] for batch in module.val_dataloader()]).tolist()
+        == module.rows_in("val").tolist()
     )
     assert (module.class_weights * torch.tensor([38, 4])).tolist() == pytest.approx([21, 21])
 
@@ -97,7 +98,7 @@ def test_loading_leaves_the_global_generator_alone():
 def test_an_exception_in_a_worker_names_the_sample(workers):
     image_folders()
     module = images(num_workers=workers)
-    row = module.rows("train")[5]
+    row = module.rows_in("train")[5]
     poisoned = module.store[row].array.tobytes()
     module.train_transform = lambda image: 1 / 0 if image.tobytes() == poisoned else image.resize((16, 16))
     with pytest.raises(DataError, match=f"^{module.samples.id[row]}: ZeroDivisionError"):
@@ -169,7 +170,7 @@ def test_tuples_and_every_trainer_entry_point():
     runner.fit(model, module)
     (scores,) = runner.test(model, module, verbose=False)
     predicted = torch.cat(runner.predict(model, module)).argmax(dim=1).numpy()
-    assert scores["test/accuracy"] == np.mean(predicted == module.labels[module.rows("test")])
+    assert scores["test/accuracy"] == np.mean(predicted == module.labels[module.rows_in("test")])
 
 
 @pytest.mark.parametrize("crash_at", [1, 2, 3, 4, 6, 7])
@@ -198,4 +199,4 @@ def test_restored_statistics_win_over_those_that_setup_fitted():
     other = ImageDataModule(image_folders("other", seed=9, names=("dog", "eel")), size=16)
     trainer().test(Classifier(width=4), other, ckpt_path="plain.ckpt", verbose=False)
     assert (other.mean, other.classes) == (first.mean, ["cat", "dog"])
-    assert set(other.labels[other.rows("test")]) == {1}
+    assert set(other.labels[other.rows_in("test")]) == {1}

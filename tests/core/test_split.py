@@ -141,7 +141,7 @@ def test_validation_and_test_samples_leave_statistics_and_training_batches_alone
 def test_folds_test_each_row_once_with_their_own_statistics_and_one_store(count):
     module = images(patients(lambda label, n: ""))
     folds = [module.in_fold(number, count) for number in range(count)]
-    assert sorted(np.concatenate([fold.rows("test") for fold in folds])) == list(range(28))
+    assert sorted(np.concatenate([fold.rows_in("test") for fold in folds])) == list(range(28))
     assert all(len(set(zip(fold.samples.group, fold.side, strict=True))) == 7 for fold in folds)
-    assert all(len(fold.rows("val")) and fold.store is module.store and not notes(fold) for fold in folds)
+    assert all(len(fold.rows_in("val")) and fold.store is module.store and not notes(fold) for fold in folds)
     assert len({fold.mean for fold in folds}) == count

@@ -125,7 +125,7 @@ def test_without_a_usable_disk_it_says_so_and_the_batches_are_the_same(fault, mo
     module = images(jitter=0.2)
     assert "on the fly" in caplog.text
     assert same_batches(expected, module.train_dataloader())
-    shutil.copy(root / "cat/0.png", root / module.samples.id[module.rows("train")[-1]])
+    shutil.copy(root / "cat/0.png", root / module.samples.id[module.rows_in("train")[-1]])
     with pytest.raises(DataError, match="changed since the run began"):
         list(module.train_dataloader())
 

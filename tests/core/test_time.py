@@ -84,7 +84,7 @@ def diary():
 
 def test_rows_dropped_to_keep_both_promises_are_listed():
     module = images(diary(), time_column="day")
-    assert list(module.samples.id[module.rows("test")]) == ["cat/12.png", "dog/12.png", "dog/13.png"]
+    assert list(module.samples.id[module.rows_in("test")]) == ["cat/12.png", "dog/12.png", "dog/13.png"]
     assert "another period" in notes(module)["cat/13.png"]
 
 
@@ -92,7 +92,9 @@ def test_folds_walk_forward():
     module = images(diary(), time_column="day")
     days, tested = np.tile(np.arange(14), 2), []
     for number in range(3):
-        train, val, test = (days[module.in_fold(number, 3).rows(split)] for split in ("train", "val", "test"))
+        train, val, test = (
+            days[module.in_fold(number, 3).rows_in(split)] for split in ("train", "val", "test")
+        )
         assert train.max() < val.min() <= val.max() < test.min()
         assert test.min() > max(tested, default=0)
         tested += list(test)

@@ -93,7 +93,7 @@ def test_samples_batches_and_scenes():
 
 def test_resplit_draws_126_27_and_27_scenes_evenly():
     module = glyphs(resplit=True)
-    assert [np.bincount(module.labels[module.rows(split)]).tolist() for split in SPLITS] == [
+    assert [np.bincount(module.labels[module.rows_in(split)]).tolist() for split in SPLITS] == [
         [84] * 3,
         [18] * 3,
         [18] * 3,

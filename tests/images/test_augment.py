@@ -87,7 +87,7 @@ def test_flip_mirrors_about_half_and_is_off_unless_asked_for():
 
 def test_statistics_are_those_of_the_training_pixels_unless_given():
     module = images(image_folders())
-    values = np.concatenate([module.store[row].array.reshape(-1, 3) for row in module.rows("train")]) / 255
+    values = np.concatenate([module.store[row].array.reshape(-1, 3) for row in module.rows_in("train")]) / 255
     assert module.mean == pytest.approx(values.mean(axis=0), abs=1e-5)
     assert module.std == pytest.approx(values.std(axis=0), abs=1e-5)
     raw = images(normalize="device").dataset("val")[0]["input"]

@@ -33,7 +33,7 @@ def series(root="series", **options):
 def test_each_batch_is_padded_to_its_own_longest_row_and_padding_enters_no_statistic(features):
     waves(features=features)
     module = series()
-    arrays = {row: np.load(f"series/{module.samples.id[row]}") for row in module.rows("train")}
+    arrays = {row: np.load(f"series/{module.samples.id[row]}") for row in module.rows_in("train")}
     steps = np.concatenate(list(arrays.values()))
     assert module.mean.numpy() == pytest.approx(np.ravel(steps.mean(axis=0)))
     assert module.std.numpy() == pytest.approx(np.ravel(steps.std(axis=0)))

@@ -88,7 +88,7 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
                 os.stat(os.path.join(parent, name))
 
     def search_and_split() -> None:
-        copies = find_copies(module.store, np.arange(len(module.samples)), module.same)
+        copies = find_copies(module.store, np.arange(len(module.samples)), module.are_copies)
         assign(module.samples.copy(), module.store.index["content"], copies, module)
 
     began = time.perf_counter()

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 
 from feedline.core.digests import Array, digest
 from feedline.core.errors import DataError, cause
-from feedline.core.store import Entry
+from feedline.core.store import Entry, Store
 
 Batch = dict[str, torch.Tensor]
 
@@ -28,6 +28,7 @@ class Job(NamedTuple):
     draw: tuple[int, ...]  # seed, epoch, step and rank: the key of its random numbers
     raw: bool = False  # leave bytes as they are, for the device to normalise
     pin_to: int | None = None  # the GPU for which to make it in pinned memory
+    fetched: Sequence[bytes] | None = None  # the rows' bytes, where a stream has already read them
 
     def random(self) -> np.random.Generator:
         return np.random.default_rng([*self.draw, 1])
@@ -52,10 +53,6 @@ class Batcher:
         return {key: values[0] for key, values in self([entry], job).items()}
 
 
-class Entries(Protocol):
-    def __getitem__(self, row: int, /) -> Entry: ...
-
-
 class _EntryError(Exception):
     """Its argument is the position in the batch of the sample that its cause was raised for."""
 
@@ -73,7 +70,7 @@ def blame(position: int) -> Iterator[None]:
 class Batches(Dataset[Any]):
     """What a worker holds. `batches[job]` is a batch."""
 
-    store: Entries
+    store: Store
     batcher: Batcher
     ids: Array
     columns: dict[str, Array]  # for every row: its label, and whatever else a kind adds
@@ -94,7 +91,7 @@ class Batches(Dataset[Any]):
             return self.gather(job)
 
     def gather(self, job: Job) -> Any:
-        batch = self.batcher([self.store[row] for row in job.rows.tolist()], job)
+        batch = self.batcher(self.store.entries(job.rows, job.fetched), job)
         return batch | {key: torch.from_numpy(column[job.rows]) for key, column in self.columns.items()}
 
     def sample(self, job: Job) -> Batch:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -55,7 +56,6 @@ class Shelf:
     def _compact(self, folder: Path, offsets: Array, sizes: Array) -> Array:
         """Copy the live entries to a new file. A run that has the old one open reads on from that."""
         draft = folder / "data.new"
-        draft.unlink(missing_ok=True)
         fresh = Shelf(open(draft, "a+b", buffering=0), self.index)  # noqa: SIM115
         try:
             moved = [
@@ -90,6 +90,8 @@ def open_shelf(
     with FileLock(f"{folder}.lock"):
         folder.mkdir(exist_ok=True)
         (folder / _MARK).write_bytes(os.fsencode(root))  # its time says when the cache was last used
+        for draft in folder.glob("*.new"):  # left by a run that was killed
+            draft.unlink(missing_ok=True)
         _reclaim(folder)
         shelf = Shelf(open(folder / "data", "a+b", buffering=0), np.zeros(0, dtype), folder)  # noqa: SIM115
         saved = load_arrays(folder / "index.npz")
@@ -116,7 +118,7 @@ def load_arrays(path: Path) -> dict[str, Array]:
 
 def save_arrays(path: Path, **arrays: Array) -> None:
     """Write arrays whole or not at all."""
-    draft = path.with_suffix(".new")
+    draft = path.with_suffix(f".{uuid.uuid4().hex}.new")
     with open(draft, "wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
     draft.replace(path)

@@ -1,57 +1,43 @@
 """The base DataModule: a thin shell that takes any kind of data through the same steps."""
 
 import copy
+import inspect
 import logging
+import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
 
 from feedline.core.assign import assign
-from feedline.core.batch import Batch, Batcher, Batches, Job, SplitDataset
+from feedline.core.batch import Batches, Job, SplitDataset
+from feedline.core.cells import write_csv
 from feedline.core.copies import find_copies
 from feedline.core.decoder import ModuleDecoder
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, some
 from feedline.core.findings import Finding, review
 from feedline.core.gallery import Gallery, Tile
+from feedline.core.kind import Kind
 from feedline.core.loader import Loader, Schedule, make_loader
-from feedline.core.options import Options
+from feedline.core.nodes import refuse_different_data
 from feedline.core.plan import Plan
 from feedline.core.record import Record
 from feedline.core.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples, each
 from feedline.core.screen import UNREADABLE, refuse_widely_broken, screen_rows
-from feedline.core.sources import Source
-from feedline.core.store import Decoded, Entry, Fields, Store, build_store
+from feedline.core.store import Store, build_store
 from feedline.core.unseen import assign_unseen, skip_unknown_classes
 
 log = logging.getLogger("feedline")
 
 
 @dataclass(eq=False)
-class DataModule(Options, LightningDataModule):
-    """Finds, stores, splits, fits and batches samples. Subclass the kind that is closest to your data.
-
-    After `setup`, `samples` has a row for each input, `side` its split, and `fitted` all that was learned
-    from the training rows.
-    """
-
-    extensions: ClassVar[tuple[str, ...]] = ()
-    """The endings, in lower case, of the files that are samples."""
-    max_file_bytes: ClassVar[int] = 4 << 30
-    facts: ClassVar[Fields] = []
-    """The kind's own columns in the store's index, which `decode` fills."""
-    inline: ClassVar[bool] = False
-    """Whether a table holds the samples themselves, rather than their paths."""
-    named_groups: ClassVar[bool] = True
-    """Whether a group's name means the same under another root, as a speaker's does."""
-
-    if TYPE_CHECKING:
-        arguments: tuple[tuple[Any, ...], dict[str, Any]] = field(init=False)
+class DataModule(Kind, LightningDataModule):
+    """Finds, stores, splits, fits and batches samples. Subclass the kind that is closest to your data."""
 
     def __new__(cls, *arguments: Any, **named: Any) -> Self:
         module = super().__new__(cls)
@@ -66,107 +52,43 @@ class DataModule(Options, LightningDataModule):
         )
         self.check_options()
         self.classes: list[str] = []
-        self.fitted: dict[str, Any] = {}
+        self.fitted = {}
         self.findings: list[Finding] = []
         self._found: Samples | None = None
-        self._inline: dict[str, str] = {}
+        self._inline = {}
         self._labelled = True
         self._run: Record | None = None  # the rows of the run that a checkpoint came from
         self._run_root = ""
         self._scoring = self._resumed = False
         self._schedule: Schedule | None = None
 
-    # What a module of your own overrides.
-
-    def find_samples(self) -> Samples:
-        """The table of samples. By default it comes from `root`, `table` and `pattern`."""
-        return Source(self, self.is_sample, self.inline, self._labelled).find()
-
-    def read(self, id: str) -> Any:
-        """One sample. It is called once for each, from several threads, and must not be random."""
-        return self._inline[id] if id in self._inline else self.read_file(self.folder / id)
-
-    def fingerprint(self, id: str) -> object:
-        """A value that changes whenever `read(id)` would. With it, your own `read` is cached between runs."""
-        raise NotImplementedError
-
-    # What a kind of data overrides.
-
-    def is_sample(self, folder: Path, name: str) -> bool:
-        return name.lower().endswith(self.extensions)
-
-    def read_file(self, path: Path) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} needs a read method")
-
-    def decode(self, sample: Any) -> Decoded:
-        """What `read` returned, as it is to be stored."""
-        raise NotImplementedError(
-            f"{type(self).__name__} should subclass ImageDataModule or a sequence module"
-        )
-
-    def recipe(self) -> object:
-        """The options and library versions that `read_file` and `decode` depend on."""
-        return None
-
-    def inspect(self, samples: Samples, rows: Array) -> None:
-        """Skip or remark on stored rows, before they are split. `fitted` is empty unless it was restored."""
-
-    def same(self, one: Entry, other: Entry) -> bool:
-        """Whether two samples with close sketches are copies."""
-        return False
-
-    def fit(self, rows: Array) -> dict[str, Any]:
-        """What is learned from these training rows, as plain values or tensors for the checkpoint."""
-        return {}
-
-    def adopt(self) -> None:
-        """Called whenever `fitted` has been fitted or restored."""
-
-    def check_batches(self, rows: Array) -> None:
-        """Try a user's transforms on these training rows, and refuse them if they would spoil the score."""
-
-    def batcher(self, training: bool) -> Batcher:
-        raise NotImplementedError
-
-    def lengths(self, rows: Array) -> Array | None:
-        """To batch rows of like length together."""
-        return None
-
-    def columns(self) -> dict[str, Array]:
-        """The numbers that go into a batch beside each row's input."""
-        return {"label": self.labels, "row": np.where(self.side == SKIPPED, -1, np.arange(len(self.side)))}
-
-    def depict(self, sample: Batch) -> Any:
-        """One sample of a batch as a PIL image or as text, for a person to look at."""
-        return f"{list(sample['input'].shape)} values"
-
-    def sizes(self, rows: Array) -> dict[str, Array]:
-        """Measures of these rows for the report, each under its title."""
-        return {}
-
-    def name_classes(self, samples: Samples) -> list[str]:
-        return sorted(set(samples.label[~samples.skipped]))
-
-    # The way through.
-
     def setup(self, stage: str | None = None) -> None:
         scoring = self._is_scoring(stage)
-        if self._found is None:
-            self._found = self._gather()
-        elif scoring == self._scoring:
-            return
-        self._scoring = scoring
-        try:
-            self._arrange()
-        except BaseException:
-            self._found = None
-            raise
+        if self._found is None or scoring != self._scoring:
+            self._found, self._scoring = self._found or self.gather(), scoring
+            try:
+                self._arrange()
+            except BaseException:
+                self._found = None
+                raise
+        if self.trainer and self.trainer.world_size > 1 and self.trainer.state.status == "running":
+            refuse_different_data(self._own_record(), self.classes)
 
-    def _gather(self) -> Samples:
+    def gather(self) -> Samples:
         """Samples, store and copies: the steps that no split changes."""
         samples = self.find_samples()
         if not isinstance(samples, Samples) or not len(samples):
             raise DataError(f"{type(self).__name__}.find_samples must return Samples with at least one row.")
+        methods = {
+            name
+            for kind in (Kind, DataModule)
+            for name, value in vars(kind).items()
+            if inspect.isfunction(value)
+        }
+        if taken := [name for name in vars(self) if name in methods and not callable(vars(self)[name])]:
+            raise DataError(
+                f"{type(self).__name__} has an attribute called {taken[0]}, which hides a method of DataModule. Rename it."
+            )
         if self._labelled:
             screen_rows(samples, self)
         self._inline = {} if samples.inline is None else dict(zip(samples.id, samples.inline, strict=True))
@@ -176,7 +98,7 @@ class DataModule(Options, LightningDataModule):
         if self._labelled:
             refuse_widely_broken(samples, self)
             rows = np.flatnonzero(~samples.skipped)
-            self.copies[rows] = find_copies(self.store, rows, self.same)
+            self.copies[rows] = find_copies(self.store, rows, self.are_copies)
         return samples
 
     def build_store(self, samples: Samples) -> tuple[Store, dict[int, str]]:
@@ -184,6 +106,9 @@ class DataModule(Options, LightningDataModule):
         decoder = ModuleDecoder(self, samples.id, samples.inline)
         decoder.refuse_random_reads(rows)
         return build_store(decoder, rows, self.cache_dir, self.root)
+
+    def split_rows(self, samples: Samples) -> tuple[Array, Array, dict[int, float]]:
+        return assign(samples, self.store.index["content"], self.copies, self)
 
     def _arrange(self) -> None:
         """Split and fit. What a checkpoint restored is never fitted again."""
@@ -194,7 +119,7 @@ class DataModule(Options, LightningDataModule):
         if not self._labelled:
             self.side, self.groups = np.where(samples.skipped, SKIPPED, TEST), index["content"]
         elif self._scoring and run:
-            own_root = str(self.root.resolve()) == self._run_root
+            own_root = os.path.realpath(self.root) == self._run_root
             self.side, self.groups = assign_unseen(
                 samples,
                 index,
@@ -215,18 +140,19 @@ class DataModule(Options, LightningDataModule):
                 raise DataError(
                     f"{self.root} has the one class {self.classes[0]!r}, and training needs two. Check root."
                 )
-            self.side, self.groups, shares = assign(samples, index["content"], self.copies, self)
+            self.side, self.groups, shares = self.split_rows(samples)
         numbers = {name: index for index, name in enumerate(self.classes)}
         self.samples, self.labels = samples, each(lambda name: numbers.get(name, -1), samples.label, np.int64)
         self._record: Record | None = None
         if not run:
             counts = np.bincount(self.labels[self.side == TRAIN], minlength=len(self.classes))
             weights = np.where(counts, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 0)
-            self.fitted = {"class_weights": weights.tolist(), **self.fit(self.rows("train"))}
+            self.fitted = {"class_weights": weights.tolist(), **self.fit(self.rows_in("train"))}
             self.adopt()
-            self.check_batches(self.rows("train"))
+            self.check_batches(self.rows_in("train"))
         elif self._labelled and not self._scoring and not self.changes():
             self.side[index["size"] > 0] = run.side
+            self._record = run
         if self._labelled:
             told = {finding.text for finding in self.findings}
             self.findings = review(samples, self.side, self.labels, self.classes, shares)
@@ -234,7 +160,7 @@ class DataModule(Options, LightningDataModule):
                 if finding.text not in told:
                     log.warning(finding.text)
 
-    def rows(self, split: str) -> Array:
+    def rows_in(self, split: str) -> Array:
         """The positions, in `samples` and in split.csv, of a split's rows."""
         if split not in SPLITS[:SKIPPED]:
             raise DataError(f"There is no split called {split!r}: there are train, val and test.")
@@ -243,33 +169,33 @@ class DataModule(Options, LightningDataModule):
         return np.flatnonzero(self.side == SPLITS.index(split))
 
     def plan(self, split: str, ranks: int = 1) -> Plan:
-        rows = self.rows(split)
+        rows = self.rows_in(split)
         if split != "train":
             return Plan(rows, self.batch_size, ranks)
         weights = (
             np.array(self.fitted["class_weights"])[self.labels[rows]] if self.balance == "sampler" else None
         )
         return Plan(
-            rows, self.batch_size, ranks, True, self.seed, weights, self.lengths(rows), self.drop_last
+            rows, self.batch_size, ranks, True, self.seed, weights, self.bucket_lengths(rows), self.drop_last
         )
 
     def batches(self, split: str) -> Batches:
-        self.rows(split)
-        return Batches(self.store, self.batcher(split == "train"), self.samples.id, self.columns())
+        self.rows_in(split)
+        return Batches(self.store, self.batcher(split == "train"), self.samples.id, self.batch_columns())
 
     def dataset(self, split: str) -> SplitDataset:
         """A map-style Dataset of one split's samples, each a dict of tensors."""
         return SplitDataset(
-            self.batches(split), self.rows(split), split == "train", self.normalizes == "device"
+            self.batches(split), self.rows_in(split), split == "train", self.normalizes == "device"
         )
 
     def example_batch(self) -> Any:
         """Two training rows as a batch, from which a model can size itself."""
-        return self.batches("train").make(Job(self.rows("train")[:2], (0,)))
+        return self.batches("train").make(Job(self.rows_in("train")[:2], (0,)))
 
     def show_batch(self, split: str = "train", count: int = 8) -> Gallery:
         """Samples as the model gets them, which a notebook shows as a picture."""
-        rows = self.rows(split)
+        rows = self.rows_in(split)
         if split == "train":
             rows = np.concatenate(self.plan(split).batches(0)[:count])[:count]
         else:  # spread out, as evaluation rows come class by class
@@ -277,17 +203,12 @@ class DataModule(Options, LightningDataModule):
         return self.show_rows(rows, self.samples.label[rows].tolist(), split)
 
     def show_rows(self, rows: Array, captions: Sequence[str], split: str = "val") -> Gallery:
-        batches = self.batches(split)
-        shown = [
-            {key: values[0] for key, values in batches.make(Job(np.array([row]), (self.seed, row))).items()}
-            for row in rows
-        ]
-        return Gallery(
-            [
-                Tile(self.depict(sample | {"row": torch.tensor(row)}), caption, self.samples.id[row])
-                for sample, row, caption in zip(shown, rows, captions, strict=True)
-            ]
-        )
+        batches, tiles = self.batches(split), []
+        for row, caption in zip(rows.tolist(), captions, strict=True):
+            batch = batches.make(Job(np.array([row]), (self.seed, row)))
+            sample = {key: values[0] for key, values in batch.items()} | {"row": torch.tensor(row)}
+            tiles.append(Tile(self.depict(sample), caption, self.samples.id[row]))
+        return Gallery(tiles)
 
     def train_dataloader(self) -> Loader:
         loader = make_loader(self, "train")
@@ -305,16 +226,21 @@ class DataModule(Options, LightningDataModule):
     def predict_dataloader(self) -> Loader:
         return make_loader(self, "test")
 
+    def write_split(self, path: Path) -> None:
+        samples, splits = self.samples, np.array(SPLITS, object)[self.side]
+        lines = zip(samples.id, splits, samples.label, samples.group, samples.note, strict=True)
+        write_csv(path, ["id", "split", "label", "group", "note"], lines)
+
     # Checkpoints.
 
     def state_dict(self) -> dict[str, Any]:
-        self.rows("train")
-        self._record = self._run or self._record or Record.of(self.samples, self.store.index, self.side)
-        root = self._run_root or str(self.root.resolve())
+        if self._run is None:
+            self.rows_in("train")
+        root = self._run_root or os.path.realpath(self.root)
         return {
             "classes": self.classes,
             "fitted": self.fitted,
-            "rows": self._record.to_tensors(),
+            "rows": (self._run or self._own_record()).to_tensors(),
             "root": root,
         }
 
@@ -332,8 +258,11 @@ class DataModule(Options, LightningDataModule):
     def changes(self) -> str:
         """How the rows differ from those of the restored run. Empty if they do not."""
         assert self._run is not None
-        now = Record.of(self.samples, self.store.index, self.side)
-        return self._run.difference(now, self.samples.id[self.store.index["size"] > 0])
+        return self._run.difference(self._own_record(), self.samples.id[self.store.index["size"] > 0])
+
+    def _own_record(self) -> Record:
+        self._record = self._record or Record.of(self.samples, self.store.index, self.side)
+        return self._record
 
     def _is_scoring(self, stage: str | None) -> bool:
         """Whether the test rows are to be whatever the restored run never saw."""
@@ -376,13 +305,13 @@ class DataModule(Options, LightningDataModule):
     def in_fold(self, number: int, of: int) -> Self:
         """One fold of a cross-validation, with its own split and statistics and this module's store."""
         if self._found is None:
-            self._found = self._gather()
+            self._found = self.gather()
         fold = copy.copy(self)
         fold.fold, fold._schedule, fold.fitted = (number, of), None, {}
         fold._arrange()
         return fold
 
-    def inputs(self, path: Path) -> Self:
+    def for_inputs(self, path: Path) -> Self:
         """A restored module over inputs that need no labels. All that can be read are its test rows."""
         inputs = copy.copy(self)
         inputs.root, inputs.cache_dir, inputs._labelled, inputs._found = path, None, False, None
@@ -390,18 +319,8 @@ class DataModule(Options, LightningDataModule):
         return inputs
 
     @property
-    def folder(self) -> Path:
-        """What ids are relative to."""
-        return self.root.parent if self.root.is_file() else self.root
-
-    @property
-    def normalizes(self) -> str:
-        """Where bytes become floats. Only a kind that sends bytes has a choice."""
-        return "loader"
-
-    @property
     def decodes_on_the_fly(self) -> bool:
-        return bool(np.any(self.store.index["offset"][self.rows("train")] < 0))
+        return bool(np.any(self.store.index["offset"][self.rows_in("train")] < 0))
 
     @property
     def num_classes(self) -> int:
@@ -411,10 +330,3 @@ class DataModule(Options, LightningDataModule):
     def class_weights(self) -> torch.Tensor:
         """For each class, the inverse of its share of the training rows, scaled to average 1 over those rows."""
         return torch.tensor(self.fitted["class_weights"])
-
-    def overrides(self, method: str) -> bool:
-        """Whether a method is the user's, and so could do anything."""
-        owner = next(kind for kind in type(self).__mro__ if method in vars(kind))
-        if method == "read_file":
-            return not owner.__module__.startswith(__name__.partition(".")[0] + ".")
-        return owner is not DataModule

@@ -33,9 +33,9 @@ class ModuleDecoder:
         self.facts = module.facts
         self._inline = inline
         self._files = not module.overrides("read") and inline is None
-        self._prefix = os.path.join(module.folder, "")
+        self._prefix = os.path.join(module.base_folder, "")
         self._fingerprinted = module.overrides("fingerprint")
-        self.recipe = _recipe(module) if self._fingerprinted or not module.overrides("read") else None
+        self.recipe = recipe_of(module) if self._fingerprinted or not module.overrides("read") else None
         self._vars = dict(vars(module))
 
     def stamps(self, rows: Array) -> Array:
@@ -118,7 +118,7 @@ def _sample_digest(sample: Any) -> int:
     return digest(sample if isinstance(sample, str) else np.asarray(sample))
 
 
-def _recipe(module: "DataModule") -> str:
+def recipe_of(module: "DataModule") -> str:
     """The code, library versions and options that decoding depends on."""
     sources: set[Path] = set()
     built_in = {"arguments", "classes", "findings", *vars(LightningDataModule())}

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from feedline.core.batch import Job
 from feedline.core.errors import DataError
 from feedline.core.plan import Plan
+from feedline.core.store import Store
 from feedline.core.workers import cores, in_threads, ranks_here
 
 if TYPE_CHECKING:
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 class Schedule(DistributedSampler[Any]):
     """The jobs of one process. Lightning leaves a sampler of this class alone, where it would reshuffle others."""
 
-    def __init__(self, plan: Plan, rank: int) -> None:
-        self.plan, self.rank, self.num_replicas = plan, rank, plan.ranks
+    def __init__(self, plan: Plan, rank: int, store: Store) -> None:
+        self.plan, self.rank, self.num_replicas, self.store = plan, rank, plan.ranks, store
         self.shuffle = plan.training
         self.epoch = self.start = 0
         self.template = Job(plan.rows[:0], ())
@@ -33,9 +34,11 @@ class Schedule(DistributedSampler[Any]):
     def __iter__(self) -> Iterator[Job]:
         epoch = self.epoch if self.plan.training else 0
         seed = self.plan.seed if self.plan.training else 0
-        for step, rows in enumerate(self.plan.batches(epoch, self.rank)):
-            if step >= self.start:
-                yield self.template._replace(rows=rows, draw=(seed, epoch, step, self.rank))
+        batches = self.plan.batches(epoch, self.rank)[self.start :]
+        for step, (rows, fetched) in enumerate(
+            zip(batches, self.store.fetch_ahead(batches), strict=True), self.start
+        ):
+            yield self.template._replace(rows=rows, draw=(seed, epoch, step, self.rank), fetched=fetched)
 
 
 @dataclass
@@ -136,7 +139,7 @@ def make_loader(module: "DataModule", split: str) -> Loader:
     return Loader(
         batches,
         Delivery(module, not processes, module.normalizes, module.batch_keys),
-        sampler=Schedule(plan, rank),
+        sampler=Schedule(plan, rank, module.store),
         batch_size=None,
         collate_fn=_unchanged,
         generator=torch.Generator(),  # or starting workers would draw from the model's generator

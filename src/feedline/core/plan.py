@@ -11,8 +11,7 @@ import numpy as np
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, counted
 
-BUCKET_STEPS = 100  # lengths are sorted within stretches of this many steps
-BUCKET_NOISE = 0.04  # and blurred by this much, so that a row meets other rows in each epoch
+BUCKET_NOISE = 0.04  # lengths are blurred by this much, so that a row meets other rows in each epoch
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,10 @@ class Plan:
     weights: Array | None = None  # how often to draw each row, relative to the others
     lengths: Array | None = None  # to put rows of like length together
     drop_last: bool = False
+    blocks: Array | None = (
+        None  # for a stream: rows that are read together, and so must be used close together
+    )
+    window: int = 100  # rows are sorted by length, or mixed across blocks, within so many steps
 
     @cached_property
     def sizes(self) -> Array:
@@ -47,20 +50,24 @@ class Plan:
         return len(self.sizes)
 
     def batches(self, epoch: int, rank: int = 0) -> list[Array]:
-        random = np.random.default_rng([self.seed, epoch])
+        random, sizes = np.random.default_rng([self.seed, epoch]), self.sizes[:, rank]
         order = self.order(random)[: self.sizes.sum()]
+        if self.training and self.blocks is not None:
+            turn = random.permutation(self.blocks.max(initial=0) + 1)
+            order = order[np.argsort(turn[self.blocks[order]], kind="stable")]
+        order = order[self.sizes[:, :rank].sum() :][: sizes.sum()]
+
         steps = np.arange(len(self))
-        if self.training and self.lengths is not None:
-            blurred = self.lengths[order] * random.uniform(1 - BUCKET_NOISE, 1 + BUCKET_NOISE, len(order))
-            stretches = -(-len(self) // BUCKET_STEPS)
-            stretch = np.repeat(steps * stretches // len(self), self.sizes.sum(axis=1))
-            order = order[np.lexsort((blurred, stretch))]
-            steps = random.permutation(steps)
-        ends = np.cumsum(self.sizes).reshape(self.sizes.shape)[steps, rank]
-        return [
-            self.rows[order[end - size : end]]
-            for end, size in zip(ends, self.sizes[steps, rank], strict=True)
-        ]
+        if self.training and (self.lengths is not None or self.blocks is not None):
+            window = steps * -(-len(self) // self.window) // len(self)
+            steps = np.lexsort(
+                (random.random(len(self)), window)
+            )  # alike on all ranks, and so are the lengths
+            mixing = random.uniform(1 - BUCKET_NOISE, 1 + BUCKET_NOISE, len(order))
+            mixing *= 1 if self.lengths is None else self.lengths[order]
+            order = order[np.lexsort((mixing, np.repeat(window, sizes)))]
+        ends = np.cumsum(sizes)
+        return [self.rows[order[ends[step] - sizes[step] : ends[step]]] for step in steps]
 
     def order(self, random: np.random.Generator) -> Array:
         """Positions among the rows, in the order of this epoch."""

@@ -7,9 +7,10 @@ import multiprocessing.reduction
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
@@ -96,6 +97,13 @@ class Store:
         array = np.ndarray(tuple(filter(None, shape.tolist())), dtype, self._bytes, offset)
         return Entry(array, self._bytes[offset + array.nbytes : offset + size])
 
+    def entries(self, rows: Array, fetched: Sequence[bytes] | None) -> list[Entry]:
+        return [self[row] for row in rows.tolist()]
+
+    def fetch_ahead(self, batches: list[Array]) -> Iterator[Sequence[bytes] | None]:
+        """For each batch in turn, what `entries` needs beside its rows. A local store needs nothing."""
+        return repeat(None, len(batches))
+
     def _open(self, file: IO[bytes] | None) -> None:
         self._file = file
         self._places = self.index[["offset", "size", "dtype", "shape"]]
@@ -170,7 +178,7 @@ def _fill(
             if at < len(keys) and keys[at] == key:
                 index[row] = known[by_key[at]]
                 return None
-            return _describe(index[row], key, decoder.decode(row, key))
+            return describe(index[row], key, decoder.decode(row, key))
         except Exception as error:  # decoders raise whatever they like at a broken file
             return cause(error)
 
@@ -191,7 +199,8 @@ def _fill(
     return broken
 
 
-def _describe(record: Any, key: int, decoded: Decoded) -> bytes:
+def describe(record: Any, key: int, decoded: Decoded) -> bytes:
+    """Fill in a row of the index, and return the bytes to store."""
     array = decoded.array
     if not array.size or not 1 <= array.ndim <= 3:
         raise DataError(f"it decodes to an array of shape {array.shape}")

@@ -73,7 +73,7 @@ class GlyphLabDataModule(DataModule):
 
     def find_samples(self) -> Samples:
         self.prepare_data()
-        self._files = read_files(self.folder if self.root.name in FILES else self.root, self.encoding)
+        self._files = read_files(self.base_folder if self.root.name in FILES else self.root, self.encoding)
         metadata, names = self._files.metadata, np.array(self._files.classes, object)
         rows = range(len(self._files.labels))
         return Samples(rows, names[self._files.labels], metadata["scene_id"], split=metadata["split"])
@@ -114,12 +114,12 @@ class GlyphLabDataModule(DataModule):
                 "eval_transform is random. Move its random steps to train_transform.",
             )
 
-    def columns(self) -> dict[str, Array]:
-        return super().columns() | {"scene_id": number(self.samples.group)[1]}
+    def batch_columns(self) -> dict[str, Array]:
+        return super().batch_columns() | {"scene_id": number(self.samples.group)[1]}
 
     def dataset(self, split: str) -> SceneDataset:
         return SceneDataset(
-            **vars(super().dataset(split)), scene_names=self.samples.group[self.rows(split)].tolist()
+            **vars(super().dataset(split)), scene_names=self.samples.group[self.rows_in(split)].tolist()
         )
 
     def depict(self, sample: Batch) -> Image.Image:

@@ -172,7 +172,7 @@ class ImageDataModule(DataModule):
             f"cut to {LONGEST} times its short side",
         )
 
-    def same(self, one: Entry, other: Entry) -> bool:
+    def are_copies(self, one: Entry, other: Entry) -> bool:
         return likeness.are_copies(one.extra, other.extra)
 
     def fit(self, rows: Array) -> dict[str, Any]:
@@ -239,7 +239,7 @@ class ImageDataModule(DataModule):
         shades = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
         return Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
 
-    def sizes(self, rows: Array) -> dict[str, Array]:
+    def report_sizes(self, rows: Array) -> dict[str, Array]:
         return dict(
             zip(("Width in pixels", "Height in pixels"), self.store.index["original"][rows].T, strict=True)
         )

@@ -1,8 +1,8 @@
 """Any image file or array to upright 8-bit pixels, grey or RGB."""
 
-import os
+import io
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import cv2
 import numpy as np
@@ -23,15 +23,16 @@ cv2.setNumThreads(1)  # samples are already spread over threads, and OpenCV's po
 Range = tuple[float, float]
 
 
-def open_image(path: Path) -> Image.Image:
+def open_image(path: Path | io.BytesIO) -> Image.Image:
     """An image of which only the header has been read. The content decides the format, not the name."""
     try:
         image = Image.open(path, formats=FORMATS)
     except Image.DecompressionBombError:
         image = None
     except Image.UnidentifiedImageError:
+        empty = isinstance(path, Path) and not path.stat().st_size
         raise DataError(
-            "not an image in a format that can be read" if os.path.getsize(path) else "the file is empty"
+            "the file is empty" if empty else "not an image in a format that can be read"
         ) from None
     if image is None or image.width * image.height > MAX_PIXELS:
         raise DataError(f"past the limit of {MAX_PIXELS // 10**6} megapixels")
@@ -49,7 +50,8 @@ def open_float_colour(path: Path) -> Array | None:
         width, height, kinds = (tags.get(tag, 0) for tag in (256, 257, 339))
     if kinds not in ((3,) * 3, (3,) * 4) or width * height > MAX_PIXELS:
         return None
-    return _by_opencv(path)
+    with open(path, "rb") as file:
+        return _by_opencv(file)
 
 
 def load(image: Image.Image, at_least: int | None = None) -> Image.Image | Array:
@@ -116,12 +118,13 @@ def _deep_colour(image: Image.Image) -> Array | None:
         return None
     if not any(";16" in str(tile.args) for tile in getattr(image, "tile", ())):
         return None
-    pixels = _by_opencv(getattr(image, "filename", ""))
+    pixels = _by_opencv(getattr(image, "fp"))  # noqa: B009 - only an opened file has it
     return pixels[..., ::3] if "LA" in str(getattr(image, "tile", ())) else pixels
 
 
-def _by_opencv(path: str | Path) -> Array:
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+def _by_opencv(file: IO[bytes]) -> Array:
+    file.seek(0)
+    pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise DataError("its deep pixels cannot be decoded")
     return np.asarray(pixels[..., [2, 1, 0, 3][: pixels.shape[2]]])

@@ -52,18 +52,26 @@ class Pretrained(Classifier):
 
     def measure(self, data: Any) -> dict[str, Any]:
         wanted = self.preprocessing
-        if hasattr(data, "short_side") and not all(
-            np.array_equal(getattr(data, name), value) for name, value in wanted.items()
+        if hasattr(data, "interpolation") and not all(
+            np.array_equal(getattr(data, name, None), value) for name, value in wanted.items()
         ):
             raise DataError(
                 f"These weights need images prepared with {wanted}. Pass **model.preprocessing to the datamodule."
             )
-        return super().measure(data)
+        sizes = super().measure(data)
+        if len(sizes["shape"]) != 3:
+            raise DataError(
+                f"Pretrained weights are for images, and the inputs have the shape {sizes['shape']}."
+            )
+        return sizes
 
     def default_net(self, sizes: dict[str, Any]) -> nn.Module:
         # A checkpoint names the architecture and brings the weights, so it needs no hub and no folder.
         fresh = "architecture" not in sizes
-        options = sizes.get("arguments", {}) | {"num_classes": sizes["num_classes"], "in_chans": sizes["shape"][0]}
+        options = sizes.get("arguments", {}) | {
+            "num_classes": sizes["num_classes"],
+            "in_chans": sizes["shape"][0],
+        }
         if fresh:
             sizes["arguments"] = _folder_arguments(self.source)
             config = _create(self.source).pretrained_cfg

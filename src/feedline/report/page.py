@@ -77,8 +77,8 @@ def _about_data(data: DataModule) -> dict[str, Any]:
             (groups[n], by_group[n].tolist())
             for n in np.argsort(-by_group.sum(axis=1), kind="stable")[:GROUPS]
         ],
-        "sizes": [charts.histogram(name, values) for name, values in data.sizes(used).items()],
-        "batches": {split: data.show_batch(split) for split in ("train", "val") if len(data.rows(split))},
+        "sizes": [charts.histogram(name, values) for name, values in data.report_sizes(used).items()],
+        "batches": {split: data.show_batch(split) for split in ("train", "val") if len(data.rows_in(split))},
         "copies": _copies(data),
     }
 

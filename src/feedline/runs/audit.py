@@ -20,6 +20,6 @@ def main(arguments: list[str]) -> None:
     data.prepare_data()
     data.setup("fit")
     folder.claim(out, cli.options())
-    folder.write_split(out, data)
+    data.write_split(out / "split.csv")
     write_report(out, data, cautions=summary.cautions(data))
     summary.show(summary.about_data(data, summary.cautions(data)), out)

@@ -5,7 +5,7 @@ import logging
 import tempfile
 from pathlib import Path
 
-from feedline.benchmark import growth, speed
+from feedline.benchmark import growth, speed, streaming
 from feedline.benchmark.peers import Setting
 from feedline.core.errors import DataError
 from feedline.runs.program import COMMANDS
@@ -18,14 +18,20 @@ def main(arguments: list[str]) -> None:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("root", type=Path, help="Class folders of photos.")
-    parser.add_argument("--part", choices=["speed", "growth"], default="speed", help="What to measure.")
+    parser.add_argument(
+        "--part", choices=["speed", "growth", "shards"], default="speed", help="What to measure."
+    )
     parser.add_argument("--size", type=int, default=224, help="The side of the crops.")
     parser.add_argument("--batch_size", type=int, default=32, help="Images in a batch.")
     parser.add_argument("--workers", type=int, default=2, help="For every loader.")
     parser.add_argument("--turns", type=int, default=7, help="For every loader.")
     parser.add_argument("--seconds", type=float, default=1.0, help="The least length of a turn.")
     parser.add_argument(
-        "--counts", type=int, nargs="+", default=[10_000, 100_000], help="The sizes of set for growth."
+        "--counts",
+        type=int,
+        nargs="+",
+        default=[10_000, 100_000],
+        help="The sizes of set for growth and shards.",
     )
     options = parser.parse_args(arguments)
     if not options.root.is_dir() or min(options.workers, options.turns) < 1:
@@ -39,5 +45,7 @@ def main(arguments: list[str]) -> None:
         setting = Setting(options.root, scratch, options.size, options.batch_size, options.workers)
         if options.part == "speed":
             speed.measure(setting, options.turns, options.seconds)
+        elif options.part == "shards":
+            streaming.measure(setting, options.turns, options.seconds, tuple(options.counts))
         else:
             growth.measure(options.root, scratch, tuple(options.counts))

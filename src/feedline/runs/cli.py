@@ -6,7 +6,6 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from torch import nn
 
 import feedline
 from feedline.core.errors import DataError
+from feedline.core.named import class_at
 from feedline.models.classifier import Classifier
 from feedline.runs.program import COMMANDS
 
@@ -175,13 +175,11 @@ class Cli(LightningCLI):
         if not hasattr(class_at(self.config.model.class_path), "preprocessing"):
             return
         data, model = (self.config[key].get("init_args", Namespace()) for key in ("data", "model"))
+        if "size" not in data:  # then the model itself checks what it is given
+            return
         if "--data.size" in self._typed and "size" in model:
             model.size = data.size
         for name, value in self._make("model").preprocessing.items():
-            if name not in data:
-                raise DataError(
-                    f"{self.config.model.class_path} needs an ImageDataModule, not {self.config.data.class_path}."
-                )
             if f"--data.{name}" in self._typed and data[name] != value:
                 raise DataError(
                     f"The option {name} comes from the model's weights, which need {value}. Leave it out."
@@ -206,11 +204,6 @@ class Cli(LightningCLI):
         shown.add_class_arguments(Trainer, "trainer")
         shown.print_help()
         sys.exit(0)
-
-
-def class_at(path: str) -> Any:
-    module, _, name = path.rpartition(".")
-    return getattr(import_module(module), name)
 
 
 def _plainly(message: str) -> str:

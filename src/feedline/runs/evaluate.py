@@ -7,6 +7,7 @@ from jsonargparse import ArgumentParser
 
 from feedline.core.datamodule import DataModule
 from feedline.core.errors import DataError
+from feedline.core.nodes import together
 from feedline.runs import folder, summary
 from feedline.runs.interval import difference_interval
 from feedline.runs.restore import restore
@@ -17,10 +18,11 @@ def main(arguments: list[str]) -> None:
     cli, saved, data = restore("evaluate", arguments, _add_arguments)
     out = folder.choose(cli.config.out, "evaluate")
     trainer = cli.make_trainer(logger=False, enable_checkpointing=False)
-    if trainer.is_global_zero:
-        folder.refuse_used(out)
-    if isinstance(data, DataModule):
-        data.setup("test")
+    with together(trainer):
+        if trainer.is_global_zero:
+            folder.refuse_used(out)
+        if isinstance(data, DataModule):
+            data.setup("test")
     corruption = cli.config.corruption
     if corruption and not hasattr(data, "corrupted"):
         raise DataError(f"{type(data).__name__} has no corruptions. They are for GlyphLab.")
@@ -48,7 +50,7 @@ def main(arguments: list[str]) -> None:
         folder.claim(out, cli.options())
         folder.write_metrics(out, metrics)
         if isinstance(data, DataModule):
-            folder.write_split(out, data)
+            data.write_split(out / "split.csv")
         summary.show(lines, out)
 
 

@@ -5,14 +5,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 from jsonargparse import ArgumentParser
 
-from feedline.core.cells import write_csv
-from feedline.core.datamodule import DataModule
 from feedline.core.errors import DataError
-from feedline.core.samples import SPLITS
 
 
 def add_out(parser: ArgumentParser) -> None:
@@ -47,12 +43,6 @@ def claim(out: Path, options: dict[str, Any]) -> None:
             yaml.safe_dump(shared, file, sort_keys=False, allow_unicode=True)
     except OSError as error:
         raise DataError(f"{out} cannot be written: {error.strerror}. Choose another --out.") from None
-
-
-def write_split(out: Path, data: DataModule) -> None:
-    samples, splits = data.samples, np.array(SPLITS, object)[data.side]
-    lines = zip(samples.id, splits, samples.label, samples.group, samples.note, strict=True)
-    write_csv(out / "split.csv", ["id", "split", "label", "group", "note"], lines)
 
 
 def write_metrics(out: Path, metrics: dict[str, Any]) -> None:

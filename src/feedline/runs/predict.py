@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
     header = ["id", "prediction", "confidence", "note", *(data.classes if probabilities else [])]
     lines: list[list[object]] = []
     for path in paths:
-        inputs = data.inputs(path)
+        inputs = data.for_inputs(path)
         lines += _lines(inputs, scorer.score(trainer, inputs, "test"), len(header))
     if trainer.is_global_zero:
         try:

@@ -13,6 +13,7 @@ from torch.nn import functional
 from feedline.core.datamodule import DataModule
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, cause
+from feedline.core.nodes import from_all
 from feedline.models.batches import apply, as_dict
 from feedline.models.classifier import Classifier
 from feedline.runs.interval import accuracy_interval
@@ -96,9 +97,7 @@ class Scorer(LightningModule):
         )
         trainer.limit_val_batches = trainer.limit_test_batches = 1.0
         (trainer.validate if split == "val" else trainer.test)(self, datamodule=data, verbose=False)
-        everyones: list[Any] = [self._parts] * trainer.world_size
-        if trainer.world_size > 1:
-            torch.distributed.all_gather_object(everyones, self._parts)
+        everyones = from_all(self._parts) if trainer.world_size > 1 else [self._parts]
         outcome = Outcome.joined([part for parts in everyones for part in parts])
         if not np.isfinite(outcome.confidence).all():
             raise DataError(
@@ -155,7 +154,7 @@ def gives_logits(model: LightningModule) -> bool:
 
 def has_rows(data: LightningDataModule, split: str) -> bool:
     if isinstance(data, DataModule):
-        return len(data.rows(split)) > 0
+        return len(data.rows_in(split)) > 0
     return getattr(type(data), f"{split}_dataloader") is not getattr(
         LightningDataModule, f"{split}_dataloader"
     )

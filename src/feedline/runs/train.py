@@ -12,6 +12,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from feedline.core.datamodule import DataModule
 from feedline.core.errors import DataError
+from feedline.core.nodes import together
 from feedline.report.board import write_board
 from feedline.report.page import Scores, write_report
 from feedline.runs import checkpoint, folder, summary
@@ -68,13 +69,14 @@ def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) 
         enable_checkpointing=True,
         **({"logger": logger} if logger else {}),
     )
-    if resume:
-        open_run(cli, data, trainer, saver.last)
-    elif trainer.is_global_zero:
-        folder.refuse_used(out)
-    if isinstance(data, DataModule):  # before anything is written, so that bad data leaves no folder behind
-        data.prepare_data()
-        data.setup("fit")
+    with together(trainer):  # before anything is written, so that bad data leaves no folder behind
+        if resume:
+            open_run(cli, data, trainer, saver.last)
+        elif trainer.is_global_zero:
+            folder.refuse_used(out)
+        if isinstance(data, DataModule):
+            data.prepare_data()
+            data.setup("fit")
     if config.trainer.max_epochs is None and config.trainer.max_steps == -1 and not trainer.fast_dev_run:  # type: ignore[attr-defined]
         config.trainer.max_epochs = trainer.fit_loop.max_epochs = _epochs(data, trainer)
     if not has_rows(data, "val"):
@@ -85,7 +87,7 @@ def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) 
     if trainer.is_global_zero and not resume:
         folder.claim(out, saver.options)
         if isinstance(data, DataModule):
-            folder.write_split(out, data)
+            data.write_split(out / "split.csv")
 
     trainer.fit(model, datamodule=data, ckpt_path=saver.last if resume else None, weights_only=True)
     if not trainer.global_step:

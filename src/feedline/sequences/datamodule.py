@@ -120,14 +120,14 @@ class SequenceDataModule(DataModule):
             else Frames(np.array(self.fitted["mean"]), np.array(self.fitted["std"]))
         )
 
-    def lengths(self, rows: Array) -> Array | None:
+    def bucket_lengths(self, rows: Array) -> Array | None:
         return self.store.index["shape"][rows, 0] if self.bucket else None
 
     def depict(self, sample: Batch) -> Any:
         values = sample["input"].numpy()
         return " ".join(map(str, values[:60])) if self.tokens else draw(values.reshape(len(values), -1))
 
-    def sizes(self, rows: Array) -> dict[str, Array]:
+    def report_sizes(self, rows: Array) -> dict[str, Array]:
         return {"Length before any cut": self.store.index["length"][rows]}
 
     @property

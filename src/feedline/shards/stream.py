@@ -1,0 +1,90 @@
+"""A store whose samples lie in shards, and are read ahead a block at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from feedline.core.digests import Array
+from feedline.core.errors import DataError
+from feedline.core.store import Entry, Fields, Store
+from feedline.core.workers import in_threads
+from feedline.shards.remote import Remote
+
+BLOCKS_MIXED = 16  # in one shuffle buffer
+READERS = 4  # threads that wait on storage
+# Where each row's members lie: a span of bytes in a shard, and its digest.
+PLACES: Fields = [("shard", "i4"), ("start", "i8"), ("end", "i8"), ("span_check", "u8")]
+
+
+class StreamStore(Store):
+    """`unpack` turns a row of the index and the bytes of its span into the sample."""
+
+    def __init__(
+        self,
+        index: Array,
+        remote: Remote,
+        shards: list[tuple[str, int]],
+        unpack: Callable[[Any, bytes], Entry],
+        buffer: int,
+    ) -> None:
+        super().__init__(index, None, None, None)
+        self.remote, self.shards, self.unpack = remote, shards, unpack
+        # A block is a run of neighbours in one shard: one request, and the unit that an epoch shuffles.
+        order = np.lexsort((index["start"], index["shard"]))
+        shard = index["shard"][order]
+        within = np.arange(len(order)) - np.searchsorted(shard, shard)
+        self.blocks = np.empty(len(order), np.int64)
+        self.blocks[order] = np.cumsum(within % max(1, buffer // BLOCKS_MIXED) == 0) - 1
+
+    def __getitem__(self, row: int) -> Entry:
+        return self.unpack(self.index[row], self._read(np.array([row]))[row])
+
+    def entries(self, rows: Array, fetched: Sequence[bytes] | None) -> list[Entry]:
+        if fetched is None:
+            return super().entries(rows, None)
+        return [self.unpack(self.index[row], span) for row, span in zip(rows.tolist(), fetched, strict=True)]
+
+    def fetch_ahead(self, batches: list[Array]) -> Iterator[Sequence[bytes] | None]:
+        """Reads each block once, in the order of first need, and drops each row after its last use."""
+        needed = np.concatenate([np.zeros(0, np.int64), *batches])
+        uses = np.bincount(needed, minlength=len(self.index))
+        rows = np.flatnonzero(uses)
+        rows = rows[np.argsort(self.blocks[rows], kind="stable")]
+        blocks = np.split(rows, np.flatnonzero(np.diff(self.blocks[rows])) + 1)
+        turns = np.argsort(np.unique(self.blocks[needed], return_index=True)[1])
+        arriving = in_threads(
+            self._read, (blocks[turn] for turn in turns), READERS, BLOCKS_MIXED // READERS // 2
+        )
+        held: dict[int, bytes] = {}
+        for batch in batches:
+            spans = []
+            for row in batch.tolist():
+                while row not in held:
+                    held.update(next(arriving))
+                uses[row] -= 1
+                spans.append(held[row] if uses[row] else held.pop(row))
+            yield spans
+
+    def _read(self, rows: Array) -> dict[int, bytes]:
+        places = self.index[rows]
+        name, size = self.shards[places["shard"][0]]
+        first = int(places["start"].min())
+        block = self.remote.read(name, first, int(places["end"].max()), size)
+        spans = {}
+        for row, (start, end, check) in zip(
+            rows.tolist(), places[["start", "end", "span_check"]].tolist(), strict=True
+        ):
+            spans[row] = block[start - first : end - first]
+            if xxhash.xxh3_64_intdigest(spans[row]) != check:
+                raise DataError(
+                    f"{self.remote.place(name)} is damaged or changed at byte {start:,}. Copy it again."
+                )
+        return spans
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_places"} | {"_places": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
