@@ -5,4 +5,8 @@ data:
     root: data/images
     size: 64
     scale: [0.5, 1]
-    jitter: 0.2
+    jitter: 0.1
+model:
+  class_path: feedline.Classifier
+  init_args:
+    mix: true

@@ -9,3 +9,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     sys.modules.pop("mine", None)  # the module of a user's own, which many tests write
+
+
+@pytest.fixture(autouse=True)
+def on_loopback(monkeypatch):
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

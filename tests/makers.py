@@ -2,6 +2,8 @@
 
 import csv
 import json
+import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,12 +13,24 @@ import torch
 from lightning import Trainer
 from PIL import Image
 
-from feedline import ImageDataModule
+from feedline import ImageDataModule, ShardDataModule
 from feedline.core.samples import SPLITS
+from feedline.runs.cli import Cli
 from feedline.runs.program import main
 
 PROJECT = Path(__file__).parents[1]
 QUICK = ["--trainer.max_epochs", 1, "--trainer.accelerator", "cpu", "--model.width", 8]
+DYING = """
+import os
+from lightning import Callback
+
+class Die(Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if str(trainer.global_step) == os.environ.get("DIE_AT"):
+            if os.environ.get("KILL") == "node":
+                os.kill(os.getppid(), 9)  # torchrun's agent
+            os.killpg(0, 9) if os.environ.get("KILL") else 1 / 0
+"""
 
 
 def pixels(seed, label=0, size=(20, 24)):
@@ -82,8 +96,7 @@ def same_batches(one, other):
     one, other = list(one), list(other)
     assert one, "there is nothing to compare"
     return len(one) == len(other) and all(
-        a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
-        for a, b in zip(one, other, strict=True)
+        a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a) for a, b in zip(one, other, strict=True)
     )
 
 
@@ -146,3 +159,34 @@ def runs_and_predicts(config, inputs, *arguments):
     predicted = {line["id"]: line["prediction"] for line in read_csv("predictions.csv")}
     accuracy = np.mean([predicted[line["id"]] == line["label"] for line in tested])
     assert accuracy == metrics("run")["test"]["accuracy"]
+
+
+def packed(*arguments, root="photos", out="shards"):
+    data = ["--data", "ImageDataModule", "--data.root", root, "--data.size", 16]
+    command("pack", *data, "--shard_mb", 0.03, *arguments, "--out", out)
+    return Path(out)
+
+
+def round_trips(config, *arguments):
+    """Packed and streamed, a kind gives the batches that it gave locally, then trains and predicts."""
+    line = ["--config", PROJECT / "configs" / f"{config}.yaml", *arguments]
+    command("pack", *line, "--out", "shards")
+    local, stream = (
+        ready(Cli("pack", list(map(str, line)), lambda _: None).make_data()),
+        ready(ShardDataModule("shards")),
+    )
+    assert same_batches(local.val_dataloader(), stream.val_dataloader())
+    assert sorted(torch.cat([batch["row"] for batch in stream.train_dataloader()])) == list(local.rows_in("train"))
+    command("train", "--config", PROJECT / "configs/shards.yaml", "--data.root", "shards", *QUICK, "--out", "run")
+    assert metrics("run")["test"]["rows"] == len(local.rows_in("test"))
+    shutil.rmtree("shards")
+    command("predict", "run/checkpoints/best.ckpt", local.root)
+    assert len(read_csv("predictions.csv")) == len(local.samples)
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [one.getsockname()[1] for one in sockets]
+    for one in sockets:
+        one.close()
+    return ports

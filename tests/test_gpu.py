@@ -28,9 +28,7 @@ def test_bytes_are_normalised_on_the_gpu_and_no_copy_is_overtaken():
         Classifier(), images(num_workers=2, jitter=0.3)
     )
     plain = images(pin_memory=False, jitter=0.3)
-    for on_gpu, expected in zip(
-        seen, [batch for _ in range(5) for batch in plain.train_dataloader()], strict=True
-    ):
+    for on_gpu, expected in zip(seen, [batch for _ in range(5) for batch in plain.train_dataloader()], strict=True):
         assert on_gpu.is_cuda
         torch.testing.assert_close(on_gpu.cpu(), expected["input"])
 

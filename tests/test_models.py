@@ -32,9 +32,7 @@ def test_balancing_by_loss_weights_each_row_by_its_class():
     batch = next(iter(module.val_dataloader()))
     each = torch.nn.functional.cross_entropy(model.eval()(batch["input"]), batch["label"], reduction="none")
     model.log = lambda *_, **__: None
-    torch.testing.assert_close(
-        model.training_step(batch, 0), (each * module.class_weights[batch["label"]]).mean()
-    )
+    torch.testing.assert_close(model.training_step(batch, 0), (each * module.class_weights[batch["label"]]).mean())
     assert module.class_weights[1] > 3 * module.class_weights[0]
 
 

@@ -39,9 +39,7 @@ def hostile_run():
 
 
 def is_inert(page):
-    addresses = [
-        value for _, attributes in page.tags for name, value in attributes.items() if name in ("src", "href")
-    ]
+    addresses = [value for _, attributes in page.tags for name, value in attributes.items() if name in ("src", "href")]
     injected = [tag for tag, attributes in page.tags if tag in ("script", "b") or "onerror" in attributes]
     return addresses and all(address.startswith("data:") for address in addresses) and not injected
 
@@ -72,9 +70,7 @@ def test_the_report_is_one_file_with_the_worst_first_and_users_text_as_text(host
 
 
 def test_an_audit_of_clean_data_says_that_nothing_needs_attention():
-    command(
-        "audit", "--data", "ImageDataModule", "--data.root", image_folders(counts=(30, 30)), "--out", "audit"
-    )
+    command("audit", "--data", "ImageDataModule", "--data.root", image_folders(counts=(30, 30)), "--out", "audit")
     assert "Nothing needs attention" in Path("audit/report.html").read_text()
 
 
@@ -83,10 +79,7 @@ def test_show_batch_is_the_reports_picture_of_what_the_model_gets():
         save(f"photos/{n % 2}/{n}.png", pixels(n, size=(18, 18)))
     module = images()
     write_report(Path(), module)
-    assert all(
-        module.show_batch(split)._repr_html_() in Path("report.html").read_text()
-        for split in ("train", "val")
-    )
+    assert all(module.show_batch(split)._repr_html_() in Path("report.html").read_text() for split in ("train", "val"))
     tile = module.show_batch("val").tiles[0]
     assert np.array_equal(tile.shown, pixels(int(Path(tile.name).stem), size=(18, 18))[1:17, 1:17])
 
@@ -141,13 +134,9 @@ class Many(ImageDataModule):
 def test_the_page_stays_small_with_1000_classes_and_100000_rows():
     module = ready(Many(size=2, crop=1))
     rows, random = module.rows_in("test"), np.random.default_rng(0)
-    guesses = np.where(
-        random.random(len(rows)) < 0.7, module.labels[rows], random.integers(0, 1000, len(rows))
-    )
+    guesses = np.where(random.random(len(rows)) < 0.7, module.labels[rows], random.integers(0, 1000, len(rows)))
     sure = random.random(len(rows))
-    metrics = {
-        "test": Outcome(rows, rows, module.labels[rows], guesses, sure, sure, sure).metrics(module.classes)
-    }
+    metrics = {"test": Outcome(rows, rows, module.labels[rows], guesses, sure, sure, sure).metrics(module.classes)}
     write_report(
         Path(),
         module,

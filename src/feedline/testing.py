@@ -67,9 +67,7 @@ class _Trial:
         """The rows that each loader really hands over. Items of a wrapped Dataset carry none: those are as planned."""
         rows = {}
         for split in USED:
-            batches = [
-                batch.get("row") if isinstance(batch, dict) else None for batch in _loader(self.module, split)
-            ]
+            batches = [batch.get("row") if isinstance(batch, dict) else None for batch in _loader(self.module, split)]
             unmarked = not batches or any(batch is None for batch in batches)
             rows[split] = self.module.rows_in(split) if unmarked else np.concatenate(batches)  # type: ignore[arg-type]
         return rows
@@ -83,9 +81,7 @@ def _digests(module: DataModule, split: str, seed: int = 0, most: int | None = B
     with seeded(seed):
         batches = islice(_loader(module, split), most)
         # Row and scene numbers shift when other rows go, and no model is given them.
-        return [
-            digest_batch(batch.get("input", batch) if isinstance(batch, dict) else batch) for batch in batches
-        ]
+        return [digest_batch(batch.get("input", batch) if isinstance(batch, dict) else batch) for batch in batches]
 
 
 def _crossing_groups(trial: _Trial) -> Iterator[str]:
@@ -152,17 +148,13 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
         def read(self: DataModule, id: str) -> Any:
             return kind.read(self, found.id[held_out[0]] if swap and id in others else id)
 
-        return trial.make(
-            {"find_samples": find_samples, "read": read}, val_fraction=0, resplit=False, fold=None
-        )
+        return trial.make({"find_samples": find_samples, "read": read}, val_fraction=0, resplit=False, fold=None)
 
     rows = np.flatnonzero(training)
     before, after = variant(np.union1d(rows, held_out), False), variant(np.union1d(rows, one_of_each), True)
     names = ("fitted", "mean", "std", "vocab_size", "class_weights")
     changed = [
-        name
-        for name in names
-        if digest_batch(getattr(before, name, None)) != digest_batch(getattr(after, name, None))
+        name for name in names if digest_batch(getattr(before, name, None)) != digest_batch(getattr(after, name, None))
     ]
     if changed or _digests(before, "train") != _digests(after, "train"):
         yield (

@@ -87,9 +87,7 @@ def test_an_unlabelled_test_folder_is_listed(classes_in):
     image_folders("photos", (3,), seed=1, names=("test",))
     module = images()
     assert module.classes == ["cat", "dog"]
-    assert [id for id, note in notes(module).items() if "no label" in note] == [
-        f"test/{n}.png" for n in range(3)
-    ]
+    assert [id for id, note in notes(module).items() if "no label" in note] == [f"test/{n}.png" for n in range(3)]
     assert len(module.rows_in("test")) == 4
 
 

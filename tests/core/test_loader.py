@@ -69,10 +69,7 @@ def test_balancing_touches_training_alone():
     image_folders(counts=(54, 6))
     module = images(balance="sampler")
     assert torch.cat([batch["label"] for batch in module.train_dataloader()]).bincount().tolist() == [21, 21]
-    assert (
-        torch.cat([batch["row"] for batch in module.val_dataloader()]).tolist()
-        == module.rows_in("val").tolist()
-    )
+    assert torch.cat([batch["row"] for batch in module.val_dataloader()]).tolist() == module.rows_in("val").tolist()
     assert (module.class_weights * torch.tensor([38, 4])).tolist() == pytest.approx([21, 21])
 
 
@@ -156,9 +153,7 @@ def test_a_last_batch_of_one_row_does_not_break_training():
     image_folders(counts=(9, 8))
     net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 2), torch.nn.BatchNorm1d(2))
     watch = Watch()
-    trainer(callbacks=[watch], limit_val_batches=0).fit(
-        Classifier(net), images(val_fraction=0, test_fraction=0)
-    )
+    trainer(callbacks=[watch], limit_val_batches=0).fit(Classifier(net), images(val_fraction=0, test_fraction=0))
     assert [len(batch["label"]) for batch in watch.batches] == [8, 5, 4]
 
 
@@ -180,9 +175,7 @@ def test_a_plain_trainer_resumes_at_the_very_next_batch(crash_at, saving):
 
     def fit(watch, path=None):
         keeper = ModelCheckpoint("kept", "last", enable_version_counter=False, **saving)
-        runner = trainer(
-            max_epochs=3, callbacks=[watch, keeper], enable_checkpointing=True, num_sanity_val_steps=0
-        )
+        runner = trainer(max_epochs=3, callbacks=[watch, keeper], enable_checkpointing=True, num_sanity_val_steps=0)
         runner.fit(Classifier(width=4), images(**AUGMENTED, num_workers=2), ckpt_path=path)
         return watch.batches
 

@@ -10,9 +10,7 @@ def test_all_ranks_take_equal_steps_and_each_row_comes_once(seed):
     random = np.random.default_rng(seed)
     ranks, size, training = int(random.integers(1, 6)), int(random.integers(2, 12)), bool(seed % 3)
     rows = 3 * np.arange(random.integers(2 * ranks if training else 1, 90))
-    plan = Plan(
-        rows, size, ranks, training, seed, lengths=random.integers(1, 50, len(rows)) if seed % 2 else None
-    )
+    plan = Plan(rows, size, ranks, training, seed, lengths=random.integers(1, 50, len(rows)) if seed % 2 else None)
     for epoch in range(2):
         shares = [plan.batches(epoch, rank) for rank in range(ranks)]
         assert {len(share) for share in shares} == {len(plan)}
@@ -54,3 +52,18 @@ def test_drop_last_gives_full_batches_and_never_touches_evaluation():
     assert Plan(np.arange(21), 8, drop_last=True).sizes.sum() == 21
     with pytest.raises(DataError, match="batch_size"):
         len(Plan(np.arange(5), 8, training=True, drop_last=True))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_stream_gives_each_row_once_and_keeps_few_blocks_open(seed):
+    random = np.random.default_rng(seed)
+    ranks, count = 1 + seed % 4, int(random.integers(300, 2000))
+    blocks = random.permutation(count) // 10
+    lengths = random.integers(1, 50, count) if seed % 2 else None
+    plan = Plan(np.arange(count), 8, ranks, True, seed, lengths=lengths, blocks=blocks, window=5)
+    shares = [plan.batches(1, rank) for rank in range(ranks)]
+    assert sorted(np.concatenate([batch for share in shares for batch in share])) == list(range(count))
+    for share in shares:
+        assert len(share) == len(plan)
+        touched = [set(blocks[batch]) for batch in share]
+        assert max(len(set().union(*touched[:step]) & set().union(*touched[step:])) for step in range(len(plan))) <= 6

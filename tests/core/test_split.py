@@ -94,9 +94,7 @@ def test_a_given_split_is_kept_and_validation_is_carved_from_its_training_rows()
 
 def patients(split_of):
     image_folders()
-    rows = [
-        [f"{c}/{n}.png", c, f"Patient {n // 2}", split_of(c, n)] for c in ("cat", "dog") for n in range(14)
-    ]
+    rows = [[f"{c}/{n}.png", c, f"Patient {n // 2}", split_of(c, n)] for c in ("cat", "dog") for n in range(14)]
     return write_table("photos/labels.csv", [["path", "label", "group", "split"], *rows])
 
 

@@ -31,10 +31,7 @@ def decoded(monkeypatch):
         calls.clear()
         module = images(**options)
         ids, fresh = sorted(calls), images(**options, cache_dir=None)
-        assert all(
-            np.array_equal(module.store[row].array, fresh.store[row].array)
-            for row in range(len(fresh.samples))
-        )
+        assert all(np.array_equal(module.store[row].array, fresh.store[row].array) for row in range(len(fresh.samples)))
         return ids
 
     return run
@@ -87,9 +84,7 @@ def test_a_damaged_cache_is_rebuilt_unasked(decoded, name, damage):
     (path,) = Path(".cache").rglob(name)
     whole, half = path.read_bytes(), path.stat().st_size // 2
     time.sleep(0.02)
-    path.write_bytes(
-        {"cut": whole[:half], "zeroed": whole[:half] + bytes(len(whole) - half)}.get(damage, b"")
-    )
+    path.write_bytes({"cut": whole[:half], "zeroed": whole[:half] + bytes(len(whole) - half)}.get(damage, b""))
     if damage == "deleted":
         path.unlink()
     assert decoded()

@@ -30,9 +30,7 @@ def read_content(content, name="t.csv", **options):
 @pytest.mark.parametrize("above", ["", "\ufeff", "sep=|\n", "Labels, by Ana; 2024\n\n", "Export|||\n||\n"])
 def test_any_ordinary_csv_reads_like_a_clean_one(separator, ending, above):
     rows = [[" Text", "LABEL "], *ROWS[:2], [], ["", ""], *ROWS[2:], []]
-    path = write_table(
-        "t.csv", rows, delimiter=separator, lineterminator=ending, quoting=int(len(ending) == 1)
-    )
+    path = write_table("t.csv", rows, delimiter=separator, lineterminator=ending, quoting=int(len(ending) == 1))
     assert read_content(above.replace("|", separator).encode() + path.read_bytes()) == EXPECTED
 
 
@@ -53,16 +51,11 @@ def test_other_formats_read_the_same():
         read("t.XLSX")
 
 
-@pytest.mark.parametrize(
-    "texts", [['"open', "b", 'close"', "d"], ['"Hi" she said', 'a 5" disk', '"', '"whole"']]
-)
+@pytest.mark.parametrize("texts", [['"open', "b", 'close"', "d"], ['"Hi" she said', 'a 5" disk', '"', '"whole"']])
 @pytest.mark.parametrize("header", ["", "label\ttext\n", "My messages\nlabel\ttext\n"])
 def test_stray_quotes_in_a_tsv_lose_no_row(texts, header):
     wanted = WANTED if header else {"input": 1, "label": 0}
-    assert (
-        read_content(header + "".join(f"ham\t{text}\n" for text in texts), "t.tsv", wanted=wanted)["input"]
-        == texts
-    )
+    assert read_content(header + "".join(f"ham\t{text}\n" for text in texts), "t.tsv", wanted=wanted)["input"] == texts
 
 
 def test_tables_without_a_header_or_with_one_column():

@@ -45,9 +45,7 @@ def test_dates_are_read_as_people_write_them(written):
 
 def test_numbers_zones_and_mixed_spellings_are_put_in_order():
     assert read("9", "10", "2.5").tolist() == [9, 10, 2.5]
-    assert np.all(
-        np.diff(read("2024-01-01T12:00+09:00", "2024-01-01T08:00Z", "13/01/2024", "2024-02-01")) > 0
-    )
+    assert np.all(np.diff(read("2024-01-01T12:00+09:00", "2024-01-01T08:00Z", "13/01/2024", "2024-02-01")) > 0)
 
 
 @pytest.mark.parametrize(
@@ -73,11 +71,7 @@ def test_time_format_settles_day_and_month():
 
 def diary():
     image_folders()
-    rows = [
-        [f"{c}/{n}.png", c, "" if n else c, f"{MOMENTS[n]:%d.%m.%Y}"]
-        for c in ("cat", "dog")
-        for n in range(14)
-    ]
+    rows = [[f"{c}/{n}.png", c, "" if n else c, f"{MOMENTS[n]:%d.%m.%Y}"] for c in ("cat", "dog") for n in range(14)]
     rows[13][2] = rows[1][2] = "cat"
     return write_table("photos/diary.csv", [["path", "label", "group", "day"], *rows])
 
@@ -92,9 +86,7 @@ def test_folds_walk_forward():
     module = images(diary(), time_column="day")
     days, tested = np.tile(np.arange(14), 2), []
     for number in range(3):
-        train, val, test = (
-            days[module.in_fold(number, 3).rows_in(split)] for split in ("train", "val", "test")
-        )
+        train, val, test = (days[module.in_fold(number, 3).rows_in(split)] for split in ("train", "val", "test"))
         assert train.max() < val.min() <= val.max() < test.min()
         assert test.min() > max(tested, default=0)
         tested += list(test)

@@ -11,6 +11,7 @@ from makers import (
     notes,
     read_csv,
     ready,
+    round_trips,
     runs_and_predicts,
     same_batches,
     script,
@@ -150,12 +151,7 @@ def test_image_and_mask_stay_aligned(options):
     ink = batch["input"] * module.std + module.mean
     assert ink[batch["mask"] == 1].min() > 0.48 and ink[batch["mask"] == 0].max() < 0.52
     assert (
-        np.mean(
-            [
-                not np.array_equal(mask, masks[row])
-                for mask, row in zip(batch["mask"], batch["row"], strict=True)
-            ]
-        )
+        np.mean([not np.array_equal(mask, masks[row]) for mask, row in zip(batch["mask"], batch["row"], strict=True)])
         > 0.7
     )
     assert same_batches(module.val_dataloader(), glyphs().val_dataloader())
@@ -177,9 +173,11 @@ def test_a_corruption_is_fixed_and_paired_with_the_clean_views():
 
 def test_it_passes_the_checks_and_shows_masks():
     check_datamodule(GlyphLabDataModule(shift=2))
-    assert all(
-        (np.asarray(tile.shown) == (255, 90, 40)).all(axis=2).any() for tile in glyphs().show_batch().tiles
-    )
+    assert all((np.asarray(tile.shown) == (255, 90, 40)).all(axis=2).any() for tile in glyphs().show_batch().tiles)
+
+
+def test_it_round_trips_through_shards():
+    round_trips("glyphlab", "--data.shift", 2)
 
 
 @pytest.mark.slow

@@ -91,18 +91,14 @@ def test_statistics_are_those_of_the_training_pixels_unless_given():
     assert module.mean == pytest.approx(values.mean(axis=0), abs=1e-5)
     assert module.std == pytest.approx(values.std(axis=0), abs=1e-5)
     raw = images(normalize="device").dataset("val")[0]["input"]
-    torch.testing.assert_close(
-        images(mean=(0.5,), std=(0.25,)).dataset("val")[0]["input"], (raw / 255 - 0.5) / 0.25
-    )
+    torch.testing.assert_close(images(mean=(0.5,), std=(0.25,)).dataset("val")[0]["input"], (raw / 255 - 0.5) / 0.25)
 
 
 def test_a_float_pipeline_is_not_normalised_again_and_is_not_shared():
     pipeline = v2.Compose([v2.CenterCrop(16), *FLOATS])
     module = images(image_folders(), train_transform=pipeline, eval_transform=pipeline)
     batch = next(iter(module.val_dataloader()))
-    torch.testing.assert_close(
-        batch["input"], next(iter(images(normalize="device").val_dataloader()))["input"] / 255
-    )
+    torch.testing.assert_close(batch["input"], next(iter(images(normalize="device").val_dataloader()))["input"] / 255)
     assert module.on_after_batch_transfer(batch, 0)["input"] is batch["input"]
     loaders = module.train_dataloader(), module.val_dataloader(), module.test_dataloader()
     assert len({id(loader.dataset.batcher.transform.transforms[0]) for loader in loaders}) == 3

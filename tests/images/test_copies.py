@@ -20,9 +20,7 @@ def test_resized_recompressed_and_brightened_copies_share_a_group():
     for _ in ("searched", "remembered"):
         module = images()
         originals = [id.split("-")[0] for id in module.samples.id]
-        assert (
-            len(set(zip(originals, module.groups, module.side, strict=True))) == len(set(module.groups)) == 20
-        )
+        assert len(set(zip(originals, module.groups, module.side, strict=True))) == len(set(module.groups)) == 20
 
 
 def test_a_copy_joins_the_declared_groups_that_it_touches():

@@ -59,12 +59,7 @@ def test_exif_rotation_is_undone(orientation, name):
     stored |= {6: turn.ROTATE_90, 7: turn.TRANSVERSE, 8: turn.ROTATE_270}
     exif = Image.Exif()
     exif[0x0112] = orientation
-    assert (
-        error(
-            decoded(save(name, SCENE.transpose(stored[orientation]) if orientation > 1 else SCENE, exif=exif))
-        )
-        < 6
-    )
+    assert error(decoded(save(name, SCENE.transpose(stored[orientation]) if orientation > 1 else SCENE, exif=exif))) < 6
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])

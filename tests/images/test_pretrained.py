@@ -65,9 +65,7 @@ def folder():
     return net
 
 
-def test_weights_from_a_folder_are_used_and_the_checkpoint_needs_neither_folder_nor_network(
-    folder, monkeypatch
-):
+def test_weights_from_a_folder_are_used_and_the_checkpoint_needs_neither_folder_nor_network(folder, monkeypatch):
     monkeypatch.setattr("socket.socket.connect", None)
     options = ["--model.weights", "weights", "--model.body_lr", 0, "--trainer.max_epochs", 1]
     command(
@@ -106,8 +104,6 @@ def test_an_unknown_name_and_a_missing_extra_get_a_message(monkeypatch):
 
 @pytest.mark.slow
 def test_config_runs_with_weights_from_the_hub():
-    runs_and_predicts(
-        "pretrained", image_folders(), "--data.root", "photos", "--model.name", "resnet18.a1_in1k"
-    )
+    runs_and_predicts("pretrained", image_folders(), "--data.root", "photos", "--model.name", "resnet18.a1_in1k")
     published = timm.create_model("resnet18.a1_in1k", pretrained=True).conv1.weight
     torch.testing.assert_close(weights("run")["net.conv1.weight"], published, atol=0.01, rtol=0)

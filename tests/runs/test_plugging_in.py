@@ -152,9 +152,7 @@ def test_a_users_model_is_sized_trained_and_scored(model):
     command("evaluate", BEST, "--out", "again")
     assert metrics("again")["test"] == metrics("run")["test"]
     command("predict", BEST, "photos", "--probabilities")
-    assert sum(float(read_csv("predictions.csv")[0][name]) for name in ("cat", "dog")) == pytest.approx(
-        1, abs=1e-5
-    )
+    assert sum(float(read_csv("predictions.csv")[0][name]) for name in ("cat", "dog")) == pytest.approx(1, abs=1e-5)
 
 
 def test_a_model_with_no_forward_gets_the_metrics_that_it_logs(capsys):
@@ -191,9 +189,7 @@ def test_a_wrapped_dataset_trains_from_the_command_line():
 
 def test_a_wrapped_dataset_keeps_its_items_and_their_numbers():
     labels = torch.arange(120) % 12
-    module = ready(
-        DataModule.from_dataset(TensorDataset(torch.arange(120), labels), collate_fn=list, num_workers=0)
-    )
+    module = ready(DataModule.from_dataset(TensorDataset(torch.arange(120), labels), collate_fn=list, num_workers=0))
     assert module.classes == [str(n) for n in range(12)]
     for split in ("train", "val", "test"):
         items = [item for batch in getattr(module, f"{split}_dataloader")() for item in batch]
@@ -206,9 +202,7 @@ def test_a_dataset_that_augments_needs_an_eval_dataset():
         return ImageFolder(image_folders(), v2.Compose([crop(16), v2.ToImage()]))
 
     def epoch(workers):
-        module = DataModule.from_dataset(
-            folder(v2.RandomCrop), eval_dataset=folder(v2.CenterCrop), num_workers=workers
-        )
+        module = DataModule.from_dataset(folder(v2.RandomCrop), eval_dataset=folder(v2.CenterCrop), num_workers=workers)
         assert ready(module).classes == ["cat", "dog"]
         return [dict(enumerate(batch)) for batch in module.train_dataloader()]
 

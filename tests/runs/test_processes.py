@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from makers import (
+    DYING,
     QUICK,
     command,
     image_folders,
@@ -23,15 +24,6 @@ from makers import (
     train,
 )
 
-DYING = """
-import os
-from lightning import Callback
-
-class Die(Callback):
-    def on_train_batch_start(self, trainer, *_):
-        if str(trainer.global_step) == os.environ.get("DIE_AT"):
-            os.killpg(0, 9) if os.environ.get("KILL") else 1 / 0
-"""
 RUN = [
     *("--data", "ImageDataModule", "--data.root", "photos", "--data.size", 16, "--data.batch_size", 4),
     *("--data.jitter", 0.3, "--data.balance", "sampler", *QUICK, "--trainer.max_epochs", 3),
@@ -141,9 +133,7 @@ def test_any_number_of_processes_counts_each_row_once():
 
 @pytest.mark.slow
 def test_ctrl_c_leaves_no_process_behind(dying):
-    line = script_line(
-        "train", *RUN, "--trainer.max_epochs", 10_000, "--data.worker_type", "process", "--out", "run"
-    )
+    line = script_line("train", *RUN, "--trainer.max_epochs", 10_000, "--data.worker_type", "process", "--out", "run")
     with open("log", "w") as log:
         run = subprocess.Popen(
             line,

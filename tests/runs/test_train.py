@@ -44,8 +44,7 @@ def test_the_run_folder_and_the_summary(capsys):
     assert b"cat/1" not in Path(BEST).read_bytes()
     printed = capsys.readouterr().out
     assert all(
-        part in printed
-        for part in ("20 train, 4 val, 4 test", "95% interval", "largest class", "waiting", "run:")
+        part in printed for part in ("20 train, 4 val, 4 test", "95% interval", "largest class", "waiting", "run:")
     )
 
 
@@ -106,9 +105,7 @@ def test_bad_data_or_options_get_one_message_and_leave_no_folder(arguments, mess
 @pytest.mark.slow
 def test_a_fault_prints_no_traceback():
     done = script("train", "--data", "ImageDataModule", "--data.root", "nowhere", succeeds=False)
-    assert done.stderr.splitlines() == [
-        "Error: nowhere does not exist. Set root to a folder or a table of your data."
-    ]
+    assert done.stderr.splitlines() == ["Error: nowhere does not exist. Set root to a folder or a table of your data."]
 
 
 def test_audit_splits_as_training_does(capsys):
@@ -136,19 +133,11 @@ def test_a_checkpoint_alone_predicts_as_training_scored():
         shutil.copy(BEST, "model.ckpt"),
     )
     Path("inbox/broken.png").write_text("x")
-    command(
-        "predict", "model.ckpt", "inbox", save("single.png", pixels(1)), "--out", "p.csv", "--probabilities"
-    )
+    command("predict", "model.ckpt", "inbox", save("single.png", pixels(1)), "--out", "p.csv", "--probabilities")
     broken, *lines, single = read_csv("p.csv")
-    assert (
-        list(single) == ["id", "prediction", "confidence", "note", "cat", "dog"]
-        and single["id"] == "single.png"
-    )
+    assert list(single) == ["id", "prediction", "confidence", "note", "cat", "dog"] and single["id"] == "single.png"
     assert broken["prediction"] == "" and "unreadable" in broken["note"]
-    assert (
-        np.mean([line["prediction"] == line["id"][:3] for line in lines])
-        == metrics("run")["test"]["accuracy"]
-    )
+    assert np.mean([line["prediction"] == line["id"][:3] for line in lines]) == metrics("run")["test"]["accuracy"]
     loss = -np.mean([np.log(float(line[line["id"][:3]])) for line in lines])
     assert loss == pytest.approx(metrics("run")["test"]["loss"], abs=1e-4)
 
@@ -164,9 +153,7 @@ def test_transforms_from_a_config_travel_with_the_checkpoint():
         "train_transform": pipeline("RandomCrop"),
         "eval_transform": pipeline("CenterCrop"),
     }
-    Path("c.yaml").write_text(
-        yaml.safe_dump({"data": {"class_path": "ImageDataModule", "init_args": options}})
-    )
+    Path("c.yaml").write_text(yaml.safe_dump({"data": {"class_path": "ImageDataModule", "init_args": options}}))
     command("train", "--config", "c.yaml", "--data.size", 16, *QUICK, "--out", "run")
     command("evaluate", BEST, "--out", "again")
     assert metrics("again")["test"] == metrics("run")["test"]
@@ -186,15 +173,11 @@ LAMBDA = {"class_path": "torchvision.transforms.v2.Lambda", "init_args": {"lambd
         (lambda run: run.update(format=2), "format 2"),
         (lambda run: run.update(trap=Trap()), "not a checkpoint"),
         (
-            lambda run: run["options"].update(
-                model={"class_path": "os.mkdir", "init_args": {"path": "sprung"}}
-            ),
+            lambda run: run["options"].update(model={"class_path": "os.mkdir", "init_args": {"path": "sprung"}}),
             "Only",
         ),
         (
-            lambda run: run["options"]["data"]["init_args"].update(
-                eval_transform={"class_path": "torch.save"}
-            ),
+            lambda run: run["options"]["data"]["init_args"].update(eval_transform={"class_path": "torch.save"}),
             "Only",
         ),
         (lambda run: run["options"]["data"]["init_args"].update(eval_transform="os.mkdir"), "function"),
@@ -217,8 +200,7 @@ def test_help_lists_the_options_of_the_chosen_module(capsys):
         command("train", "--data", "ImageDataModule", "--help")
     printed = " ".join(capsys.readouterr().out.split())
     assert all(
-        part in printed
-        for part in ("--data.flip", "Mirror half", "Ignore a given split", "--model.lr", "--out")
+        part in printed for part in ("--data.flip", "Mirror half", "Ignore a given split", "--model.lr", "--out")
     )
 
 
@@ -241,14 +223,9 @@ def test_cross_validation_pools_folds_that_score_each_row_once():
         r"(?P<group>\d+)",
     ]
     command("crossval", *data, *QUICK, "--folds", 3, "--out", "cv")
-    tested = [
-        line["id"] for n in range(3) for line in read_csv(f"cv/fold-{n}/split.csv") if line["split"] == "test"
-    ]
+    tested = [line["id"] for n in range(3) for line in read_csv(f"cv/fold-{n}/split.csv") if line["split"] == "test"]
     assert len(tested) == len(set(tested)) == metrics("cv")["test"]["rows"] == 28
-    right = sum(
-        metrics(f"cv/fold-{n}")["test"]["accuracy"] * metrics(f"cv/fold-{n}")["test"]["rows"]
-        for n in range(3)
-    )
+    right = sum(metrics(f"cv/fold-{n}")["test"]["accuracy"] * metrics(f"cv/fold-{n}")["test"]["rows"] for n in range(3))
     assert metrics("cv")["test"]["accuracy"] == pytest.approx(right / 28)
     command("train", "--config", "cv/fold-1/config.yaml", "--out", "again")
     assert same_weights("cv/fold-1", "again")

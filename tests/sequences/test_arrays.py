@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from makers import notes, ready, runs_and_predicts, same_batches, trainer, write_table
+from makers import notes, ready, round_trips, runs_and_predicts, same_batches, trainer, write_table
 
 from feedline import Classifier, DataError, SequenceDataModule
 from feedline.sequences.strokes import DigitStrokesDataModule
@@ -20,9 +20,7 @@ def waves(count=60, features=(3,)):
     for n in range(count):
         steps = np.arange(random.integers(8, 60))
         wave = np.sin(steps * (0.3 + n % 2)).reshape(-1, *[1] * len(features))
-        write(
-            f"{['slow', 'fast'][n % 2]}/{n}.npy", 50 + wave + random.normal(0, 0.1, (len(steps), *features))
-        )
+        write(f"{['slow', 'fast'][n % 2]}/{n}.npy", 50 + wave + random.normal(0, 0.1, (len(steps), *features)))
 
 
 def series(root="series", **options):
@@ -113,6 +111,11 @@ def test_it_passes_the_checks_and_shows_a_batch():
     check_datamodule(SequenceDataModule("series"))
     check_datamodule(DigitStrokesDataModule())
     assert len({tile.shown.tobytes() for tile in series().show_batch().tiles}) == 8
+
+
+def test_it_round_trips_through_shards():
+    waves()
+    round_trips("series", "--data.root", "series")
 
 
 @pytest.mark.slow

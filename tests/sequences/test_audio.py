@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from makers import notes, ready, runs_and_predicts, same_batches, trainer
+from makers import notes, ready, round_trips, runs_and_predicts, same_batches, trainer
 
 from feedline import AudioDataModule, Classifier
 from feedline.sequences import mel
@@ -33,9 +33,7 @@ def frames(path):
 def test_any_format_rate_and_channels_give_the_same_frames(ending, rate, channels):
     expected, made = frames(write("plain.wav")), frames(write(f"a.{ending}", rate=rate, channels=channels))
     assert made.shape == expected.shape == (31, 40)
-    assert (
-        made[15].argmax() == expected[15].argmax() == 7
-    )  # 440 Hz is 550 mels, and the eighth band is at 8 times 69
+    assert made[15].argmax() == expected[15].argmax() == 7  # 440 Hz is 550 mels, and the eighth band is at 8 times 69
     assert abs(made[15].max() - expected[15].max()) < 0.2
 
 
@@ -82,6 +80,11 @@ def test_it_passes_the_checks_and_shows_spectrograms():
     for tile in ready(AudioDataModule("sounds")).show_batch().tiles:
         loudest = np.asarray(tile.shown.convert("L"))[:, 100].argmax() / tile.shown.height
         assert (loudest > 0.65) == (tile.caption == "low")
+
+
+def test_it_round_trips_through_shards():
+    tones()
+    round_trips("audio", "--data.root", "sounds")
 
 
 @pytest.mark.slow

@@ -2,7 +2,18 @@ from pathlib import Path
 
 import pytest
 import torch
-from makers import QUICK, command, notes, read_csv, ready, runs_and_predicts, same_batches, sides, write_table
+from makers import (
+    QUICK,
+    command,
+    notes,
+    read_csv,
+    ready,
+    round_trips,
+    runs_and_predicts,
+    same_batches,
+    sides,
+    write_table,
+)
 
 from feedline import TextDataModule
 from feedline.sequences.text import PADDING, UNKNOWN, tokenize
@@ -82,9 +93,7 @@ def test_prediction_needs_no_labels_and_gives_each_input_a_line():
     write_table("new.csv", [["Text", "who"], ["good thing", "a"], ["", "b"], ["unheard of", "c"]])
     Path("one.txt").write_text("bad thing")
     command("predict", "run/checkpoints/best.ckpt", "new.csv", "one.txt")
-    lines = [
-        (line["id"], bool(line["prediction"]), bool(line["note"])) for line in read_csv("predictions.csv")
-    ]
+    lines = [(line["id"], bool(line["prediction"]), bool(line["note"])) for line in read_csv("predictions.csv")]
     assert lines == [
         ("new.csv:1", True, False),
         ("new.csv:2", False, True),
@@ -97,6 +106,10 @@ def test_it_passes_the_checks_and_shows_tokens_as_text():
     check_datamodule(TextDataModule(table("set/t.csv", word="<b>")))
     shown = texts("set/t.csv").show_batch("val")._repr_html_()
     assert "&lt; · b · &gt; · ⟨" in shown and "<b>" not in shown
+
+
+def test_it_round_trips_through_shards():
+    round_trips("text", "--data.root", table("set/t.csv"))
 
 
 @pytest.mark.slow

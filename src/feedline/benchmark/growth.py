@@ -47,9 +47,7 @@ def write_crops(root: Path, folder: Path, count: int) -> None:
             side = random.uniform(48, 110)
             left, top = random.uniform(0, 160 - side, 2)
             (folder / str(n % 10)).mkdir(parents=True, exist_ok=True)
-            photo.resize((48, 48), box=(left, top, left + side, top + side)).save(
-                folder / f"{n % 10}/{n}.jpg"
-            )
+            photo.resize((48, 48), box=(left, top, left + side, top + side)).save(folder / f"{n % 10}/{n}.jpg")
 
 
 def in_fresh_process(work: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, float]:

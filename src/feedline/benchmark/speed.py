@@ -22,13 +22,9 @@ WORKS = (
 
 def measure(setting: Setting, turns: int, seconds: float) -> None:
     installed = {
-        name: make
-        for name, make in (("FFCV", peers.ffcv), ("LitData", peers.litdata))
-        if find_spec(name.lower())
+        name: make for name, make in (("FFCV", peers.ffcv), ("LitData", peers.litdata)) if find_spec(name.lower())
     }
-    print(
-        f"Beside ImageFolder: {', '.join(installed) or 'nothing, as neither FFCV nor LitData is installed'}."
-    )
+    print(f"Beside ImageFolder: {', '.join(installed) or 'nothing, as neither FFCV nor LitData is installed'}.")
     for work in WORKS:
         others = {"ImageFolder": peers.image_folder} | {
             name: make for name, make in installed.items() if work.scale or name != "FFCV"
@@ -44,9 +40,7 @@ def measure(setting: Setting, turns: int, seconds: float) -> None:
         shutil.rmtree(setting.scratch / "cold", ignore_errors=True)
         return epoch_of(feedline(setting, work, cache_dir=setting.scratch / "cold").train_dataloader())()
 
-    compare(
-        "cold cache: build it and run one epoch", {"Feedline": cold, "ImageFolder": plain}, turns, seconds
-    )
+    compare("cold cache: build it and run one epoch", {"Feedline": cold, "ImageFolder": plain}, turns, seconds)
     scored = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
     own = feedline(setting, work, train_transform=work.pipeline(setting), eval_transform=scored)
     compare(
@@ -94,9 +88,7 @@ def _on_gpu(module: ImageDataModule) -> dict[str, Epoch]:
     optimizer, loader = torch.optim.AdamW(net.parameters()), module.train_dataloader()
 
     def moved(batch: dict[str, torch.Tensor]) -> Any:
-        return module.on_after_batch_transfer(
-            {key: values.cuda(non_blocking=True) for key, values in batch.items()}, 0
-        )
+        return module.on_after_batch_transfer({key: values.cuda(non_blocking=True) for key, values in batch.items()}, 0)
 
     def train(batches: Any) -> int:
         rows = 0

@@ -20,14 +20,10 @@ def measure(setting: Setting, turns: int, seconds: float, counts: tuple[int, ...
     options = {"size": setting.size, "scale": work.scale, "flip": True, "mean": MEAN, "std": STD}
     module = speed.feedline(setting, work)
     pack(module, options, folder, int(module.store.index["size"].sum()) // (4 * setting.workers))
-    stream = ShardDataModule(
-        str(folder), batch_size=setting.batch_size, num_workers=setting.workers, pin_memory=False
-    )
+    stream = ShardDataModule(str(folder), batch_size=setting.batch_size, num_workers=setting.workers, pin_memory=False)
     contenders = {"Feedline": epoch_of(stream.train_dataloader())}
     if find_spec("webdataset"):
-        contenders["webdataset"] = epoch_of(
-            _webdataset(folder, work.pipeline(setting), setting, stream.shuffle_buffer)
-        )
+        contenders["webdataset"] = epoch_of(_webdataset(folder, work.pipeline(setting), setting, stream.shuffle_buffer))
     compare(f"from shards: {work.name}", contenders, turns, seconds)
 
     for count in counts:
@@ -56,16 +52,9 @@ def _webdataset(folder: Path, pipeline: Any, setting: Setting, buffer: int) -> A
     import webdataset
 
     shards = sorted(map(str, folder.glob("train-*.tar")))
-    samples = (
-        webdataset.WebDataset(shards, shardshuffle=len(shards))
-        .shuffle(buffer)
-        .decode()
-        .to_tuple("npy", "cls")
-    )
+    samples = webdataset.WebDataset(shards, shardshuffle=len(shards)).shuffle(buffer).decode().to_tuple("npy", "cls")
     batches = samples.map_tuple(partial(_on_array, pipeline), None).batched(setting.batch_size)
-    return webdataset.WebLoader(
-        batches, batch_size=None, num_workers=setting.workers, persistent_workers=True
-    )
+    return webdataset.WebLoader(batches, batch_size=None, num_workers=setting.workers, persistent_workers=True)
 
 
 def _on_array(pipeline: Any, array: Any) -> Any:

@@ -27,9 +27,7 @@ def compare(work: str, contenders: dict[str, Epoch], turns: int, seconds: float)
     ours, *_ = rates
     print(f"\n{work}")
     for name, taken in rates.items():
-        line = (
-            f"  {name:22} {statistics.median(taken):9,.0f} a second ({min(taken):,.0f} to {max(taken):,.0f})"
-        )
+        line = f"  {name:22} {statistics.median(taken):9,.0f} a second ({min(taken):,.0f} to {max(taken):,.0f})"
         ratios = [one / other for one, other in zip(rates[ours], taken, strict=True)]
         against = f"   {ours}: {statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
         print(line + against * (name != ours), flush=True)

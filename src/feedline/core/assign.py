@@ -25,9 +25,7 @@ class Fold(NamedTuple):
 def given_split(samples: Samples, options: Options) -> Array:
     """The split that each row came with, or NOT_GIVEN."""
     names = split_names(options.split_folders) | {"": NOT_GIVEN, "skipped": SKIPPED}
-    if unknown := sorted(
-        {name for name in set(samples.split[~samples.skipped]) if name.casefold() not in names}
-    ):
+    if unknown := sorted({name for name in set(samples.split[~samples.skipped]) if name.casefold() not in names}):
         raise DataError(
             f"{options.root}: the given split has {some(map(repr, unknown))}, where train, val or test is "
             "expected. Name them with split_folders, such as {train: NAME}, or set resplit to true."
@@ -72,9 +70,7 @@ def _note_copies(samples: Samples, copies: Array, conflicting: bool) -> None:
         samples.remark(rows[~clash], "has a copy", samples.id[other[~clash]])
 
 
-def assign(
-    samples: Samples, content: Array, copies: Array, options: Options
-) -> tuple[Array, Array, dict[int, float]]:
+def assign(samples: Samples, content: Array, copies: Array, options: Options) -> tuple[Array, Array, dict[int, float]]:
     """Each row's split, the key of its joined group, and the shares carved. Skips the rows that have to go."""
     side, fold = np.full(len(samples), TRAIN, np.int8), Fold(*options.fold) if options.fold else None
     _note_copies(samples, copies, conflicting=True)
@@ -84,14 +80,10 @@ def assign(
     keys = join_groups(samples, content, copies)
     rows = np.flatnonzero(~samples.skipped & (side == TRAIN))
     if not len(rows):
-        raise DataError(
-            f"{options.root}: the given split has no training rows. Set resplit to true to draw a new one."
-        )
+        raise DataError(f"{options.root}: the given split has no training rows. Set resplit to true to draw a new one.")
     labels = number(samples.label[rows])[1]
     times = (
-        None
-        if samples.time is None
-        else read_times(np.where(samples.skipped, "", samples.time), options.time_format)
+        None if samples.time is None else read_times(np.where(samples.skipped, "", samples.time), options.time_format)
     )
     present = set(side[~samples.skipped].tolist())
     shares = {
@@ -101,9 +93,7 @@ def assign(
     }
     try:
         if fold and times is None:
-            held_out = (
-                split_groups(keys[rows], labels, [1 / fold.of] * fold.of, options.split_seed) == fold.number
-            )
+            held_out = split_groups(keys[rows], labels, [1 / fold.of] * fold.of, options.split_seed) == fold.number
             side[rows[held_out]] = TEST
             rows, labels = rows[~held_out], labels[~held_out]
             shares.pop(TEST, None)
@@ -113,9 +103,7 @@ def assign(
             latest = float(np.mean(period[period <= fold.number + 1] == fold.number + 1))
             rows = rows[period <= fold.number + 1]
             shares = {
-                split: share
-                for split, share in ((VAL, options.val_fraction * (1 - latest)), (TEST, latest))
-                if share
+                split: share for split, share in ((VAL, options.val_fraction * (1 - latest)), (TEST, latest)) if share
             }
         parts = [1 - sum(shares.values()), *shares.values()]
         if times is None:
@@ -124,9 +112,7 @@ def assign(
             part = split_times(times[rows], keys[rows], parts)
     except DataError as error:
         wanted = (
-            f"{fold.of} folds, each with validation rows"
-            if fold
-            else some(SPLITS[split] for split in (TRAIN, *shares))
+            f"{fold.of} folds, each with validation rows" if fold else some(SPLITS[split] for split in (TRAIN, *shares))
         )
         raise DataError(
             f"{options.root} cannot be split into {wanted}: {error} Copies count as one group. Add data, "

@@ -143,9 +143,7 @@ def digest_batch(batch: Any) -> int:
     leaves = tree_leaves(batch)
     return digest(
         [
-            digest(np.asarray(leaf))
-            if hasattr(leaf, "__array_interface__") or torch.is_tensor(leaf)
-            else leaf
+            digest(np.asarray(leaf)) if hasattr(leaf, "__array_interface__") or torch.is_tensor(leaf) else leaf
             for leaf in leaves
         ]
     )

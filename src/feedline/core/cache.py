@@ -58,9 +58,7 @@ class Shelf:
         draft = folder / "data.new"
         fresh = Shelf(open(draft, "a+b", buffering=0), self.index)  # noqa: SIM115
         try:
-            moved = [
-                fresh.append(self.read(offset, size)) for offset, size in zip(offsets, sizes, strict=True)
-            ]
+            moved = [fresh.append(self.read(offset, size)) for offset, size in zip(offsets, sizes, strict=True)]
             draft.replace(folder / "data")
         except OSError:
             fresh.file.close()
@@ -76,9 +74,7 @@ class Shelf:
 
 
 @contextmanager
-def open_shelf(
-    cache_dir: Path | None, root: Path, recipe: str | None, dtype: np.dtype[np.void]
-) -> Iterator[Shelf]:
+def open_shelf(cache_dir: Path | None, root: Path, recipe: str | None, dtype: np.dtype[np.void]) -> Iterator[Shelf]:
     """Lock and open the cache of this root as decoded by this recipe. With no recipe, nothing is kept."""
     if cache_dir is not None:
         cache_dir.mkdir(parents=True, exist_ok=True)
@@ -100,9 +96,7 @@ def open_shelf(
         shelf.stale = not np.array_equal(saved.get("status", ()), _status(shelf.file))
         if shelf.stale:  # cut short, written over, or left by a killed run: keep the entries that are whole
             entries = shelf.index[["offset", "size", "check"]].tolist()
-            whole = [
-                xxhash.xxh3_64_intdigest(shelf.read(offset, size)) == check for offset, size, check in entries
-            ]
+            whole = [xxhash.xxh3_64_intdigest(shelf.read(offset, size)) == check for offset, size, check in entries]
             shelf.index = shelf.index[np.array(whole, bool)]
         yield shelf
 

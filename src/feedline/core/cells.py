@@ -63,9 +63,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
 
 
 def _escape(cell: object) -> object:
-    return (
-        f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-    )
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def _unescape(cell: str) -> str:
@@ -138,7 +136,7 @@ def _workbook(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
 
     def rows(name: str) -> Iterator[Row]:
-        book[name].reset_dimensions()  # type: ignore[attr-defined]  # the size that a sheet states can be wrong
+        book[name].reset_dimensions()  # the size that a sheet states can be wrong
         values = book[name].iter_rows(values_only=True)
         return _filled((line, [text(cell) for cell in cells]) for line, cells in enumerate(values, 1))
 
@@ -146,9 +144,7 @@ def _workbook(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
         fits = {sheet.title: fit(list(islice(rows(sheet.title), HEAD))) for sheet in book.worksheets}
         best = [name for name in fits if fits[name] == max(fits.values())]
         if len(best) > 1 and fits[best[0]] > 0:
-            raise DataError(
-                f"{path}: the sheets {', '.join(best)} all have the columns. Put the rows on one sheet."
-            )
+            raise DataError(f"{path}: the sheets {', '.join(best)} all have the columns. Put the rows on one sheet.")
         yield from rows(best[0])
     finally:
         book.close()
@@ -160,9 +156,7 @@ def _parquet(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
 
     with pq.ParquetFile(path) as file:
         meta = file.metadata
-        _check_size(
-            path, sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups)), meta.num_rows
-        )
+        _check_size(path, sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups)), meta.num_rows)
         names = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
         yield 0, names
         line = size = 0
@@ -170,9 +164,7 @@ def _parquet(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
             size += batch.nbytes  # repeated values are stored once, so a file can be far larger than it says
             _check_size(path, size)
             values = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-            yield from _filled(
-                (line + n, [_readable(cell) for cell in cells]) for n, cells in enumerate(values, 1)
-            )
+            yield from _filled((line + n, [_readable(cell) for cell in cells]) for n, cells in enumerate(values, 1))
             line += len(batch)
 
 
@@ -186,9 +178,7 @@ def _json_lines(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
         try:
             records.append((line, {**json.loads(content.strip() or "{}")}))
         except (ValueError, TypeError) as error:
-            raise DataError(
-                f"{path}, row {line}: not a JSON object ({error}). Write one on each line."
-            ) from None
+            raise DataError(f"{path}, row {line}: not a JSON object ({error}). Write one on each line.") from None
     names = list(dict.fromkeys(name for _, record in records for name in record))
     _check_size(path, size=len(names) * len(records))
     yield 0, names

@@ -65,9 +65,7 @@ def close_pairs(sketches: Array, likeness: float) -> Array:
             vectors = sketches[block].astype(np.float32)
             lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors).astype(np.float64))
             for step in range(1, NEIGHBOURS + 1):
-                cosine = np.einsum("ij,ij->i", vectors[:-step], vectors[step:]) / (
-                    lengths[:-step] * lengths[step:]
-                )
+                cosine = np.einsum("ij,ij->i", vectors[:-step], vectors[step:]) / (lengths[:-step] * lengths[step:])
                 close = cosine >= likeness
                 one, other = block[:-step][close], block[step:][close]
                 found.append(np.minimum(one, other) * len(sketches) + np.maximum(one, other))

@@ -47,9 +47,7 @@ class DataModule(Kind, LightningDataModule):
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
         self.root = Path(self.root).expanduser()
-        self.table, self.cache_dir = (
-            path and Path(path).expanduser() for path in (self.table, self.cache_dir)
-        )
+        self.table, self.cache_dir = (path and Path(path).expanduser() for path in (self.table, self.cache_dir))
         self.check_options()
         self.classes: list[str] = []
         self.fitted = {}
@@ -80,10 +78,7 @@ class DataModule(Kind, LightningDataModule):
         if not isinstance(samples, Samples) or not len(samples):
             raise DataError(f"{type(self).__name__}.find_samples must return Samples with at least one row.")
         methods = {
-            name
-            for kind in (Kind, DataModule)
-            for name, value in vars(kind).items()
-            if inspect.isfunction(value)
+            name for kind in (Kind, DataModule) for name, value in vars(kind).items() if inspect.isfunction(value)
         }
         if taken := [name for name in vars(self) if name in methods and not callable(vars(self)[name])]:
             raise DataError(
@@ -172,12 +167,8 @@ class DataModule(Kind, LightningDataModule):
         rows = self.rows_in(split)
         if split != "train":
             return Plan(rows, self.batch_size, ranks)
-        weights = (
-            np.array(self.fitted["class_weights"])[self.labels[rows]] if self.balance == "sampler" else None
-        )
-        return Plan(
-            rows, self.batch_size, ranks, True, self.seed, weights, self.bucket_lengths(rows), self.drop_last
-        )
+        weights = np.array(self.fitted["class_weights"])[self.labels[rows]] if self.balance == "sampler" else None
+        return Plan(rows, self.batch_size, ranks, True, self.seed, weights, self.bucket_lengths(rows), self.drop_last)
 
     def batches(self, split: str) -> Batches:
         self.rows_in(split)
@@ -185,9 +176,7 @@ class DataModule(Kind, LightningDataModule):
 
     def dataset(self, split: str) -> SplitDataset:
         """A map-style Dataset of one split's samples, each a dict of tensors."""
-        return SplitDataset(
-            self.batches(split), self.rows_in(split), split == "train", self.normalizes == "device"
-        )
+        return SplitDataset(self.batches(split), self.rows_in(split), split == "train", self.normalizes == "device")
 
     def example_batch(self) -> Any:
         """Two training rows as a batch, from which a model can size itself."""
@@ -275,9 +264,7 @@ class DataModule(Kind, LightningDataModule):
         if changes := self.changes():
             gone = sorted(set(earlier_ids) - set(self.samples.id))
             changes += f"; gone: {some(gone)}" if gone else ""
-            raise DataError(
-                f"{self.root} is not as it was in the run ({changes}). Put it back, or start a new run."
-            )
+            raise DataError(f"{self.root} is not as it was in the run ({changes}). Put it back, or start a new run.")
 
     # Variants of a module.
 

@@ -94,8 +94,7 @@ class ModuleDecoder:
     def picklable_attributes(self) -> dict[str, Any]:
         """The module as it was before its first read, without the handles opened since."""
         return {
-            name: _Fresh() if isinstance(value, threading.local) else value
-            for name, value in self._vars.items()
+            name: _Fresh() if isinstance(value, threading.local) else value for name, value in self._vars.items()
         } | {"trainer": None}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -149,11 +148,7 @@ def recipe_of(module: "DataModule") -> str:
 
 def _code(code: Any) -> str:
     constants = [
-        _code(value)
-        if inspect.iscode(value)
-        else sorted(map(repr, value))
-        if isinstance(value, frozenset)
-        else value
+        _code(value) if inspect.iscode(value) else sorted(map(repr, value)) if isinstance(value, frozenset) else value
         for value in code.co_consts
     ]
     return repr([code.co_code, code.co_names, constants])

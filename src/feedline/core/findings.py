@@ -19,30 +19,24 @@ class Finding:
     rows: Array = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
-def review(
-    samples: Samples, side: Array, labels: Array, classes: list[str], shares: dict[int, float]
-) -> list[Finding]:
+def review(samples: Samples, side: Array, labels: Array, classes: list[str], shares: dict[int, float]) -> list[Finding]:
     """`shares` are those of the splits that were carved, out of their rows and the training rows."""
-    counts = np.stack(
-        [np.bincount(labels[side == split], minlength=len(classes)) for split in (TRAIN, VAL, TEST)]
-    )
+    counts = np.stack([np.bincount(labels[side == split], minlength=len(classes)) for split in (TRAIN, VAL, TEST)])
     names = np.array(classes, object)
-    worst, skipped, noted = [], [], []
+    worst: list[Finding] = []
+    skipped: list[Finding] = []
+    noted: list[Finding] = []
     for topic, rows in samples.topics.items():
         gone = samples.skipped[rows].all()
         finding = Finding(
             f"{counted(len(rows), 'row')}{' skipped' if gone else ''}: {topic} ({some(samples.id[rows], 2)}).",
             rows,
         )
-        (worst if topic == UNREADABLE or "conflicting" in topic else skipped if gone else noted).append(
-            finding
-        )
+        (worst if topic == UNREADABLE or "conflicting" in topic else skipped if gone else noted).append(finding)
 
     def about(chosen: Array, what: str) -> list[Finding]:
         return (
-            [Finding(f"{counted(int(chosen.sum()), 'class')} {what}: {some(names[chosen])}.")]
-            if chosen.any()
-            else []
+            [Finding(f"{counted(int(chosen.sum()), 'class')} {what}: {some(names[chosen])}.")] if chosen.any() else []
         )
 
     if not counts[TRAIN].any():  # rows to score, with no training

@@ -38,14 +38,10 @@ def list_files(root: Path) -> list[str]:
 
 def split_names(own: Mapping[str, str] | None) -> dict[str, int]:
     """Which split each name means, in lower case, with the user's own names added."""
-    return SPLIT_NAMES | {
-        tidy(str(name)).casefold(): SPLITS.index(split) for split, name in (own or {}).items()
-    }
+    return SPLIT_NAMES | {tidy(str(name)).casefold(): SPLITS.index(split) for split, name in (own or {}).items()}
 
 
-def read_layout(
-    root: Path, folders: Iterable[str], splits: Mapping[str, int], labels: bool
-) -> dict[str, Place]:
+def read_layout(root: Path, folders: Iterable[str], splits: Mapping[str, int], labels: bool) -> dict[str, Place]:
     """What its folder says about a file, for each folder that holds samples.
 
     Without `labels`, they come from elsewhere, and only split folders matter.
@@ -95,9 +91,7 @@ def _refuse_unclear(
     """Stop where the top folders that would be taken for classes look like something else."""
     nested = {top: names - {""} for top, names in classes.items() if names - {""}}
     holding_splits = [
-        top
-        for top, names in nested.items()
-        if len({splits.get(name.casefold()) for name in names} - {None}) > 1
+        top for top, names in nested.items() if len({splits.get(name.casefold()) for name in names} - {None}) > 1
     ]
     if len(holding_splits) > 1 and all(len(parts) <= 2 for parts in paths):
         raise DataError(
@@ -109,9 +103,7 @@ def _refuse_unclear(
         raise DataError(f"{root} is one folder too high: the data is in {inner}. Set root to that.")
     if 0 < len(nested) <= 3:
         tops = sorted(nested, key=lambda top: -len(nested[top]))
-        alike = (
-            len(tops) > 1 and len(nested[tops[0]] & nested[tops[1]]) > 1 and len(nested) >= len(classes) - 1
-        )
+        alike = len(tops) > 1 and len(nested[tops[0]] & nested[tops[1]]) > 1 and len(nested) >= len(classes) - 1
         lone_train = any(splits.get(top.casefold()) == TRAIN and len(nested[top]) > 1 for top in tops)
         if alike or lone_train or (split and any(len(names) > 1 for names in nested.values())):
             raise DataError(

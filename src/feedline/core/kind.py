@@ -62,9 +62,7 @@ class Kind(Options):
 
     def decode(self, sample: Any) -> Decoded:
         """What `read` returned, as it is to be stored."""
-        raise NotImplementedError(
-            f"{type(self).__name__} should subclass ImageDataModule or a sequence module"
-        )
+        raise NotImplementedError(f"{type(self).__name__} should subclass ImageDataModule or a sequence module")
 
     def recipe(self) -> object:
         """The options and library versions that `read_file` and `decode` depend on."""

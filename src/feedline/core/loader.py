@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -35,9 +36,7 @@ class Schedule(DistributedSampler[Any]):
         epoch = self.epoch if self.plan.training else 0
         seed = self.plan.seed if self.plan.training else 0
         batches = self.plan.batches(epoch, self.rank)[self.start :]
-        for step, (rows, fetched) in enumerate(
-            zip(batches, self.store.fetch_ahead(batches), strict=True), self.start
-        ):
+        for step, (rows, fetched) in enumerate(zip(batches, self.store.fetch_ahead(batches), strict=True), self.start):
             yield self.template._replace(rows=rows, draw=(seed, epoch, step, self.rank), fetched=fetched)
 
 
@@ -60,6 +59,7 @@ class Loader(DataLoader[Any]):
     def __init__(self, dataset: Any, delivery: Delivery, **options: Any) -> None:
         super().__init__(dataset, **options)
         self.delivery = delivery
+        self._pool: ThreadPoolExecutor | None = None
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # Being a generator, this starts at the first batch. Lightning calls iter() before it knows the epoch.
@@ -72,9 +72,7 @@ class Loader(DataLoader[Any]):
             schedule.start = trainer.fit_loop.epoch_loop.batch_progress.current.ready
         in_process = self.num_workers > 0 and not delivery.threads
         pin_to = (
-            torch.cuda.current_device()
-            if self.pin_memory and not in_process and torch.cuda.is_available()
-            else None
+            torch.cuda.current_device() if self.pin_memory and not in_process and torch.cuda.is_available() else None
         )
         raw = delivery.normalize == "device" or (delivery.normalize == "auto" and driven)
         schedule.template = schedule.template._replace(raw=raw, pin_to=pin_to)
@@ -83,9 +81,10 @@ class Loader(DataLoader[Any]):
         if in_process:
             batches = super().__iter__()
         elif self.num_workers:
-            batches = in_threads(
-                self.dataset.__getitem__, schedule, self.num_workers, self.prefetch_factor or 1
-            )
+            if self.persistent_workers:
+                self._pool = self._pool or ThreadPoolExecutor(self.num_workers)
+            ahead = self.prefetch_factor or 1
+            batches = in_threads(self.dataset.__getitem__, schedule, self.num_workers, ahead, self._pool)
         else:
             batches = map(self.dataset.__getitem__, schedule)
         for step, batch in enumerate(batches):
@@ -107,16 +106,10 @@ class Loader(DataLoader[Any]):
     def _is_driven(self) -> bool:
         """Whether a running Trainer takes these batches, and will pass them through the module's hooks."""
         trainer: Any = self.delivery.module.trainer
-        if (
-            trainer is None
-            or trainer.datamodule is not self.delivery.module
-            or trainer.state.status != "running"
-        ):
+        if trainer is None or trainer.datamodule is not self.delivery.module or trainer.state.status != "running":
             return False
         loop = trainer._active_loop
-        return bool(
-            loop and loop._combined_loader and any(self is one for one in loop._combined_loader.flattened)
-        )
+        return bool(loop and loop._combined_loader and any(self is one for one in loop._combined_loader.flattened))
 
 
 def make_loader(module: "DataModule", split: str) -> Loader:

@@ -71,8 +71,4 @@ def _is_transform(kind: type, place: str) -> bool:
     file = Path(getattr(sys.modules[kind.__module__], "__file__", None) or "/")
     own = file.is_relative_to(Path.cwd()) and "site-packages" not in file.parts
     is_callable = any("__call__" in vars(base) for base in kind.__mro__)
-    return (
-        is_callable
-        and "_transform" in place
-        and (own or kind.__module__.startswith("torchvision.transforms."))
-    )
+    return is_callable and "_transform" in place and (own or kind.__module__.startswith("torchvision.transforms."))

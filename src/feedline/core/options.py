@@ -59,7 +59,7 @@ class Options:
     prefetch_factor: int = 2
     """Batches that each worker has ready."""
     persistent_workers: bool = True
-    """Keep worker processes between epochs."""
+    """Keep the workers between epochs."""
     drop_last: bool = False
     """Leave out an epoch's last, short training batch. Never touches evaluation."""
     batch_keys: tuple[str, ...] | None = None
@@ -84,9 +84,7 @@ class Options:
             "a number from 0, then the count of folds",
         )
         workers = self.num_workers
-        self.require(
-            "num_workers", workers == "auto" or (isinstance(workers, int) and workers >= 0), "auto, 0 or more"
-        )
+        self.require("num_workers", workers == "auto" or (isinstance(workers, int) and workers >= 0), "auto, 0 or more")
         self.require(
             "split_folders",
             set(self.split_folders or ()) <= {"train", "val", "test"},

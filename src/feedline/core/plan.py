@@ -24,9 +24,7 @@ class Plan:
     weights: Array | None = None  # how often to draw each row, relative to the others
     lengths: Array | None = None  # to put rows of like length together
     drop_last: bool = False
-    blocks: Array | None = (
-        None  # for a stream: rows that are read together, and so must be used close together
-    )
+    blocks: Array | None = None  # for a stream: rows that are read together, and so must be used close together
     window: int = 100  # rows are sorted by length, or mixed across blocks, within so many steps
 
     @cached_property
@@ -60,9 +58,7 @@ class Plan:
         steps = np.arange(len(self))
         if self.training and (self.lengths is not None or self.blocks is not None):
             window = steps * -(-len(self) // self.window) // len(self)
-            steps = np.lexsort(
-                (random.random(len(self)), window)
-            )  # alike on all ranks, and so are the lengths
+            steps = np.lexsort((random.random(len(self)), window))  # alike on all ranks, and so are the lengths
             mixing = random.uniform(1 - BUCKET_NOISE, 1 + BUCKET_NOISE, len(order))
             mixing *= 1 if self.lengths is None else self.lengths[order]
             order = order[np.lexsort((mixing, np.repeat(window, sizes)))]

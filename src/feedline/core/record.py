@@ -46,10 +46,7 @@ class Record:
 
     def to_tensors(self) -> dict[str, torch.Tensor]:
         arrays = {field.name: np.array(getattr(self, field.name)) for field in fields(self)}
-        return {
-            name: torch.from_numpy(a.view(np.int64) if a.dtype == np.uint64 else a)
-            for name, a in arrays.items()
-        }
+        return {name: torch.from_numpy(a.view(np.int64) if a.dtype == np.uint64 else a) for name, a in arrays.items()}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, torch.Tensor]) -> "Record":

@@ -81,9 +81,7 @@ class Samples:
     def _column(self, name: str, values: Column | None) -> Array:
         column = np.full(len(self), "", object) if values is None else texts(values)
         if len(column) != len(self):
-            raise DataError(
-                f"Samples has {len(self)} ids but {len(column)} values of {name}. Give one per id."
-            )
+            raise DataError(f"Samples has {len(self)} ids but {len(column)} values of {name}. Give one per id.")
         return column
 
 

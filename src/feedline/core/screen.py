@@ -50,9 +50,7 @@ def refuse_widely_broken(samples: Samples, options: Options) -> None:
     usable = np.flatnonzero(~samples.skipped)
     lost = sorted(set(samples.label[broken]) - set(samples.label[usable]))
     if len(broken) > MOST_UNREADABLE * (len(broken) + len(usable)):
-        what = (
-            f"{len(broken):,} of {len(broken) + len(usable):,} samples cannot be read, which is over a tenth"
-        )
+        what = f"{len(broken):,} of {len(broken) + len(usable):,} samples cannot be read, which is over a tenth"
     elif lost:
         what, broken = (
             f"no sample of the class {some(map(repr, lost))} can be read",

@@ -111,9 +111,7 @@ class Source:
             return {"id": ids, "skip": ["" if sample else other[2] for sample in wanted]}
         folders = [id.rpartition("/")[0] if sample else None for id, sample in zip(ids, wanted, strict=True)]
         splits = {} if "split" in self._pattern_roles() else split_names(self.options.split_folders)
-        layout = read_layout(
-            root, {name for name in folders if name is not None}, splits, self._labels_wanted()
-        )
+        layout = read_layout(root, {name for name in folders if name is not None}, splits, self._labels_wanted())
         # Samples would strip the spaces, and merge two folders unasked.
         spaced = alike({label for label, _, _ in layout.values()}, str.strip)
         if spaced and self._labels_wanted() and self.options.similar_classes != "merge":
@@ -137,9 +135,7 @@ class Source:
         try:
             roles = list(re.compile(self.options.pattern).groupindex)
         except re.error as error:
-            raise DataError(
-                f"The pattern {self.options.pattern!r} is not a regular expression: {error}."
-            ) from None
+            raise DataError(f"The pattern {self.options.pattern!r} is not a regular expression: {error}.") from None
         if not roles or set(roles) - set(ROLES):
             raise DataError(
                 f"The groups of a pattern are named {some(ROLES)}, as in (?P<label>...). This one has {some(roles) or 'none'}."
@@ -166,9 +162,7 @@ class Source:
             raise DataError(f"The table {table} does not exist. Its path is not relative to root.")
         labelled_by_path = "label" in self._pattern_roles() or any(files.get("label", ()))
         sheet = self._read(table, "path", set())
-        if "label" not in sheet and (
-            self.options.label_column is not None or not labelled_by_path or len(sheet) == 1
-        ):
+        if "label" not in sheet and (self.options.label_column is not None or not labelled_by_path or len(sheet) == 1):
             self._read(table, "path", {"label"})  # raises the message that lists the columns
         entries = [_slashed(entry) for entry in sheet.pop("input")]
         match = _matcher({row: id for row, id in enumerate(files["id"]) if not files["skip"][row]})
@@ -187,12 +181,8 @@ class Source:
             )
         pairs = [(file, row) for file in range(len(files["id"])) for row in rows_of.get(file, [-1])]
         joined = {name: [column[file] for file, _ in pairs] for name, column in files.items()}
-        joined |= {
-            name: [column[row] if row >= 0 else "" for _, row in pairs] for name, column in sheet.items()
-        }
-        joined["skip"] = [
-            files["skip"][file] or ("" if row >= 0 else f"not in {table.name}") for file, row in pairs
-        ]
+        joined |= {name: [column[row] if row >= 0 else "" for _, row in pairs] for name, column in sheet.items()}
+        joined["skip"] = [files["skip"][file] or ("" if row >= 0 else f"not in {table.name}") for file, row in pairs]
         rest = {name: [column[row] for row in strays] for name, column in (sheet | {"id": entries}).items()}
         return _stack([joined, rest | {"skip": [f"in {table.name}, but {why}" for why in strays.values()]}])
 
@@ -216,12 +206,8 @@ def _matcher(ids: dict[int, str]) -> Callable[[str], list[int]]:
                         return found
                     # An entry with folders of its own must not be joined to a namesake in another folder.
                     folder = "/" + posixpath.dirname(posixpath.normpath(path)).casefold()
-                    homes = {
-                        row: ("/" + posixpath.dirname(tidy(ids[row])).casefold()).rstrip("/") for row in found
-                    }
-                    agreeing = [
-                        row for row, home in homes.items() if folder.endswith(home) or home.endswith(folder)
-                    ]
+                    homes = {row: ("/" + posixpath.dirname(tidy(ids[row])).casefold()).rstrip("/") for row in found}
+                    agreeing = [row for row, home in homes.items() if folder.endswith(home) or home.endswith(folder)]
                     return agreeing or ([] if folder in known else found)
         return []
 
@@ -235,6 +221,4 @@ def _slashed(entry: str) -> str:
 
 def _stack(parts: list[Columns]) -> Columns:
     names = dict.fromkeys(name for part in parts for name in part)
-    return {
-        name: [cell for part in parts for cell in part.get(name, [""] * len(part["id"]))] for name in names
-    }
+    return {name: [cell for part in parts for cell in part.get(name, [""] * len(part["id"]))] for name in names}

@@ -74,9 +74,7 @@ class Decoder(Protocol):
 class Store:
     """`store[row]` is a read-only view of a sample. `index` describes every row."""
 
-    def __init__(
-        self, index: Array, file: IO[bytes] | None, decoder: Decoder | None, folder: Path | None
-    ) -> None:
+    def __init__(self, index: Array, file: IO[bytes] | None, decoder: Decoder | None, folder: Path | None) -> None:
         self.index = index
         self.folder = folder
         self.decoder = decoder
@@ -123,7 +121,7 @@ class Store:
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is handed the open file, as its name may be gone. Other copies decode on the fly.
-        state = {"index": self.index, "folder": self.folder, "decoder": self.decoder}
+        state: dict[str, Any] = {"index": self.index, "folder": self.folder, "decoder": self.decoder}
         if self._file and os.name == "posix" and multiprocessing.context.get_spawning_popen():
             state["handle"] = multiprocessing.reduction.DupFd(self._file.fileno())
             if np.all(self.index["offset"][self.index["size"] > 0] >= 0):
@@ -140,9 +138,7 @@ class Store:
             file.close()
 
 
-def build_store(
-    decoder: Decoder, rows: Array, cache_dir: Path | None, root: Path
-) -> tuple[Store, dict[int, str]]:
+def build_store(decoder: Decoder, rows: Array, cache_dir: Path | None, root: Path) -> tuple[Store, dict[int, str]]:
     """Store these rows, decoding only those that the cache lacks. Also returns why some are broken."""
     index = np.zeros(len(decoder.ids), FIELDS + decoder.facts)
     index["offset"] = -1
@@ -150,9 +146,7 @@ def build_store(
         try:
             shelf = stack.enter_context(open_shelf(cache_dir, root, decoder.recipe, index.dtype))
         except OSError as error:
-            log.warning(
-                f"The cache in {cache_dir} cannot be written ({error.strerror}): decoding on the fly."
-            )
+            log.warning(f"The cache in {cache_dir} cannot be written ({error.strerror}): decoding on the fly.")
             broken = _fill(index, rows, decoder, index[:0], lambda blob, left: -1)
             return Store(index, None, decoder, None), broken
         broken = _fill(index, rows, decoder, shelf.index, _writer(shelf, cache_dir))
@@ -237,9 +231,7 @@ def _writer(shelf: Shelf, cache_dir: Path | None) -> Callable[[bytes, int], int]
             return shelf.append(blob)
         except OSError as error:
             full = True
-            log.warning(
-                f"The decoded samples do not fit on the disk ({error.strerror}): decoding on the fly."
-            )
+            log.warning(f"The decoded samples do not fit on the disk ({error.strerror}): decoding on the fly.")
             return -1
 
     return write

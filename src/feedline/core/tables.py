@@ -11,9 +11,7 @@ from feedline.core.samples import tidy
 Wanted = Mapping[str, str | int]  # a role, such as "label", to the name or number of its column
 
 
-def read_table(
-    path: Path, wanted: Wanted, required: Collection[str], encoding: str = "utf-8"
-) -> dict[str, list[str]]:
+def read_table(path: Path, wanted: Wanted, required: Collection[str], encoding: str = "utf-8") -> dict[str, list[str]]:
     """The cells under each role's column. A role that is not required is left out if it has no column."""
     rows = read_rows(path, encoding, lambda head: _fit(head, wanted, required))
     head = list(islice(rows, HEAD))
@@ -71,13 +69,9 @@ def _locate(
     width = _usual_width(head)
     if numbers := _numbers(wanted):
         if unnumbered := [f"{role}_column" for role in required if role not in numbers]:
-            raise DataError(
-                f"{path}: a column number means there is no header, so number {some(unnumbered)} too."
-            )
+            raise DataError(f"{path}: a column number means there is no header, so number {some(unnumbered)} too.")
         if not 0 <= min(numbers.values()) <= max(numbers.values()) < width:
-            raise DataError(
-                f"{path} has {width} columns, numbered from 0, so {some(numbers.values())} will not do."
-            )
+            raise DataError(f"{path} has {width} columns, numbered from 0, so {some(numbers.values())} will not do.")
         return int(head[0][0] == 0), [], numbers  # Parquet and JSON Lines give their names as row 0
 
     at = max(range(len(head)), key=lambda index: _matches(head[index][1], wanted, required))
@@ -94,9 +88,7 @@ def _locate(
         )
     for name in map(_plain, wanted.values()):
         if names.count(name) > 1:
-            raise DataError(
-                f"{path}, row {line}: {names.count(name)} columns are named {name!r}. Rename all but one."
-            )
+            raise DataError(f"{path}, row {line}: {names.count(name)} columns are named {name!r}. Rename all but one.")
     return (
         at + 1,
         header,

@@ -18,9 +18,7 @@ def split_times(times: Array, keys: Array, shares: Sequence[float]) -> Array:
     for part in [*range(parts - 1, -1, -1)] * 2:
         _top_up(rows, side, part, shares[part])
     if len(np.unique(side)) < parts:
-        raise DataError(
-            f"{parts} periods with no group in two cannot be made of {counted(len(distinct), 'group')}."
-        )
+        raise DataError(f"{parts} periods with no group in two cannot be made of {counted(len(distinct), 'group')}.")
     return np.where(side[member] == period, period, -1)
 
 

@@ -30,9 +30,7 @@ def read_times(column: Array, time_format: str | None = None) -> Array:
     try:
         with warnings.catch_warnings(action="ignore"):
             written = values if time_format else _year_first(values)
-            dates = pd.to_datetime(
-                pd.Series(written), format=time_format or "mixed", utc=True, errors="coerce"
-            )
+            dates = pd.to_datetime(pd.Series(written), format=time_format or "mixed", utc=True, errors="coerce")
     except ValueError as error:
         raise DataError(f"The times cannot be read: {error}. {_ADVICE}") from None
     for value, unread in zip(values, dates.isna(), strict=True):

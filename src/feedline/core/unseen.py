@@ -34,15 +34,11 @@ def assign_unseen(
     samples.skip(rows[np.isin(keys[rows], keys[rows[tainted]])], "its group or a copy was seen by the run")
     if own_root:
         samples.skip(rows[~own_test], "not one of the run's test rows")
-    elif not (options.resplit or options.fold) and np.any(
-        (given := given_split(samples, options))[rows] == TEST
-    ):
+    elif not (options.resplit or options.fold) and np.any((given := given_split(samples, options))[rows] == TEST):
         samples.skip(given != TEST, "not in the test part")
     skip_unknown_classes(samples, classes)
     if samples.skipped.all():
-        raise DataError(
-            f"{options.root} has no row left to score. Its rows are skipped as: {some(samples.topics)}."
-        )
+        raise DataError(f"{options.root} has no row left to score. Its rows are skipped as: {some(samples.topics)}.")
     return np.where(samples.skipped, SKIPPED, TEST).astype(np.int8), keys
 
 

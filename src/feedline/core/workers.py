@@ -24,10 +24,14 @@ def ranks_here() -> int:
 
 
 def in_threads(
-    work: Callable[[Job], Result], jobs: Iterable[Job], threads: int, ahead: int = 2
+    work: Callable[[Job], Result],
+    jobs: Iterable[Job],
+    threads: int,
+    ahead: int = 2,
+    pool: ThreadPoolExecutor | None = None,
 ) -> Iterator[Result]:
     """Like `map`, in order, with at most `ahead` results for each thread waiting to be taken."""
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="feedline")
+    pool = pool or ThreadPoolExecutor(threads)  # its threads end when nothing refers to it any more
     pending: deque[Future[Result]] = deque()
     try:
         for job in jobs:
@@ -37,5 +41,5 @@ def in_threads(
         while pending:
             yield pending.popleft().result()
     finally:
-        # Not waiting, because the garbage collector may end this generator from one of its own threads.
-        pool.shutdown(wait=False, cancel_futures=True)
+        for future in pending:
+            future.cancel()

@@ -86,18 +86,14 @@ class DatasetModule(DataModule):
 
     def batches(self, split: str) -> Batches:
         dataset = self.source if split == "train" or self.eval_source is None else self.eval_source
-        return _Items(
-            **vars(super().batches(split)), dataset=dataset, collate=self.collate_fn or default_collate
-        )
+        return _Items(**vars(super().batches(split)), dataset=dataset, collate=self.collate_fn or default_collate)
 
     def check_batches(self, rows: Array) -> None:
         message = "Reading an item twice gave different results, so evaluation would be random. Pass the same items without augmentation as eval_dataset."
         refuse_random(self.batches("val"), rows, message)
 
     def show_rows(self, rows: Array, captions: Sequence[str], split: str = "val") -> Gallery:
-        return Gallery(
-            [Tile(f"item {row}", caption, str(row)) for row, caption in zip(rows, captions, strict=True)]
-        )
+        return Gallery([Tile(f"item {row}", caption, str(row)) for row, caption in zip(rows, captions, strict=True)])
 
     @property
     def decodes_on_the_fly(self) -> bool:

@@ -10,11 +10,7 @@ from feedline.core.digests import Array, digest
 
 def noise(image: Array) -> Array:
     """Gaussian noise with a deviation of 0.15."""
-    return (
-        (image + np.random.default_rng(digest(image)).normal(0, 0.15, image.shape))
-        .clip(0, 1)
-        .astype(np.float32)
-    )
+    return (image + np.random.default_rng(digest(image)).normal(0, 0.15, image.shape)).clip(0, 1).astype(np.float32)
 
 
 def blur(image: Array) -> Array:

@@ -63,12 +63,8 @@ class GlyphLabDataModule(DataModule):
         self.require("rotate", 0 <= self.rotate <= 22.5, "from 0 to 22.5, as a larger turn changes the label")
 
     def prepare_data(self) -> None:
-        if not self.fitted and not (
-            self.root.exists() and (self.root.is_file() or any(self.root.glob("[!.]*")))
-        ):
-            log.warning(
-                f"Generating GlyphLab scenes into {self.root}. They are synthetic, not the original set."
-            )
+        if not self.fitted and not (self.root.exists() and (self.root.is_file() or any(self.root.glob("[!.]*")))):
+            log.warning(f"Generating GlyphLab scenes into {self.root}. They are synthetic, not the original set.")
             generate(self.root, self.generator_seed)
 
     def find_samples(self) -> Samples:
@@ -134,9 +130,7 @@ class GlyphLabDataModule(DataModule):
     def corrupted(self, corruption: str) -> Self:
         """This module with each of its evaluation images corrupted in a fixed way."""
         if corruption not in CORRUPTIONS:
-            raise DataError(
-                f"There is no corruption called {corruption!r}: there are {', '.join(CORRUPTIONS)}."
-            )
+            raise DataError(f"There is no corruption called {corruption!r}: there are {', '.join(CORRUPTIONS)}.")
         corrupted = copy.copy(self)
         corrupted._corruption = corruption
         return corrupted

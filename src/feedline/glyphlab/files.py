@@ -38,10 +38,8 @@ def read_files(root: Path, encoding: str) -> GlyphFiles:
             "(N,1,H,W), and the images floats."
         )
     if labels.ndim != 1 or labels.dtype.kind not in "iu" or not np.all((labels >= 0) & (labels < MAX_LABEL)):
-        raise DataError(
-            f"{root / 'labels.npy'} must hold one whole number from 0 to {MAX_LABEL - 1:,} for each image."
-        )
-    lengths = dict(zip(FILES, map(len, (images, labels, masks, metadata["index"])), strict=True))
+        raise DataError(f"{root / 'labels.npy'} must hold one whole number from 0 to {MAX_LABEL - 1:,} for each image.")
+    lengths = dict(zip(FILES, (len(images), len(labels), len(masks), len(metadata["index"])), strict=True))
     if len(set(lengths.values())) > 1:
         raise DataError(
             f"{root}: the files are of unequal length: {some(f'{name} has {n} rows' for name, n in lengths.items())}."

@@ -19,7 +19,8 @@ SCENES = {"train": 120, "val": 30, "test": 30}
 def generate(root: Path, seed: int = 0) -> None:
     """Write the standard set into a folder."""
     random = np.random.default_rng(seed)
-    images, masks, labels, lines = [], [], [], []
+    images, masks, labels = [], [], []
+    lines: list[list[object]] = []
     splits = [split for split, count in SCENES.items() for _ in range(count)]
     for scene, split in enumerate(splits):
         label = scene % len(ANGLES)

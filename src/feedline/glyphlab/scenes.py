@@ -62,13 +62,9 @@ class Scenes(Batcher):
         matrix[:, 2] += random.integers(-self.shift, self.shift + 1, 2)
 
         def warp(planes: Array, fill: float) -> Array:
-            return np.stack(
-                [cv2.warpAffine(plane, matrix, (width, height), borderValue=(fill,)) for plane in planes]
-            )
+            return np.stack([cv2.warpAffine(plane, matrix, (width, height), borderValue=(fill,)) for plane in planes])
 
-        return warp(image, float(np.median(image))), (warp(mask.astype(np.float32), 0) >= 0.5).astype(
-            np.uint8
-        )
+        return warp(image, float(np.median(image))), (warp(mask.astype(np.float32), 0) >= 0.5).astype(np.uint8)
 
 
 def _apply(transform: Transform, image: Array, mask: Array) -> tuple[Array, Array]:

@@ -92,7 +92,7 @@ class Crops(Batcher):
         if self.scale:
             # Ten tries for each image at a crop that fits; failing that, the largest of an allowed shape.
             area = shapes.prod(axis=1)[:, None] * random.uniform(*self.scale, (len(shapes), 10))
-            aspect = np.exp(random.uniform(*map(math.log, ASPECTS), area.shape))
+            aspect = np.exp(random.uniform(math.log(ASPECTS[0]), math.log(ASPECTS[1]), area.shape))
             tries = np.rint(np.sqrt(np.stack([area / aspect, area * aspect], axis=2))).clip(1)
             largest = np.minimum(shapes, np.rint(shapes[:, ::-1] * ASPECTS[1]))
             tries = np.concatenate([tries, largest[:, None]], axis=1).astype(np.int64)
@@ -107,8 +107,5 @@ def jitter(planes: Array, brightness: float, contrast: float) -> None:
     stacked = planes.reshape(-1, planes.shape[2])
     cv2.convertScaleAbs(stacked, stacked, brightness)
     weights = (0.299, 0.587, 0.114) if len(planes) == 3 else (1.0,)
-    grey = (
-        sum(weight * cv2.sumElems(plane)[0] for weight, plane in zip(weights, planes, strict=True))
-        / planes[0].size
-    )
+    grey = sum(weight * cv2.sumElems(plane)[0] for weight, plane in zip(weights, planes, strict=True)) / planes[0].size
     cv2.addWeighted(stacked, contrast, stacked, 0, grey * (1 - contrast), stacked)

@@ -78,14 +78,10 @@ class ImageDataModule(DataModule):
     def check_options(self) -> None:
         super().check_options()
         self.require("size", 1 <= self.size <= 4096, "from 1 to 4096")
-        self.require(
-            "scale", not self.scale or 0 < self.scale[0] <= self.scale[1] <= 1, "a range within 0 to 1"
-        )
+        self.require("scale", not self.scale or 0 < self.scale[0] <= self.scale[1] <= 1, "a range within 0 to 1")
         self.require("crop", 0.25 <= self.crop <= 1, "from 0.25 to 1")
         self.require("jitter", 0 <= self.jitter <= 1, "from 0 to 1")
-        self.require(
-            "pixel_range", not self.pixel_range or self.pixel_range[0] < self.pixel_range[1], "low, then high"
-        )
+        self.require("pixel_range", not self.pixel_range or self.pixel_range[0] < self.pixel_range[1], "low, then high")
         self.require(
             "mean",
             self.mean is None or (np.size(self.mean) in (1, 3) and np.max(self.mean) <= 1),
@@ -115,10 +111,7 @@ class ImageDataModule(DataModule):
             return False
 
     def read_file(self, path: Path) -> Any:
-        if (
-            path.suffix.lower() in (".tif", ".tiff")
-            and (floats := decode.open_float_colour(path)) is not None
-        ):
+        if path.suffix.lower() in (".tif", ".tiff") and (floats := decode.open_float_colour(path)) is not None:
             return floats
         image = decode.open_image(path)
         if not (self.overrides("read") or self.overrides("read_file")):
@@ -180,22 +173,13 @@ class ImageDataModule(DataModule):
         shapes = index["shape"][rows].astype(np.int64)
         mean, std = pool(
             shapes[:, 0] * shapes[:, 1],
-            *(
-                index[name][rows].astype(np.float64) ** power
-                for name, power in (("mean", 1), ("deviation", 2))
-            ),
+            *(index[name][rows].astype(np.float64) ** power for name, power in (("mean", 1), ("deviation", 2))),
         )
         given = {name: values for name, values in self._given.items() if values is not None}
-        colour = (
-            shapes[:, 2].any()
-            or self.train_transform
-            or self.eval_transform
-            or 3 in map(np.size, given.values())
-        )
+        colour = shapes[:, 2].any() or self.train_transform or self.eval_transform or 3 in map(np.size, given.values())
         values = {"mean": mean[: 3 if colour else 1], "std": std[: 3 if colour else 1]}
         return {
-            name: np.broadcast_to(given.get(name, fitted), fitted.shape).tolist()
-            for name, fitted in values.items()
+            name: np.broadcast_to(given.get(name, fitted), fitted.shape).tolist() for name, fitted in values.items()
         }
 
     def adopt(self) -> None:
@@ -220,9 +204,7 @@ class ImageDataModule(DataModule):
                 "scaled differently. Give both, with the same normalisation, or let neither convert to floats."
             )
         if train.shape[1] != scored.shape[1]:
-            raise DataError(
-                "train_transform and eval_transform give different numbers of channels. Give both."
-            )
+            raise DataError("train_transform and eval_transform give different numbers of channels. Give both.")
         if self.eval_transform:
             refuse_random(
                 self.batches("val"),
@@ -240,9 +222,7 @@ class ImageDataModule(DataModule):
         return Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
 
     def report_sizes(self, rows: Array) -> dict[str, Array]:
-        return dict(
-            zip(("Width in pixels", "Height in pixels"), self.store.index["original"][rows].T, strict=True)
-        )
+        return dict(zip(("Width in pixels", "Height in pixels"), self.store.index["original"][rows].T, strict=True))
 
     @property
     def normal(self) -> Normal:

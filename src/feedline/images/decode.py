@@ -7,7 +7,7 @@ from typing import IO, Any
 import cv2
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from feedline.core.digests import Array
 from feedline.core.errors import DataError
@@ -29,11 +29,9 @@ def open_image(path: Path | io.BytesIO) -> Image.Image:
         image = Image.open(path, formats=FORMATS)
     except Image.DecompressionBombError:
         image = None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         empty = isinstance(path, Path) and not path.stat().st_size
-        raise DataError(
-            "the file is empty" if empty else "not an image in a format that can be read"
-        ) from None
+        raise DataError("the file is empty" if empty else "not an image in a format that can be read") from None
     if image is None or image.width * image.height > MAX_PIXELS:
         raise DataError(f"past the limit of {MAX_PIXELS // 10**6} megapixels")
     return image

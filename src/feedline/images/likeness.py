@@ -31,7 +31,7 @@ def sketch(thumb: Array) -> Array:
     if np.linalg.norm(waves) < 1:
         return np.zeros(SKETCH, np.int8)
     waves *= np.sqrt(_DOWN + _ACROSS)
-    return np.rint(waves * (127 / np.abs(waves).max())).astype(np.int8)
+    return np.asarray(np.rint(waves * (127 / np.abs(waves).max())), np.int8)
 
 
 def differences(one: Array, other: Array) -> tuple[float, float, float]:

@@ -23,26 +23,20 @@ def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Te
     if isinstance(batch, tuple | list):
         batch = dict(zip(keys or ("input", "label"), batch, strict=False))
     named = batch if isinstance(batch, Mapping) else {}
-    parts = {
-        name: named[key] for name, usual in _USUAL_KEYS.items() for key in reversed(usual) if key in named
-    }
+    parts = {name: named[key] for name, usual in _USUAL_KEYS.items() for key in reversed(usual) if key in named}
     if not all(torch.is_tensor(parts.get(name)) for name in ("input", "label")):
         found = f"a dict of {', '.join(map(str, named))}" if named else f"a {type(batch).__name__}"
-        raise DataError(
-            f"A batch is {found}. It must be (input, label), or a dict with those keys, of tensors."
-        )
+        raise DataError(f"A batch is {found}. It must be (input, label), or a dict with those keys, of tensors.")
     return parts | {"label": parts["label"].long()}
 
 
 def apply(net: nn.Module, input: torch.Tensor, length: torch.Tensor | None) -> torch.Tensor:
     """The logits of a network, which is given the lengths if it has a parameter for them."""
-    name = _length_parameter(type(net))
+    name = _length_parameter(type(net).forward)
     logits: torch.Tensor = net(input, **({name: length} if name and length is not None else {}))
     return logits
 
 
 @cache
-def _length_parameter(kind: type[nn.Module]) -> str | None:
-    return next(
-        (name for name in inspect.signature(kind.forward).parameters if name in _USUAL_KEYS["length"]), None
-    )
+def _length_parameter(forward: Any) -> str | None:
+    return next((name for name in inspect.signature(forward).parameters if name in _USUAL_KEYS["length"]), None)

@@ -29,7 +29,8 @@ class Classifier(LightningModule):
         lr: The highest learning rate. It rises to this, then falls to nothing along a cosine.
         weight_decay: Of AdamW, on matrices and not on biases.
         label_smoothing: Of the training loss alone.
-        width: Of the default network: 32 for images and 128 for sequences, unless given.
+        mix: Swap a strip of each training image, and as much of its label, for another's. Good for photos.
+        width: Of the default network: 24 for images and 128 for sequences, unless given.
         dropout: Of the default network.
     """
 
@@ -39,17 +40,12 @@ class Classifier(LightningModule):
         lr: float = 3e-3,
         weight_decay: float = 0.05,
         label_smoothing: float = 0.1,
+        mix: bool = False,
         width: int | None = None,
         dropout: float = 0.1,
     ) -> None:
         super().__init__()
-        if (
-            lr <= 0
-            or weight_decay < 0
-            or not 0 <= label_smoothing < 1
-            or not 0 <= dropout < 0.5
-            or (width or 1) < 1
-        ):
+        if lr <= 0 or weight_decay < 0 or not 0 <= label_smoothing < 1 or not 0 <= dropout < 0.5 or (width or 1) < 1:
             raise DataError(
                 "The model needs lr above 0, weight_decay of 0 or more, label_smoothing from 0 to below 1, dropout "
                 "from 0 to below 0.5, and a width of 1 or more."
@@ -57,7 +53,7 @@ class Classifier(LightningModule):
         self.save_hyperparameters(ignore=["net"], logger=False)
         self.net = net
         self.lr, self.weight_decay, self.label_smoothing = lr, weight_decay, label_smoothing
-        self.width, self.dropout = width, dropout
+        self.mix, self.width, self.dropout = mix, width, dropout
         self.sizes: dict[str, Any] = {}
         self.class_weights: torch.Tensor | None
         self.register_buffer("class_weights", None, persistent=False)
@@ -87,11 +83,9 @@ class Classifier(LightningModule):
     def default_net(self, sizes: dict[str, Any]) -> nn.Module:
         shape, classes = sizes["shape"], sizes["num_classes"]
         if len(shape) == 3:
-            return SmallCNN(shape[0], min(shape[1:]), classes, self.width or 32, self.dropout)
+            return SmallCNN(shape[0], min(shape[1:]), classes, self.width or 24, self.dropout)
         if len(shape) not in (1, 2):
-            raise DataError(
-                f"The default networks take [C,H,W], [T] or [T,F], not {shape}. Give a model of your own."
-            )
+            raise DataError(f"The default networks take [C,H,W], [T] or [T,F], not {shape}. Give a model of your own.")
         features = shape[1] if len(shape) == 2 else 1
         return SequenceNet(classes, features, sizes["vocab_size"], self.width or 128, self.dropout)
 
@@ -110,11 +104,15 @@ class Classifier(LightningModule):
         return apply(self.net, input, length)
 
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
-        logits, labels = self._step(batch)
-        losses = functional.cross_entropy(
-            logits, labels, reduction="none", label_smoothing=self.label_smoothing
-        )
-        loss = (losses if self.class_weights is None else losses * self.class_weights[labels]).mean()
+        parts = as_dict(batch, getattr(self._data, "batch_keys", None))
+        input, labels, cut = parts["input"], parts["label"], 0
+        if self.mix and input.ndim == 4:  # so that no one place in the image can decide the label
+            cut = int(torch.randint(input.shape[3] // 2 + 1, ()))
+            input = torch.cat([input[..., :cut].roll(1, 0), input[..., cut:]], dim=3)
+        logits = self(input, parts.get("length"))
+        loss = self._loss_of(logits, labels)
+        if cut:
+            loss = torch.lerp(loss, self._loss_of(logits, labels.roll(1, 0)), cut / input.shape[3])
         self.log(
             "train/loss",
             loss,
@@ -149,9 +147,7 @@ class Classifier(LightningModule):
         for weight, lr in self.learning_rates().items():
             if weight.requires_grad:
                 together[lr, self.weight_decay * (weight.ndim > 1)].append(weight)
-        groups = [
-            {"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in together.items()
-        ]
+        groups = [{"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in together.items()]
         optimizer = torch.optim.AdamW(groups, self.lr)
         steps = self.trainer.estimated_stepping_batches
 
@@ -169,12 +165,8 @@ class Classifier(LightningModule):
 
     def measure(self, data: Any) -> dict[str, Any]:
         if not getattr(data, "num_classes", None):
-            raise DataError(
-                "The model sizes itself from the data. Pass the Trainer a datamodule that has num_classes."
-            )
-        batch = (
-            data.example_batch() if hasattr(data, "example_batch") else next(iter(data.train_dataloader()))
-        )
+            raise DataError("The model sizes itself from the data. Pass the Trainer a datamodule that has num_classes.")
+        batch = data.example_batch() if hasattr(data, "example_batch") else next(iter(data.train_dataloader()))
         input = as_dict(batch)["input"]
         vocab_size = getattr(data, "vocab_size", None)
         if self.net is None and not input.is_floating_point() and input.ndim < 4 and not vocab_size:
@@ -190,6 +182,10 @@ class Classifier(LightningModule):
     def _step(self, batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
         parts = as_dict(batch, getattr(self._data, "batch_keys", None))
         return self(parts["input"], parts.get("length")), parts["label"]
+
+    def _loss_of(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=self.label_smoothing)
+        return (losses if self.class_weights is None else losses * self.class_weights[labels]).mean()
 
     def _count(self, split: str, batch: Any) -> None:
         logits, labels = self._step(batch)

@@ -5,20 +5,18 @@ from torch import nn
 
 
 class SmallCNN(nn.Module):
-    """Halves the image until a few pixels are left, so its depth follows `size`."""
+    """Four convolutions, between which the image is halved for as long as it has eight pixels."""
 
-    def __init__(
-        self, channels: int, size: int, num_classes: int, width: int = 32, dropout: float = 0.1
-    ) -> None:
+    def __init__(self, channels: int, size: int, num_classes: int, width: int = 24, dropout: float = 0.1) -> None:
         super().__init__()
         stride = max(1, size // 48)  # a large image is thinned at once, which keeps the cost near that at 64
         layers = _block(channels, width, stride)
         size, features = size // stride, width
-        while size >= 8:
-            wider = min(2 * features, 8 * width)
-            layers += [nn.MaxPool2d(2, ceil_mode=True), *_block(features, wider)]
-            size, features = size // 2, wider
-        self.body = nn.Sequential(*layers, *_block(features, features))
+        for stage in range(1, 4):
+            pooled = size >= 8
+            layers += [nn.MaxPool2d(2, ceil_mode=True)] * pooled + _block(features, width * 2**stage)
+            size, features = size // 2 if pooled else size, width * 2**stage
+        self.body = nn.Sequential(*layers)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * features, num_classes))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:

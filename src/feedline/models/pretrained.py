@@ -53,16 +53,14 @@ class Pretrained(Classifier):
     def measure(self, data: Any) -> dict[str, Any]:
         wanted = self.preprocessing
         if hasattr(data, "interpolation") and not all(
-            np.array_equal(getattr(data, name, None), value) for name, value in wanted.items()
+            np.array_equal(getattr(data, name), value) for name, value in wanted.items()
         ):
             raise DataError(
                 f"These weights need images prepared with {wanted}. Pass **model.preprocessing to the datamodule."
             )
         sizes = super().measure(data)
         if len(sizes["shape"]) != 3:
-            raise DataError(
-                f"Pretrained weights are for images, and the inputs have the shape {sizes['shape']}."
-            )
+            raise DataError(f"Pretrained weights are for images, and the inputs have the shape {sizes['shape']}.")
         return sizes
 
     def default_net(self, sizes: dict[str, Any]) -> nn.Module:
@@ -79,9 +77,7 @@ class Pretrained(Classifier):
             if config.get("fixed_input_size"):
                 options["img_size"] = sizes["arguments"]["img_size"] = sizes["shape"][-1]
         elif not sizes["architecture"].isidentifier():
-            raise DataError(
-                f"The checkpoint's architecture {sizes['architecture']!r} is not the name of a timm model."
-            )
+            raise DataError(f"The checkpoint's architecture {sizes['architecture']!r} is not the name of a timm model.")
         net = _create(self.source if fresh else sizes["architecture"], pretrained=fresh, **options)
         net.requires_grad_(self.body_lr > 0)
         for weight in net.get_classifier().parameters():

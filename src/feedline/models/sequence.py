@@ -27,12 +27,8 @@ class SequenceNet(nn.Module):
             self.embed = nn.Linear(2 * features, width)
         depth, kernel = (2, 3) if self.tokens else (4, 5)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(depth))
-        self.convolutions = nn.ModuleList(
-            nn.Conv1d(width, width, kernel, padding="same") for _ in range(depth)
-        )
-        self.head = nn.Sequential(
-            nn.LayerNorm(2 * width), nn.Dropout(2 * dropout), nn.Linear(2 * width, num_classes)
-        )
+        self.convolutions = nn.ModuleList(nn.Conv1d(width, width, kernel, padding="same") for _ in range(depth))
+        self.head = nn.Sequential(nn.LayerNorm(2 * width), nn.Dropout(2 * dropout), nn.Linear(2 * width, num_classes))
 
     def forward(self, input: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
         real = torch.ones(*input.shape[:2], 1, dtype=torch.bool, device=input.device)
@@ -62,7 +58,5 @@ def _mean(steps: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
 def _halve(steps: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
     """The mean of each two real steps."""
     odd = (0, 0, 0, steps.shape[1] % 2)
-    sums, counts = (
-        functional.pad(values, odd).unflatten(1, (-1, 2)).sum(dim=2) for values in (steps * real, real)
-    )
+    sums, counts = (functional.pad(values, odd).unflatten(1, (-1, 2)).sum(dim=2) for values in (steps * real, real))
     return torch.div(sums, counts.clamp(min=1))

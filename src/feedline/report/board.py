@@ -20,11 +20,9 @@ def write_board(logger: TensorBoardLogger, data: object, scores: Scores, step: i
     board.add_image(f"confusion/{scores.split}", np.array(matrix), step, dataformats="HWC")
     tiles = data.show_batch("train").tiles if isinstance(data, DataModule) else []
     if pictures := [
-        ImageOps.pad(tile.shown.convert("RGB"), (128, 128))
-        for tile in tiles
-        if not isinstance(tile.shown, str)
+        ImageOps.pad(tile.shown.convert("RGB"), (128, 128)) for tile in tiles if not isinstance(tile.shown, str)
     ]:
-        board.add_images("batch/train", np.stack(pictures), step, dataformats="NHWC")
+        board.add_images("batch/train", np.array(pictures), step, dataformats="NHWC")
     elif tiles:  # TensorBoard reads Markdown, except inside this tag
         lines = "\n".join(f"{tile.caption}: {tile.shown}" for tile in tiles)
         board.add_text("batch/train", f"<pre>{escape(lines)}</pre>", step)

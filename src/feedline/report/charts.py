@@ -50,8 +50,7 @@ def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
             top = max(value for points in series.values() for _, value in points) or 1
             step = WIDTH / max(len(epochs) - 1, 1)
             lines = {
-                name: [(step * x, HEIGHT * (1 - y / top)) for x, y in points]
-                for name, points in sorted(series.items())
+                name: [(step * x, HEIGHT * (1 - y / top)) for x, y in points] for name, points in sorted(series.items())
             }
             charts.append({"name": title, "top": top, "epochs": len(epochs), "lines": lines})
     return charts
@@ -66,9 +65,7 @@ def confusion(labels: Array, predictions: Array, classes: Sequence[str]) -> dict
     if count > MOST_NAMED:
         return view | {"picture": data_address(confusion_picture(labels, predictions, count))}
     matrix = np.bincount(cells, totals, count * count).astype(int).reshape(count, count)
-    return view | {
-        "rows": [(name, row.tolist(), max(row.sum(), 1)) for name, row in zip(classes, matrix, strict=True)]
-    }
+    return view | {"rows": [(name, row.tolist(), max(row.sum(), 1)) for name, row in zip(classes, matrix, strict=True)]}
 
 
 def confusion_picture(labels: Array, predictions: Array, count: int) -> Image.Image:

@@ -45,9 +45,7 @@ def write_report(out: Path, data: object, scores: Scores | None = None, cautions
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    (out / "report.html").write_text(
-        pages.get_template("page.html.jinja").render(view), "utf-8", "backslashreplace"
-    )
+    (out / "report.html").write_text(pages.get_template("page.html.jinja").render(view), "utf-8", "backslashreplace")
 
 
 def _about_data(data: DataModule) -> dict[str, Any]:
@@ -69,13 +67,11 @@ def _about_data(data: DataModule) -> dict[str, Any]:
         ],
         "class_count": len(data.classes),
         "classes": [
-            (data.classes[n], by_class[n].tolist())
-            for n in np.argsort(by_class[:, 0], kind="stable")[:CLASSES]
+            (data.classes[n], by_class[n].tolist()) for n in np.argsort(by_class[:, 0], kind="stable")[:CLASSES]
         ],
         "group_counts": np.count_nonzero(by_group, axis=0).tolist(),
         "groups": [
-            (groups[n], by_group[n].tolist())
-            for n in np.argsort(-by_group.sum(axis=1), kind="stable")[:GROUPS]
+            (groups[n], by_group[n].tolist()) for n in np.argsort(-by_group.sum(axis=1), kind="stable")[:GROUPS]
         ],
         "sizes": [charts.histogram(name, values) for name, values in data.report_sizes(used).items()],
         "batches": {split: data.show_batch(split) for split in ("train", "val") if len(data.rows_in(split))},

@@ -14,9 +14,7 @@ def main(arguments: list[str]) -> None:
     folder.refuse_used(out)
     data = cli.make_data()
     if not isinstance(data, DataModule):
-        raise DataError(
-            f"{type(data).__name__} is not a Feedline DataModule, so it has no table of samples to audit."
-        )
+        raise DataError(f"{type(data).__name__} is not a Feedline DataModule, so it has no table of samples to audit.")
     data.prepare_data()
     data.setup("fit")
     folder.claim(out, cli.options())

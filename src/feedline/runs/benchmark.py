@@ -18,9 +18,7 @@ def main(arguments: list[str]) -> None:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("root", type=Path, help="Class folders of photos.")
-    parser.add_argument(
-        "--part", choices=["speed", "growth", "shards"], default="speed", help="What to measure."
-    )
+    parser.add_argument("--part", choices=["speed", "growth", "shards"], default="speed", help="What to measure.")
     parser.add_argument("--size", type=int, default=224, help="The side of the crops.")
     parser.add_argument("--batch_size", type=int, default=32, help="Images in a batch.")
     parser.add_argument("--workers", type=int, default=2, help="For every loader.")
@@ -35,9 +33,7 @@ def main(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
     if not options.root.is_dir() or min(options.workers, options.turns) < 1:
-        raise DataError(
-            f"{options.root} must be a folder of class folders, and workers and turns at least 1."
-        )
+        raise DataError(f"{options.root} must be a folder of class folders, and workers and turns at least 1.")
     logging.getLogger("feedline").setLevel(logging.ERROR)
     Path(".cache").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=".cache") as name:  # on the disk that a real cache would use

@@ -40,9 +40,7 @@ class Saver(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         name = next((name for name in MONITORS if name in trainer.callback_metrics), None)
         if name and trainer.state.fn == "fit" and not trainer.sanity_checking:
-            score = trainer.strategy.broadcast(
-                float(trainer.callback_metrics[name]) * (-1 if "loss" in name else 1)
-            )
+            score = trainer.strategy.broadcast(float(trainer.callback_metrics[name]) * (-1 if "loss" in name else 1))
             if score >= self.score:  # of equals the later, which has trained for longer
                 self.monitor, self.score, self.epoch = name, score, trainer.current_epoch
                 self._save(trainer, self.best)
@@ -58,9 +56,7 @@ class Saver(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.monitor, self.score, self.epoch = (state_dict[name] for name in ("monitor", "score", "epoch"))
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
         for key in {"hyper_parameters", "datamodule_hyper_parameters"} & set(checkpoint):
             # A user's module may have saved a path or an object, which `weights_only` would refuse.
@@ -93,7 +89,5 @@ def load(path: Path) -> dict[str, Any]:
             f"{path} is not a checkpoint that Feedline's commands wrote, or it is damaged ({type(error).__name__})."
         ) from None
     if version != FORMAT:
-        raise DataError(
-            f"{path} has format {version}, and this Feedline reads format {FORMAT}. Use a newer Feedline."
-        )
+        raise DataError(f"{path} has format {version}, and this Feedline reads format {FORMAT}. Use a newer Feedline.")
     return dict(checkpoint)

@@ -26,9 +26,7 @@ PACKAGE = Path(feedline.__file__).parent
 DEFAULT_DATA = "feedline.GlyphLabDataModule"
 # A model's parameters with these names come from the data, unless the user gives them.
 SIZES = ("num_classes", "vocab_size")
-_CHOOSING = (
-    "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
-)
+_CHOOSING = "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
 
 
 class Cli(LightningCLI):
@@ -109,12 +107,7 @@ class Cli(LightningCLI):
     def make_model(self, data: LightningDataModule | None = None) -> LightningModule:
         for key in self.config.keys():  # noqa: SIM118 - this lists the nested keys
             name = key.rpartition(".")[2]
-            if (
-                key.startswith("model.")
-                and name in SIZES
-                and not self._given.get(key)
-                and getattr(data, name, None)
-            ):
+            if key.startswith("model.") and name in SIZES and not self._given.get(key) and getattr(data, name, None):
                 self.config[key] = int(getattr(data, name))
         model = self._make("model")
         return model if isinstance(model, LightningModule) else Classifier(model)
@@ -162,12 +155,7 @@ class Cli(LightningCLI):
         key = "data.init_args.seed"
         alone = "--data.seed" in self._typed or (key in self._given and "--seed" not in self._typed)
         kind = class_at(self.config.data.class_path)
-        if (
-            not alone
-            and isinstance(kind, type)
-            and issubclass(kind, feedline.DataModule)
-            and key in self.config
-        ):
+        if not alone and isinstance(kind, type) and issubclass(kind, feedline.DataModule) and key in self.config:
             self.config[key] = self.config.seed
 
     def _follow_model(self) -> None:
@@ -181,9 +169,7 @@ class Cli(LightningCLI):
             model.size = data.size
         for name, value in self._make("model").preprocessing.items():
             if f"--data.{name}" in self._typed and data[name] != value:
-                raise DataError(
-                    f"The option {name} comes from the model's weights, which need {value}. Leave it out."
-                )
+                raise DataError(f"The option {name} comes from the model's weights, which need {value}. Leave it out.")
             data[name] = value
 
     def _print_help(self, parser: LightningArgumentParser) -> None:
@@ -216,11 +202,7 @@ def _plainly(message: str) -> str:
 def _find_config(word: str, before: str) -> str:
     """An installed Feedline has its configs with it, so configs/NAME.yaml works from any folder."""
     flag, _, value = word.partition("=") if word.startswith("--config=") else (before, "", word)
-    if (
-        flag in ("--config", "-c")
-        and not Path(value).exists()
-        and str(Path(value).parent) in (".", "configs")
-    ):
+    if flag in ("--config", "-c") and not Path(value).exists() and str(Path(value).parent) in (".", "configs"):
         for folder in (PACKAGE / "configs", PACKAGE.parents[1] / "configs"):
             if (packaged := folder / f"{Path(value).stem}.yaml").is_file():
                 return word.removesuffix(value) + str(packaged)

@@ -14,9 +14,7 @@ def main(arguments: list[str]) -> None:
     cli = Cli("crossval", arguments, _add_arguments)
     out, count, data = folder.choose(cli.config.out, "crossval"), cli.config.folds, cli.make_data()
     if not isinstance(data, DataModule):
-        raise DataError(
-            f"{type(data).__name__} is not a Feedline DataModule, so it cannot be split into folds."
-        )
+        raise DataError(f"{type(data).__name__} is not a Feedline DataModule, so it cannot be split into folds.")
     if count < 2:
         raise DataError("The option folds must be at least 2.")
     first = cli.make_trainer(logger=False).is_global_zero
@@ -33,18 +31,12 @@ def main(arguments: list[str]) -> None:
         cli.config.trainer.max_epochs, cli.config.data.init_args.fold = epochs, (number, count)
         outcome = train(cli, fold, out / f"fold-{number}").outcomes["test"]
         outcomes.append(outcome)
-        lines.append(
-            f"Fold {number:<5} accuracy {outcome.right.mean():.1%} on {counted(len(outcome.row), 'row')}"
-        )
+        lines.append(f"Fold {number:<5} accuracy {outcome.right.mean():.1%} on {counted(len(outcome.row), 'row')}")
     if first:
         metrics = {"test": Outcome.joined(outcomes).metrics(folds[0].classes)}
-        folder.write_metrics(
-            out, metrics | {"folds": [outcome.metrics(folds[0].classes) for outcome in outcomes]}
-        )
+        folder.write_metrics(out, metrics | {"folds": [outcome.metrics(folds[0].classes) for outcome in outcomes]})
         findings = list(dict.fromkeys(finding.text for fold in folds for finding in fold.findings))
-        about = (
-            f"{type(data).__name__} on {data.root}, in {count} folds of all its rows. No given split applies."
-        )
+        about = f"{type(data).__name__} on {data.root}, in {count} folds of all its rows. No given split applies."
         lines = [*summary.headed("Data", [about]), *summary.headed("Attention", findings), *lines]
         summary.show([*lines, *summary.about_scores(metrics)], out)
 

@@ -21,11 +21,7 @@ def choose(out: Path | None, command: str) -> Path:
     if out is not None:
         return out.expanduser()
     name = f"runs/{command}-{time.strftime('%Y%m%d-%H%M%S')}"
-    return next(
-        path
-        for path in (Path(name + (f"-{n}" if n > 1 else "")) for n in range(1, 1000))
-        if not path.exists()
-    )
+    return next(path for path in (Path(name + (f"-{n}" if n > 1 else "")) for n in range(1, 1000)) if not path.exists())
 
 
 def refuse_used(out: Path) -> None:

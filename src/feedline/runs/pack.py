@@ -14,23 +14,19 @@ def main(arguments: list[str]) -> None:
     cli = Cli("pack", arguments, _add_arguments)
     out, data = folder.choose(cli.config.out, "pack"), cli.make_data()
     if not isinstance(data, DataModule):
-        raise DataError(
-            f"{type(data).__name__} is not a Feedline DataModule, so it has no table of samples to pack."
-        )
+        raise DataError(f"{type(data).__name__} is not a Feedline DataModule, so it has no table of samples to pack.")
     if cli.config.shard_mb <= 0:
         raise DataError("The option shard_mb must be above 0.")
     folder.refuse_used(out)
     data.prepare_data()
     data.setup("fit")
-    shards = pack(
-        data, cli.options()["data"].get("init_args", {}), out, max(1, int(cli.config.shard_mb * 10**6))
-    )["shards"]
+    shards = pack(data, cli.options()["data"].get("init_args", {}), out, max(1, int(cli.config.shard_mb * 10**6)))[
+        "shards"
+    ]
     packed = f"{counted(len(shards), 'shard')}, {sum(shard['bytes'] for shard in shards) / 10**6:,.1f} MB, in {out}"
     print("", *summary.about_data(data, []), *summary.headed("Packed", [packed]), sep="\n")
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
     add_training_arguments(parser)
-    parser.add_argument(
-        "--shard_mb", type=float, default=256, help="The size of a shard, roughly, in megabytes."
-    )
+    parser.add_argument("--shard_mb", type=float, default=256, help="The size of a shard, roughly, in megabytes.")

@@ -17,9 +17,7 @@ def main(arguments: list[str]) -> None:
     cli, saved, data = restore("predict", arguments, _add_arguments)
     out, probabilities = cli.config.out.expanduser(), cli.config.probabilities
     if not isinstance(data, DataModule):
-        raise DataError(
-            f"{type(data).__name__} is not a Feedline DataModule, so it cannot be given other inputs."
-        )
+        raise DataError(f"{type(data).__name__} is not a Feedline DataModule, so it cannot be given other inputs.")
     trainer = cli.make_trainer(logger=False, enable_checkpointing=False, enable_progress_bar=False)
     if trainer.is_global_zero and out.exists() and (out.is_dir() or out.stat().st_size):
         raise DataError(f"{out} already exists, and is never overwritten. Choose another --out.")
@@ -54,16 +52,12 @@ def _lines(inputs: DataModule, outcome: Outcome | None, width: int) -> Iterator[
         if outcome is None or at < 0:
             yield [id, "", "", note] + [""] * (width - 4)
         else:
-            shares = [
-                round(float(share), 6) for share in (outcome.confidence[at], *outcome.probabilities[at])
-            ]
+            shares = [round(float(share), 6) for share in (outcome.confidence[at], *outcome.probabilities[at])]
             yield [id, inputs.classes[outcome.prediction[at]], shares[0], note, *shares[1:]]
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="Such as RUN/checkpoints/best.ckpt.")
-    parser.add_argument(
-        "inputs", type=Path, nargs="+", help="Files, folders or tables. Labels are not needed."
-    )
+    parser.add_argument("inputs", type=Path, nargs="+", help="Files, folders or tables. Labels are not needed.")
     parser.add_argument("--out", type=Path, default=Path("predictions.csv"), help="A new CSV file.")
     parser.add_argument("--probabilities", action="store_true", help="Add a column for each class.")

@@ -17,9 +17,7 @@ class StepSeeds(Callback):
     def __init__(self, seed: int) -> None:
         self.seed = seed
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         key = np.random.SeedSequence([self.seed, trainer.current_epoch, batch_idx, trainer.global_rank, 2])
         seed = int(key.generate_state(1)[0])
         seed_generators(seed)

@@ -57,9 +57,7 @@ def _stored_options(saved: dict[str, Any], typed: dict[str, str]) -> dict[str, A
         data["table"] = str(Path(typed["--data.root"]) / Path(data["table"]).relative_to(data["root"]))
     for key in ("data", "model"):
         given = {
-            name: value
-            for name, value in options[key].get("init_args", {}).items()
-            if f"--{key}.{name}" not in typed
+            name: value for name, value in options[key].get("init_args", {}).items() if f"--{key}.{name}" not in typed
         }
         options[key]["init_args"] = given
         if f"--{key}" in typed:  # renamed since, or vouched for by the user

@@ -25,11 +25,7 @@ FREE = {
 
 def resume_arguments(arguments: list[str]) -> list[str]:
     """With --resume, the run's config.yaml goes before all else."""
-    words = [
-        part
-        for word in arguments
-        for part in (word.split("=", 1) if word.startswith("--resume=") else [word])
-    ]
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--resume=") else [word])]
     if "--resume" not in words[:-1]:
         return arguments
     run = Path(words[words.index("--resume") + 1]).expanduser()
@@ -46,15 +42,11 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, last: Path) 
     changed = ["seed"] if now["seed"] != run["options"]["seed"] else []
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
-        changed += [
-            f"{key}.{name}" for name in before if name not in FREE and before[name] != after.get(name)
-        ]
+        changed += [f"{key}.{name}" for name in before if name not in FREE and before[name] != after.get(name)]
     if trainer.world_size != run["ranks"]:
         changed.append(f"the number of processes, which was {run['ranks']}")
     if changed:
-        raise DataError(
-            f"A run cannot be resumed with a change to {some(changed)}. Start a new run for that."
-        )
+        raise DataError(f"A run cannot be resumed with a change to {some(changed)}. Start a new run for that.")
     if isinstance(data, DataModule):
         data.load_state_dict(run["data"])
         split = last.parents[1] / "split.csv"

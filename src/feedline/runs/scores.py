@@ -33,9 +33,7 @@ class Outcome:
 
     @classmethod
     def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
-        columns = {
-            field.name: np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)
-        }
+        columns = {field.name: np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)}
         order = np.argsort(columns["row"], kind="stable")
         return cls(**{name: column[order] for name, column in columns.items()})
 
@@ -70,9 +68,7 @@ class Outcome:
 class Scorer(LightningModule):
     """Wraps a model so that a Trainer runs it on its devices and every process ends up with every row."""
 
-    def __init__(
-        self, model: LightningModule, checkpoint: dict[str, Any] | None, probabilities: bool = False
-    ) -> None:
+    def __init__(self, model: LightningModule, checkpoint: dict[str, Any] | None, probabilities: bool = False) -> None:
         super().__init__()
         self.model = model
         self._checkpoint = checkpoint
@@ -100,9 +96,7 @@ class Scorer(LightningModule):
         everyones = from_all(self._parts) if trainer.world_size > 1 else [self._parts]
         outcome = Outcome.joined([part for parts in everyones for part in parts])
         if not np.isfinite(outcome.confidence).all():
-            raise DataError(
-                "The model's output is not finite, so training diverged. Lower the learning rate."
-            )
+            raise DataError("The model's output is not finite, so training diverged. Lower the learning rate.")
         groups = data.groups[outcome.row] if isinstance(data, DataModule) else np.arange(len(outcome.row))
         return replace(outcome, group=groups)
 
@@ -127,7 +121,7 @@ class Scorer(LightningModule):
         if not len(labels):
             return
         logits = apply(self.model, parts["input"], parts.get("length"))
-        if not torch.is_tensor(logits) or logits.ndim != 2 or logits.shape[1] <= max(labels.max(), 1):
+        if not torch.is_tensor(logits) or logits.ndim != 2 or logits.shape[1] <= max(int(labels.max()), 1):
             raise DataError(
                 f"To be scored, {type(self.model).__name__}.forward must return logits of shape [batch, classes]."
             )
@@ -155,9 +149,7 @@ def gives_logits(model: LightningModule) -> bool:
 def has_rows(data: LightningDataModule, split: str) -> bool:
     if isinstance(data, DataModule):
         return len(data.rows_in(split)) > 0
-    return getattr(type(data), f"{split}_dataloader") is not getattr(
-        LightningDataModule, f"{split}_dataloader"
-    )
+    return getattr(type(data), f"{split}_dataloader") is not getattr(LightningDataModule, f"{split}_dataloader")
 
 
 def class_names(data: Any) -> list[str]:

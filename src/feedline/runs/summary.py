@@ -28,15 +28,11 @@ def cautions(data: LightningDataModule, model: LightningModule | None = None) ->
             "each row once; no row is lost; the same seed gives the same batches."
         )
     if isinstance(data, DatasetModule):
-        texts.append(
-            "The items of a wrapped Dataset are not compared, so copies among them could cross a split."
-        )
+        texts.append("The items of a wrapped Dataset are not compared, so copies among them could cross a split.")
     if model and not gives_logits(model):
         texts.append(f"{name} has no forward, so metrics.json holds only what it logs itself.")
     if model and getattr(data, "balance", None) == "loss" and not isinstance(model, Classifier):
-        texts.append(
-            f"balance=loss does nothing unless {name} weights its loss by trainer.datamodule.class_weights."
-        )
+        texts.append(f"balance=loss does nothing unless {name} weights its loss by trainer.datamodule.class_weights.")
     return texts
 
 
@@ -45,17 +41,19 @@ def about_data(data: LightningDataModule, cautions: Sequence[str]) -> list[str]:
     if isinstance(data, DataModule):
         counts = np.bincount(data.side, minlength=len(SPLITS))
         rows = ", ".join(f"{count:,} {split}" for split, count in zip(SPLITS, counts, strict=True) if count)
-        about += f"{'' if data.root == Path() else f' on {data.root}'}: {counted(len(data.classes), 'class')}; rows: {rows}"
+        about += (
+            f"{'' if data.root == Path() else f' on {data.root}'}: {counted(len(data.classes), 'class')}; rows: {rows}"
+        )
         findings = [finding.text for finding in data.findings]
     return headed("Data", [about]) + headed("Attention", [*cautions, *findings])
 
 
-def about_training(model: LightningModule, trainer: Trainer, saver: Saver) -> str:
+def about_training(model: LightningModule, trainer: Trainer, saver: Saver, epochs: int) -> str:
     chosen = "No validation score was logged, so the last is kept"
     if saver.epoch is not None:
         chosen = f"Epoch {saver.epoch + 1} had the best {saver.monitor}, and is kept"
     net = model.net if isinstance(model, Classifier) else model
-    return f"{type(net).__name__}, {counted(trainer.fit_loop.epoch_progress.total.processed, 'epoch')} on {trainer.strategy.root_device.type}. {chosen}."
+    return f"{type(net).__name__}, {counted(epochs, 'epoch')} on {trainer.strategy.root_device.type}. {chosen}."
 
 
 def about_scores(metrics: dict[str, Any]) -> list[str]:
@@ -63,9 +61,7 @@ def about_scores(metrics: dict[str, Any]) -> list[str]:
     for split in filter(metrics.get, ("val", "test")):
         scores = metrics[split]
         if "accuracy_interval" not in scores:
-            lines += headed(
-                split.capitalize(), [", ".join(f"{name} {value:.4g}" for name, value in scores.items())]
-            )
+            lines += headed(split.capitalize(), [", ".join(f"{name} {value:.4g}" for name, value in scores.items())])
             continue
         low, high = scores["accuracy_interval"]
         groups = f" in {counted(scores['groups'], 'group')}" if scores["groups"] < scores["rows"] else ""

@@ -52,9 +52,7 @@ def add_training_arguments(parser: ArgumentParser) -> None:
 
 def _add_arguments(parser: ArgumentParser) -> None:
     add_training_arguments(parser)
-    parser.add_argument(
-        "--resume", type=Path | None, help="A run folder, to go on from its config.yaml and last.ckpt."
-    )
+    parser.add_argument("--resume", type=Path | None, help="A run folder, to go on from its config.yaml and last.ckpt.")
 
 
 def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) -> Result:
@@ -91,16 +89,14 @@ def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) 
 
     trainer.fit(model, datamodule=data, ckpt_path=saver.last if resume else None, weights_only=True)
     if not trainer.global_step:
-        raise DataError(
-            "No training step was taken. Raise the trainer's max_epochs, max_steps or limit_train_batches."
-        )
+        raise DataError("No training step was taken. Raise the trainer's max_epochs, max_steps or limit_train_batches.")
     best: Any = checkpoint.load(saver.best)["state_dict"] if trainer.is_global_zero else None
     model.load_state_dict(trainer.strategy.broadcast(best))  # other machines may not see the run folder
     outcomes, metrics = _score(trainer, model, data)
 
     cautions = summary.cautions(data, model)
     remarks = [
-        summary.about_training(model, trainer, saver),
+        summary.about_training(model, trainer, saver, len(history.epochs)),
         *summary.about_waiting(history.waiting_share, data),
     ]
     if trainer.is_global_zero:
@@ -149,6 +145,4 @@ def _score(
 def _epochs(data: LightningDataModule, trainer: Trainer) -> int:
     if not isinstance(data, DataModule):
         return FEWEST_EPOCHS
-    return min(
-        max(math.ceil(STEPS / len(data.plan("train", trainer.world_size))), FEWEST_EPOCHS), MOST_EPOCHS
-    )
+    return min(max(math.ceil(STEPS / len(data.plan("train", trainer.world_size))), FEWEST_EPOCHS), MOST_EPOCHS)

@@ -29,10 +29,7 @@ class Recordings(Frames):
     def vary(self, entries: Sequence[Entry], job: Job) -> Sequence[Entry]:
         random, bands = job.random(), len(self.mean)
         # A gain, a tilt and a few ripples across the bands.
-        waves = (
-            np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, bands)))
-            / np.array([1, 2, 2, 2, 2])[:, None]
-        )
+        waves = np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, bands))) / np.array([1, 2, 2, 2, 2])[:, None]
         gains = random.uniform(-1, 1, (len(entries), 5)) @ waves * self.decibels * NEPERS_PER_DECIBEL
         # One pace for the whole batch, or length buckets would save no padding.
         pace = random.uniform(1 - self.stretch, 1 + self.stretch)
@@ -92,10 +89,7 @@ class AudioDataModule(SequenceDataModule):
         if not wave.size:
             raise DataError("the clip has no length")
         full_scale = np.iinfo(wave.dtype).max + 1 if wave.dtype.kind == "i" else 1
-        wave = (
-            wave.reshape(len(wave), -1)[: round(self._seconds * rate)].mean(axis=1, dtype=np.float32)
-            / full_scale
-        )
+        wave = wave.reshape(len(wave), -1)[: round(self._seconds * rate)].mean(axis=1, dtype=np.float32) / full_scale
         frames = log_mel(wave, rate, self.sample_rate, self.bands)
         decoded = super().decode(frames)
         if len(frames) > self.max_length:
@@ -113,9 +107,7 @@ class AudioDataModule(SequenceDataModule):
 
     def batcher(self, training: bool) -> Batcher:
         if training and (self.decibels or self.stretch):
-            return Recordings(
-                np.array(self.fitted["mean"]), np.array(self.fitted["std"]), self.decibels, self.stretch
-            )
+            return Recordings(np.array(self.fitted["mean"]), np.array(self.fitted["std"]), self.decibels, self.stretch)
         return super().batcher(training)
 
     @property

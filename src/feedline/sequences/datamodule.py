@@ -98,10 +98,7 @@ class SequenceDataModule(DataModule):
             return {"vocab_size": max(int(values.max()) for values in self.stretches(rows)) + 2}
         # Taken from the first value, so that a constant feature has a deviation of exactly 0.
         origin = self.store[rows[0]].array[0].astype(np.float64).ravel()
-        parts = [
-            (len(part := values - origin), part.mean(axis=0), part.var(axis=0))
-            for values in self.stretches(rows)
-        ]
+        parts = [(len(part := values - origin), part.mean(axis=0), part.var(axis=0)) for values in self.stretches(rows)]
         mean, std = pool(*map(np.array, zip(*parts, strict=True)))
         shape = (-1,) if self.store.index["shape"][rows, 1].any() else ()
         return {"mean": (mean + origin).reshape(shape).tolist(), "std": std.reshape(shape).tolist()}

@@ -13,9 +13,7 @@ COLOURS = ((31, 119, 180), (230, 126, 34), (44, 160, 44), (214, 39, 40), (148, 1
 def draw(steps: Array) -> Image.Image:
     """Scaled [T,F] values: a line for each of a few features, or a heat map, such as a spectrogram, of many."""
     if steps.shape[1] > len(COLOURS):
-        shades = cv2.resize(
-            np.interp(steps.T[::-1], (-2, 3), (0, 255)), (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA
-        )
+        shades = cv2.resize(np.interp(steps.T[::-1], (-2, 3), (0, 255)), (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
         return Image.fromarray(cv2.applyColorMap(shades.astype(np.uint8), cv2.COLORMAP_MAGMA)[..., ::-1])
     canvas, reach = np.full((HEIGHT, WIDTH, 3), 246, np.uint8), max(3, np.abs(steps).max())
     for values, colour in zip(steps.T, COLOURS, strict=False):

@@ -38,7 +38,7 @@ def log_mel(wave: Array, rate: int, sample_rate: int, bands: int) -> Array:
     frames = np.lib.stride_tricks.sliding_window_view(padded, window)[::hop]
     taper = np.hanning(window)
     power = np.abs(np.fft.rfft(frames * taper, 2 * window)) ** 2 / np.sum(taper**2)
-    return np.log(power @ _filters(sample_rate, window + 1, bands) + FLOOR).astype(np.float32)
+    return np.asarray(np.log(power @ _filters(sample_rate, window + 1, bands) + FLOOR), np.float32)
 
 
 @cache
@@ -46,4 +46,4 @@ def _filters(sample_rate: int, bins: int, bands: int) -> Array:
     """[bins,bands]: triangles, evenly spaced in mels."""
     mels = np.log1p(np.linspace(0, sample_rate / 2, bins) / 700)
     centres, step = np.linspace(0, mels[-1], bands + 2, retstep=True)
-    return np.maximum(0, 1 - np.abs(mels[:, None] - centres[1:-1]) / step)
+    return np.asarray(np.maximum(0, 1 - np.abs(mels[:, None] - centres[1:-1]) / step))

@@ -34,9 +34,7 @@ class Frames(Batcher):
     std: Array
 
     def __call__(self, entries: Sequence[Entry], job: Job) -> Batch:
-        values, lengths = end_to_end(
-            [entry.array.reshape(-1, *self.mean.shape) for entry in self.vary(entries, job)]
-        )
+        values, lengths = end_to_end([entry.array.reshape(-1, *self.mean.shape) for entry in self.vary(entries, job)])
         return pad(np.clip((values - self.mean) / self.std, -FARTHEST, FARTHEST), lengths, np.float32)
 
     def vary(self, entries: Sequence[Entry], job: Job) -> Sequence[Entry]:

@@ -91,7 +91,5 @@ class TextDataModule(SequenceDataModule):
 
     def depict(self, sample: Batch) -> str:
         ids, opening = sample["input"].tolist(), self.store[int(sample["row"])].extra.tobytes().decode()
-        words = [
-            f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(tokenize(opening), ids, strict=False)
-        ]
+        words = [f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(tokenize(opening), ids, strict=False)]
         return " · ".join(words) + " …" * (len(words) < len(ids))

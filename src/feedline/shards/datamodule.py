@@ -92,11 +92,7 @@ class ShardDataModule(DataModule):
         self._kind = kind = self._kind or _make_kind(self._spec, self.kind_options)
         if not isinstance(kind, ImageDataModule):
             raise DataError("Shards with no manifest hold images, and the run was not on images.")
-        named = [
-            (split, name)
-            for split, pattern in (self.shards or {}).items()
-            for name in foreign.expand(pattern)
-        ]
+        named = [(split, name) for split, pattern in (self.shards or {}).items() for name in foreign.expand(pattern)]
         shards = list(in_threads(lambda pair: (pair[1], self._remote.size(pair[1])), named, READERS))
         passes = in_threads(
             lambda shard: foreign.index_shard(self._remote, shard[0], kind, self.cache_dir), shards, cores()
@@ -106,9 +102,7 @@ class ShardDataModule(DataModule):
             np.concatenate([one[name] for one in found]) for name in ("index", "key", "label", "fault")
         )
         index["shard"] = np.repeat(np.arange(len(found)), [len(one["key"]) for one in found])
-        self.store = StreamStore(
-            index, self._remote, shards, foreign.Decode(copy.copy(kind)), self.shuffle_buffer
-        )
+        self.store = StreamStore(index, self._remote, shards, foreign.Decode(copy.copy(kind)), self.shuffle_buffer)
         ids = [f"{named[shard][1]}/{key}" for shard, key in zip(index["shard"], keys, strict=True)]
         return Samples(ids, labels, split=[named[shard][0] for shard in index["shard"]])
 
@@ -129,9 +123,7 @@ class ShardDataModule(DataModule):
     def plan(self, split: str, ranks: int = 1) -> Plan:
         plan = super().plan(split, ranks)
         assert isinstance(self.store, StreamStore)
-        return replace(
-            plan, blocks=self.store.blocks[plan.rows], window=max(1, self.shuffle_buffer // self.batch_size)
-        )
+        return replace(plan, blocks=self.store.blocks[plan.rows], window=max(1, self.shuffle_buffer // self.batch_size))
 
     # All that depends on what the samples are is left to their kind.
 
@@ -151,9 +143,7 @@ class ShardDataModule(DataModule):
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def adopt(self) -> None:
-        self._kind = _make_kind(
-            self.fitted["kind"], self.kind_options
-        )  # a checkpoint needs no shards to predict
+        self._kind = _make_kind(self.fitted["kind"], self.kind_options)  # a checkpoint needs no shards to predict
         self.kind.adopt()
 
     def for_inputs(self, path: Path) -> DataModule:  # type: ignore[override]

@@ -46,9 +46,7 @@ def expand(pattern: str) -> list[str]:
     except ValueError as error:
         raise DataError(f"The shard pattern {pattern!r} cannot be read: {error}.") from None
     if len(names) > MAX_SHARDS or "::" in pattern:
-        raise DataError(
-            f"The shard pattern {pattern!r} must name at most {MAX_SHARDS:,} plain files below root."
-        )
+        raise DataError(f"The shard pattern {pattern!r} must name at most {MAX_SHARDS:,} plain files below root.")
     return names
 
 
@@ -77,9 +75,7 @@ def _version(storage: Any, path: str) -> str:
     storage.invalidate_cache(path)
     details = storage.info(path)
     marks = [
-        details[key]
-        for key in ("ETag", "etag", "generation", "mtime", "created", "LastModified")
-        if key in details
+        details[key] for key in ("ETag", "etag", "generation", "mtime", "created", "LastModified") if key in details
     ]
     return str([details["size"], *marks]) if marks else ""
 
@@ -115,9 +111,7 @@ def _scan(file: IO[bytes], size: int, place: str, kind: ImageDataModule) -> dict
     }
 
 
-def _members(
-    file: IO[bytes], size: int, place: str, kind: ImageDataModule
-) -> Iterator[tuple[str, str, int, bytes]]:
+def _members(file: IO[bytes], size: int, place: str, kind: ImageDataModule) -> Iterator[tuple[str, str, int, bytes]]:
     """Key, ending, position and content. Members are only ever read into memory, and only images and labels."""
     try:
         with tarfile.open(fileobj=file, mode="r|", bufsize=1 << 18) as archive:
@@ -126,9 +120,7 @@ def _members(
                 stem, _, ending = name.partition(".")
                 if member.isreg() and stem and not stem.startswith("__"):
                     wanted = ending.lower() == "cls" or name.lower().endswith(kind.extensions)
-                    opened = (
-                        archive.extractfile(member) if wanted and member.size <= kind.max_file_bytes else None
-                    )
+                    opened = archive.extractfile(member) if wanted and member.size <= kind.max_file_bytes else None
                     yield (
                         posixpath.join(folder, stem),
                         ending.lower(),

@@ -35,8 +35,7 @@ class Packed:
     def fitted(self) -> dict[str, Any]:
         tensors = self.manifest["fitted_tensors"]
         return {
-            name: torch.tensor(value) if name in tensors else value
-            for name, value in self.manifest["fitted"].items()
+            name: torch.tensor(value) if name in tensors else value for name, value in self.manifest["fitted"].items()
         }
 
     @property
@@ -62,13 +61,9 @@ def read_packed(remote: Remote) -> Packed:
             manifest = json.loads(Path(folder, MANIFEST).read_text("utf-8"))
             version = manifest["format"]
         except (ValueError, KeyError, TypeError) as error:
-            raise DataError(
-                f"{remote.place(MANIFEST)} is not a Feedline manifest ({cause(error)})."
-            ) from None
+            raise DataError(f"{remote.place(MANIFEST)} is not a Feedline manifest ({cause(error)}).") from None
         if version != FORMAT:
-            raise DataError(
-                f"{remote.place(MANIFEST)} has format {version}, and this Feedline reads format {FORMAT}."
-            )
+            raise DataError(f"{remote.place(MANIFEST)} has format {version}, and this Feedline reads format {FORMAT}.")
         for name in (INDEX, SPLIT):
             remote.download(name, f"{folder}/{name}")
             if f"{digest_file(Path(folder, name)):016x}" != manifest["digests"][name]:

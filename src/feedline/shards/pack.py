@@ -58,8 +58,7 @@ def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_byte
         rows = np.random.default_rng(module.seed).permutation(rows) if split == "train" else rows
         count = min(len(rows), -(-int(np.sum(stored["size"][rows] + MEMBER_OVERHEAD)) // shard_bytes))
         shards += [
-            (split, f"{split}-{n:06d}.tar", part)
-            for n, part in enumerate(np.array_split(rows, count) if count else [])
+            (split, f"{split}-{n:06d}.tar", part) for n, part in enumerate(np.array_split(rows, count) if count else [])
         ]
 
     with tqdm(total=int(np.sum(module.side != SKIPPED)), desc="Packing", unit="sample") as progress:
@@ -81,9 +80,7 @@ def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_byte
         "shards": written,
         "digests": {name: f"{digest_file(folder / name):016x}" for name in (INDEX, SPLIT)},
         "fitted_tensors": tensors,
-        "fitted": {
-            name: value.tolist() if name in tensors else value for name, value in module.fitted.items()
-        },
+        "fitted": {name: value.tolist() if name in tensors else value for name, value in module.fitted.items()},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
     return manifest

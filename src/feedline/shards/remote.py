@@ -24,9 +24,7 @@ class Remote:
 
     def __post_init__(self) -> None:
         if self.url.lower().startswith("pipe:") or "::" in self.url.replace("[::", ""):
-            raise DataError(
-                f"{self.url}: root must be a folder or one plain URL. It is never run as a command."
-            )
+            raise DataError(f"{self.url}: root must be a folder or one plain URL. It is never run as a command.")
 
     def place(self, name: str) -> str:
         return f"{self.url.rstrip('/')}/{name}"

@@ -54,9 +54,7 @@ class StreamStore(Store):
         rows = rows[np.argsort(self.blocks[rows], kind="stable")]
         blocks = np.split(rows, np.flatnonzero(np.diff(self.blocks[rows])) + 1)
         turns = np.argsort(np.unique(self.blocks[needed], return_index=True)[1])
-        arriving = in_threads(
-            self._read, (blocks[turn] for turn in turns), READERS, BLOCKS_MIXED // READERS // 2
-        )
+        arriving = in_threads(self._read, (blocks[turn] for turn in turns), READERS, BLOCKS_MIXED // READERS // 2)
         held: dict[int, bytes] = {}
         for batch in batches:
             spans = []
@@ -78,9 +76,7 @@ class StreamStore(Store):
         ):
             spans[row] = block[start - first : end - first]
             if xxhash.xxh3_64_intdigest(spans[row]) != check:
-                raise DataError(
-                    f"{self.remote.place(name)} is damaged or changed at byte {start:,}. Copy it again."
-                )
+                raise DataError(f"{self.remote.place(name)} is damaged or changed at byte {start:,}. Copy it again.")
         return spans
 
     def __getstate__(self) -> dict[str, Any]:
