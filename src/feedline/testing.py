@@ -185,7 +185,10 @@ def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
     alone = trial.make()
     try:
         if any(_digests(fresh, split) != _digests(alone, split) for split in USED[:2]):
-            yield "worker processes make other batches than the main process. Keep no state between samples, and draw from torch's generator."
+            yield (
+                "worker processes make other batches than the main process. Keep no state between samples, and "
+                "draw from torch's generator."
+            )
     except Exception as error:
         yield f"a worker process fails with {cause(error)}. {advice}"
 

@@ -80,6 +80,7 @@ def test_weights_from_a_folder_are_used_and_the_checkpoint_needs_neither_folder_
     )
     assert preparation(Path("run/config.yaml").read_text())[:2] == [32, [0.1, 0.2, 0.3]]
     assert torch.equal(weights("run")["net.conv1.0.weight"], folder.conv1[0].weight)
+    assert torch.equal(weights("run")["net.bn1.running_mean"], folder.bn1.running_mean)
     shutil.rmtree("weights")
     command("evaluate", "run/checkpoints/best.ckpt", "--out", "again")
     command("predict", "run/checkpoints/best.ckpt", "photos")
@@ -104,6 +105,7 @@ def test_an_unknown_name_and_a_missing_extra_get_a_message(monkeypatch):
 
 @pytest.mark.slow
 def test_config_runs_with_weights_from_the_hub():
-    runs_and_predicts("pretrained", image_folders(), "--data.root", "photos", "--model.name", "resnet18.a1_in1k")
+    tuned = ["--model.name", "resnet18.a1_in1k", "--model.body_lr", 1e-4]
+    runs_and_predicts("pretrained", image_folders(), "--data.root", "photos", *tuned)
     published = timm.create_model("resnet18.a1_in1k", pretrained=True).conv1.weight
-    torch.testing.assert_close(weights("run")["net.conv1.weight"], published, atol=0.01, rtol=0)
+    assert 0 < (weights("run")["net.conv1.weight"] - published).abs().max() < 0.01

@@ -43,7 +43,9 @@ class Shelf:
         if self.folder is None:
             return
         held = index["offset"] >= 0
-        if not self.stale and all(np.array_equal(index[name][held], self.index[name]) for name in ("stamp", "key", "offset")):
+        if not self.stale and all(
+            np.array_equal(index[name][held], self.index[name]) for name in ("stamp", "key", "offset")
+        ):
             return
         with suppress(OSError):  # the run has its samples, and the next one checks what it finds
             offsets, first = np.unique(index["offset"][held], return_index=True)
@@ -51,7 +53,9 @@ class Shelf:
             if _status(self.file)[0] > 1.2 * np.sum(sizes + -sizes % ALIGN):
                 moved = self._compact(self.folder, offsets, sizes)
                 index["offset"][held] = moved[np.searchsorted(offsets, index["offset"][held])]
-            save_arrays(self.folder / "index.npz", index=index if held.all() else index[held], status=_status(self.file))
+            save_arrays(
+                self.folder / "index.npz", index=index if held.all() else index[held], status=_status(self.file)
+            )
 
     def _compact(self, folder: Path, offsets: Array, sizes: Array) -> Array:
         """Copy the live entries to a new file. A run that has the old one open reads on from that."""

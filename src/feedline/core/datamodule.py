@@ -81,9 +81,7 @@ class DataModule(Kind, LightningDataModule):
             name for kind in (Kind, DataModule) for name, value in vars(kind).items() if inspect.isfunction(value)
         }
         if taken := [name for name in vars(self) if name in methods and not callable(vars(self)[name])]:
-            raise DataError(
-                f"{type(self).__name__} has an attribute called {taken[0]}, which hides a method of DataModule. Rename it."
-            )
+            raise DataError(f"{type(self).__name__}'s attribute {taken[0]} hides a method of DataModule. Rename it.")
         if self._labelled:
             screen_rows(samples, self)
         self._inline = {} if samples.inline is None else dict(zip(samples.id, samples.inline, strict=True))

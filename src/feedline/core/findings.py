@@ -54,7 +54,8 @@ def review(samples: Samples, side: Array, labels: Array, classes: list[str], sha
         if abs((actual := counts[split].sum() / pool) - share) > TOLERANCE + 1e-9:
             noted.append(
                 Finding(
-                    f"{SPLITS[split]} has {actual:.1%} of the rows, not {share:.0%}: the sizes of the groups and classes allow no nearer."
+                    f"{SPLITS[split]} has {actual:.1%} of the rows, not {share:.0%}: the sizes of the groups and "
+                    "classes allow no nearer."
                 )
             )
     return worst + skipped + thin + noted

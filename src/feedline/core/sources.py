@@ -138,7 +138,8 @@ class Source:
             raise DataError(f"The pattern {self.options.pattern!r} is not a regular expression: {error}.") from None
         if not roles or set(roles) - set(ROLES):
             raise DataError(
-                f"The groups of a pattern are named {some(ROLES)}, as in (?P<label>...). This one has {some(roles) or 'none'}."
+                f"The groups of a pattern are named {some(ROLES)}, as in (?P<label>...). "
+                f"This one has {some(roles) or 'none'}."
             )
         return roles
 

@@ -89,7 +89,10 @@ class DatasetModule(DataModule):
         return _Items(**vars(super().batches(split)), dataset=dataset, collate=self.collate_fn or default_collate)
 
     def check_batches(self, rows: Array) -> None:
-        message = "Reading an item twice gave different results, so evaluation would be random. Pass the same items without augmentation as eval_dataset."
+        message = (
+            "Reading an item twice gave different results, so evaluation would be random. Pass the same items "
+            "without augmentation as eval_dataset."
+        )
         refuse_random(self.batches("val"), rows, message)
 
     def show_rows(self, rows: Array, captions: Sequence[str], split: str = "val") -> Gallery:

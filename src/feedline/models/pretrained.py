@@ -1,4 +1,4 @@
-"""Fine-tune any timm model. The weights, not the data, say how images are to be prepared."""
+"""Start from any timm model. The weights, not the data, say how images are to be prepared."""
 
 import json
 from pathlib import Path
@@ -19,18 +19,18 @@ class Pretrained(Classifier):
         weights: A folder with config.json and model.safetensors, as timm saves them, in place of name and hub.
         size: The side of the images, in place of the one that the weights were trained at.
         lr: The highest learning rate of the new last layer.
-        body_lr: That of the pretrained layers. With 0 they stay as they are, which is about three times as fast.
+        body_lr: That of the pretrained layers, such as 5e-5 to fine-tune them. With 0 they stay as they are.
         weight_decay: Of AdamW, on matrices and not on biases.
         label_smoothing: Of the training loss alone.
     """
 
     def __init__(
         self,
-        name: str = "mobilenetv3_large_100.ra_in1k",
+        name: str = "vit_small_patch16_224.augreg_in21k_ft_in1k",
         weights: str | None = None,
         size: int | None = None,
         lr: float = 3e-3,
-        body_lr: float = 1e-4,
+        body_lr: float = 0.0,
         weight_decay: float = 0.05,
         label_smoothing: float = 0.1,
     ) -> None:
@@ -83,6 +83,10 @@ class Pretrained(Classifier):
         for weight in net.get_classifier().parameters():
             nn.init.zeros_(weight.requires_grad_())  # a random last layer would send noise into good features
         return cast(nn.Module, net)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if not self.body_lr:  # so that batch normalisation keeps its statistics too
+            cast(nn.Module, self.net).eval()
 
     def learning_rates(self) -> dict[nn.Parameter, float]:
         head = cast(Any, self.net).get_classifier()

@@ -104,7 +104,8 @@ def _about_training(scores: Scores, data: object) -> dict[str, Any]:
     mistakes = Gallery([])
     if isinstance(data, DataModule) and len(wrong):
         said = [
-            f"is {scores.classes[scores.label[at]]}, called {scores.classes[scores.prediction[at]]} ({scores.confidence[at]:.0%})"
+            f"is {scores.classes[scores.label[at]]}, called {scores.classes[scores.prediction[at]]} "
+            f"({scores.confidence[at]:.0%})"
             for at in wrong
         ]
         mistakes = data.show_rows(

@@ -66,8 +66,10 @@ def about_scores(metrics: dict[str, Any]) -> list[str]:
         low, high = scores["accuracy_interval"]
         groups = f" in {counted(scores['groups'], 'group')}" if scores["groups"] < scores["rows"] else ""
         texts = [
-            f"accuracy {scores['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}) on {counted(scores['rows'], 'row')}{groups}",
-            f"macro-F1 {scores['macro_f1']:.1%}; always guessing the largest class scores {scores['largest_class_accuracy']:.1%}",
+            f"accuracy {scores['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}) "
+            f"on {counted(scores['rows'], 'row')}{groups}",
+            f"macro-F1 {scores['macro_f1']:.1%}; "
+            f"always guessing the largest class scores {scores['largest_class_accuracy']:.1%}",
         ]
         lines += headed(split.capitalize(), texts)
     return lines

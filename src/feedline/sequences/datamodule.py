@@ -51,7 +51,8 @@ class SequenceDataModule(DataModule):
         whole = np.asarray(sample)
         if whole.dtype.kind not in "buif" or whole.ndim not in ((1,) if self.tokens else (1, 2)):
             raise DataError(
-                f"expected numbers of shape [T]{'' if self.tokens else ' or [T,F]'}, not {whole.dtype} {list(whole.shape)}"
+                f"expected numbers of shape [T]{'' if self.tokens else ' or [T,F]'}, "
+                f"not {whole.dtype} {list(whole.shape)}"
             )
         array = whole[: self.max_length]
         if not array.size:

@@ -32,7 +32,8 @@ def pack(module: DataModule, options: dict[str, Any], out: Path, shard_bytes: in
     """`options` are the module's own, as plain values. `out` appears only once it is whole."""
     if isinstance(module, DatasetModule) or "shard" in (module.store.index.dtype.names or ()):
         raise DataError(
-            f"{type(module).__name__} has no decoded samples of its own to pack. Subclass a kind, with find_samples and read."
+            f"{type(module).__name__} has no decoded samples of its own to pack. "
+            "Subclass a kind, with find_samples and read."
         )
     draft = out.absolute().with_name(f".{out.absolute().name}-{uuid.uuid4().hex[:8]}")
     try:
