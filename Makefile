@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2
 READY := .venv/.ready
 
 .PHONY: train test quick lint
@@ -7,10 +8,10 @@ train: $(READY)  ## Train on GlyphLab. Add options with ARGS="--config configs/d
 	.venv/bin/python scripts/train.py $(ARGS)
 
 test: $(READY)  ## Run every test.
-	.venv/bin/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 quick: $(READY)  ## Run the tests that are not marked slow.
-	.venv/bin/python -m pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: $(READY)  ## Check style and types.
 	.venv/bin/ruff check .

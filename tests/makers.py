@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -190,3 +192,18 @@ def free_ports(count):
     for one in sockets:
         one.close()
     return ports
+
+
+def follow_docs(page, heading):
+    """Write the files, run the Python and run the scripts of one section of the docs, for one epoch."""
+    text = (PROJECT / page).read_text("utf-8")
+    section = text.split(f"# {heading}\n")[1].split("\n## ")[0]
+    blocks = re.findall(r"```(python|bash)\n(.*?)```", section, re.DOTALL)
+    assert blocks
+    for language, code in blocks:
+        if name := re.match(r"# (\w+\.py)\n", code):
+            Path(name[1]).write_text(code)
+        elif language == "python":
+            exec(code, {})
+        for name, rest in re.findall(r"^python scripts/(\w+)\.py( --.*| runs.*)", code, re.MULTILINE):
+            command(name, *shlex.split(rest), "--trainer.max_epochs", 1)

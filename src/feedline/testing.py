@@ -10,10 +10,10 @@ import numpy as np
 
 from feedline.core.batch import digest_batch, seeded
 from feedline.core.datamodule import DataModule
-from feedline.core.decoder import ModuleDecoder
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, cause, some
 from feedline.core.samples import SKIPPED, SPLITS, TRAIN, Samples
+from feedline.core.store.decoder import ModuleDecoder
 from feedline.core.workers import in_threads
 
 USED = SPLITS[:SKIPPED]

@@ -11,7 +11,7 @@ from makers import image_folders, images, same_batches, trainer
 from torchvision.transforms import v2
 
 from feedline import Classifier, DataError, ImageDataModule
-from feedline.core import loader
+from feedline.core.batch import loader
 
 AUGMENTED = {"scale": (0.4, 1), "flip": True, "jitter": 0.3}
 

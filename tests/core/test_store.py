@@ -15,8 +15,9 @@ import pytest
 from makers import image_folders, images, notes, pixels, ready, same_batches, save
 
 from feedline import DataError, ImageDataModule, Samples
-from feedline.core import cache, store
-from feedline.core.decoder import ModuleDecoder
+from feedline.core import store
+from feedline.core.store import cache
+from feedline.core.store.decoder import ModuleDecoder
 
 
 @pytest.fixture
@@ -162,6 +163,25 @@ def test_a_users_read_is_kept_between_runs_only_with_a_fingerprint(monkeypatch):
     assert reads(Fingerprinted(gain=2)) == 40
 
 
+def test_a_users_option_is_noticed_however_it_is_kept():
+    class Private(Fingerprinted):
+        def __init__(self, table):
+            super().__init__()
+            self._table = table
+
+    assert [reads(Private({"a": 1})), reads(Private({"a": 1})), reads(Private({"a": 2}))] == [40, 0, 40]
+
+
+def test_an_attribute_that_hides_a_method_gets_a_message():
+    class Clashing(Own):
+        def find_samples(self):
+            self.plan = "weekly"
+            return super().find_samples()
+
+    with pytest.raises(DataError, match="attribute plan"):
+        ready(Clashing())
+
+
 def test_a_random_read_is_refused():
     class Augmenting(Own):
         def read(self, id):
@@ -182,7 +202,7 @@ def test_a_read_that_fails_is_listed_with_its_cause():
 BUILD = """
 import os, sys
 from feedline import ImageDataModule
-from feedline.core.cache import Shelf
+from feedline.core.store.cache import Shelf
 append = Shelf.append
 def dying(self, blob):
     if self.file.seek(0, 2) > 9000 and sys.argv[1] == "die":

@@ -5,11 +5,11 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
-from makers import image_folders, images, notes, pixels, save, sides, write_table
+from makers import image_folders, images, metrics, notes, pixels, save, sides, train, write_table
 
 from feedline import DataError
-from feedline.core import cells
-from feedline.core.tables import read_table
+from feedline.core.samples import cells
+from feedline.core.samples.tables import read_table
 
 WANTED = {"input": "text", "label": "label"}
 ROWS = [["plain", "NA"], ["a, b; c", "None"], ['say "hi"\nand go', "007"], ["naïve\t猫", "7"]]
@@ -169,3 +169,12 @@ def test_a_sheet_may_add_groups_to_class_folders():
     rows = [[f"{c}/{n}.png", n // 2] for c in ("cat", "dog") for n in range(14)]
     module = images(table=write_table("t.csv", [["path", "group"], *rows]))
     assert (module.classes, len(set(module.groups))) == (["cat", "dog"], 7)
+    with pytest.raises(DataError, match=r"'etiqueta'.*label_column"):  # these may be the labels, so do not guess
+        images(table=write_table("t.csv", [["path", "group", "etiqueta"], *([*row, "x"] for row in rows)]))
+
+
+def test_a_table_with_no_header_from_the_command_line():
+    image_folders()
+    Path("photos/t.txt").write_text("".join(f"{c}/{n}.png, 5, {c}\n" for c in ("cat", "dog") for n in range(14)))
+    run = train("--data.input_column", 0, "--data.label_column", 2, root="photos/t.txt")
+    assert list(metrics(run)["test"]["per_class"]) == ["cat", "dog"]

@@ -5,8 +5,8 @@ import pytest
 from makers import image_folders, images, notes, write_table
 
 from feedline import DataError
-from feedline.core.timeline import split_times
-from feedline.core.times import read_times
+from feedline.core.samples.times import read_times
+from feedline.core.split.timeline import split_times
 
 MOMENTS = [datetime(2023, 11, 3, 9, 5, 7) + timedelta(days=9 * n, hours=n) for n in range(14)]
 

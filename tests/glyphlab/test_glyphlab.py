@@ -7,6 +7,7 @@ import torch
 from makers import (
     QUICK,
     command,
+    follow_docs,
     metrics,
     notes,
     read_csv,
@@ -178,6 +179,11 @@ def test_it_passes_the_checks_and_shows_masks():
 
 def test_it_round_trips_through_shards():
     round_trips("glyphlab", "--data.shift", 2)
+
+
+def test_the_docs():
+    follow_docs("docs/data.md", "GlyphLab")
+    assert metrics(next(Path("runs").glob("evaluate-*")))["corrupted"]["rows"] == 54
 
 
 @pytest.mark.slow

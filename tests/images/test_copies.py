@@ -6,7 +6,7 @@ from makers import image_folders, images, notes, photo, ready, save, sides, spli
 from PIL import Image, ImageDraw, ImageEnhance
 from sklearn.datasets import load_digits
 
-from feedline.core.copies import close_pairs
+from feedline.core.store.copies import close_pairs
 from feedline.images.digits import DigitsDataModule
 
 

@@ -51,6 +51,25 @@ def test_what_is_transparent_does_not_show():
     assert np.all(decoded(save("a.png", hidden)) == 128)
 
 
+@pytest.mark.parametrize(
+    ("bits", "row", "clear"), [(2, b"\x1b", 2), (4, b"\x05\xaf", 10), (16, bytes.fromhex("00005555aaaaffff"), 0xAAAA)]
+)
+def test_a_transparent_shade_of_grey_does_not_show(bits, row, clear):
+    chunks = {
+        b"IHDR": struct.pack(">IIB4x", 4, 1, bits),
+        b"tRNS": struct.pack(">H", clear),
+        b"IDAT": zlib.compress(b"\0" + row),
+        b"IEND": b"",
+    }
+    packed = (
+        struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+        for name, body in chunks.items()
+    )
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(packed))
+    module = ImageDataModule(size=1, crop=1)
+    assert module.decode(module.read_file(Path("a.png"))).array.tolist() == [[0, 85, 128, 255]]
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.webp"])
 def test_exif_rotation_is_undone(orientation, name):

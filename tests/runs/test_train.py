@@ -48,11 +48,19 @@ def test_the_run_folder_and_the_summary(capsys):
     )
 
 
+SPOILING = """
+from lightning import Callback
+
+class Spoil(Callback):
+    def on_validation_start(self, trainer, model):
+        if trainer.current_epoch == 7:
+            model.net.head[1].weight.data *= -1
+"""
+
+
 def test_the_test_rows_are_scored_with_the_best_checkpoint_not_the_last():
-    root = split_folders()
-    for old, new in (("cat", "x"), ("dog", "cat"), ("x", "dog")):  # so that learning makes validation worse
-        (root / "val" / old).rename(root / "val" / new)
-    train("--trainer.max_epochs", 12)
+    split_folders(), Path("mine.py").write_text(SPOILING)
+    train("--trainer.max_epochs", 8, "--trainer.callbacks", "mine.Spoil")
     for name in ("best", "last"):
         command("evaluate", f"run/checkpoints/{name}.ckpt", "--out", name)
     assert metrics("best")["test"] == metrics("run")["test"] != metrics("last")["test"]

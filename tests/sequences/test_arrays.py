@@ -1,9 +1,11 @@
+import importlib
+import sqlite3
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from makers import notes, ready, round_trips, runs_and_predicts, same_batches, trainer, write_table
+from makers import follow_docs, notes, ready, round_trips, runs_and_predicts, same_batches, trainer, write_table
 
 from feedline import Classifier, DataError, SequenceDataModule
 from feedline.sequences.strokes import DigitStrokesDataModule
@@ -116,6 +118,20 @@ def test_it_passes_the_checks_and_shows_a_batch():
 def test_it_round_trips_through_shards():
     waves()
     round_trips("series", "--data.root", "series")
+
+
+def test_the_docs_on_sqlite():
+    random = np.random.default_rng(0)
+    with sqlite3.connect("plant.db") as plant:
+        plant.executescript(
+            "CREATE TABLE runs(id INTEGER, state, machine); CREATE TABLE readings(run INTEGER, step, heat, speed)"
+        )
+        plant.executemany("INSERT INTO runs VALUES (?,?,?)", [(n, ["sound", "worn"][n % 2], n // 4) for n in range(40)])
+        readings = [(n, step, *random.normal(n % 2, 1, 2)) for n in range(40) for step in range(10 + n)]
+        plant.executemany("INSERT INTO readings VALUES (?,?,?,?)", readings)
+    follow_docs("docs/own-datamodule.md", "Series in SQLite, with an option and a connection for each worker")
+    assert len(list(Path("runs").glob("*/metrics.json"))) == 1
+    check_datamodule(importlib.import_module("sensors").SensorDataModule("plant.db"))
 
 
 @pytest.mark.slow

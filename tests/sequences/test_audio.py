@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from makers import notes, ready, round_trips, runs_and_predicts, same_batches, trainer
+from makers import follow_docs, notes, ready, round_trips, runs_and_predicts, same_batches, trainer
 
 from feedline import AudioDataModule, Classifier
 from feedline.sequences import mel
@@ -85,6 +85,15 @@ def test_it_passes_the_checks_and_shows_spectrograms():
 def test_it_round_trips_through_shards():
     tones()
     round_trips("audio", "--data.root", "sounds")
+
+
+def test_the_docs():
+    tones()
+    for path in Path("sounds").glob("*/*"):
+        Path("series", path.parent.name).mkdir(parents=True, exist_ok=True)
+        np.save(Path("series", path.parent.name, path.stem), soundfile.read(path)[0][:200])
+    follow_docs("docs/data.md", "Audio and series")
+    assert len(list(Path("runs").glob("*/metrics.json"))) == 2
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import torch
 from makers import (
     QUICK,
     command,
+    follow_docs,
     notes,
     read_csv,
     ready,
@@ -110,6 +111,12 @@ def test_it_passes_the_checks_and_shows_tokens_as_text():
 
 def test_it_round_trips_through_shards():
     round_trips("text", "--data.root", table("set/t.csv"))
+
+
+def test_the_docs():
+    table("tickets.csv")
+    follow_docs("docs/data.md", "Text")
+    assert len(read_csv(next(Path("runs").glob("*/split.csv")))) == 40
 
 
 @pytest.mark.slow

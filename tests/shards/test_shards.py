@@ -11,6 +11,7 @@ from makers import (
     DYING,
     QUICK,
     command,
+    follow_docs,
     image_folders,
     images,
     metrics,
@@ -219,6 +220,14 @@ def test_a_cut_shard_of_theirs_is_named_even_after_it_was_indexed(theirs, betwee
     Path("shards/a-01.tar").write_bytes(content[: member.offset if between_members else member.offset_data + 9])
     with pytest.raises(DataError, match=r"a-01\.tar is cut"):
         stream(shards=THEIRS)
+
+
+@pytest.mark.slow
+def test_the_docs(theirs):
+    Path("shards").rename("theirs"), image_folders()
+    for heading in ("Packing and streaming", "Other people's shards"):
+        follow_docs("docs/shards.md", heading)
+    assert len(list(Path("runs").glob("*/metrics.json"))) == 3
 
 
 @pytest.mark.slow

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from feedline.core.assign import assign
-from feedline.core.copies import find_copies
-from feedline.core.folders import list_files
+from feedline.core.samples.folders import list_files
 from feedline.core.split import split_groups
+from feedline.core.split.assign import assign
+from feedline.core.store.copies import find_copies
 from feedline.images.datamodule import ImageDataModule
 
 

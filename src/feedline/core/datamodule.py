@@ -13,24 +13,25 @@ import numpy as np
 import torch
 from lightning import LightningDataModule
 
-from feedline.core.assign import assign
 from feedline.core.batch import Batches, Job, SplitDataset
-from feedline.core.cells import write_csv
-from feedline.core.copies import find_copies
-from feedline.core.decoder import ModuleDecoder
+from feedline.core.batch.loader import Loader, Schedule, make_loader
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, some
-from feedline.core.findings import Finding, review
+from feedline.core.fit import class_weights
 from feedline.core.gallery import Gallery, Tile
 from feedline.core.kind import Kind
-from feedline.core.loader import Loader, Schedule, make_loader
 from feedline.core.nodes import refuse_different_data
 from feedline.core.plan import Plan
-from feedline.core.record import Record
-from feedline.core.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples, each
-from feedline.core.screen import UNREADABLE, refuse_widely_broken, screen_rows
+from feedline.core.samples import SKIPPED, SPLITS, TEST, Samples, each
+from feedline.core.samples.cells import write_csv
+from feedline.core.samples.screen import UNREADABLE, refuse_widely_broken, screen_rows
+from feedline.core.split.assign import assign
+from feedline.core.split.findings import Finding, review
+from feedline.core.split.record import Record
+from feedline.core.split.unseen import assign_unseen, skip_unknown_classes
 from feedline.core.store import Store, build_store
-from feedline.core.unseen import assign_unseen, skip_unknown_classes
+from feedline.core.store.copies import find_copies
+from feedline.core.store.decoder import ModuleDecoder
 
 log = logging.getLogger("feedline")
 
@@ -48,6 +49,8 @@ class DataModule(Kind, LightningDataModule):
         LightningDataModule.__init__(self)
         self.root = Path(self.root).expanduser()
         self.table, self.cache_dir = (path and Path(path).expanduser() for path in (self.table, self.cache_dir))
+        if str(self.cache_dir) == "None":  # as typed on a command line, where null is YAML's word for it
+            self.cache_dir = None
         self.check_options()
         self.classes: list[str] = []
         self.fitted = {}
@@ -138,11 +141,10 @@ class DataModule(Kind, LightningDataModule):
         self.samples, self.labels = samples, each(lambda name: numbers.get(name, -1), samples.label, np.int64)
         self._record: Record | None = None
         if not run:
-            counts = np.bincount(self.labels[self.side == TRAIN], minlength=len(self.classes))
-            weights = np.where(counts, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 0)
-            self.fitted = {"class_weights": weights.tolist(), **self.fit(self.rows_in("train"))}
+            rows = self.rows_in("train")
+            self.fitted = {"class_weights": class_weights(self.labels[rows], len(self.classes)), **self.fit(rows)}
             self.adopt()
-            self.check_batches(self.rows_in("train"))
+            self.check_batches(rows)
         elif self._labelled and not self._scoring and not self.changes():
             self.side[index["size"] > 0] = run.side
             self._record = run

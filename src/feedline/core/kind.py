@@ -10,7 +10,7 @@ from feedline.core.batch import Batch, Batcher
 from feedline.core.digests import Array
 from feedline.core.options import Options
 from feedline.core.samples import SKIPPED, Samples
-from feedline.core.sources import Source
+from feedline.core.samples.sources import Source
 from feedline.core.store import Decoded, Entry, Fields, Store
 
 

@@ -11,7 +11,7 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 
 from feedline.core.digests import digest
 from feedline.core.errors import DataError, counted
-from feedline.core.record import Record
+from feedline.core.split.record import Record
 
 
 def from_all(value: Any) -> list[Any]:

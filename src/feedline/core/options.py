@@ -18,15 +18,15 @@ class Options:
     """A regular expression searched in each relative path, with groups named label, group, time or split."""
     split_folders: dict[str, str] | None = None
     """The names of split folders that are not in English, such as {train: treino, test: teste}."""
-    input_column: str | int | None = None
+    input_column: int | str | None = None
     """The column of paths or texts: path or text by default. Numbers, from 0, mean there is no header."""
-    label_column: str | int | None = None
+    label_column: int | str | None = None
     """The column of class names: label by default."""
-    group_column: str | int | None = None
+    group_column: int | str | None = None
     """The column of groups to keep whole, such as patients: group, if there is one."""
-    split_column: str | int | None = None
+    split_column: int | str | None = None
     """The column of a given split: split, if there is one."""
-    time_column: str | int | None = None
+    time_column: int | str | None = None
     """The column of times. Giving one makes the split one by time."""
     time_format: str | None = None
     """How times are written, as for strptime, where they could be read in two ways."""

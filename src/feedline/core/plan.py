@@ -11,7 +11,7 @@ import numpy as np
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, counted
 
-BUCKET_NOISE = 0.04  # lengths are blurred by this much, so that a row meets other rows in each epoch
+BUCKET_NOISE = 0.02  # lengths are blurred by this much, so that a row meets other rows in each epoch
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from feedline.core.batch import Batch, Batcher, SplitDataset, refuse_random
 from feedline.core.datamodule import DataModule
 from feedline.core.digests import Array
 from feedline.core.errors import DataError
-from feedline.core.moments import pool
+from feedline.core.fit import pool
 from feedline.core.samples import Samples, number
 from feedline.core.store import Decoded, Fields
 from feedline.glyphlab.corrupt import CORRUPTIONS

@@ -8,7 +8,7 @@ import numpy as np
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, cause, some
 from feedline.core.samples import tidy
-from feedline.core.tables import read_table
+from feedline.core.samples.tables import read_table
 
 FILES = ("images.npy", "labels.npy", "masks.npy", "metadata.csv")
 HEADER = ("index", "scene_id", "view_id", "label", "split", "xmin", "ymin", "xmax", "ymax")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline.core.cells import write_csv
 from feedline.core.digests import Array
+from feedline.core.samples.cells import write_csv
 from feedline.glyphlab.files import FILES, HEADER
 
 SIDE = 24

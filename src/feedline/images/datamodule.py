@@ -16,7 +16,7 @@ from feedline.core.batch import Batch, Batcher, Job, refuse_random
 from feedline.core.datamodule import DataModule
 from feedline.core.digests import Array
 from feedline.core.errors import DataError
-from feedline.core.moments import pool
+from feedline.core.fit import pool
 from feedline.core.samples import Samples
 from feedline.core.store import Decoded, Entry, Fields
 from feedline.images import decode, likeness

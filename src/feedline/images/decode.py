@@ -1,6 +1,7 @@
 """Any image file or array to upright 8-bit pixels, grey or RGB."""
 
 import io
+import re
 from pathlib import Path
 from typing import IO, Any
 
@@ -56,12 +57,18 @@ def load(image: Image.Image, at_least: int | None = None) -> Image.Image | Array
     """Upright pixels: an image if they have 8 bits, else an array. A JPEG shrinks as far as `at_least` allows."""
     if at_least:
         image.draft(None, (at_least, at_least))
-    deep = _deep_colour(image)
+    deep, shallow = _deep_colour(image), re.search(r"'L;([24])'", str(getattr(image, "tile", ())))
     image.load()
     if deep is not None:
         return deep
     ImageOps.exif_transpose(image, in_place=True)
-    return np.asarray(image) if image.mode.startswith(("I", "F")) else image
+    clear = image.info.get("transparency")  # the one shade of grey that a PNG file may call transparent
+    if image.mode.startswith(("I", "F")):
+        deep = np.asarray(image)
+        return deep if clear is None else np.dstack([deep, (deep != clear).astype(deep.dtype) * 65535])
+    if shallow and isinstance(clear, int) and clear < 16:  # Pillow stretches the pixels to 8 bits, but not this
+        image.info["transparency"] = clear * 255 // (2 ** int(shallow[1]) - 1)
+    return image
 
 
 def from_array(pixels: Any) -> Image.Image | Array:

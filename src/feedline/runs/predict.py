@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from jsonargparse import ArgumentParser
 
-from feedline.core.cells import write_csv
 from feedline.core.datamodule import DataModule
 from feedline.core.errors import DataError, counted
+from feedline.core.samples.cells import write_csv
 from feedline.runs.restore import restore
 from feedline.runs.scores import Outcome, Scorer
 

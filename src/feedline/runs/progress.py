@@ -8,7 +8,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 from feedline.core.batch import seed_generators
-from feedline.core.loader import Loader
+from feedline.core.batch.loader import Loader
 
 
 class StepSeeds(Callback):

@@ -6,7 +6,7 @@ from lightning import LightningDataModule, Trainer
 
 from feedline.core.datamodule import DataModule
 from feedline.core.errors import DataError, some
-from feedline.core.tables import read_table
+from feedline.core.samples.tables import read_table
 from feedline.runs import checkpoint
 from feedline.runs.cli import Cli
 

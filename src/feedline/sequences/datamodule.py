@@ -12,9 +12,9 @@ from feedline.core.batch import Batch, Batcher
 from feedline.core.datamodule import DataModule
 from feedline.core.digests import Array
 from feedline.core.errors import DataError
-from feedline.core.moments import pool
+from feedline.core.fit import pool
 from feedline.core.samples import Samples
-from feedline.core.screen import UNREADABLE
+from feedline.core.samples.screen import UNREADABLE
 from feedline.core.store import Decoded, Fields
 from feedline.sequences.draw import draw
 from feedline.sequences.pad import Frames, Tokens

@@ -11,9 +11,9 @@ import regex
 import torch
 
 from feedline.core.batch import Batch, Batcher
-from feedline.core.cells import read_text
 from feedline.core.digests import Array, digest_each
 from feedline.core.errors import DataError
+from feedline.core.samples.cells import read_text
 from feedline.core.store import Decoded
 from feedline.sequences.datamodule import SequenceDataModule
 from feedline.sequences.pad import Tokens

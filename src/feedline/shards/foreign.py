@@ -13,11 +13,11 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 
-from feedline.core.cache import load_arrays, save_arrays
-from feedline.core.decoder import recipe_of
 from feedline.core.digests import Array, digest
 from feedline.core.errors import DataError, cause, needs_extra
 from feedline.core.store import FIELDS, Entry, describe
+from feedline.core.store.cache import load_arrays, save_arrays
+from feedline.core.store.decoder import recipe_of
 from feedline.images.datamodule import ImageDataModule
 from feedline.images.decode import open_image
 from feedline.shards.remote import Remote

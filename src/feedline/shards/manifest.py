@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.core.cache import load_arrays
 from feedline.core.digests import Array, digest_file
 from feedline.core.errors import DataError, cause
 from feedline.core.samples import SKIPPED, Samples, number
+from feedline.core.samples.tables import read_table
 from feedline.core.store import Entry, Fields
-from feedline.core.tables import read_table
+from feedline.core.store.cache import load_arrays
 from feedline.shards.remote import Remote
 from feedline.shards.stream import PLACES
 

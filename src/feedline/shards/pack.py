@@ -15,12 +15,12 @@ import torch
 import xxhash
 from tqdm import tqdm
 
-from feedline.core.cache import save_arrays
 from feedline.core.datamodule import DataModule
 from feedline.core.digests import Array, digest_file
 from feedline.core.errors import DataError
 from feedline.core.options import Options
 from feedline.core.samples import SKIPPED, SPLITS
+from feedline.core.store.cache import save_arrays
 from feedline.core.workers import cores, in_threads
 from feedline.core.wrapped import DatasetModule
 from feedline.shards.manifest import FORMAT, INDEX, MANIFEST, PACKED, SPLIT

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from feedline.core.assign import given_split, join_groups
 from feedline.core.digests import Array
 from feedline.core.errors import DataError, some
 from feedline.core.options import Options
-from feedline.core.record import Record
 from feedline.core.samples import SKIPPED, TEST, Samples
+from feedline.core.split.assign import given_split, join_groups
+from feedline.core.split.record import Record
 
 
 def assign_unseen(

@@ -4,20 +4,25 @@ from collections.abc import Collection, Mapping
 from itertools import chain, islice
 from pathlib import Path
 
-from feedline.core.cells import HEAD, Row, read_rows
 from feedline.core.errors import DataError, some
 from feedline.core.samples import tidy
+from feedline.core.samples.cells import HEAD, Row, read_rows
 
 Wanted = Mapping[str, str | int]  # a role, such as "label", to the name or number of its column
 
 
-def read_table(path: Path, wanted: Wanted, required: Collection[str], encoding: str = "utf-8") -> dict[str, list[str]]:
-    """The cells under each role's column. A role that is not required is left out if it has no column."""
+def read_table(
+    path: Path, wanted: Wanted, required: Collection[str], encoding: str = "utf-8", expected: Collection[str] = ()
+) -> dict[str, list[str]]:
+    """The cells under each role's column. A role that is not required is left out if it has no column.
+
+    An `expected` role is required if the table has a column that no role claims.
+    """
     rows = read_rows(path, encoding, lambda head: _fit(head, wanted, required))
     head = list(islice(rows, HEAD))
     if not head:
         raise DataError(f"{path} is empty.")
-    start, header, places = _locate(path, head, wanted, required)
+    start, header, places = _locate(path, head, wanted, required, expected)
     width = len(header) if header else _usual_width(head)
     columns: dict[str, list[str]] = {role: [] for role in places}
     for line, cells in chain(head[start:], rows):
@@ -63,7 +68,7 @@ def _fit(head: list[Row], wanted: Wanted, required: Collection[str]) -> float:
 
 
 def _locate(
-    path: Path, head: list[Row], wanted: Wanted, required: Collection[str]
+    path: Path, head: list[Row], wanted: Wanted, required: Collection[str], expected: Collection[str]
 ) -> tuple[int, list[str], dict[str, int]]:
     """Where the data starts, the header if there is one, and the position of each role."""
     width = _usual_width(head)
@@ -79,6 +84,8 @@ def _locate(
         at = max(range(len(head)), key=lambda index: min(width, sum(map(bool, head[index][1]))))
     line, header = head[at]
     names = [_plain(cell) for cell in header]
+    if set(filter(None, names)) - set(map(_plain, wanted.values())):
+        required = [*required, *(role for role in expected if role not in required)]
     if missing := [role for role in required if _plain(wanted[role]) not in names]:
         raise DataError(
             f"{path} has no column named {' or '.join(repr(wanted[role]) for role in missing)}. Its columns are "

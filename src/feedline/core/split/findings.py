@@ -7,7 +7,7 @@ import numpy as np
 from feedline.core.digests import Array
 from feedline.core.errors import counted, some
 from feedline.core.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Samples
-from feedline.core.screen import UNREADABLE
+from feedline.core.samples.screen import UNREADABLE
 from feedline.core.split import TOLERANCE
 
 THIN = 20  # training rows

@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 import numpy as np
 import torch
 
-from feedline.core.assign import group_digests
-from feedline.core.copies import close_pairs
 from feedline.core.digests import Array, digest_each, find, mix
 from feedline.core.errors import counted, some
 from feedline.core.samples import SKIPPED, TEST, Samples
+from feedline.core.split.assign import group_digests
+from feedline.core.store.copies import close_pairs
 
 SAME_SKETCH = 0.998  # stricter than the search for copies, as there is no sample here to confirm it
 

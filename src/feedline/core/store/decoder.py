@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +21,9 @@ from feedline.core.store import Decoded
 if TYPE_CHECKING:
     from feedline.core.datamodule import DataModule
 
-PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parents[2]
 # A file changed this recently could change again within one tick of its file system's clock.
-SETTLED_NS = {"whole seconds": 2_000_000_000, "fine": 50_000_000}
+SETTLED_NS, COARSELY_SETTLED_NS = 50_000_000, 2_000_000_000
 
 
 class ModuleDecoder:
@@ -32,17 +32,18 @@ class ModuleDecoder:
         self.ids = ids
         self.facts = module.facts
         self._inline = inline
-        self._files = not module.overrides("read") and inline is None
         self._prefix = os.path.join(module.base_folder, "")
-        self._fingerprinted = module.overrides("fingerprint")
+        self._own = module.overrides("read") or module.overrides("read_file")
+        self._fingerprinted = self._own and module.overrides("fingerprint")
+        self._files = not (module.overrides("read") or self._fingerprinted) and inline is None
         self.recipe = recipe_of(module) if self._fingerprinted or not module.overrides("read") else None
         self._vars = dict(vars(module))
 
     def stamps(self, rows: Array) -> Array:
         """Digests of each file's status. Any write moves the change time, which a program cannot set back."""
-        if not self._files or self._fingerprinted or os.name != "posix":  # Windows has no such time
+        if not self._files or os.name != "posix":  # Windows has no such time
             return np.zeros(len(rows), np.uint64)
-        now, coarse, fine = time.time_ns(), *SETTLED_NS.values()
+        now = time.time_ns()
 
         def stamp(id: str) -> int:
             try:
@@ -50,7 +51,7 @@ class ModuleDecoder:
             except (OSError, ValueError):
                 return 0
             changed = status.st_ctime_ns
-            if now - changed < (fine if changed % 10_000_000 else coarse):
+            if now - changed < (SETTLED_NS if changed % 10_000_000 else COARSELY_SETTLED_NS):
                 return 0
             return digest(f"{id} {status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}")
 
@@ -71,14 +72,12 @@ class ModuleDecoder:
 
     def decode(self, row: int, key: int | None) -> Decoded:
         sample = self.module.read(self.ids[row])
-        decoded = self.module.decode(sample)
-        if key is not None:
-            decoded.content = key if self._files else _sample_digest(sample)
-        return decoded
+        content = 0 if key is None else key if self._files else _sample_digest(sample)
+        return replace(self.module.decode(sample), content=content)
 
     def refuse_random_reads(self, rows: Array) -> None:
         """A sample is read once, so a `read` that augments would freeze one draw into every split."""
-        if not (self.module.overrides("read") or self.module.overrides("read_file")) or not len(rows):
+        if not self._own or not len(rows):
             return
         for id in self.ids[np.unique(rows[np.linspace(0, len(rows) - 1, 8).astype(int)])]:
             try:
@@ -125,7 +124,7 @@ def recipe_of(module: "DataModule") -> str:
     for kind in type(module).__mro__:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
         if file and Path(file).is_relative_to(PACKAGE):
-            sources.update(Path(file).parent.glob("*.py"))
+            sources.update(Path(file).parent.rglob("*.py"))
             built_in.update(inspect.get_annotations(kind))
         elif kind is not object and not kind.__module__.startswith("lightning."):
             sources.update([Path(file)] if file else [])
@@ -134,14 +133,12 @@ def recipe_of(module: "DataModule") -> str:
         for name in ("read", "read_file", "decode"):
             with suppress(KeyError, AttributeError):
                 code.append(_code(vars(kind)[name].__code__))
-    declared = {field.name for field in fields(module)}
-    own = {
-        name: value
-        for name, value in vars(module).items()
-        if name not in built_in
-        and name[0] != "_"
-        and (name in declared or isinstance(value, str | int | float | tuple | list | Path))
-    }
+    # A user's own options: whatever the constructor was given, and plain attributes, which may have been set since.
+    plain = str | int | float | tuple | list | dict | Path
+    attributes = {name: value for name, value in vars(module).items() if name[0] != "_" and isinstance(value, plain)}
+    given = {str(n): value for n, value in enumerate(module.arguments[0]) if str(value) != str(module.root)}
+    given |= module.arguments[1] | attributes
+    own = {name: digest(value) for name, value in given.items() if name not in built_in}
     files = sorted(digest_file(path) for path in sources if path.is_file())
     return repr([files, code, sorted(own.items()), module.recipe()])
 

@@ -18,9 +18,9 @@ import numpy as np
 import xxhash
 from tqdm import tqdm
 
-from feedline.core.cache import Shelf, open_shelf
 from feedline.core.digests import Array, digest, find
 from feedline.core.errors import DataError, cause
+from feedline.core.store.cache import Shelf, open_shelf
 from feedline.core.workers import cores, in_threads
 
 log = logging.getLogger("feedline")

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from feedline.core.cache import load_arrays, save_arrays
 from feedline.core.digests import Array, digest, mix
 from feedline.core.store import Entry, Store
+from feedline.core.store.cache import load_arrays, save_arrays
 
 TABLES = 16
 NEIGHBOURS = 4

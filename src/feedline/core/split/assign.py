@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline.core.copies import components
 from feedline.core.digests import Array, digest
 from feedline.core.errors import DataError, some
-from feedline.core.folders import split_names
 from feedline.core.options import Options
 from feedline.core.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Samples, each, number
+from feedline.core.samples.folders import split_names
+from feedline.core.samples.times import read_times
 from feedline.core.split import split_groups
-from feedline.core.timeline import periods, split_times
-from feedline.core.times import read_times
+from feedline.core.split.timeline import periods, split_times
+from feedline.core.store.copies import components
 
 NOT_GIVEN = -1
 

@@ -1,24 +1,21 @@
 """From `root` to the table of samples: folders, tables, a pattern, or a sheet joined to files."""
 
-import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from feedline.core import cells
 from feedline.core.errors import DataError, some
-from feedline.core.folders import list_files, read_layout, split_names
 from feedline.core.options import Options
-from feedline.core.samples import SPLITS, Samples, number, tidy
-from feedline.core.screen import alike
-from feedline.core.tables import read_table
+from feedline.core.samples import SPLITS, Samples, cells, number, tidy
+from feedline.core.samples.folders import list_files, read_layout, split_names
+from feedline.core.samples.join import Columns, join, stack
+from feedline.core.samples.screen import alike
+from feedline.core.samples.tables import read_table
 
 ROLES = ("label", "group", "time", "split")
-Columns = dict[str, list[str]]  # id, the roles, inline, and the reason to skip under "skip"
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Source:
         if self.labelled and self.options.pattern:
             self._apply_pattern(columns)
         if self.labelled and self.options.table:
-            columns = self._join(columns, self.options.table)
+            columns = join(columns, self._read_sheet(self.options.table, columns), self.options.table)
         reasons, reason = number(np.array(columns.pop("skip"), object))
         samples = Samples(**columns)
         for index, why in enumerate(reasons):
@@ -67,7 +64,7 @@ class Source:
         )
         return {path: SPLITS[split] for split, path in found}
 
-    def _read(self, path: Path, default_input: str, required: set[str]) -> Columns:
+    def _read(self, path: Path, default_input: str, required: set[str], expected: tuple[str, ...] = ()) -> Columns:
         given = {role: getattr(self.options, f"{role}_column") for role in ("input", *ROLES)}
         wanted: dict[str, str | int] = {
             "input": default_input,
@@ -81,7 +78,7 @@ class Source:
             required |= {role for role in ROLES if role != "label" and given[role] is not None}
         else:
             wanted = {"input": wanted["input"]}
-        return read_table(path, wanted, [role for role in wanted if role in required], self.options.encoding)
+        return read_table(path, wanted, [role for role in wanted if role in required], self.options.encoding, expected)
 
     def _from_tables(self, tables: dict[Path, str]) -> Columns:
         parts = []
@@ -96,7 +93,7 @@ class Source:
                 part["id"] = [_slashed(entry) for entry in entries]
             part["skip"] = ["" if id else f"no path in {path.name}" for id in part["id"]]
             parts.append(part | ({"split": [split] * len(entries)} if split else {}))
-        return _stack(parts)
+        return stack(parts)
 
     def _from_folders(self) -> Columns:
         root = self.options.root
@@ -157,69 +154,15 @@ class Source:
             for reason, match in zip(columns["skip"], matches, strict=True)
         ]
 
-    def _join(self, files: Columns, table: Path) -> Columns:
-        """A line for each file and each of its rows in the sheet, then the rows that have no file."""
+    def _read_sheet(self, table: Path, files: Columns) -> Columns:
         if not table.is_file():
             raise DataError(f"The table {table} does not exist. Its path is not relative to root.")
-        labelled_by_path = "label" in self._pattern_roles() or any(files.get("label", ()))
-        sheet = self._read(table, "path", set())
-        if "label" not in sheet and (self.options.label_column is not None or not labelled_by_path or len(sheet) == 1):
-            self._read(table, "path", {"label"})  # raises the message that lists the columns
-        entries = [_slashed(entry) for entry in sheet.pop("input")]
-        match = _matcher({row: id for row, id in enumerate(files["id"]) if not files["skip"][row]})
-        rows_of: dict[int, list[int]] = defaultdict(list)
-        strays = {}
-        for row, entry in enumerate(entries):
-            found = match(entry)
-            if len(found) == 1:
-                rows_of[found[0]].append(row)
-            else:
-                strays[row] = "matches several files" if found else "matches no file"
-        if not rows_of:
-            raise DataError(
-                f"{table}: no row matches one file under {self.options.root}. The table has {some(entries, 3)}, "
-                f"and the files are like {some(files['id'], 3)}. Check root and input_column."
-            )
-        pairs = [(file, row) for file in range(len(files["id"])) for row in rows_of.get(file, [-1])]
-        joined = {name: [column[file] for file, _ in pairs] for name, column in files.items()}
-        joined |= {name: [column[row] if row >= 0 else "" for _, row in pairs] for name, column in sheet.items()}
-        joined["skip"] = [files["skip"][file] or ("" if row >= 0 else f"not in {table.name}") for file, row in pairs]
-        rest = {name: [column[row] for row in strays] for name, column in (sheet | {"id": entries}).items()}
-        return _stack([joined, rest | {"skip": [f"in {table.name}, but {why}" for why in strays.values()]}])
-
-
-def _matcher(ids: dict[int, str]) -> Callable[[str], list[int]]:
-    """Find the files that a sheet's entry could mean: by path, else name, else stem; then in any case."""
-    index: dict[tuple[int, str], list[int]] = defaultdict(list)
-    for row, id in ids.items():
-        for case, path in ((0, tidy(id)), (3, tidy(id).casefold())):
-            name = posixpath.basename(path)
-            for way, key in enumerate((path, name, posixpath.splitext(name)[0])):
-                index[case + way, key].append(row)
-
-    def match(entry: str) -> list[int]:
-        for case, path in ((0, tidy(entry)), (3, tidy(entry).casefold())):
-            name = posixpath.basename(path)
-            stem = posixpath.splitext(name)[0]
-            for way, key in ((0, posixpath.normpath(path)), (1, name), (2, name), (2, stem)):
-                if found := index.get((case + way, key)):
-                    if "/" not in path or way == 0:
-                        return found
-                    # An entry with folders of its own must not be joined to a namesake in another folder.
-                    folder = "/" + posixpath.dirname(posixpath.normpath(path)).casefold()
-                    homes = {row: ("/" + posixpath.dirname(tidy(ids[row])).casefold()).rstrip("/") for row in found}
-                    agreeing = [row for row, home in homes.items() if folder.endswith(home) or home.endswith(folder)]
-                    return agreeing or ([] if folder in known else found)
-        return []
-
-    known = {"/" + posixpath.dirname(tidy(id)).casefold() for id in ids.values()}
-    return match
+        in_pattern = "label" in self._pattern_roles()
+        required = self.options.label_column is not None or not (in_pattern or any(files.get("label", ())))
+        # The folders may give the labels, but not if they could be in a column of the sheet under another name.
+        sheet = self._read(table, "path", {"label"} if required else set(), () if in_pattern else ("label",))
+        return {"id": [_slashed(entry) for entry in sheet.pop("input")], **sheet}
 
 
 def _slashed(entry: str) -> str:
     return entry.strip().replace("\\", "/")
-
-
-def _stack(parts: list[Columns]) -> Columns:
-    names = dict.fromkeys(name for part in parts for name in part)
-    return {name: [cell for part in parts for cell in part.get(name, [""] * len(part["id"]))] for name in names}
