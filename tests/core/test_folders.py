@@ -41,7 +41,7 @@ def test_a_class_in_two_unicode_forms_is_one_class():
     assert images().classes == ["café", "tea"]
 
 
-@pytest.mark.parametrize("twin", ["Cat", "cat "])
+@pytest.mark.parametrize("twin", ["Cat", "cat ", "cat.", "ｃａｔ"])
 def test_classes_that_differ_in_case_or_spaces_get_a_message(twin):
     image_folders(counts=(9, 9, 4), names=("cat", "dog", twin))
     with pytest.raises(DataError, match=f"'{twin}'.*similar_classes"):

@@ -33,7 +33,7 @@ class Options:
     encoding: str = "utf-8"
     """The encoding of tables and text files."""
     similar_classes: Literal["refuse", "merge", "keep"] = "refuse"
-    """What to do with class names that differ only in case or outer spaces."""
+    """What to do with class names that differ only in case, spacing or a full stop."""
     val_fraction: float = 0.15
     """The share of rows for validation, where none are given."""
     test_fraction: float = 0.15

@@ -1,5 +1,6 @@
 """The `feedline` program. Each script is one of its subcommands."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,8 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
     """Run a command. A fault in the data or the options ends it with one message."""
     if os.getcwd() not in sys.path:  # where the user's own classes are found
         sys.path.append(os.getcwd())
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a label or a file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         import_module(f"feedline.runs.{name}").main(list(sys.argv[1:] if arguments is None else arguments))
     except DataError as error:

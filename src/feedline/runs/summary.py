@@ -100,5 +100,4 @@ def headed(heading: str, texts: Sequence[str]) -> list[str]:
 
 def show(lines: list[str], out: Path) -> None:
     files = ", ".join(sorted(path.name + "/" * path.is_dir() for path in out.iterdir()))
-    text = "\n".join(["", *lines, *headed("Files", [f"{out}: {files}"])])
-    print(text.encode(errors="backslashreplace").decode())  # a file's name need not be valid Unicode
+    print("", *lines, *headed("Files", [f"{out}: {files}"]), sep="\n")

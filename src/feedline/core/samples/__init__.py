@@ -1,6 +1,7 @@
 """The table of samples in which every source ends."""
 
 import copy
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -106,6 +107,12 @@ def texts(values: Column) -> Array:
 def tidy(name: str) -> str:
     """A name without outer spaces, in one Unicode form."""
     return unicodedata.normalize("NFC", name).strip()
+
+
+def loosely(name: str) -> str:
+    """A name without what people vary when they type it: case, spacing, width, a full stop, and the .0 of 7.0."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return re.sub(r"^(-?\d+)[.,]0+$|(?<=\w)\.$", r"\1", plain)
 
 
 def number(column: Array) -> tuple[list[Any], Array]:

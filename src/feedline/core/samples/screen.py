@@ -1,6 +1,5 @@
 """Before the split: set aside the rows that cannot be used, and stop where too much is wrong."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from feedline.core.errors import DataError, some
 from feedline.core.options import Options
-from feedline.core.samples import Samples, each, number
+from feedline.core.samples import Samples, each, loosely, number
 
 UNREADABLE = "unreadable"
 MOST_UNREADABLE = 0.1
@@ -32,14 +31,14 @@ def screen_rows(samples: Samples, options: Options) -> None:
         samples.remark(ungrouped, "no group, so it is a group of its own")
 
     uses = Counter(samples.label[~samples.skipped].tolist())
-    if options.similar_classes == "refuse" and (similar := alike(uses, _loosely)):
+    if options.similar_classes == "refuse" and (similar := alike(uses, loosely)):
         raise DataError(
-            f"{options.root}: the classes {some(map(repr, similar), 8)} differ only in letter case or in how a "
-            "number is written. Spell each one way, or set similar_classes to merge or keep."
+            f"{options.root}: the classes {some(map(repr, similar), 8)} differ only in letter case, spacing or "
+            "the like. Spell each one way, or set similar_classes to merge or keep."
         )
     if options.similar_classes == "merge":
-        usual = {_loosely(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-        samples.label = each(lambda name: usual.get(_loosely(name), name), samples.label)
+        usual = {loosely(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
+        samples.label = each(lambda name: usual.get(loosely(name), name), samples.label)
 
 
 def refuse_widely_broken(samples: Samples, options: Options) -> None:
@@ -70,7 +69,3 @@ def alike(names: Iterable[str], plainly: Callable[[str], str]) -> list[str]:
     for name in sorted(names):
         spellings[plainly(name)].append(name)
     return [name for same in spellings.values() if len(same) > 1 for name in same]
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name.casefold())

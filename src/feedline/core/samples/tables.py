@@ -20,7 +20,7 @@ def read_table(
     """
     rows = read_rows(path, encoding, lambda head: _fit(head, wanted, required))
     head = list(islice(rows, HEAD))
-    if not head:
+    if not any(cells for _, cells in head):
         raise DataError(f"{path} is empty.")
     start, header, places = _locate(path, head, wanted, required, expected)
     width = len(header) if header else _usual_width(head)

@@ -7,7 +7,7 @@ import numpy as np
 from feedline.core.digests import Array, digest
 from feedline.core.errors import DataError, some
 from feedline.core.options import Options
-from feedline.core.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Samples, each, number
+from feedline.core.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Samples, each, loosely, number
 from feedline.core.samples.folders import split_names
 from feedline.core.samples.times import read_times
 from feedline.core.split import split_groups
@@ -37,7 +37,7 @@ def given_split(samples: Samples, options: Options) -> Array:
 
 def group_digests(samples: Samples) -> Array:
     """A digest of each row's declared group, or 0. `Anna` and `anna` are one person."""
-    return each(lambda name: digest(name.casefold()) if name else 0, samples.group, np.uint64)
+    return each(lambda name: digest(loosely(name)) if name else 0, samples.group, np.uint64)
 
 
 def join_groups(samples: Samples, content: Array, copies: Array) -> Array:
