@@ -125,7 +125,7 @@ class Cli(LightningCLI):
 
     def options(self) -> dict[str, Any]:
         """All options as plain values, with paths that hold from any working directory."""
-        plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         data = plain["data"].get("init_args", {})
         for name in ("root", "table"):
             if isinstance(data.get(name), str) and "://" not in data[name]:

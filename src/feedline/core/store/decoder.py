@@ -134,7 +134,7 @@ def recipe_of(module: "DataModule") -> str:
             with suppress(KeyError, AttributeError):
                 code.append(_code(vars(kind)[name].__code__))
     # A user's own options: whatever the constructor was given, and plain attributes, which may have been set since.
-    plain = str | int | float | tuple | list | dict | Path
+    plain = (str, int, float, tuple, list, dict, Path)
     attributes = {name: value for name, value in vars(module).items() if name[0] != "_" and isinstance(value, plain)}
     given = {str(n): value for n, value in enumerate(module.arguments[0]) if str(value) != str(module.root)}
     given |= module.arguments[1] | attributes
