@@ -100,7 +100,7 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
         "the store's index, MiB": module.store.index.nbytes / 2**20,
         "warm setup, s": warm,
         "warm setup over listing and stat-ing": warm / listing,
-        "copy search and split, s": statistics.median(_seconds(search_and_split) for _ in range(3)),
+        "copy search and split, s": statistics.median(_seconds(search_and_split) for _ in range(7)),
     }
 
 

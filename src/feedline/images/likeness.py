@@ -11,6 +11,8 @@ from feedline.core.digests import Array
 SMALLEST = 32  # below this there is too little to tell a copy from another digit or glyph
 DETAILED = 96  # from this size on, thumbnails have 64 pixels a side rather than 32
 SKETCH = 96
+WORST_SPOT, WORST_COLOUR = 15, 16  # the levels of 255 by which copies may differ
+DETAIL_LOST = 0.33  # and the share of their fine detail
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -34,11 +36,8 @@ def sketch(thumb: Array) -> Array:
     return np.asarray(np.rint(waves * (127 / np.abs(waves).max())), np.int8)
 
 
-def differences(one: Array, other: Array) -> tuple[float, float, float]:
-    """How far two thumbnails are apart once exposure is matched: in detail, at the worst spot, and in colour.
-
-    The first is a share of the detail that there is. The others are in levels of 255.
-    """
+def are_copies(one: Array, other: Array) -> bool:
+    """Whether two thumbnails agree once exposure is matched: at the worst spot, in detail, and in colour."""
     thumbs = [thumb.reshape(math.isqrt(thumb.size // 3), -1, 3) for thumb in (one, other)]
     side = min(map(len, thumbs))
     dim, bright = sorted((_resized(thumb, side) for thumb in thumbs), key=np.sum)
@@ -46,24 +45,28 @@ def differences(one: Array, other: Array) -> tuple[float, float, float]:
     free = (bright < 235) & (bright > 3)
     x, y = dim[free], bright[free]
     gain, offset = 1.0, 0.0
-    if len(x) > 8 and x.std() > 1:
-        gain = float(np.clip(np.mean((x - x.mean()) * y) / x.var(), 0.8, 1.6))
-        offset = float(np.clip(y.mean() - gain * x.mean(), -20, 40))
+    if len(x) > 8:
+        (x_mean, x_std), (y_mean, _) = _moments(x), _moments(y)
+        if x_std > 1:
+            gain = min(max(_moments((x - x_mean) * y)[0] / x_std**2, 0.8), 1.6)
+            offset = min(max(y_mean - gain * x_mean, -20), 40)
     # A thumbnail's pixel may stand for some that saturated and some that did not, so it has a range.
     highest = np.minimum(dim * gain + offset, 255)
     lowest = np.minimum(highest, dim + (1 - dim / 255) * np.maximum(dim * (gain - 1) + offset, 0))
     beside_white = cv2.dilate(bright, np.ones((3, 3), np.uint8)) > 215
-    rest = np.where(beside_white, np.clip(bright, lowest, highest), highest) - bright
+    rest = np.where(beside_white, np.minimum(np.maximum(bright, lowest), highest), highest) - bright
     grey = rest @ _LUMA
-    detail, fine = (plane - cv2.blur(plane, (5, 5)) for plane in (bright @ _LUMA, grey))
+    if np.abs(cv2.blur(grey, (2, 2))).max() >= WORST_SPOT:
+        return False
+    detail, lost = (_moments(plane - cv2.blur(plane, (5, 5)))[1] for plane in (bright @ _LUMA, grey))
     colour = _resized(rest - grey[..., None], 16 if side == 64 else 4)  # a small JPEG keeps little colour
-    worst = np.abs(cv2.blur(grey, (2, 2))).max()
-    return float(fine.std() / (detail.std() + 0.1)), float(worst), float(np.abs(colour).max())
+    return bool(lost < DETAIL_LOST * (detail + 0.1) and np.abs(colour).max() < WORST_COLOUR)
 
 
-def are_copies(one: Array, other: Array) -> bool:
-    detail, worst, colour = differences(one, other)
-    return detail < 0.33 and worst < 15 and colour < 16
+def _moments(values: Array) -> tuple[float, float]:
+    """The mean and the deviation. On so few values, NumPy's own take many times as long."""
+    mean, deviation = cv2.meanStdDev(values.reshape(1, -1))
+    return float(mean.item()), float(deviation.item())
 
 
 def _resized(pixels: Array, side: int) -> Array:

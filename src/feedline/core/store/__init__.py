@@ -159,7 +159,8 @@ def _fill(
 ) -> dict[int, str]:
     stamps = decoder.stamps(rows)
     untouched = np.where(stamps == 0, -1, find(stamps, known["stamp"]))
-    index[rows[untouched >= 0]] = known[untouched[untouched >= 0]]
+    for some in np.array_split(np.flatnonzero(untouched >= 0), 16):  # in parts, or a third index would be made
+        index[rows[some]] = known[untouched[some]]
     rest = rows[untouched < 0]
     by_key = np.argsort(known["key"])
     keys = known["key"][by_key]
