@@ -26,6 +26,17 @@ def test_split_folders_in_another_language_can_be_named():
     assert all((side == "test") == id.startswith("teste") for id, side in found.items())
 
 
+def test_a_folder_beside_the_splits_is_listed_once_it_cannot_be_one():
+    split_folders(splits=("train", "test"))
+    image_folders("photos/icons", (1, 1), seed=9)
+    with pytest.raises(DataError, match=r"icons could be a split.*split_folders"):
+        images()
+    left_out = dict.fromkeys(["icons/cat/0.png", "icons/dog/0.png"], "outside the split folders")
+    assert notes(images(split_folders={"train": "train", "test": "test"})) == left_out
+    image_folders("photos/val", (3, 3), seed=8)
+    assert notes(images()) == left_out
+
+
 def test_a_class_missing_from_a_split_shifts_no_label_and_a_new_one_is_reported():
     root = split_folders()
     (root / "val/cat").rename(root / "val/eel")

@@ -41,10 +41,13 @@ def split_names(own: Mapping[str, str] | None) -> dict[str, int]:
     return SPLIT_NAMES | {tidy(str(name)).casefold(): SPLITS.index(split) for split, name in (own or {}).items()}
 
 
-def read_layout(root: Path, folders: Iterable[str], splits: Mapping[str, int], labels: bool) -> dict[str, Place]:
+def read_layout(
+    root: Path, folders: Iterable[str], splits: Mapping[str, int], labels: bool, stated: bool
+) -> dict[str, Place]:
     """What its folder says about a file, for each folder that holds samples.
 
-    Without `labels`, they come from elsewhere, and only split folders matter.
+    Without `labels`, they come from elsewhere, and only split folders matter. `stated` is whether the user has
+    said which folders are the splits.
     """
     paths = {folder: unicodedata.normalize("NFC", folder).split("/") if folder else [] for folder in folders}
     below: dict[str, set[str]] = defaultdict(set)  # each top folder's subfolders, and "" if it holds files
@@ -57,7 +60,9 @@ def read_layout(root: Path, folders: Iterable[str], splits: Mapping[str, int], l
         (top,) = named
         if not below[top] & others:
             named, others = {}, set(below)
-    if labels:
+    # Once the splits are settled, any other folder is none of them, and its files are listed.
+    found = set(named.values())
+    if labels and not (TRAIN in found and len(found) >= (2 if stated else 3)):
         _refuse_unclear(root, paths.values(), {top: below[top] for top in others}, bool(named), splits)
 
     def place(parts: list[str]) -> Place:
@@ -105,7 +110,12 @@ def _refuse_unclear(
         tops = sorted(nested, key=lambda top: -len(nested[top]))
         alike = len(tops) > 1 and len(nested[tops[0]] & nested[tops[1]]) > 1 and len(nested) >= len(classes) - 1
         lone_train = any(splits.get(top.casefold()) == TRAIN and len(nested[top]) > 1 for top in tops)
-        if alike or lone_train or (split and any(len(names) > 1 for names in nested.values())):
+        if split and any(len(names) > 1 for names in nested.values()):
+            raise DataError(
+                f"{root}: {some(sorted(tops))} could be a split, or no part of the data. Name all the split folders "
+                "with split_folders, such as {train: NAME, test: NAME}: any other is then left out."
+            )
+        if alike or lone_train:
             raise DataError(
                 f"{root}: {some(sorted(tops))} could be splits or classes. If they are splits, name them with "
                 f"split_folders, such as {{train: NAME, test: NAME}}. If they are classes, {_TOP_AS_LABEL}."

@@ -108,7 +108,8 @@ class Source:
             return {"id": ids, "skip": ["" if sample else other[2] for sample in wanted]}
         folders = [id.rpartition("/")[0] if sample else None for id, sample in zip(ids, wanted, strict=True)]
         splits = {} if "split" in self._pattern_roles() else split_names(self.options.split_folders)
-        layout = read_layout(root, {name for name in folders if name is not None}, splits, self._labels_wanted())
+        holding = {name for name in folders if name is not None}
+        layout = read_layout(root, holding, splits, self._labels_wanted(), bool(self.options.split_folders))
         # Samples would strip the spaces, and merge two folders unasked.
         spaced = alike({label for label, _, _ in layout.values()}, str.strip)
         if spaced and self._labels_wanted() and self.options.similar_classes != "merge":
