@@ -124,6 +124,13 @@ def test_shares_that_the_groups_do_not_allow_are_reported():
     assert any("not 15%" in finding.text for finding in images(pattern=r"/(?P<group>\d)").findings)
 
 
+def test_a_test_split_of_few_groups_is_reported_unless_it_is_a_fold():
+    image_folders()
+    for options, reported in (({}, True), ({"fold": (0, 3)}, False), ({"pattern": None}, False)):
+        findings = images(**{"pattern": r"/(?P<group>\d+)"} | options).findings
+        assert any("test has only" in finding.text for finding in findings) == reported
+
+
 def test_validation_and_test_samples_leave_statistics_and_training_batches_alone():
     root = split_folders()
     before = images(jitter=0.3, balance="sampler")

@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from makers import (
     runs_and_predicts,
     same_batches,
     same_weights,
+    split_folders,
 )
 from PIL import Image
 
@@ -46,6 +48,21 @@ def stream(root="shards", **options):
 
 def test_images_round_trip():
     round_trips("images", "--data.root", image_folders())
+
+
+def test_rows_that_were_skipped_before_packing_stay_listed_and_are_never_read():
+    root = split_folders()
+    shutil.copy(root / "test/cat/0.png", root / "train/cat/across.png")
+    shutil.copy(root / "test/cat/1.png", root / "val/dog/conflicting.png")
+    shutil.copy(root / "train/dog/0.png", root / "train/dog/twice.png")
+    (root / "train/cat/broken.png").write_text("x")
+    round_trips("images", "--data.root", root)
+    assert {line["id"]: line["note"] for line in read_csv("run/split.csv") if line["note"]} == notes(images())
+    assert "train/dog/twice.png" in Path("run/report.html").read_text("utf-8").partition("<h2>Copies")[2]
+    command("pack", "--config", "configs/images.yaml", "--data.root", root, "--out", "shards")
+    command("evaluate", "run/checkpoints/best.ckpt", "--out", "again")
+    assert metrics("again")["test"] == metrics("run")["test"]
+    check_datamodule(ShardDataModule("shards"))
 
 
 def test_a_users_own_module_is_packed_and_not_needed_again():

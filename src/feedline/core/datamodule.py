@@ -150,7 +150,7 @@ class DataModule(Kind, LightningDataModule):
             self._record = run
         if self._labelled:
             told = {finding.text for finding in self.findings}
-            self.findings = review(samples, self.side, self.labels, self.classes, shares)
+            self.findings = review(samples, self.side, self.labels, self.classes, shares, bool(self.fold))
             for finding in self.findings:
                 if finding.text not in told:
                     log.warning(finding.text)

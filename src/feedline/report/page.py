@@ -85,7 +85,7 @@ def _by_split(numbers: Array, side: Array, count: int) -> Array:
 
 def _copies(data: DataModule) -> dict[str, Any]:
     """Some families of copies: first those with conflicting labels, then those across a given split."""
-    samples, rows = data.samples, np.flatnonzero(data.store.index["size"])
+    samples, rows = data.samples, data.store.held()
     rows = rows[np.bincount(data.copies[rows])[data.copies[rows]] > 1]
     urgent = [members for topic, members in samples.topics.items() if "copy" in topic]
     families = list(dict.fromkeys(data.copies[np.concatenate([*urgent, rows])].tolist()))

@@ -41,6 +41,10 @@ class StreamStore(Store):
     def __getitem__(self, row: int) -> Entry:
         return self.unpack(self.index[row], self._read(np.array([row]))[row])
 
+    def held(self) -> Array:
+        rows = super().held()
+        return rows[self.index["shard"][rows] >= 0]  # a row that was skipped is in no shard
+
     def entries(self, rows: Array, fetched: Sequence[bytes] | None) -> list[Entry]:
         if fetched is None:
             return super().entries(rows, None)

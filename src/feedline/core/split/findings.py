@@ -11,6 +11,7 @@ from feedline.core.samples.screen import UNREADABLE
 from feedline.core.split import TOLERANCE
 
 THIN = 20  # training rows
+FEW_GROUPS = 5
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,9 @@ class Finding:
     rows: Array = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
-def review(samples: Samples, side: Array, labels: Array, classes: list[str], shares: dict[int, float]) -> list[Finding]:
+def review(
+    samples: Samples, side: Array, labels: Array, classes: list[str], shares: dict[int, float], fold: bool
+) -> list[Finding]:
     """`shares` are those of the splits that were carved, out of their rows and the training rows."""
     counts = np.stack([np.bincount(labels[side == split], minlength=len(classes)) for split in (TRAIN, VAL, TEST)])
     names = np.array(classes, object)
@@ -49,6 +52,14 @@ def review(samples: Samples, side: Array, labels: Array, classes: list[str], sha
     for split in (TEST, VAL):
         if counts[split].any():
             thin += about((counts[split] == 0) & (counts[TRAIN] > 0), f"missing from {SPLITS[split]}")
+    tested = samples.group[side == TEST]
+    if len(tested) and not fold and np.all(tested != "") and (groups := len(set(tested))) < FEW_GROUPS:
+        thin.append(
+            Finding(
+                f"test has only {counted(groups, 'group')}, so its score says little about others. "
+                "Cross-validation scores every group."
+            )
+        )
     pool = np.sum(np.isin(side, [TRAIN, *shares]) & (side != SKIPPED))
     for split, share in shares.items():
         if abs((actual := counts[split].sum() / pool) - share) > TOLERANCE + 1e-9:

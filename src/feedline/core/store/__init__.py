@@ -95,6 +95,10 @@ class Store:
         array = np.ndarray(tuple(filter(None, shape.tolist())), dtype, self._bytes, offset)
         return Entry(array, self._bytes[offset + array.nbytes : offset + size])
 
+    def held(self) -> Array:
+        """The rows that can be read back."""
+        return np.flatnonzero(self.index["size"])
+
     def entries(self, rows: Array, fetched: Sequence[bytes] | None) -> list[Entry]:
         return [self[row] for row in rows.tolist()]
 
