@@ -61,6 +61,7 @@ def test_the_commands(photos):
     assert metrics("runs/new")["test"]["rows"] == metrics("runs/folds")["test"]["rows"] == 28
 
 
+@pytest.mark.slow
 def test_scans_in_hdf5():
     Path("hospital").mkdir()
     visits = pd.DataFrame(
@@ -76,6 +77,7 @@ def test_scans_in_hdf5():
     assert len({(line["group"], line["split"]) for line in read_csv(next(Path("runs").glob("*/split.csv")))}) == 10
 
 
+@pytest.mark.slow
 def test_an_existing_dataset_a_model_and_plain_python(photos):
     for heading in ("An existing Dataset", "Your own model or transform", "In Python"):
         follow_docs("docs/own-datamodule.md", heading)

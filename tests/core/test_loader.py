@@ -61,7 +61,8 @@ def test_each_training_pass_is_a_new_epoch_and_validation_never_changes():
     batches = module.train_dataloader()
     first, second, third = list(batches), list(batches), list(module.train_dataloader())
     assert not (same_batches(first, second) or same_batches(first, third) or same_batches(second, third))
-    assert same_batches(module.val_dataloader(), module.val_dataloader())
+    validation = module.val_dataloader()
+    assert same_batches(validation, validation)
     assert same_batches(module.val_dataloader(), images(seed=3).val_dataloader())
 
 

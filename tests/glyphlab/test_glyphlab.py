@@ -158,6 +158,7 @@ def test_image_and_mask_stay_aligned(options):
     assert same_batches(module.val_dataloader(), glyphs().val_dataloader())
 
 
+@pytest.mark.slow
 def test_a_corruption_is_fixed_and_paired_with_the_clean_views():
     command("train", *QUICK, "--trainer.max_epochs", 6, "--out", "run")
     for out in ("one", "other"):
@@ -177,10 +178,12 @@ def test_it_passes_the_checks_and_shows_masks():
     assert all((np.asarray(tile.shown) == (255, 90, 40)).all(axis=2).any() for tile in glyphs().show_batch().tiles)
 
 
+@pytest.mark.slow
 def test_it_round_trips_through_shards():
     round_trips("glyphlab", "--data.shift", 2)
 
 
+@pytest.mark.slow
 def test_the_docs():
     follow_docs("docs/data.md", "GlyphLab")
     assert metrics(next(Path("runs").glob("evaluate-*")))["corrupted"]["rows"] == 54

@@ -139,6 +139,7 @@ def test_a_stock_datamodule_trains_and_the_summary_says_what_was_not_checked(dic
 
 
 @pytest.mark.parametrize("model", ["mine.Net", "mine.Task", "torchvision.models.SqueezeNet"])
+@pytest.mark.slow
 def test_a_users_model_is_sized_trained_and_scored(model):
     data = [
         "--data",

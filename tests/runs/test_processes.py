@@ -46,6 +46,7 @@ def dying():
         ["--trainer.val_check_interval", 2],
     ],
 )
+@pytest.mark.slow
 def test_a_run_resumed_from_any_step_ends_with_the_same_weights(dying, monkeypatch, options):
     command("train", *RUN, *options, "--out", "whole")
     for step in (2, 5, 6, 8) if options else (3, 4, 5, 6, 10, 11, 14):

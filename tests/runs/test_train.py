@@ -150,6 +150,7 @@ def test_a_checkpoint_alone_predicts_as_training_scored():
     assert loss == pytest.approx(metrics("run")["test"]["loss"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_transforms_from_a_config_travel_with_the_checkpoint():
     def pipeline(crop):
         steps = [{"class_path": f"torchvision.transforms.v2.{crop}", "init_args": {"size": 12}}]
@@ -218,6 +219,7 @@ def test_a_config_inherits_nothing_from_the_default_module(capsys):
     assert yaml.safe_load(capsys.readouterr().out)["data"]["init_args"]["root"] == "."
 
 
+@pytest.mark.slow
 def test_cross_validation_pools_folds_that_score_each_row_once():
     image_folders()
     data = [

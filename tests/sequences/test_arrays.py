@@ -115,6 +115,7 @@ def test_it_passes_the_checks_and_shows_a_batch():
     assert len({tile.shown.tobytes() for tile in series().show_batch().tiles}) == 8
 
 
+@pytest.mark.slow
 def test_it_round_trips_through_shards():
     waves()
     round_trips("series", "--data.root", "series")

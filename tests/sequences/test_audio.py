@@ -82,11 +82,13 @@ def test_it_passes_the_checks_and_shows_spectrograms():
         assert (loudest > 0.65) == (tile.caption == "low")
 
 
+@pytest.mark.slow
 def test_it_round_trips_through_shards():
     tones()
     round_trips("audio", "--data.root", "sounds")
 
 
+@pytest.mark.slow
 def test_the_docs():
     tones()
     for path in Path("sounds").glob("*/*"):

@@ -109,10 +109,12 @@ def test_it_passes_the_checks_and_shows_tokens_as_text():
     assert "&lt; · b · &gt; · ⟨" in shown and "<b>" not in shown
 
 
+@pytest.mark.slow
 def test_it_round_trips_through_shards():
     round_trips("text", "--data.root", table("set/t.csv"))
 
 
+@pytest.mark.slow
 def test_the_docs():
     table("tickets.csv")
     follow_docs("docs/data.md", "Text")

@@ -50,6 +50,7 @@ def test_images_round_trip():
     round_trips("images", "--data.root", image_folders())
 
 
+@pytest.mark.slow
 def test_rows_that_were_skipped_before_packing_stay_listed_and_are_never_read():
     root = split_folders()
     shutil.copy(root / "test/cat/0.png", root / "train/cat/across.png")
@@ -109,6 +110,7 @@ def test_balancing_works_on_a_stream():
     ).bincount().tolist() == [21, 21]
 
 
+@pytest.mark.slow
 def test_a_stream_resumes_in_mid_epoch_and_evaluates(monkeypatch):
     image_folders(), packed("--data.jitter", 0.3), Path("mine.py").write_text(DYING)
     line = [*SHARDS, "--trainer.max_epochs", 2, "--trainer.callbacks", "mine.Die", "--checkpoint_every", 1]
