@@ -16,7 +16,7 @@ from feedline.core.samples import SKIPPED, Samples, number
 from feedline.core.samples.tables import read_table
 from feedline.core.store import Entry, Fields
 from feedline.core.store.cache import load_arrays
-from feedline.shards.remote import Remote
+from feedline.shards.remote import MissingError, Remote
 from feedline.shards.stream import PLACES
 
 FORMAT = 1
@@ -53,7 +53,7 @@ def read_packed(remote: Remote) -> Packed:
     with tempfile.TemporaryDirectory() as folder:
         try:
             remote.download(MANIFEST, f"{folder}/{MANIFEST}")
-        except DataError as error:
+        except MissingError as error:
             raise DataError(
                 f"{error} For shards that Feedline did not pack, say which are which split with the option shards."
             ) from None

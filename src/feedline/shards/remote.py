@@ -15,6 +15,10 @@ Result = TypeVar("Result")
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0  # seconds
 
 
+class MissingError(DataError):
+    """Storage answered, and has no such file."""
+
+
 @dataclass(frozen=True)
 class Remote:
     """A folder or a URL. Keys and endpoints come from the environment, so that no run folder holds them."""
@@ -42,7 +46,7 @@ class Remote:
             except DataError:
                 raise
             except FileNotFoundError:
-                raise DataError(f"{self.place(name)} is missing.") from None
+                raise MissingError(f"{self.place(name)} is missing.") from None
             except Exception as error:  # each kind of storage has exceptions of its own
                 fault = cause(error)
             if tried < self.retries:
