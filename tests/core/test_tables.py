@@ -178,3 +178,9 @@ def test_a_table_with_no_header_from_the_command_line():
     Path("photos/t.txt").write_text("".join(f"{c}/{n}.png, 5, {c}\n" for c in ("cat", "dog") for n in range(14)))
     run = train("--data.input_column", 0, "--data.label_column", 2, root="photos/t.txt")
     assert list(metrics(run)["test"]["per_class"]) == ["cat", "dog"]
+
+
+def test_a_column_number_beyond_the_table_names_its_option():
+    Path("one.csv").write_text("a\nb\n")
+    with pytest.raises(DataError, match="has 1 column, numbered from 0, so change input_column 1"):
+        read_table(Path("one.csv"), {"input": 1}, ["input"])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from itertools import chain, islice
 from pathlib import Path
 
-from feedline.core.errors import DataError, some
+from feedline.core.errors import DataError, counted, some
 from feedline.core.samples import tidy
 from feedline.core.samples.cells import HEAD, Row, read_rows
 
@@ -75,8 +75,8 @@ def _locate(
     if numbers := _numbers(wanted):
         if unnumbered := [f"{role}_column" for role in required if role not in numbers]:
             raise DataError(f"{path}: a column number means there is no header, so number {some(unnumbered)} too.")
-        if not 0 <= min(numbers.values()) <= max(numbers.values()) < width:
-            raise DataError(f"{path} has {width} columns, numbered from 0, so {some(numbers.values())} will not do.")
+        if beyond := [f"{role}_column {number}" for role, number in numbers.items() if not 0 <= number < width]:
+            raise DataError(f"{path} has {counted(width, 'column')}, numbered from 0, so change {some(beyond)}.")
         return int(head[0][0] == 0), [], numbers  # Parquet and JSON Lines give their names as row 0
 
     at = max(range(len(head)), key=lambda index: _matches(head[index][1], wanted, required))
