@@ -21,6 +21,7 @@ from feedline.runs.cli import Cli
 from feedline.runs.program import main
 
 PROJECT = Path(__file__).parents[1]
+PHOTOS = ["--data", "ImageDataModule", "--data.root", "photos", "--data.size", 16]
 QUICK = ["--trainer.max_epochs", 1, "--trainer.accelerator", "cpu", "--model.width", 8]
 DYING = """
 import os

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from makers import QUICK, command, image_folders, metrics, read_csv, ready, same_batches, train
+from makers import PHOTOS, QUICK, command, image_folders, metrics, read_csv, ready, same_batches, train
 from torch.utils.data import TensorDataset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -158,21 +158,7 @@ def test_a_users_model_is_sized_trained_and_scored(model):
 
 def test_a_model_with_no_forward_gets_the_metrics_that_it_logs(capsys):
     image_folders()
-    command(
-        "train",
-        "--data",
-        "ImageDataModule",
-        "--data.root",
-        "photos",
-        "--data.size",
-        16,
-        "--model",
-        "mine.Silent",
-        "--trainer.max_epochs",
-        2,
-        "--out",
-        "run",
-    )
+    command("train", *PHOTOS, "--model", "mine.Silent", "--trainer.max_epochs", 2, "--out", "run")
     assert list(metrics("run")["val"]) == ["val_loss"]
     assert "has no forward" in capsys.readouterr().out
 

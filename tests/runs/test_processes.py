@@ -10,6 +10,7 @@ import psutil
 import pytest
 from makers import (
     DYING,
+    PHOTOS,
     QUICK,
     command,
     image_folders,
@@ -25,7 +26,8 @@ from makers import (
 )
 
 RUN = [
-    *("--data", "ImageDataModule", "--data.root", "photos", "--data.size", 16, "--data.batch_size", 4),
+    *PHOTOS,
+    *("--data.batch_size", 4),
     *("--data.jitter", 0.3, "--data.balance", "sampler", *QUICK, "--trainer.max_epochs", 3),
     *("--trainer.callbacks", "mine.Die", "--checkpoint_every", 2),
 ]

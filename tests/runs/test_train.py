@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 from makers import (
+    PHOTOS,
     QUICK,
     command,
     image_folders,
@@ -222,16 +223,7 @@ def test_a_config_inherits_nothing_from_the_default_module(capsys):
 @pytest.mark.slow
 def test_cross_validation_pools_folds_that_score_each_row_once():
     image_folders()
-    data = [
-        "--data",
-        "ImageDataModule",
-        "--data.root",
-        "photos",
-        "--data.size",
-        16,
-        "--data.pattern",
-        r"(?P<group>\d+)",
-    ]
+    data = [*PHOTOS, "--data.pattern", r"(?P<group>\d+)"]
     command("crossval", *data, *QUICK, "--folds", 3, "--out", "cv")
     tested = [line["id"] for n in range(3) for line in read_csv(f"cv/fold-{n}/split.csv") if line["split"] == "test"]
     assert len(tested) == len(set(tested)) == metrics("cv")["test"]["rows"] == 28

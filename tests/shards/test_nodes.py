@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from makers import (
     DYING,
+    PHOTOS,
     QUICK,
     free_ports,
     image_folders,
@@ -23,7 +24,7 @@ from makers import (
 pytestmark = pytest.mark.slow
 NODES = ["--trainer.num_nodes", 2, "--trainer.devices", 1]
 TRAINING = ["--data.batch_size", 4, "--data.num_workers", 2, *QUICK, *NODES]
-LOCAL = ["--data", "ImageDataModule", "--data.root", "photos", "--data.size", 16, *TRAINING]
+LOCAL = [*PHOTOS, *TRAINING]
 STREAM = ["--config", "configs/shards.yaml", "--data.root", "shards", *TRAINING]
 
 
