@@ -117,6 +117,11 @@ class Kind(Options):
         """Where bytes become floats. Only a kind that sends bytes has a choice."""
         return "loader"
 
+    @property
+    def has_own_reader(self) -> bool:
+        """Whether samples pass through the user's code on their way to `decode`."""
+        return self.overrides("read") or self.overrides("read_file")
+
     def overrides(self, method: str) -> bool:
         """Whether a method is the user's, and so could do anything."""
         owner = next(kind for kind in type(self).__mro__ if method in vars(kind))

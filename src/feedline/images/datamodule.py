@@ -114,7 +114,7 @@ class ImageDataModule(DataModule):
         if path.suffix.lower() in (".tif", ".tiff") and (floats := decode.open_float_colour(path)) is not None:
             return floats
         image = decode.open_image(path)
-        if not (self.overrides("read") or self.overrides("read_file")):
+        if not self.has_own_reader:
             return image  # still unread, so that a large JPEG can be decoded at reduced size
         with image:
             pixels = decode.load(image)

@@ -1,6 +1,7 @@
 """Start from any timm model. The weights, not the data, say how images are to be prepared."""
 
 import json
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -38,10 +39,15 @@ class Pretrained(Classifier):
         self.source = f"local-dir:{Path(weights).expanduser()}" if weights else name
         self.size, self.body_lr = size, body_lr
 
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        """timm's account of the weights. To get it, the whole network is built."""
+        return dict(_create(self.source).pretrained_cfg)
+
     @property
     def preprocessing(self) -> dict[str, Any]:
         """The options that an ImageDataModule needs for these weights."""
-        config = _create(self.source).pretrained_cfg
+        config = self._config
         return {
             "size": self.size or config["input_size"][-1],
             "mean": tuple(config["mean"]),
@@ -72,9 +78,8 @@ class Pretrained(Classifier):
         }
         if fresh:
             sizes["arguments"] = _folder_arguments(self.source)
-            config = _create(self.source).pretrained_cfg
-            sizes["architecture"] = config["architecture"]
-            if config.get("fixed_input_size"):
+            sizes["architecture"] = self._config["architecture"]
+            if self._config.get("fixed_input_size"):
                 options["img_size"] = sizes["arguments"]["img_size"] = sizes["shape"][-1]
         elif not sizes["architecture"].isidentifier():
             raise DataError(f"The checkpoint's architecture {sizes['architecture']!r} is not the name of a timm model.")

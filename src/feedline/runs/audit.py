@@ -19,5 +19,6 @@ def main(arguments: list[str]) -> None:
     data.setup("fit")
     folder.claim(out, cli.options())
     data.write_split(out / "split.csv")
-    write_report(out, data, cautions=summary.cautions(data))
-    summary.show(summary.about_data(data, summary.cautions(data)), out)
+    cautions = summary.cautions(data)
+    write_report(out, data, cautions=cautions)
+    summary.show(summary.about_data(data, cautions), out)

@@ -76,7 +76,7 @@ class AudioDataModule(SequenceDataModule):
         self.require("tokens", not self.tokens, "false for sound")
 
     def read_file(self, path: Path) -> Any:
-        if self.overrides("read") or self.overrides("read_file"):
+        if self.has_own_reader:
             return read_sound(path, None)[:2]
         return read_sound(path, self._seconds)
 

@@ -84,7 +84,7 @@ class StreamStore(Store):
         return spans
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_places"} | {"_places": None}
+        return vars(self) | {"_places": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -33,7 +33,7 @@ class ModuleDecoder:
         self.facts = module.facts
         self._inline = inline
         self._prefix = os.path.join(module.base_folder, "")
-        self._own = module.overrides("read") or module.overrides("read_file")
+        self._own = module.has_own_reader
         self._fingerprinted = self._own and module.overrides("fingerprint")
         self._files = not (module.overrides("read") or self._fingerprinted) and inline is None
         self.recipe = recipe_of(module) if self._fingerprinted or not module.overrides("read") else None
