@@ -1,0 +1,76 @@
+"""What 0.1.0 stored opens as it did. `write.py` made the files in format-1/, which are never made again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from makers import command, metrics, read_csv, ready, trainer, weights
+
+import feedline
+from feedline import Classifier, ImageDataModule, ShardDataModule
+
+KINDS = {
+    "images": "ImageDataModule",
+    "series": "SequenceDataModule",
+    "text": "TextDataModule",
+    "audio": "AudioDataModule",
+    "glyphlab": "GlyphLabDataModule",
+}
+RUNS = [*KINDS, "stream", "pretrained"]
+BEST = "whole/checkpoints/best.ckpt"
+
+
+def unpack(case):
+    """Returns where the run's data now lies."""
+    if KINDS.get(case, "ImageDataModule") not in feedline.__all__:
+        pytest.skip("this kind has been deleted")
+    shutil.unpack_archive(Path(__file__).with_name("format-1") / f"{case}.zip")
+    return {"text": "data/notes.csv", "stream": "shards"}.get(case, "data")
+
+
+def assert_same_scores(now, then):
+    now, then = dict(now), dict(then)
+    assert now.pop("per_class") == {name: pytest.approx(figures) for name, figures in then.pop("per_class").items()}
+    assert now == {name: pytest.approx(value, abs=1e-4) for name, value in then.items()}
+
+
+@pytest.mark.parametrize("case", RUNS)
+def test_a_released_checkpoint_predicts_and_evaluates_as_it_did(case):
+    root = unpack(case)
+    command("predict", BEST, "data" if case == "stream" else root, "--probabilities")
+    for now, then in zip(read_csv("predictions.csv"), read_csv("predicted.csv"), strict=True):
+        for name in ("id", "prediction", "note"):
+            assert now.pop(name) == then.pop(name)
+        assert {name: float(share or -1) for name, share in now.items()} == {
+            name: pytest.approx(float(share or -1), abs=1e-4) for name, share in then.items()
+        }
+    command("evaluate", BEST, "--data.root", root, "--out", "again")
+    assert_same_scores(metrics("again")["test"], metrics("whole")["test"])
+
+
+@pytest.mark.parametrize(
+    "case", [case if case == "images" else pytest.param(case, marks=pytest.mark.slow) for case in RUNS[:-1]]
+)
+def test_a_released_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_did(case):
+    command("train", "--resume", "killed", "--data.root", unpack(case))
+    torch.testing.assert_close(weights("killed"), weights("whole"), atol=1e-3, rtol=0)
+    for split in ("val", "test"):
+        assert_same_scores(metrics("killed")[split], metrics("whole")[split])
+
+
+@pytest.mark.parametrize("case", KINDS)
+def test_released_shards_stream_as_they_did(case):
+    unpack(case)
+    stream = ready(ShardDataModule("shards", batch_size=4, shuffle_buffer=16))
+    for split, batches in torch.load("streamed.pt").items():
+        torch.testing.assert_close(list(getattr(stream, f"{split}_dataloader")()), batches, atol=1e-4, rtol=0)
+    command("audit", "--data", "ShardDataModule", "--data.root", "shards", "--out", "audit")
+    assert read_csv("audit/split.csv") == read_csv("shards/split.csv")
+
+
+def test_a_released_checkpoint_of_a_plain_trainer_scores_as_it_did():
+    data = ImageDataModule(unpack("plain_trainer"), size=8)
+    model = Classifier.load_from_checkpoint("plain.ckpt", weights_only=True)
+    (scores,) = trainer().test(model, data, ckpt_path="plain.ckpt", verbose=False)
+    assert scores == pytest.approx(torch.load("scores.pt"), abs=1e-4)
