@@ -16,9 +16,12 @@ from lightning import Trainer
 from PIL import Image
 
 from feedline import ImageDataModule, ShardDataModule
-from feedline.core.samples import SPLITS
+from feedline.core.prepare import prepare
+from feedline.options import Options, pick
 from feedline.runs.cli import Cli
+from feedline.runs.line import Line
 from feedline.runs.program import main
+from feedline.samples.table import SPLITS
 
 PROJECT = Path(__file__).parents[1]
 PHOTOS = ["--data", "ImageDataModule", "--data.root", "photos", "--data.size", 16]
@@ -87,12 +90,24 @@ def images(root="photos", **options):
     return ready(ImageDataModule(root, **{"size": 16, "batch_size": 8, "num_workers": 0} | options))
 
 
+def column(module, name):
+    return module.for_training().samples.texts(name)
+
+
+def stored(module, row):
+    return module.open_corpus().store[int(row)]["input"]
+
+
 def sides(module):
-    return {id: SPLITS[side] for id, side in zip(module.samples.id, module.side, strict=True)}
+    return {id: SPLITS[side] for id, side in zip(column(module, "id"), module.for_training().split, strict=True)}
 
 
 def notes(module):
-    return {id: note for id, note in zip(module.samples.id, module.samples.note, strict=True) if note}
+    return {column(module, "id")[row]: note for row, note in sorted(module.for_training().samples.said.items())}
+
+
+def fold(module, number, count):
+    return prepare(module.open_corpus(), module.make_target(), pick(Options, module, fold=(number, count)))
 
 
 def same_batches(one, other):
@@ -175,16 +190,18 @@ def round_trips(config, *arguments):
     line = ["--config", PROJECT / "configs" / f"{config}.yaml", *arguments]
     command("pack", *line, "--out", "shards")
     local, stream = (
-        ready(Cli("pack", list(map(str, line)), lambda _: None).make_data()),
+        ready(Cli("pack", Line.read(list(map(str, line))), lambda _: None).make_data()),
         ready(ShardDataModule("shards")),
     )
     assert same_batches(local.val_dataloader(), stream.val_dataloader())
-    assert sorted(torch.cat([batch["row"] for batch in stream.train_dataloader()])) == list(local.rows_in("train"))
+    assert sorted(torch.cat([batch["row"] for batch in stream.train_dataloader()])) == list(
+        local.for_training().rows_in("train")
+    )
     command("train", "--config", PROJECT / "configs/shards.yaml", "--data.root", "shards", *QUICK, "--out", "run")
-    assert metrics("run")["test"]["rows"] == len(local.rows_in("test"))
+    assert metrics("run")["test"]["rows"] == len(local.for_training().rows_in("test"))
     shutil.rmtree("shards")
     command("predict", "run/checkpoints/best.ckpt", local.root)
-    assert len(read_csv("predictions.csv")) == len(local.samples)
+    assert len(read_csv("predictions.csv")) == len(local.for_training().samples)
 
 
 def free_ports(count):

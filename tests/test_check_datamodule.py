@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import torch
 from makers import image_folders, pixels
-from torch.utils.data import DataLoader, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 from feedline import DataModule, ImageDataModule, Samples
 from feedline.images.digits import DigitsDataModule
+from feedline.images.kind import Images
+from feedline.options import pick
 from feedline.testing import check_datamodule
 
 
@@ -28,15 +30,38 @@ class Sound(ImageDataModule):
 
 
 class SplitsByRow(Sound):
-    def rows_in(self, split):
-        super().rows_in(split)
-        return np.flatnonzero(np.arange(60) % 3 == ("train", "val", "test").index(split))
+    def val_dataloader(self):
+        return DataLoader(ConcatDataset([self.dataset("val"), Subset(self.dataset("train"), [0])]), 4)
 
 
-class AugmentsEvaluation(Sound):
-    def batcher(self, training):
-        return super().batcher(True)
+class OwnKind(Sound):
+    def make_kind(self):
+        return pick(self.kind, self)
 
+
+class AugmentsEvaluation(OwnKind):
+    """Its loaders keep their order, and each pass gives the same."""
+
+    class kind(Images):
+        def batcher(self, fitted, training):
+            return super().batcher(fitted, True)
+
+
+class AugmentsAfterTransfer(Sound):
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        batch = super().on_after_batch_transfer(batch, dataloader_idx)
+        return batch | {"input": batch["input"] + torch.randn(())} if self.augments() else batch
+
+    def augments(self):
+        return True
+
+
+class AugmentsTrainingAfterTransfer(AugmentsAfterTransfer):
+    def augments(self):
+        return self.trainer.training
+
+
+class ShufflesEvaluation(Sound):
     def val_dataloader(self):
         return DataLoader(self.dataset("val"), 4, shuffle=True)
 
@@ -48,19 +73,20 @@ class DropsTheLastBatch(Sound):
 
 class RepeatsARow(Sound):
     def val_dataloader(self):
-        return DataLoader(Subset(self.dataset("val"), [0, *range(len(self.rows_in("val")))]), 4)
+        return DataLoader(Subset(self.dataset("val"), [0, *range(len(self.dataset("val")))]), 4)
 
 
-class FitsOnAllRows(Sound):
-    def fit(self, rows):
-        return super().fit(np.arange(len(self.samples)))
+class FitsOnAllRows(OwnKind):
+    class kind(Images):
+        def fit(self, store, rows):
+            return super().fit(store, store.held())
 
 
 class ScalesByAllRows(Sound):
     def find_samples(self):
         samples = super().find_samples()
         self.level = 0
-        self.level = np.mean([self.read(id) for id in samples.id], axis=0) // 2
+        self.level = np.mean([self.read(id) for id in samples.texts("id")], axis=0) // 2
         return samples
 
     def read(self, id):
@@ -85,9 +111,11 @@ class SharesACursor(Sound):
     [
         (SplitsByRow, "Groups cross.*Samples.group"),
         (AugmentsEvaluation, "Evaluation is random.*train_transform"),
+        (AugmentsAfterTransfer, "Evaluation is random"),
+        (ShufflesEvaluation, "Evaluation is random"),
         (DropsTheLastBatch, "the test loader loses"),
         (RepeatsARow, "the val loader repeats"),
-        (FitsOnAllRows, "depend on test rows.*mean.*fit.rows"),
+        (FitsOnAllRows, "depend on test rows.*mean.*fit, from its rows"),
         (ScalesByAllRows, "depend on test rows"),
         (HoldsAnOpenFile, "workers: file cannot be sent.*lazily"),
         (SharesACursor, "several threads"),
@@ -107,6 +135,7 @@ def test_a_transform_that_cannot_reach_a_worker_is_caught():
     "make",
     [
         Sound,
+        AugmentsTrainingAfterTransfer,
         pytest.param(DigitsDataModule, marks=pytest.mark.slow),
         lambda: ImageDataModule(image_folders(), size=16, jitter=0.2, balance="sampler"),
         lambda: DataModule.from_dataset(

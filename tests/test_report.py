@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from makers import command, image_folders, images, pixels, ready, save, train
+from makers import command, image_folders, images, pixels, save, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from feedline import ImageDataModule, Samples
-from feedline.report.page import Scores, write_report
-from feedline.runs.scores import Outcome
+from feedline.models.scorer import metrics_of
+from feedline.report.page import about_training, write_report
+from feedline.runs.data import prepared_for
 
 HOSTILE = '<script>document.title="ran"<', '"><img src=x onerror=alert(1)>'
 
@@ -78,7 +79,7 @@ def test_show_batch_is_the_reports_picture_of_what_the_model_gets():
     for n in range(20):
         save(f"photos/{n % 2}/{n}.png", pixels(n, size=(18, 18)))
     module = images()
-    write_report(Path(), module)
+    write_report(Path(), "", [], prepared_for("fit", module).report())
     assert all(module.show_batch(split)._repr_html_() in Path("report.html").read_text() for split in ("train", "val"))
     tile = module.show_batch("val").tiles[0]
     assert np.array_equal(tile.shown, pixels(int(Path(tile.name).stem), size=(18, 18))[1:17, 1:17])
@@ -132,16 +133,13 @@ class Many(ImageDataModule):
 
 @pytest.mark.slow
 def test_the_page_stays_small_with_1000_classes_and_100000_rows():
-    module = ready(Many(size=2, crop=1))
-    rows, random = module.rows_in("test"), np.random.default_rng(0)
-    guesses = np.where(random.random(len(rows)) < 0.7, module.labels[rows], random.integers(0, 1000, len(rows)))
-    sure = random.random(len(rows))
-    metrics = {"test": Outcome(rows, rows, module.labels[rows], guesses, sure, sure, sure).metrics(module.classes)}
-    write_report(
-        Path(),
-        module,
-        Scores("test", module.classes, metrics, rows, module.labels[rows], guesses, sure, [], []),
-    )
+    data, random = prepared_for("fit", Many(size=2, crop=1)), np.random.default_rng(0)
+    rows = data.prepared.rows_in("test")
+    labels, sure = data.prepared.labels[rows], random.random(len(rows))
+    guesses = np.where(random.random(len(rows)) < 0.7, labels, random.integers(0, 1000, len(rows)))
+    tally = {"row": rows, "label": labels, "prediction": guesses, "confidence": sure, "loss": sure}
+    training = about_training(data.target, {"test": tally}, {"test": metrics_of(data.target, tally)}, [], [], data.show)
+    write_report(Path(), data.name, [], data.report(), training)
     html = Path("report.html").read_text()
     assert len(html) < 1_000_000 and len(Page(html).tags) < 20_000
     assert "Most often confused" in html

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from feedline.core.datamodule import DataModule as DataModule
-    from feedline.core.errors import DataError as DataError
-    from feedline.core.samples import Samples as Samples
+    from feedline.errors import DataError as DataError
     from feedline.glyphlab.datamodule import GlyphLabDataModule as GlyphLabDataModule
     from feedline.images.datamodule import ImageDataModule as ImageDataModule
     from feedline.models.classifier import Classifier as Classifier
     from feedline.models.pretrained import Pretrained as Pretrained
+    from feedline.samples.table import Samples as Samples
     from feedline.sequences.audio import AudioDataModule as AudioDataModule
     from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
     from feedline.sequences.text import TextDataModule as TextDataModule
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 # Imported on first use, because torch takes seconds to load and `feedline --help` should not.
 _HOMES = {
     "DataModule": "core.datamodule",
-    "DataError": "core.errors",
-    "Samples": "core.samples",
+    "DataError": "errors",
+    "Samples": "samples.table",
     "Classifier": "models.classifier",
     "Pretrained": "models.pretrained",
     "ImageDataModule": "images.datamodule",

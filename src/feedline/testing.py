@@ -2,19 +2,24 @@
 
 import pickle
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
+from lightning import Trainer
+from lightning.pytorch.trainer.states import RunningStage
 
-from feedline.core.batch import digest_batch, seeded
 from feedline.core.datamodule import DataModule
-from feedline.core.digests import Array
-from feedline.core.errors import DataError, cause, some
-from feedline.core.samples import SKIPPED, SPLITS, TRAIN, Samples
-from feedline.core.store.decoder import ModuleDecoder
-from feedline.core.workers import in_threads
+from feedline.core.prepare import Prepared
+from feedline.delivery.job import digest_batch, is_random, seeded
+from feedline.digests import Array
+from feedline.errors import DataError, cause, some
+from feedline.samples.table import SKIPPED, SPLITS, TRAIN, Samples
+from feedline.store.own import OwnCode
+from feedline.store.store import LocalStore
+from feedline.workers import in_threads
 
 USED = SPLITS[:SKIPPED]
 BATCHES = 4  # that are compared, where a check does not need a whole epoch
@@ -50,8 +55,8 @@ class _Trial:
         self.original = original
 
     def make(self, methods: dict[str, Any] | None = None, **options: Any) -> DataModule:
-        kind, (arguments, named) = type(self.original), self.original.arguments
-        module: DataModule = (type(kind.__name__, (kind,), methods) if methods else kind)(*arguments, **named)
+        kind, (positional, named) = type(self.original), self.original.made_with
+        module: DataModule = (type(kind.__name__, (kind,), methods) if methods else kind)(*positional, **named)
         vars(module).update({"cache_dir": None, "num_workers": 0, "batch_keys": None} | options)
         module.prepare_data()
         module.setup("fit")
@@ -62,6 +67,10 @@ class _Trial:
     def module(self) -> DataModule:
         return self.make()
 
+    @property
+    def prepared(self) -> Prepared:
+        return self.module.for_training()
+
     @cached_property
     def delivered(self) -> dict[str, Array]:
         """The rows that each loader really hands over. Items of a wrapped Dataset carry none: those are as planned."""
@@ -69,7 +78,7 @@ class _Trial:
         for split in USED:
             batches = [batch.get("row") if isinstance(batch, dict) else None for batch in _loader(self.module, split)]
             unmarked = not batches or any(batch is None for batch in batches)
-            rows[split] = self.module.rows_in(split) if unmarked else np.concatenate(batches)  # type: ignore[arg-type]
+            rows[split] = self.prepared.rows_in(split) if unmarked else np.concatenate(batches)  # type: ignore[arg-type]
         return rows
 
 
@@ -78,20 +87,33 @@ def _loader(module: DataModule, split: str) -> Any:
 
 
 def _digests(module: DataModule, split: str, seed: int = 0, most: int | None = BATCHES) -> list[int]:
-    with seeded(seed):
-        batches = islice(_loader(module, split), most)
+    """Of the batches as a model gets them."""
+    with seeded(seed), _as_if_in(module, split):
+        batches = (
+            module.on_after_batch_transfer(module.on_before_batch_transfer(batch, 0), 0)
+            for batch in islice(_loader(module, split), most)
+        )
         # Row and scene numbers shift when other rows go, and no model is given them.
         return [digest_batch(batch.get("input", batch) if isinstance(batch, dict) else batch) for batch in batches]
 
 
+@contextmanager
+def _as_if_in(module: DataModule, split: str) -> Iterator[None]:
+    """A hook may rightly ask the Trainer whether it is training."""
+    module.trainer = Trainer(accelerator="cpu", devices=1, logger=False, enable_checkpointing=False)
+    module.trainer.state.stage = RunningStage({"val": "validate"}.get(split, split))
+    try:
+        yield
+    finally:
+        module.trainer = None
+
+
 def _crossing_groups(trial: _Trial) -> Iterator[str]:
-    module = trial.module
-    copies = np.array(
-        [f"the copies of {module.samples.id[row]}" for row in np.unique(module.copies, return_index=True)[1]],
-        object,
-    )
-    for names in (module.samples.group, copies[np.unique(module.copies, return_inverse=True)[1]]):
-        train, val, test = (set(names[trial.delivered[split]]) - {""} for split in USED)
+    samples = trial.prepared.samples
+    _, first, family = np.unique(trial.prepared.corpus.copies, return_index=True, return_inverse=True)
+    copies = [f"the copies of {id}" for id in samples.texts("id", first[family])]
+    for names in (samples.texts("group"), copies):
+        train, val, test = ({names[row] for row in trial.delivered[split]} - {""} for split in USED)
         if crossing := sorted(train & val | train & test | val & test):
             yield (
                 f"{some(crossing)} reach the loaders of two splits. Return the groups from find_samples as "
@@ -101,79 +123,79 @@ def _crossing_groups(trial: _Trial) -> Iterator[str]:
 
 
 def _random_evaluation(trial: _Trial) -> Iterator[str]:
-    for split in USED[1:]:
-        if len({tuple(_digests(trial.module, split, seed, None)) for seed in range(3)}) > 1:
-            yield f"passes over {split} differ. Augment in train_transform alone, and do not shuffle evaluation."
+    """Evaluation always has the same draw, so a loader can be augmented and still repeat itself. Try others."""
+    prepared = trial.prepared
+    for split in filter(lambda split: len(prepared.rows_in(split)), USED[1:]):
+        batches = getattr(_loader(trial.module, split).dataset, "batches", None) or prepared.batches(split)
+        passes = {tuple(_digests(trial.module, split, seed, None)) for seed in range(3)}
+        if len(passes) > 1 or is_random(batches.make, prepared.rows_in(split)):
+            yield f"the {split} batches are drawn at random. Augment in train_transform alone, and do not shuffle evaluation."
 
 
 def _rows_lost_or_repeated(trial: _Trial) -> Iterator[str]:
-    module = trial.module
+    module, prepared = trial.module, trial.prepared
     for split, rows in trial.delivered.items():
         if split == "train" and (module.balance == "sampler" or module.drop_last):
             continue
-        counts = np.bincount(rows, minlength=len(module.samples))
+        counts = np.bincount(rows, minlength=len(prepared.samples))
         for what, wrong in (
-            ("loses", (module.side == SPLITS.index(split)) & (counts == 0)),
+            ("loses", (prepared.split == SPLITS.index(split)) & (counts == 0)),
             ("repeats", counts > 1),
         ):
             if wrong.any():
                 yield (
-                    f"the {split} loader {what} {some(module.samples.id[wrong])}. Use the base class's loaders, and "
-                    "leave rows out in find_samples with samples.skip, which lists them."
+                    f"the {split} loader {what} {some(prepared.samples.texts('id', np.flatnonzero(wrong)))}. Use the "
+                    "base class's loaders. To leave a row out, give it the split skipped in find_samples."
                 )
 
 
 def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
     """Keep the training rows, change what the others are, and see that training does not notice."""
-    module, kind = trial.module, type(trial.original)
-    found, training = module.samples, module.side == TRAIN
-    held_out = np.flatnonzero(~training & (module.side != SKIPPED))
+    prepared, kind = trial.prepared, type(trial.original)
+    found, training = prepared.samples, prepared.split == TRAIN
+    held_out = np.flatnonzero(~training & (prepared.split != SKIPPED))
     if not len(held_out):
         return
-    one_of_each = held_out[np.unique(module.labels[held_out], return_index=True)[1]]
-    others = set(found.id[held_out])
+    one_of_each = held_out[np.unique(prepared.target.strata(found)[held_out], return_index=True)[1]]
+    others, stand_in = set(found.texts("id", held_out)), found.cell("id", held_out[0])
 
     def variant(rows: Array, swap: bool) -> DataModule:
         def find_samples(self: DataModule) -> Samples:
             kind.find_samples(self)  # for whatever it opens or works out
-            inline = None if found.inline is None else found.inline[rows]
-            return Samples(
-                found.id[rows],
-                found.label[rows],
-                found.group[rows],
-                split=np.where(training[rows], "train", "test"),
-                inline=inline,
-            )
+            columns = {name: found[name].take(rows) for name in ("id", "label", "group")}
+            return Samples(**columns, split=np.where(training[rows], "train", "test"), classes=found.classes)
 
         def read(self: DataModule, id: str) -> Any:
-            return kind.read(self, found.id[held_out[0]] if swap and id in others else id)
+            id = stand_in if swap and id in others else id
+            own = kind.read is not DataModule.read
+            return found.cell("inline", found.row_of[id]) if "inline" in found and not own else kind.read(self, id)
 
         return trial.make({"find_samples": find_samples, "read": read}, val_fraction=0, resplit=False, fold=None)
 
     rows = np.flatnonzero(training)
     before, after = variant(np.union1d(rows, held_out), False), variant(np.union1d(rows, one_of_each), True)
-    names = ("fitted", "mean", "std", "vocab_size", "class_weights")
-    changed = [
-        name for name in names if digest_batch(getattr(before, name, None)) != digest_batch(getattr(after, name, None))
-    ]
+    one, other = before.for_training().fitted, after.for_training().fitted
+    changed = [name for name in one if digest_batch(one[name]) != digest_batch(other[name])]
     if changed or _digests(before, "train") != _digests(after, "train"):
         yield (
             f"changing validation and test rows changes {some(changed) or 'the training batches'}. Work out all "
-            "statistics in fit(rows), from those rows alone, and none in find_samples, read or setup."
+            "statistics in the kind's fit, from its rows alone, and none in find_samples, read or setup."
         )
 
 
 def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
-    module, fresh = trial.module, trial.make(num_workers=2, worker_type="process")
+    fresh = trial.make(num_workers=2, worker_type="process")
     advice = "Open files and connections lazily, once in each worker, and define transforms at the top of a module."
-    batches = fresh.batches("train")
-    state = {name: value for name, value in vars(batches).items() if name != "store"}
-    if isinstance(decoder := fresh.store.decoder, ModuleDecoder):
-        state |= decoder.picklable_attributes()
-        rows = np.flatnonzero(module.side != SKIPPED)[:64].tolist()
+    prepared = fresh.for_training()
+    state: dict[str, Any] = {"batcher": prepared.batches("train").batcher}
+    if isinstance(store := prepared.corpus.store, LocalStore):
+        reader, rows = store.reader, prepared.samples.used[:64].tolist()
+        for method in vars(reader).values():  # a user's code travels with its module
+            if isinstance(own := getattr(method, "__self__", None), OwnCode):
+                state |= own.attributes
 
         def read(row: int) -> int:
-            return digest_batch(decoder.decode(row, None).array)
+            return digest_batch(reader.decode(reader.read(row)).parts)
 
         if list(in_threads(read, rows, 4)) != list(map(read, rows)):
             yield f"read gives other results when several threads call it. {advice}"

@@ -42,8 +42,8 @@ def test_a_class_missing_from_a_split_shifts_no_label_and_a_new_one_is_reported(
     (root / "val/cat").rename(root / "val/eel")
     module = images()
     assert module.classes == ["cat", "dog", "eel"]
-    assert module.labels[module.rows_in("val")].tolist() == [1] * 4 + [2] * 4
-    assert "only in validation or test" in module.findings[0].text
+    assert module.for_training().labels[module.for_training().rows_in("val")].tolist() == [1] * 4 + [2] * 4
+    assert "only in validation or test" in module.for_training().findings[0].text
 
 
 def test_a_class_in_two_unicode_forms_is_one_class():
@@ -76,7 +76,7 @@ def test_clutter_is_never_a_sample_and_other_files_are_listed():
     module = images()
     assert module.classes == ["cat", "dog"]
     assert set(notes(module)) == {"cat/notes.docx", "docs/README.md", "loose.png"}
-    assert len(module.samples) == 31
+    assert len(module.for_training().samples) == 31
 
 
 def test_links_are_followed_and_a_loop_ends():
@@ -87,7 +87,7 @@ def test_links_are_followed_and_a_loop_ends():
     (root / "cat/far").symlink_to(Path.cwd())
     (root / "cat/self.png").symlink_to("self.png")
     module = images()
-    assert len(module.samples) == 34
+    assert len(module.for_training().samples) == 34
     assert "owl/0.png" in sides(module)
     assert list(notes(module)) == ["cat/self.png"]
 
@@ -99,7 +99,7 @@ def test_an_unlabelled_test_folder_is_listed(classes_in):
     module = images()
     assert module.classes == ["cat", "dog"]
     assert [id for id, note in notes(module).items() if "no label" in note] == [f"test/{n}.png" for n in range(3)]
-    assert len(module.rows_in("test")) == 4
+    assert len(module.for_training().rows_in("test")) == 4
 
 
 @pytest.mark.parametrize("names", [("bus", "car", "train"), ("invalid", "valid")])

@@ -7,11 +7,11 @@ import pytest
 import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
-from makers import image_folders, images, same_batches, trainer
+from makers import column, image_folders, images, same_batches, stored, trainer
 from torchvision.transforms import v2
 
 from feedline import Classifier, DataError, ImageDataModule
-from feedline.core.batch import loader
+from feedline.delivery import loader
 
 AUGMENTED = {"scale": (0.4, 1), "flip": True, "jitter": 0.3}
 
@@ -70,7 +70,10 @@ def test_balancing_touches_training_alone():
     image_folders(counts=(54, 6))
     module = images(balance="sampler")
     assert torch.cat([batch["label"] for batch in module.train_dataloader()]).bincount().tolist() == [21, 21]
-    assert torch.cat([batch["row"] for batch in module.val_dataloader()]).tolist() == module.rows_in("val").tolist()
+    assert (
+        torch.cat([batch["row"] for batch in module.val_dataloader()]).tolist()
+        == module.for_training().rows_in("val").tolist()
+    )
     assert (module.class_weights * torch.tensor([38, 4])).tolist() == pytest.approx([21, 21])
 
 
@@ -96,10 +99,13 @@ def test_loading_leaves_the_global_generator_alone():
 def test_an_exception_in_a_worker_names_the_sample(workers):
     image_folders()
     module = images(num_workers=workers)
-    row = module.rows_in("train")[5]
-    poisoned = module.store[row].array.tobytes()
-    module.train_transform = lambda image: 1 / 0 if image.tobytes() == poisoned else image.resize((16, 16))
-    with pytest.raises(DataError, match=f"^{module.samples.id[row]}: ZeroDivisionError"):
+    row = module.for_training().rows_in("train")[5]
+    poisoned = stored(module, row).tobytes()
+    module = images(
+        num_workers=workers,
+        train_transform=lambda image: 1 / 0 if image.tobytes() == poisoned else image.resize((16, 16)),
+    )
+    with pytest.raises(DataError, match=f"^{column(module, 'id')[row]}: ZeroDivisionError"):
         list(module.train_dataloader())
 
 
@@ -166,7 +172,9 @@ def test_tuples_and_every_trainer_entry_point():
     runner.fit(model, module)
     (scores,) = runner.test(model, module, verbose=False)
     predicted = torch.cat(runner.predict(model, module)).argmax(dim=1).numpy()
-    assert scores["test/accuracy"] == np.mean(predicted == module.labels[module.rows_in("test")])
+    assert scores["test/accuracy"] == np.mean(
+        predicted == module.for_training().labels[module.for_training().rows_in("test")]
+    )
 
 
 @pytest.mark.parametrize("crash_at", [1, 2, 3, 4, 6, 7])
@@ -193,4 +201,4 @@ def test_restored_statistics_win_over_those_that_setup_fitted():
     other = ImageDataModule(image_folders("other", seed=9, names=("dog", "eel")), size=16)
     trainer().test(Classifier(width=4), other, ckpt_path="plain.ckpt", verbose=False)
     assert (other.mean, other.classes) == (first.mean, ["cat", "dog"])
-    assert set(other.labels[other.rows_in("test")]) == {1}
+    assert set(other.for_test().labels[other.for_test().rows_in("test")]) == {1}

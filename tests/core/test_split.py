@@ -2,11 +2,22 @@ import itertools
 
 import numpy as np
 import pytest
-from makers import image_folders, images, notes, pixels, same_batches, save, sides, split_folders, write_table
+from makers import (
+    column,
+    fold,
+    image_folders,
+    images,
+    pixels,
+    same_batches,
+    save,
+    sides,
+    split_folders,
+    write_table,
+)
 
 from feedline import DataError
-from feedline.core.digests import digest_each
-from feedline.core.split import split_groups
+from feedline.digests import digest_each
+from feedline.split.tickets import split_groups
 
 SHARES = (0.7, 0.15, 0.15)
 
@@ -103,7 +114,7 @@ def test_a_given_split_with_a_group_on_two_sides_is_refused():
     with pytest.raises(DataError, match=r"'Patient 5'.*train and test.*resplit"):
         images(table)
     module = images(table, resplit=True)
-    assert len(set(zip(module.samples.group, module.side, strict=True))) == 7
+    assert len(set(zip(column(module, "group"), module.for_training().split, strict=True))) == 7
 
 
 def test_a_group_is_one_group_however_it_is_typed():
@@ -121,13 +132,13 @@ def test_three_splits_of_two_groups_are_refused():
 
 def test_shares_that_the_groups_do_not_allow_are_reported():
     image_folders(counts=(4, 4))
-    assert any("not 15%" in finding.text for finding in images(pattern=r"/(?P<group>\d)").findings)
+    assert any("not 15%" in finding.text for finding in images(pattern=r"/(?P<group>\d)").for_training().findings)
 
 
 def test_a_test_split_of_few_groups_is_reported_unless_it_is_a_fold():
     image_folders()
     for options, reported in (({}, True), ({"fold": (0, 3)}, False), ({"pattern": None}, False)):
-        findings = images(**{"pattern": r"/(?P<group>\d+)"} | options).findings
+        findings = images(**{"pattern": r"/(?P<group>\d+)"} | options).for_training().findings
         assert any("test has only" in finding.text for finding in findings) == reported
 
 
@@ -137,7 +148,7 @@ def test_validation_and_test_samples_leave_statistics_and_training_batches_alone
     for n, path in enumerate([*root.glob("val/*/*"), *root.glob("test/*/*")]):
         save(path, pixels(1000 + n, size=(30, 21)) // 4)
     after = images(jitter=0.3, balance="sampler")
-    assert after.fitted == before.fitted
+    assert after.for_training().fitted == before.for_training().fitted
     assert same_batches(before.train_dataloader(), after.train_dataloader())
     assert not same_batches(before.val_dataloader(), after.val_dataloader())
 
@@ -145,8 +156,10 @@ def test_validation_and_test_samples_leave_statistics_and_training_batches_alone
 @pytest.mark.parametrize("count", [2, 5])
 def test_folds_test_each_row_once_with_their_own_statistics_and_one_store(count):
     module = images(patients(lambda label, n: ""))
-    folds = [module.in_fold(number, count) for number in range(count)]
-    assert sorted(np.concatenate([fold.rows_in("test") for fold in folds])) == list(range(28))
-    assert all(len(set(zip(fold.samples.group, fold.side, strict=True))) == 7 for fold in folds)
-    assert all(len(fold.rows_in("val")) and fold.store is module.store and not notes(fold) for fold in folds)
-    assert len({fold.mean for fold in folds}) == count
+    folds, groups = [fold(module, number, count) for number in range(count)], column(module, "group")
+    assert sorted(np.concatenate([one.rows_in("test") for one in folds])) == list(range(28))
+    assert all(len(set(zip(groups, one.split, strict=True))) == 7 for one in folds)
+    assert all(
+        len(one.rows_in("val")) and one.corpus is module.open_corpus() and not one.samples.notes for one in folds
+    )
+    assert len({tuple(one.fitted["mean"]) for one in folds}) == count

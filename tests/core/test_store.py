@@ -12,27 +12,27 @@ from types import SimpleNamespace
 import numpy as np
 import PIL
 import pytest
-from makers import image_folders, images, notes, pixels, ready, same_batches, save
+from makers import column, image_folders, images, notes, pixels, ready, same_batches, save, stored
 
 from feedline import DataError, ImageDataModule, Samples
-from feedline.core import store
-from feedline.core.store import cache
-from feedline.core.store.decoder import ModuleDecoder
+from feedline.images import kind
+from feedline.store import build, cache
+from feedline.store.readers import Files
 
 
 @pytest.fixture
 def decoded(monkeypatch):
     """Sets up a module, checks it against one with no cache, and returns the ids that it had to decode."""
-    calls, decode = [], ModuleDecoder.decode
-    monkeypatch.setattr(
-        ModuleDecoder, "decode", lambda self, row, key: calls.append(self.ids[row]) or decode(self, row, key)
-    )
+    calls, read = [], Files.read
+    monkeypatch.setattr(Files, "read", lambda self, row: calls.append(self.samples.cell("id", row)) or read(self, row))
 
     def run(**options):
         calls.clear()
         module = images(**options)
         ids, fresh = sorted(calls), images(**options, cache_dir=None)
-        assert all(np.array_equal(module.store[row].array, fresh.store[row].array) for row in range(len(fresh.samples)))
+        assert all(
+            np.array_equal(stored(module, row), stored(fresh, row)) for row in range(len(fresh.for_training().samples))
+        )
         return ids
 
     return run
@@ -72,8 +72,7 @@ def test_a_changed_option_library_or_decoder_is_noticed(decoded, monkeypatch):
     assert len(decoded(size=12)) == 28
     monkeypatch.setattr(PIL, "__version__", "99")
     assert len(decoded(size=12)) == 28
-    decode = ImageDataModule.decode
-    monkeypatch.setattr(ImageDataModule, "decode", lambda self, image: decode(self, image.rotate(90)))
+    monkeypatch.setattr(kind, "CODE", 0)
     assert len(decoded(size=12)) == 28
 
 
@@ -115,13 +114,13 @@ def test_without_a_usable_disk_it_says_so_and_the_batches_are_the_same(fault, mo
         raise OSError(errno.EROFS, "refused")
 
     if fault == "no room":
-        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=store.DISK_RESERVE + 5000))
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=build.DISK_RESERVE + 5000))
     else:
-        monkeypatch.setattr(*((cache.Shelf, "append") if fault == "fills up" else (Path, "mkdir")), fail)
+        monkeypatch.setattr(*((cache.Cache, "append") if fault == "fills up" else (Path, "mkdir")), fail)
     module = images(jitter=0.2)
     assert "on the fly" in caplog.text
     assert same_batches(expected, module.train_dataloader())
-    shutil.copy(root / "cat/0.png", root / module.samples.id[module.rows_in("train")[-1]])
+    shutil.copy(root / "cat/0.png", root / column(module, "id")[module.for_training().rows_in("train")[-1]])
     with pytest.raises(DataError, match="changed since the run began"):
         list(module.train_dataloader())
 
@@ -172,14 +171,19 @@ def test_a_users_option_is_noticed_however_it_is_kept():
     assert [reads(Private({"a": 1})), reads(Private({"a": 1})), reads(Private({"a": 2}))] == [40, 0, 40]
 
 
-def test_an_attribute_that_hides_a_method_gets_a_message():
+@pytest.mark.parametrize(
+    "name",
+    ["plan", "fit", "samples", "labels", "groups", "store", "dataset", "kind", "corpus", "_run", "mean", "classes"],
+)
+def test_a_subclass_may_call_its_attributes_what_it_likes(name):
     class Clashing(Own):
         def find_samples(self):
-            self.plan = "weekly"
+            setattr(self, name, [0.5] if name == "mean" else "mine")
             return super().find_samples()
 
-    with pytest.raises(DataError, match="attribute plan"):
-        ready(Clashing())
+    module = ready(Clashing())
+    assert same_batches(module.train_dataloader(), ready(Own()).train_dataloader())
+    assert module.classes == ["0", "1"]
 
 
 def test_a_random_read_is_refused():
@@ -202,14 +206,14 @@ def test_a_read_that_fails_is_listed_with_its_cause():
 BUILD = """
 import os, sys
 from feedline import ImageDataModule
-from feedline.core.store.cache import Shelf
-append = Shelf.append
-def dying(self, blob):
+from feedline.store.cache import Cache
+append = Cache.append
+def dying(self, blobs):
     if self.file.seek(0, 2) > 9000 and sys.argv[1] == "die":
-        append(self, blob[:100])
+        append(self, [blobs[0][:100]])
         os.kill(os.getpid(), 9)
-    return append(self, blob)
-Shelf.append = dying
+    return append(self, blobs)
+Cache.append = dying
 module = ImageDataModule("photos", size=16)
 module.setup("fit")
 print([float(batch["input"].sum()) for batch in module.val_dataloader()])

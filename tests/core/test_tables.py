@@ -5,11 +5,12 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
-from makers import image_folders, images, metrics, notes, pixels, save, sides, train, write_table
+from makers import column, image_folders, images, metrics, notes, pixels, save, sides, train, write_table
 
 from feedline import DataError
-from feedline.core.samples import cells
-from feedline.core.samples.tables import read_table
+from feedline.samples.columns import text
+from feedline.sources import cells
+from feedline.sources.tables import read_table
 
 WANTED = {"input": "text", "label": "label"}
 ROWS = [["plain", "NA"], ["a, b; c", "None"], ['say "hi"\nand go', "007"], ["naïve\t猫", "7"]]
@@ -17,7 +18,8 @@ EXPECTED = {"input": [row[0] for row in ROWS], "label": [row[1] for row in ROWS]
 
 
 def read(path, wanted=WANTED, **options):
-    return read_table(Path(path), wanted, list(wanted), **options)
+    table = read_table(Path(path), wanted, list(wanted), **options)
+    return {name: list(map(text, values)) for name, values in table.to_pydict().items()}
 
 
 def read_content(content, name="t.csv", **options):
@@ -119,7 +121,7 @@ def test_each_odd_row_is_handled_and_listed():
     rows[0][1] = rows[1][2] = ""
     rows += [rows[5], ["cat/none.png", "cat", "g1"], ["", "cat", "g1"]]
     module = images(write_table("photos/t.csv", [["path", "label", "group"], *rows]))
-    listed = {row: note.split(":")[0] for row, note in enumerate(module.samples.note) if note}
+    listed = {row: note.split(":")[0] for row, note in module.for_training().samples.said.items()}
     assert listed == {
         0: "no label",
         1: "no group, so it is a group of its own",
@@ -127,7 +129,7 @@ def test_each_odd_row_is_handled_and_listed():
         29: "unreadable",
         30: "no path in t.csv",
     }
-    assert module.samples.skipped.nonzero()[0].tolist() == [0, 28, 29, 30]
+    assert module.for_training().samples.skipped.nonzero()[0].tolist() == [0, 28, 29, 30]
 
 
 def test_a_folder_of_split_tables():
@@ -155,7 +157,7 @@ def test_a_sheet_is_joined_by_path_then_name_then_stem():
     rows = [[ways[n % 5].format(n=n, d=n % 2), "ab"[n < 10]] for n in range(20)]
     table = write_table("t.csv", [["path", "label"], *rows, ["twin.png", "a"], ["day1/only.png", "a"]])
     module = images(table=table)
-    labels = dict(zip(module.samples.id, module.samples.label, strict=True))
+    labels = dict(zip(column(module, "id"), column(module, "label"), strict=True))
     assert [labels[f"day{n % 2}/IMG_{n}.png"] for n in range(20)] == [row[1] for row in rows]
     assert notes(module) == {
         **dict.fromkeys(["day0/only.png", "day0/twin.png", "day1/twin.png"], "not in t.csv"),
@@ -168,7 +170,7 @@ def test_a_sheet_may_add_groups_to_class_folders():
     image_folders()
     rows = [[f"{c}/{n}.png", n // 2] for c in ("cat", "dog") for n in range(14)]
     module = images(table=write_table("t.csv", [["path", "group"], *rows]))
-    assert (module.classes, len(set(module.groups))) == (["cat", "dog"], 7)
+    assert (module.classes, len(set(module.for_training().groups))) == (["cat", "dog"], 7)
     with pytest.raises(DataError, match=r"'etiqueta'.*label_column"):  # these may be the labels, so do not guess
         images(table=write_table("t.csv", [["path", "group", "etiqueta"], *([*row, "x"] for row in rows)]))
 

@@ -2,17 +2,18 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
-from makers import image_folders, images, notes, write_table
+from makers import fold, image_folders, images, notes, sides, write_table
 
 from feedline import DataError
-from feedline.core.samples.times import read_times
-from feedline.core.split.timeline import split_times
+from feedline.samples.columns import strings
+from feedline.sources.times import read_times
+from feedline.split.timeline import split_times
 
 MOMENTS = [datetime(2023, 11, 3, 9, 5, 7) + timedelta(days=9 * n, hours=n) for n in range(14)]
 
 
 def read(*cells, time_format=None):
-    return read_times(np.array(cells, object), time_format)
+    return read_times(strings(cells), time_format)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -78,7 +79,7 @@ def diary():
 
 def test_rows_dropped_to_keep_both_promises_are_listed():
     module = images(diary(), time_column="day")
-    assert list(module.samples.id[module.rows_in("test")]) == ["cat/12.png", "dog/12.png", "dog/13.png"]
+    assert [id for id, side in sides(module).items() if side == "test"] == ["cat/12.png", "dog/12.png", "dog/13.png"]
     assert "another period" in notes(module)["cat/13.png"]
 
 
@@ -86,7 +87,7 @@ def test_folds_walk_forward():
     module = images(diary(), time_column="day")
     days, tested = np.tile(np.arange(14), 2), []
     for number in range(3):
-        train, val, test = (days[module.in_fold(number, 3).rows_in(split)] for split in ("train", "val", "test"))
+        train, val, test = (days[fold(module, number, 3).rows_in(split)] for split in ("train", "val", "test"))
         assert train.max() < val.min() <= val.max() < test.min()
         assert test.min() > max(tested, default=0)
         tested += list(test)

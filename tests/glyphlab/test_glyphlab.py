@@ -6,6 +6,7 @@ import pytest
 import torch
 from makers import (
     QUICK,
+    column,
     command,
     follow_docs,
     metrics,
@@ -79,7 +80,7 @@ def test_samples_batches_and_scenes():
     module = glyphs()
     sets = [module.dataset(split) for split in SPLITS]
     assert [len(one) for one in sets] == [240, 60, 60]
-    assert sum(len(set(one.scene_names)) for one in sets) == len(set(module.groups)) == 180
+    assert sum(len(set(one.scene_names)) for one in sets) == len(set(module.for_training().groups)) == 180
     assert not notes(module)  # no glyph is taken for a copy
     sample = sets[1][3]
     assert np.array_equal(sample["input"], np.load(ROOT / "images.npy")[243])
@@ -95,12 +96,14 @@ def test_samples_batches_and_scenes():
 
 def test_resplit_draws_126_27_and_27_scenes_evenly():
     module = glyphs(resplit=True)
-    assert [np.bincount(module.labels[module.rows_in(split)]).tolist() for split in SPLITS] == [
+    assert [
+        np.bincount(module.for_training().labels[module.for_training().rows_in(split)]).tolist() for split in SPLITS
+    ] == [
         [84] * 3,
         [18] * 3,
         [18] * 3,
     ]
-    assert len(set(zip(module.samples.group, module.side, strict=True))) == 180
+    assert len(set(zip(column(module, "group"), module.for_training().split, strict=True))) == 180
 
 
 def test_anyones_files_are_read_as_they_are():
@@ -168,9 +171,9 @@ def test_a_corruption_is_fixed_and_paired_with_the_clean_views():
     low, high = corrupted["difference_interval"]
     assert low < corrupted["difference"] == pytest.approx(corrupted["accuracy"] - clean["accuracy"])
     assert corrupted["difference"] < high and corrupted["loss"] > clean["loss"]
-    module = glyphs()
     for name in ("blur", "occlusion"):
-        assert not same_batches(module.test_dataloader(), module.corrupted(name).test_dataloader())
+        command("evaluate", "run/checkpoints/best.ckpt", "--corruption", name, "--out", name)
+        assert metrics(name)["corrupted"]["loss"] != metrics(name)["test"]["loss"] == clean["loss"]
 
 
 def test_it_passes_the_checks_and_shows_masks():

@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from makers import image_folders, images, photo, same_batches, save
+from makers import column, image_folders, images, photo, same_batches, save, stored
 from PIL import Image
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 from feedline import DataError
-from feedline.core.batch import Job
-from feedline.core.store import Entry
+from feedline.delivery.job import Job
 from feedline.images.augment import Crops, Normal, jitter
 
 PLAIN = Normal((0, 0, 0), (1, 1, 1))
@@ -26,7 +25,7 @@ def test_evaluation_agrees_with_torchvision_antialiasing_included():
     module = images(size=56, normalize="device")
     reference = v2.Compose([v2.Resize(64), v2.CenterCrop(56), v2.ToImage()])
     for sample in module.dataset("val"):
-        expected = reference(Image.open(f"photos/{module.samples.id[sample['row']]}"))
+        expected = reference(Image.open(f"photos/{column(module, 'id')[sample['row']]}"))
         assert levels(sample["input"], expected).max() == 0
 
 
@@ -36,7 +35,7 @@ def test_a_large_jpeg_decoded_at_reduced_size_stays_close():
     module = images(size=56, normalize="device")
     sample = module.dataset("val")[0]
     expected = v2.Compose([v2.Resize(64), v2.CenterCrop(56), v2.ToImage()])(
-        Image.open(f"photos/{module.samples.id[sample['row']]}")
+        Image.open(f"photos/{column(module, 'id')[sample['row']]}")
     )
     assert levels(sample["input"], expected).mean() < 1
 
@@ -45,7 +44,7 @@ def test_resized_crops_agree_with_torchvision():
     image, job = np.array(photo(0, (340, 256))), Job(np.arange(16), (0,), raw=True)
     crops = Crops(224, PLAIN, True, (0.1, 1))
     boxes = crops.boxes(np.tile([256, 340], (16, 1)), job.random())
-    for box, made in zip(boxes.tolist(), crops([Entry(image)] * 16, job)["input"], strict=True):
+    for box, made in zip(boxes.tolist(), crops([{"input": image}] * 16, job)["input"], strict=True):
         expected = functional.resized_crop(functional.to_image(image), *box, [224, 224], antialias=True)
         assert levels(made, expected).mean() < 0.5 and levels(made, expected).max() <= 3
 
@@ -71,23 +70,25 @@ def test_jitter_agrees_with_torchvision(brightness, contrast):
 @pytest.mark.parametrize("options", [{}, {"scale": (0.3, 1)}, {"jitter": 0.4}])
 def test_each_image_has_its_own_draw(options):
     image = np.asarray(photo(0, (32, 32) if "jitter" in options else (80, 60)))
-    batch = Crops(32, PLAIN, True, **options)([Entry(image)] * 8, Job(np.arange(8), (0,)))["input"]
+    batch = Crops(32, PLAIN, True, **options)([{"input": image}] * 8, Job(np.arange(8), (0,)))["input"]
     assert len(batch.unique(dim=0)) == 8
     assert batch.is_contiguous()
 
 
 def test_flip_mirrors_about_half_and_is_off_unless_asked_for():
     image, job = photo(0, (32, 32)), Job(np.arange(64), (0,), raw=True)
-    upright, entries = functional.to_image(image), [Entry(np.asarray(image))] * 64
+    upright, entries = functional.to_image(image), [{"input": np.asarray(image)}] * 64
     batch = Crops(32, PLAIN, True, flip=True)(entries, job)["input"]
     mirrored = sum(torch.equal(one, upright.flip(2)) for one in batch)
     assert 20 < mirrored == 64 - sum(torch.equal(one, upright) for one in batch) < 44
-    assert not images(image_folders()).batcher(training=True).flip
+    assert not images(image_folders()).for_training().batches("train").batcher.flip
 
 
 def test_statistics_are_those_of_the_training_pixels_unless_given():
     module = images(image_folders())
-    values = np.concatenate([module.store[row].array.reshape(-1, 3) for row in module.rows_in("train")]) / 255
+    values = (
+        np.concatenate([stored(module, row).reshape(-1, 3) for row in module.for_training().rows_in("train")]) / 255
+    )
     assert module.mean == pytest.approx(values.mean(axis=0), abs=1e-5)
     assert module.std == pytest.approx(values.std(axis=0), abs=1e-5)
     raw = images(normalize="device").dataset("val")[0]["input"]
@@ -101,7 +102,7 @@ def test_a_float_pipeline_is_not_normalised_again_and_is_not_shared():
     torch.testing.assert_close(batch["input"], next(iter(images(normalize="device").val_dataloader()))["input"] / 255)
     assert module.on_after_batch_transfer(batch, 0)["input"] is batch["input"]
     loaders = module.train_dataloader(), module.val_dataloader(), module.test_dataloader()
-    assert len({id(loader.dataset.batcher.transform.transforms[0]) for loader in loaders}) == 3
+    assert len({id(loader.dataset.batches.batcher.transform.transforms[0]) for loader in loaders}) == 3
 
 
 def test_a_byte_pipeline_is_normalised_and_leaves_evaluation_alone():

@@ -2,12 +2,12 @@ import shutil
 
 import numpy as np
 import pytest
-from makers import image_folders, images, notes, photo, ready, save, sides, split_folders, write_table
+from makers import column, image_folders, images, notes, photo, ready, save, sides, split_folders, write_table
 from PIL import Image, ImageDraw, ImageEnhance
 from sklearn.datasets import load_digits
 
-from feedline.core.store.copies import close_pairs
 from feedline.images.digits import DigitsDataModule
+from feedline.split.copies import close_pairs
 
 
 def test_resized_recompressed_and_brightened_copies_share_a_group():
@@ -19,8 +19,12 @@ def test_resized_recompressed_and_brightened_copies_share_a_group():
         save(f"{name}-bright.png", ImageEnhance.Brightness(image).enhance(1.1))
     for _ in ("searched", "remembered"):
         module = images()
-        originals = [id.split("-")[0] for id in module.samples.id]
-        assert len(set(zip(originals, module.groups, module.side, strict=True))) == len(set(module.groups)) == 20
+        originals = [id.split("-")[0] for id in column(module, "id")]
+        assert (
+            len(set(zip(originals, module.for_training().groups, module.for_training().split, strict=True)))
+            == len(set(module.for_training().groups))
+            == 20
+        )
 
 
 def test_a_copy_joins_the_declared_groups_that_it_touches():
@@ -38,7 +42,7 @@ def test_copies_under_conflicting_labels_are_listed():
     shutil.copy(root / "cat/0.png", root / "dog/stray.png")
     module = images()
     assert notes(module)["cat/0.png"].endswith("conflicting label: dog/stray.png is labelled dog")
-    assert "conflicting" in module.findings[0].text
+    assert "conflicting" in module.for_training().findings[0].text
 
 
 def test_across_a_given_split_the_copy_in_test_stays_else_the_one_in_validation():
@@ -69,11 +73,11 @@ def test_different_objects_on_a_plain_background_are_not_copies(radius):
         x, y = 100 + radius * 1.2 * np.array([np.cos(n // 12), np.sin(n // 12)])
         draw.line([100, 100, x, y], tuple(random.integers(0, 30, 3)), width=3)
         save(f"photos/{n % 2}/{n}.jpg", image, quality=90)
-    assert len(set(images().groups)) == 60
+    assert len(set(images().for_training().groups)) == 60
 
 
 def test_digits_are_not_copies_at_any_size():
-    assert len(set(ready(DigitsDataModule()).groups)) == 1797
+    assert len(set(ready(DigitsDataModule()).for_training().groups)) == 1797
     digits = load_digits()
     for n in np.flatnonzero(np.isin(digits.target, (0, 1))):
         image = Image.fromarray((digits.images[n] * 15).astype(np.uint8))

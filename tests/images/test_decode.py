@@ -15,8 +15,8 @@ SCENE = photo(0, (320, 240)).crop((0, 0, 64, 48))
 
 
 def decoded(path, **options):
-    module = ImageDataModule(size=42, **options)  # stored with a short side of 48, so nothing is resized
-    return module.decode(module.read_file(Path(path))).array.astype(int)
+    kind = ImageDataModule(size=42, **options).make_kind()  # stored with a short side of 48, so nothing is resized
+    return kind.decode(kind.read_file(Path(path))).parts["input"].astype(int)
 
 
 def error(array, expected=SCENE):
@@ -66,8 +66,8 @@ def test_a_transparent_shade_of_grey_does_not_show(bits, row, clear):
         for name, body in chunks.items()
     )
     Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(packed))
-    module = ImageDataModule(size=1, crop=1)
-    assert module.decode(module.read_file(Path("a.png"))).array.tolist() == [[0, 85, 128, 255]]
+    kind = ImageDataModule(size=1, crop=1).make_kind()
+    assert kind.decode(kind.read_file(Path("a.png"))).parts["input"].tolist() == [[0, 85, 128, 255]]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -167,4 +167,4 @@ def test_a_very_long_image_is_cut_and_listed():
     save(image_folders() / "cat/strip.png", pixels(1, size=(1, 50_000)))
     module = images()
     assert "cut" in notes(module)["cat/strip.png"]
-    assert module.store.index["shape"].max() == 8 * 18
+    assert module.open_corpus().store.index["input"]["shape"].max() == 8 * 18

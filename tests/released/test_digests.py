@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from feedline.core.digests import digest, digest_each, digest_file, mix
-from feedline.core.split import split_groups
+from feedline.digests import digest, digest_each, digest_file, mix
 from feedline.images import likeness
+from feedline.split.tickets import split_groups
 
 
 def test_digests_keep_their_values():

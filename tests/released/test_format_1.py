@@ -50,7 +50,7 @@ def test_a_released_checkpoint_predicts_and_evaluates_as_it_did(case):
 
 
 @pytest.mark.parametrize(
-    "case", [case if case == "images" else pytest.param(case, marks=pytest.mark.slow) for case in RUNS[:-1]]
+    "case", [case if case == "images" else pytest.param(case, marks=pytest.mark.slow) for case in RUNS]
 )
 def test_a_released_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_did(case):
     command("train", "--resume", "killed", "--data.root", unpack(case))

@@ -6,7 +6,7 @@ import pytest
 from makers import command, image_folders, metrics, photo, pixels, read_csv, save, split_folders, train
 from PIL import Image
 
-from feedline.runs.interval import accuracy_interval, difference_interval
+from feedline.targets.interval import accuracy_interval, difference_interval
 
 
 def evaluate(*arguments):

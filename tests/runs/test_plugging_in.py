@@ -180,8 +180,8 @@ def test_a_wrapped_dataset_keeps_its_items_and_their_numbers():
     assert module.classes == [str(n) for n in range(12)]
     for split in ("train", "val", "test"):
         items = [item for batch in getattr(module, f"{split}_dataloader")() for item in batch]
-        assert sorted(int(row) for row, _ in items) == module.rows_in(split).tolist()
-    assert module.dataset("val")[0][1] == module.labels[module.rows_in("val")[0]]
+        assert sorted(int(row) for row, _ in items) == module.for_training().rows_in(split).tolist()
+    assert module.dataset("val")[0][1] == module.for_training().labels[module.for_training().rows_in("val")[0]]
 
 
 def test_a_dataset_that_augments_needs_an_eval_dataset():

@@ -34,7 +34,9 @@ def test_the_run_folder_and_the_summary(capsys):
     for split in ("val", "test"):
         scores = metrics(run)[split]
         assert scores["rows"] == sum(line["split"] == split for line in lines) == 4
-        assert scores["accuracy_interval"][0] <= scores["accuracy"] <= scores["accuracy_interval"][1]
+        # Wilson's interval for 0 to 4 right of 4 rows, from a table.
+        wilson = [(0, 0.4899), (0.0456, 0.6994), (0.15, 0.85), (0.3006, 0.9544), (0.5101, 1)]
+        assert scores["accuracy_interval"] == pytest.approx(wilson[round(4 * scores["accuracy"])], abs=1e-4)
         assert set(scores["per_class"]["cat"]) == {"precision", "recall", "f1", "support"}
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert metrics(run)["val"]["macro_f1"] == pytest.approx(

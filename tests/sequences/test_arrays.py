@@ -5,7 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from makers import follow_docs, notes, ready, round_trips, runs_and_predicts, same_batches, trainer, write_table
+from makers import (
+    column,
+    follow_docs,
+    notes,
+    ready,
+    round_trips,
+    runs_and_predicts,
+    same_batches,
+    trainer,
+    write_table,
+)
 
 from feedline import Classifier, DataError, SequenceDataModule
 from feedline.sequences.strokes import DigitStrokesDataModule
@@ -33,7 +43,7 @@ def series(root="series", **options):
 def test_each_batch_is_padded_to_its_own_longest_row_and_padding_enters_no_statistic(features):
     waves(features=features)
     module = series()
-    arrays = {row: np.load(f"series/{module.samples.id[row]}") for row in module.rows_in("train")}
+    arrays = {row: np.load(f"series/{column(module, 'id')[row]}") for row in module.for_training().rows_in("train")}
     steps = np.concatenate(list(arrays.values()))
     assert module.mean.numpy() == pytest.approx(np.ravel(steps.mean(axis=0)))
     assert module.std.numpy() == pytest.approx(np.ravel(steps.std(axis=0)))
@@ -105,7 +115,7 @@ def test_tokens_are_ids_and_those_unseen_in_training_cannot_break_the_embedding(
 def test_a_row_past_the_limit_is_refused_without_being_read():
     array = np.lib.format.open_memmap("huge.npy", "w+", np.float32, (4000, 100_000))
     with pytest.raises(DataError, match="limit"):
-        SequenceDataModule().decode(array)
+        SequenceDataModule().make_kind().decode(array)
 
 
 def test_it_passes_the_checks_and_shows_a_batch():

@@ -24,8 +24,8 @@ def tones():
 
 
 def frames(path):
-    module = AudioDataModule()
-    return module.decode(module.read_file(path)).array
+    kind = AudioDataModule().make_kind()
+    return kind.decode(kind.read_file(path)).parts["input"]
 
 
 @pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])

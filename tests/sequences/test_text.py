@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from makers import (
@@ -17,7 +18,9 @@ from makers import (
 )
 
 from feedline import TextDataModule
-from feedline.sequences.text import PADDING, UNKNOWN, tokenize
+from feedline.digests import digest_each
+from feedline.sequences.text import PADDING, UNKNOWN
+from feedline.sequences.words import tokenize, word_digests
 from feedline.testing import check_datamodule
 
 
@@ -46,6 +49,14 @@ def test_any_script_is_tokenised(text, words):
     assert tokenize(text) == words
 
 
+def test_remembered_pieces_give_the_words_of_the_whole_text():
+    random = np.random.default_rng(0)
+    signs = [*"aB7_ .'\t\n\xa0\u3000¨ßﬁ我のก한👍🏽\u200d\u0301\u0600\u06dd\u0d4e\ud800🇩🇪", " ", " "]
+    for _ in range(3000):
+        text = "".join(random.choice(signs, random.integers(0, 12)))
+        assert word_digests(text).tolist() == digest_each(tokenize(text)).view(np.int64).tolist(), ascii(text)
+
+
 def test_the_vocabulary_comes_from_training_rows_alone():
     table("set/train.csv"), table("set/val.csv", 6, word="item"), table("set/test.csv", 6, word="piece")
     before = texts("set")
@@ -55,7 +66,7 @@ def test_the_vocabulary_comes_from_training_rows_alone():
     assert torch.equal((batch["input"] != PADDING).sum(dim=1), batch["length"])
     table("set/val.csv", 6, word="many new words"), table("set/test.csv", 6, word="and more")
     after = texts("set")
-    assert torch.equal(after.fitted["vocabulary"], before.fitted["vocabulary"])
+    assert torch.equal(after.for_training().fitted["vocabulary"], before.for_training().fitted["vocabulary"])
     assert same_batches(before.train_dataloader(), after.train_dataloader())
 
 

@@ -11,6 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 from makers import (
     DYING,
     QUICK,
+    column,
     command,
     follow_docs,
     image_folders,
@@ -26,6 +27,7 @@ from makers import (
     same_batches,
     same_weights,
     split_folders,
+    stored,
 )
 from PIL import Image
 
@@ -81,9 +83,9 @@ def test_the_webdataset_library_reads_our_shards():
         assert len(samples) == shard["rows"]
         for sample in samples:
             row = int(sample["__key__"])
-            assert np.array_equal(sample["npy"], local.store[row].array)
+            assert np.array_equal(sample["npy"], stored(local, row))
             assert read_csv(folder / "split.csv")[row]["split"] == shard["split"]
-            assert manifest["classes"][sample["cls"]] == local.samples.label[row]
+            assert manifest["classes"][sample["cls"]] == column(local, "label")[row]
         assert shard["split"] != "train" or {sample["cls"] for sample in samples} == {0, 1}
     assert notes(stream()) == notes(local) != {}
 
@@ -92,7 +94,7 @@ def test_each_row_comes_once_whatever_the_workers_and_augmentation_comes_from_th
     image_folders(counts=(40, 40))
     packed("--data.jitter", 0.3, "--shard_mb", 100)  # fewer shards than workers
     first = list(stream(num_workers=0).train_dataloader())
-    assert sorted(torch.cat([batch["row"] for batch in first])) == list(images().rows_in("train"))
+    assert sorted(torch.cat([batch["row"] for batch in first])) == list(images().for_training().rows_in("train"))
     for options in ({"num_workers": 3}, {"num_workers": 2, "worker_type": "process"}):
         assert same_batches(first, stream(**options).train_dataloader())
     assert not same_batches(first, stream(kind_options={"jitter": 0}).train_dataloader())
@@ -207,7 +209,7 @@ def test_other_peoples_shards_are_read_after_one_pass(theirs, monkeypatch):
     with pytest.raises(DataError, match="option shards"):
         stream()
     module = stream(shards=THEIRS, kind_options={"size": 16})
-    assert [len(module.rows_in(split)) for split in ("train", "val", "test")] == [29, 5, 12]
+    assert [len(module.for_training().rows_in(split)) for split in ("train", "val", "test")] == [29, 5, 12]
     assert {id: note.split(":")[0] for id, note in notes(module).items()} == {
         "a-00.tar/../up/0": "a copy across the given split",
         "a-00.tar/../up/5": "unreadable",

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from feedline.core.samples.folders import list_files
-from feedline.core.split import split_groups
-from feedline.core.split.assign import assign
-from feedline.core.store.copies import find_copies
 from feedline.images.datamodule import ImageDataModule
+from feedline.sources.folders import list_files
+from feedline.split.copies import find_copies
+from feedline.split.deal import deal
+from feedline.split.tickets import split_groups
 
 
 def measure(root: Path, scratch: Path, counts: tuple[int, ...]) -> None:
@@ -86,18 +86,20 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
                 os.stat(os.path.join(parent, name))
 
     def search_and_split() -> None:
-        copies = find_copies(module.store, np.arange(len(module.samples)), module.are_copies)
-        assign(module.samples.copy(), module.store.index["content"], copies, module)
+        copies = find_copies(store, np.arange(len(corpus.samples)), corpus.kind.are_copies)
+        deal(corpus.samples, module.make_target().strata(corpus.samples), store.index["raw_digest"], copies, module)
 
     began = time.perf_counter()
     memory = peak_memory(lambda: sum(1 for _ in ready().train_dataloader()))
     cold, module = time.perf_counter() - began, ready()
     warm, listing = np.median([(_seconds(ready), _seconds(list_and_stat)) for _ in range(5)], axis=0)
-    module.store.folder = None  # so that the search is not answered from the cache
+    corpus = module.open_corpus()
+    store = corpus.store
+    store.folder = None  # so that the search is not answered from the cache
     return {
         "cold setup and one epoch, s": cold,
         "peak private memory added by those, MiB": memory,
-        "the store's index, MiB": module.store.index.nbytes / 2**20,
+        "the store's index, MiB": store.index.nbytes / 2**20,
         "warm setup, s": warm,
         "warm setup over listing and stat-ing": warm / listing,
         "copy search and split, s": statistics.median(_seconds(search_and_split) for _ in range(7)),

@@ -19,7 +19,7 @@ def measure(setting: Setting, turns: int, seconds: float, counts: tuple[int, ...
     work, folder = speed.WORKS[2], setting.scratch / "shards"
     options = {"size": setting.size, "scale": work.scale, "flip": True, "mean": MEAN, "std": STD}
     module = speed.feedline(setting, work)
-    pack(module, options, folder, int(module.store.index["size"].sum()) // (4 * setting.workers))
+    pack(module, options, folder, int(module.open_corpus().store.index["size"].sum()) // (4 * setting.workers))
     stream = ShardDataModule(str(folder), batch_size=setting.batch_size, num_workers=setting.workers, pin_memory=False)
     contenders = {"Feedline": epoch_of(stream.train_dataloader())}
     if find_spec("webdataset"):

@@ -1,1 +1,1 @@
-"""The one way through: samples, store, split, fit, plan, batch. Knows nothing of pixels, words or sound."""
+"""The one way through: source, corpus, prepare, plan, batch. Knows nothing of pixels, words or sound."""

@@ -1,272 +1,222 @@
-"""The base DataModule: a thin shell that takes any kind of data through the same steps."""
+"""The base DataModule: a shell that holds the options, and one `Prepared` for training and one for the test."""
 
-import copy
-import inspect
 import logging
-import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
+from torch.utils.data import default_collate
 
-from feedline.core.batch import Batches, Job, SplitDataset
-from feedline.core.batch.loader import Loader, Schedule, make_loader
-from feedline.core.digests import Array
-from feedline.core.errors import DataError, some
-from feedline.core.fit import class_weights
-from feedline.core.gallery import Gallery, Tile
+from feedline.core.batch import SplitDataset
 from feedline.core.kind import Kind
-from feedline.core.nodes import refuse_different_data
-from feedline.core.plan import Plan
-from feedline.core.samples import SKIPPED, SPLITS, TEST, Samples, each
-from feedline.core.samples.cells import write_csv
-from feedline.core.samples.screen import UNREADABLE, refuse_widely_broken, screen_rows
-from feedline.core.split.assign import assign
-from feedline.core.split.findings import Finding, review
-from feedline.core.split.record import Record
-from feedline.core.split.unseen import assign_unseen, skip_unknown_classes
-from feedline.core.store import Store, build_store
-from feedline.core.store.copies import find_copies
-from feedline.core.store.decoder import ModuleDecoder
+from feedline.core.prepare import Prepared, Run, prepare, resumed, unseen
+from feedline.core.source import Corpus, Listed, Local, Source
+from feedline.core.target import Target
+from feedline.core.wrapped import Items
+from feedline.delivery.job import Job
+from feedline.delivery.loader import Loader, Schedule, make_loader
+from feedline.delivery.nodes import refuse_different_data
+from feedline.errors import DataError
+from feedline.gallery import Gallery
+from feedline.options import Options
+from feedline.samples.table import Samples
+from feedline.saved.modules import load_module, storable_options
+from feedline.sources.dataset import list_items
+from feedline.sources.layout import Layout
+from feedline.split.record import Record
+from feedline.store.own import Traced
+from feedline.targets.classes import Classes
 
 log = logging.getLogger("feedline")
 
 
+class Learnt:
+    """An attribute that reads as what was fitted or restored. Until there is that, it reads as it was set."""
+
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self.convert = convert
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, module: "DataModule", value: Any) -> None:
+        vars(module)[self.name] = value
+
+    def __get__(self, module: "DataModule | None", owner: type) -> Any:
+        if module is None:
+            return None  # the default of an option
+        learnt = module.learnt_so_far()
+        values = {"classes": learnt.target.names, **learnt.fitted} if learnt else {}
+        return self.convert(values[self.name]) if self.name in values else vars(module).get(self.name)
+
+
 @dataclass(eq=False)
-class DataModule(Kind, LightningDataModule):
+class DataModule(Options, Traced, LightningDataModule):
     """Finds, stores, splits, fits and batches samples. Subclass the kind that is closest to your data."""
 
-    def __new__(cls, *arguments: Any, **named: Any) -> Self:
-        module = super().__new__(cls)
-        module.arguments = arguments, named  # so that `check_datamodule` can make it again
-        return module
+    extensions: ClassVar[tuple[str, ...]] = ()
+    """The endings, in lower case, of the files that are samples."""
+
+    classes = Learnt(list)
+    class_weights = Learnt(torch.tensor)  # the inverse of each class's share of the training rows
+    mean = Learnt(lambda values: torch.tensor(values).reshape(-1))
+    std = Learnt(lambda values: torch.tensor(values).reshape(-1))
+    vocab_size = Learnt(int)  # the ids for padding and unknown tokens included
+
+    __run = cast(Run | None, None)  # with two underscores, no attribute of a subclass can clash with these
+    __training = cast(Prepared | None, None)
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
-        self.root = Path(self.root).expanduser()
-        self.table, self.cache_dir = (path and Path(path).expanduser() for path in (self.table, self.cache_dir))
-        if str(self.cache_dir) == "None":  # as typed on a command line, where null is YAML's word for it
-            self.cache_dir = None
+        self.expand_paths()
         self.check_options()
-        self.classes: list[str] = []
-        self.fitted = {}
-        self.findings: list[Finding] = []
-        self._found: Samples | None = None
-        self._inline = {}
-        self._labelled = True
-        self._run: Record | None = None  # the rows of the run that a checkpoint came from
-        self._run_root = ""
-        self._scoring = self._resumed = False
-        self._schedule: Schedule | None = None
+        self.__find: Callable[[Layout], Samples] = Layout.labelled
+        self.__listed: Samples | None = None
+        self.__corpus: Corpus | None = None
+        self.__test: Prepared | None = None
+        self.__schedule: Schedule | None = None
+        self.__told: set[str] = set()
+
+    # What a module of your own overrides.
+
+    def find_samples(self) -> Samples:
+        """The table of samples. By default it comes from `root`, `table` and `pattern`."""
+        kind, folder, endings = self.make_kind(), self.base_folder, tuple(self.extensions)
+        layout = Layout(
+            self, lambda name: name.lower().endswith(endings) or kind.recognises(folder / name), kind.inline
+        )
+        self.__listed = self.__find(layout)
+        return self.__listed
+
+    def read(self, id: str) -> Any:
+        """One sample. It is called once for each, from several threads, and must not be random."""
+        if self.__listed and "inline" in self.__listed:
+            return self.__listed.cell("inline", self.__listed.row_of[id])
+        return self.read_file(self.base_folder / id)
+
+    def read_file(self, path: Path) -> Any:
+        return self.make_kind().read_whole(path)
+
+    def fingerprint(self, id: str) -> object:
+        """A value that changes whenever `read(id)` would. With it, your own `read` is cached between runs."""
+        raise NotImplementedError
+
+    # The three choices, and the way from them to a prepared split.
+
+    def make_source(self) -> Source:
+        return Local(self, DataModule)
+
+    def make_kind(self) -> Kind:
+        raise DataError(f"{type(self).__name__} should subclass ImageDataModule or a sequence module.")
+
+    def make_target(self) -> Target:
+        return Classes()
+
+    def open_corpus(self) -> Corpus:
+        return self.__corpus or self.make_source().open(self.make_kind(), self.make_target(), self)
+
+    def open_inputs(self, path: Path) -> Corpus:
+        """Turn the module to files that need no labels."""
+        self.root, self.cache_dir, self.__find = path, None, Layout.inputs
+        return Local(self, DataModule).open_inputs(self.make_kind())
+
+    def for_training(self) -> Prepared:
+        if self.__training is None:
+            corpus, run = self.open_corpus(), self.__run
+            self.__training = self.__noted(
+                resumed(corpus, run, self) if run else prepare(corpus, self.make_target(), self)
+            )
+        return self.__training
+
+    def for_test(self) -> Prepared:
+        if self.__test is None:
+            self.__test = (
+                self.__noted(unseen(self.open_corpus(), self.__run, self)) if self.__run else self.for_training()
+            )
+        return self.__test
+
+    def serve_prepared(self, prepared: Prepared) -> None:
+        """Have the loaders serve what a command prepared, such as one fold."""
+        self.__training = self.__test = self.__noted(prepared)
+
+    def restored_run(self) -> Run | None:
+        return self.__run
+
+    def learnt_so_far(self) -> Run | Prepared | None:
+        return self.__run or self.__training
+
+    def __noted(self, prepared: Prepared) -> Prepared:
+        for finding in prepared.findings:
+            if finding.text not in self.__told:
+                self.__told.add(finding.text)
+                log.warning(finding.text)
+        self.__corpus = prepared.corpus
+        return prepared
+
+    def __holding(self, split: str | None) -> Prepared:
+        return self.for_test() if split in ("test", "predict") else self.for_training()
+
+    # What Lightning calls.
 
     def setup(self, stage: str | None = None) -> None:
-        scoring = self._is_scoring(stage)
-        if self._found is None or scoring != self._scoring:
-            self._found, self._scoring = self._found or self.gather(), scoring
-            try:
-                self._arrange()
-            except BaseException:
-                self._found = None
-                raise
+        prepared = self.__holding(stage)
         if self.trainer and self.trainer.world_size > 1 and self.trainer.state.status == "running":
-            refuse_different_data(self._own_record(), self.classes)
-
-    def gather(self) -> Samples:
-        """Samples, store and copies: the steps that no split changes."""
-        samples = self.find_samples()
-        if not isinstance(samples, Samples) or not len(samples):
-            raise DataError(f"{type(self).__name__}.find_samples must return Samples with at least one row.")
-        methods = {
-            name for kind in (Kind, DataModule) for name, value in vars(kind).items() if inspect.isfunction(value)
-        }
-        if taken := [name for name in vars(self) if name in methods and not callable(vars(self)[name])]:
-            raise DataError(f"{type(self).__name__}'s attribute {taken[0]} hides a method of DataModule. Rename it.")
-        if self._labelled:
-            screen_rows(samples, self)
-        self._inline = {} if samples.inline is None else dict(zip(samples.id, samples.inline, strict=True))
-        self.store, broken = self.build_store(samples)
-        samples.skip(np.array(list(broken), np.int64), UNREADABLE, broken.values())
-        self.copies = np.arange(len(samples))
-        if self._labelled:
-            refuse_widely_broken(samples, self)
-            rows = np.flatnonzero(~samples.skipped)
-            self.copies[rows] = find_copies(self.store, rows, self.are_copies)
-        return samples
-
-    def build_store(self, samples: Samples) -> tuple[Store, dict[int, str]]:
-        rows = np.flatnonzero(~samples.skipped)
-        decoder = ModuleDecoder(self, samples.id, samples.inline)
-        decoder.refuse_random_reads(rows)
-        return build_store(decoder, rows, self.cache_dir, self.root)
-
-    def split_rows(self, samples: Samples) -> tuple[Array, Array, dict[int, float]]:
-        return assign(samples, self.store.index["content"], self.copies, self)
-
-    def _arrange(self) -> None:
-        """Split and fit. What a checkpoint restored is never fitted again."""
-        assert self._found is not None
-        samples, index, run = self._found.copy(), self.store.index, self._run
-        self.inspect(samples, np.flatnonzero(~samples.skipped))
-        shares: dict[int, float] = {}
-        if not self._labelled:
-            self.side, self.groups = np.where(samples.skipped, SKIPPED, TEST), index["content"]
-        elif self._scoring and run:
-            own_root = os.path.realpath(self.root) == self._run_root
-            self.side, self.groups = assign_unseen(
-                samples,
-                index,
-                self.copies,
-                self,
-                run,
-                self.classes,
-                own_root=own_root,
-                named_groups=self.named_groups,
-            )
-        else:
-            refuse_widely_broken(samples, self)
-            if run:
-                skip_unknown_classes(samples, self.classes)
-            else:
-                self.classes = self.name_classes(samples)
-            if len(self.classes) < 2:
-                raise DataError(
-                    f"{self.root} has the one class {self.classes[0]!r}, and training needs two. Check root."
-                )
-            self.side, self.groups, shares = self.split_rows(samples)
-        numbers = {name: index for index, name in enumerate(self.classes)}
-        self.samples, self.labels = samples, each(lambda name: numbers.get(name, -1), samples.label, np.int64)
-        self._record: Record | None = None
-        if not run:
-            rows = self.rows_in("train")
-            self.fitted = {"class_weights": class_weights(self.labels[rows], len(self.classes)), **self.fit(rows)}
-            self.adopt()
-            self.check_batches(rows)
-        elif self._labelled and not self._scoring and not self.changes():
-            self.side[index["size"] > 0] = run.side
-            self._record = run
-        if self._labelled:
-            told = {finding.text for finding in self.findings}
-            self.findings = review(samples, self.side, self.labels, self.classes, shares, bool(self.fold))
-            for finding in self.findings:
-                if finding.text not in told:
-                    log.warning(finding.text)
-
-    def rows_in(self, split: str) -> Array:
-        """The positions, in `samples` and in split.csv, of a split's rows."""
-        if split not in SPLITS[:SKIPPED]:
-            raise DataError(f"There is no split called {split!r}: there are train, val and test.")
-        if self._found is None:
-            self.setup()
-        return np.flatnonzero(self.side == SPLITS.index(split))
-
-    def plan(self, split: str, ranks: int = 1) -> Plan:
-        rows = self.rows_in(split)
-        if split != "train":
-            return Plan(rows, self.batch_size, ranks)
-        weights = np.array(self.fitted["class_weights"])[self.labels[rows]] if self.balance == "sampler" else None
-        return Plan(rows, self.batch_size, ranks, True, self.seed, weights, self.bucket_lengths(rows), self.drop_last)
-
-    def batches(self, split: str) -> Batches:
-        self.rows_in(split)
-        return Batches(self.store, self.batcher(split == "train"), self.samples.id, self.batch_columns())
-
-    def dataset(self, split: str) -> SplitDataset:
-        """A map-style Dataset of one split's samples, each a dict of tensors."""
-        return SplitDataset(self.batches(split), self.rows_in(split), split == "train", self.normalizes == "device")
-
-    def example_batch(self) -> Any:
-        """Two training rows as a batch, from which a model can size itself."""
-        return self.batches("train").make(Job(self.rows_in("train")[:2], (0,)))
-
-    def show_batch(self, split: str = "train", count: int = 8) -> Gallery:
-        """Samples as the model gets them, which a notebook shows as a picture."""
-        rows = self.rows_in(split)
-        if split == "train":
-            rows = np.concatenate(self.plan(split).batches(0)[:count])[:count]
-        else:  # spread out, as evaluation rows come class by class
-            rows = rows[:: max(1, len(rows) // count)][:count]
-        return self.show_rows(rows, self.samples.label[rows].tolist(), split)
-
-    def show_rows(self, rows: Array, captions: Sequence[str], split: str = "val") -> Gallery:
-        batches, tiles = self.batches(split), []
-        for row, caption in zip(rows.tolist(), captions, strict=True):
-            batch = batches.make(Job(np.array([row]), (self.seed, row)))
-            sample = {key: values[0] for key, values in batch.items()} | {"row": torch.tensor(row)}
-            tiles.append(Tile(self.depict(sample), caption, self.samples.id[row]))
-        return Gallery(tiles)
+            refuse_different_data(prepared.run.record, prepared.target.names)
 
     def train_dataloader(self) -> Loader:
-        loader = make_loader(self, "train")
-        if self._schedule:  # asking for the loader again must not repeat an epoch
-            loader.sampler.epoch = self._schedule.epoch
-        self._schedule = loader.sampler
+        loader = self.__loader("train")
+        if self.__schedule:  # asking for the loader again must not repeat an epoch
+            loader.sampler.epoch = self.__schedule.epoch
+        self.__schedule = loader.sampler
         return loader
 
     def val_dataloader(self) -> Loader:
-        return make_loader(self, "val")
+        return self.__loader("val")
 
     def test_dataloader(self) -> Loader:
-        return make_loader(self, "test")
+        return self.__loader("test")
 
     def predict_dataloader(self) -> Loader:
-        return make_loader(self, "test")
+        return self.__loader("test")
 
-    def write_split(self, path: Path) -> None:
-        samples, splits = self.samples, np.array(SPLITS, object)[self.side]
-        lines = zip(samples.id, splits, samples.label, samples.group, samples.note, strict=True)
-        write_csv(path, ["id", "split", "label", "group", "note"], lines)
+    def __loader(self, split: str) -> Loader:
+        prepared = self.__holding(split)
+        plan = partial(prepared.plan, split, self)
+        return make_loader(self, prepared.batches(split), plan, prepared.corpus.kind.normalizes)
 
-    # Checkpoints.
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        prepared = self.__test or self.for_training()
+        finish = partial(prepared.corpus.kind.on_device, fitted=prepared.fitted)
+        if isinstance(batch, dict):
+            return batch | {"input": finish(batch["input"])} if "input" in batch else batch
+        keys = self.batch_keys
+        return (
+            tuple(finish(one) if key == "input" else one for key, one in zip(keys, batch, strict=False))
+            if keys
+            else batch
+        )
 
     def state_dict(self) -> dict[str, Any]:
-        if self._run is None:
-            self.rows_in("train")
-        root = self._run_root or os.path.realpath(self.root)
-        return {
-            "classes": self.classes,
-            "fitted": self.fitted,
-            "rows": (self._run or self._own_record()).to_tensors(),
-            "root": root,
-        }
+        run = self.__run or self.for_training().run
+        held = {"classes": list(run.target.names), "fitted": run.fitted, "rows": run.record.to_tensors()}
+        return {**held, "root": run.root, **storable_options(self)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.classes, self.fitted = list(state_dict["classes"]), dict(state_dict["fitted"])
-        self._run, self._run_root = Record.from_tensors(state_dict["rows"]), state_dict["root"]
-        self.adopt()
-        if self._found is not None:  # Lightning restores after setup
-            stage = self.trainer.state.fn if self.trainer else None
-            self._scoring = self._is_scoring(stage)
-            self._arrange()
-            if stage in ("fit", "validate"):
-                self.resume()
+        target, record = Classes(tuple(state_dict["classes"])), Record.from_tensors(state_dict["rows"])
+        self.__run = Run(target, dict(state_dict["fitted"]), record, state_dict["root"])
+        self.__training = self.__test = None  # Lightning restores after setup, and the run's values must win
 
-    def changes(self) -> str:
-        """How the rows differ from those of the restored run. Empty if they do not."""
-        assert self._run is not None
-        return self._run.difference(self._own_record(), self.samples.id[self.store.index["size"] > 0])
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, **options: Any) -> Self:  # type: ignore[override]
+        """The module as the run had it, but for the options that are given here."""
+        return load_module(cls, checkpoint_path, options)
 
-    def _own_record(self) -> Record:
-        self._record = self._record or Record.of(self.samples, self.store.index, self.side)
-        return self._record
-
-    def _is_scoring(self, stage: str | None) -> bool:
-        """Whether the test rows are to be whatever the restored run never saw."""
-        return self._run is not None and not self._resumed and stage in ("test", "predict")
-
-    def resume(self, earlier_ids: Iterable[str] = ()) -> None:
-        """Go on with the restored run, whose rows these must be. Given its ids, a refusal names the lost ones."""
-        self.setup("fit")
-        self._resumed = True
-        if changes := self.changes():
-            gone = sorted(set(earlier_ids) - set(self.samples.id))
-            changes += f"; gone: {some(gone)}" if gone else ""
-            raise DataError(f"{self.root} is not as it was in the run ({changes}). Put it back, or start a new run.")
-
-    # Variants of a module.
+    # For models and people.
 
     @staticmethod
     def from_dataset(
@@ -274,46 +224,56 @@ class DataModule(Kind, LightningDataModule):
         labels: Any = None,
         groups: Any = None,
         eval_dataset: Any = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Any = None,
         **options: Any,
     ) -> "DataModule":
         """Splits, balancing and loaders for a map-style Dataset. `eval_dataset` is the same without augmentation."""
-        from feedline.core.wrapped import DatasetModule
-
-        return DatasetModule(
-            source=dataset,
-            eval_source=eval_dataset,
-            item_labels=labels,
-            item_groups=groups,
-            collate_fn=collate_fn,
-            **options,
-        )
-
-    def in_fold(self, number: int, of: int) -> Self:
-        """One fold of a cross-validation, with its own split and statistics and this module's store."""
-        if self._found is None:
-            self._found = self.gather()
-        fold = copy.copy(self)
-        fold.fold, fold._schedule, fold.fitted = (number, of), None, {}
-        fold._arrange()
-        return fold
-
-    def for_inputs(self, path: Path) -> Self:
-        """A restored module over inputs that need no labels. All that can be read are its test rows."""
-        inputs = copy.copy(self)
-        inputs.root, inputs.cache_dir, inputs._labelled, inputs._found = path, None, False, None
-        inputs.setup("predict")
-        return inputs
-
-    @property
-    def decodes_on_the_fly(self) -> bool:
-        return bool(np.any(self.store.index["offset"][self.rows_in("train")] < 0))
+        items = Items(dataset, eval_dataset, collate_fn or default_collate)
+        return DatasetModule(items=items, labels=labels, groups=groups, **options)
 
     @property
     def num_classes(self) -> int:
-        return len(self.classes)
+        return len(self.classes or ())
 
-    @property
-    def class_weights(self) -> torch.Tensor:
-        """For each class, the inverse of its share of the training rows, scaled to average 1 over those rows."""
-        return torch.tensor(self.fitted["class_weights"])
+    def dataset(self, split: str) -> SplitDataset:
+        """A map-style Dataset of one split's samples, each a dict of tensors."""
+        prepared = self.__holding(split)
+        raw = prepared.corpus.kind.normalizes == "device"
+        return SplitDataset(prepared.batches(split), prepared.rows_in(split), split == "train", raw)
+
+    def example_batch(self) -> Any:
+        """Two training rows as a batch, from which a model can size itself."""
+        prepared = self.for_training()
+        return prepared.batches("train").make(Job(prepared.rows_in("train")[:2], (0,)))
+
+    def show_batch(self, split: str = "train", count: int = 8) -> Gallery:
+        """Samples as the model gets them, which a notebook shows as a picture."""
+        prepared = self.__holding(split)
+        rows = prepared.rows_in(split)
+        if split == "train":
+            rows = np.concatenate(prepared.plan(split, self).batches(0)[:count])[:count]
+        else:  # spread out, as evaluation rows come class by class
+            rows = rows[:: max(1, len(rows) // count)][:count]
+        return prepared.show(rows, prepared.samples.texts("label", rows), split, self.seed)
+
+
+@dataclass(eq=False)
+class DatasetModule(DataModule):
+    """What `DataModule.from_dataset` returns."""
+
+    _: KW_ONLY
+    items: Items
+    labels: Any = None
+    groups: Any = None
+
+    def find_samples(self) -> Samples:
+        return list_items(self.items.dataset, self.items.eval_dataset, self.labels, self.groups)
+
+    def make_source(self) -> Source:
+        return Listed(self)
+
+    def make_kind(self) -> Kind:
+        return self.items
+
+    def open_inputs(self, path: Path) -> Corpus:
+        return Listed(self).open_inputs(self.items)

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from feedline.core.digests import Array
-from feedline.core.errors import DataError, counted
+from feedline.digests import Array
+from feedline.errors import DataError, counted
 
 BUCKET_NOISE = 0.02  # lengths are blurred by this much, so that a row meets other rows in each epoch
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from feedline.core.digests import Array, digest
+from feedline.digests import Array, digest
 
 
 def noise(image: Array) -> Array:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline.core.digests import Array
-from feedline.core.errors import DataError, cause, some
-from feedline.core.samples import tidy
-from feedline.core.samples.tables import read_table
+from feedline.digests import Array
+from feedline.errors import DataError, cause, some
+from feedline.samples.columns import as_text, cells, tidy
+from feedline.sources.tables import read_table
 
 FILES = ("images.npy", "labels.npy", "masks.npy", "metadata.csv")
 HEADER = ("index", "scene_id", "view_id", "label", "split", "xmin", "ymin", "xmax", "ymax")
@@ -29,7 +29,8 @@ def read_files(root: Path, encoding: str) -> GlyphFiles:
         raise DataError(f"{root} lacks {some(missing)}. A GlyphLab set has {some(FILES)}.")
     images, labels, masks = (_array(root / name) for name in FILES[:3])
     table = root / "metadata.csv"
-    metadata = read_table(table, {name: name for name in HEADER}, [], encoding)
+    found = read_table(table, {name: name for name in HEADER}, [], encoding)
+    metadata = {name: cells(as_text(found[name])) for name in found.column_names}
     if missing := [name for name in HEADER if name not in metadata]:
         raise DataError(f"{table}: the header lacks {some(missing, 9)}. It must be {','.join(HEADER)}.")
     if images.ndim != 4 or images.dtype.kind != "f" or masks.shape[1:] != (1, *images.shape[2:]):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline.core.digests import Array
-from feedline.core.samples.cells import write_csv
+from feedline.digests import Array
 from feedline.glyphlab.files import FILES, HEADER
+from feedline.sources.cells import write_csv
 
 SIDE = 24
 VIEWS = 2

@@ -8,16 +8,18 @@ import cv2
 import numpy as np
 import torch
 
-from feedline.core.batch import Batch, Batcher, Job, blame
-from feedline.core.digests import Array
-from feedline.core.errors import DataError
-from feedline.core.store import Entry
+from feedline.core.batch import Batch, Batcher, blame
+from feedline.delivery.job import Job
+from feedline.digests import Array
+from feedline.errors import DataError
+from feedline.store.index import Sample
 
 Transform = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Scenes(Batcher):
+    parts = ("input", "mask")
     most_workers = 2
     mean: float
     std: float
@@ -30,19 +32,19 @@ class Scenes(Batcher):
     def runs_user_code(self) -> bool:
         return self.transform is not None
 
-    def __call__(self, entries: Sequence[Entry], job: Job) -> Batch:
-        batch = self._views(entries, job)
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        batch = self._views(samples, job)
         return batch | {"input": (batch["input"] - self.mean) / self.std}
 
-    def sample(self, entry: Entry, job: Job) -> Batch:
+    def single(self, samples: Sequence[Sample], job: Job) -> Batch:
         """A single sample keeps its values from 0 to 1."""
-        return {key: values[0] for key, values in self._views([entry], job).items()}
+        return {key: values[0] for key, values in self._views(samples, job).items()}
 
-    def _views(self, entries: Sequence[Entry], job: Job) -> Batch:
+    def _views(self, samples: Sequence[Sample], job: Job) -> Batch:
         random = job.random()
         images, masks = [], []
-        for position, entry in enumerate(entries):
-            image, mask = entry.array, entry.extra.reshape(1, *entry.array.shape[1:])
+        for position, sample in enumerate(samples):
+            image, mask = sample["input"], sample["mask"].reshape(1, *sample["input"].shape[1:])
             if self.corrupt:
                 image = self.corrupt(image)
             if self.shift or self.rotate:

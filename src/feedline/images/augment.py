@@ -9,9 +9,10 @@ import cv2
 import numpy as np
 import torch
 
-from feedline.core.batch import Batch, Batcher, Job, empty
-from feedline.core.digests import Array
-from feedline.core.store import Entry
+from feedline.core.batch import Batch, Batcher
+from feedline.delivery.job import Job, empty
+from feedline.digests import Array
+from feedline.store.index import Sample
 
 ASPECTS = (3 / 4, 4 / 3)  # of a random resized crop, as in torchvision
 
@@ -56,20 +57,21 @@ class Crops(Batcher):
     flip: bool = False
     jitter: float = 0
 
-    def __call__(self, entries: Sequence[Entry], job: Job) -> Batch:
-        count, size, channels = len(entries), self.size, len(self.normal.mean)
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        images = [sample["input"] for sample in samples]
+        count, size, channels = len(images), self.size, len(self.normal.mean)
         batch = empty((count, channels, size, size), torch.uint8 if job.raw else torch.float32, job)
         random = job.random()
-        boxes = self.boxes(np.array([entry.array.shape[:2] for entry in entries]), random)
+        boxes = self.boxes(np.array([image.shape[:2] for image in images]), random)
         flips = (random.random(count) < 0.5) & self.flip
         factors = random.uniform(1 - self.jitter, 1 + self.jitter, (count, 2))
 
         resized = np.empty((size, size, channels), np.uint8)
         scratch = np.empty((channels, size, size), np.uint8)
-        for entry, (top, left, height, width), flip, (brightness, contrast), out in zip(
-            entries, boxes.tolist(), flips.tolist(), factors.tolist(), batch.numpy(), strict=True
+        for image, (top, left, height, width), flip, (brightness, contrast), out in zip(
+            images, boxes.tolist(), flips.tolist(), factors.tolist(), batch.numpy(), strict=True
         ):
-            pixels = entry.array[top : top + height, left : left + width]
+            pixels = image[top : top + height, left : left + width]
             if (pixels.ndim == 3) != (channels == 3):
                 pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY)
             if height != size or width != size:

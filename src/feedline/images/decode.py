@@ -10,8 +10,8 @@ import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from feedline.core.digests import Array
-from feedline.core.errors import DataError
+from feedline.digests import Array
+from feedline.errors import DataError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
 MAX_PIXELS = 300_000_000

@@ -1,12 +1,10 @@
 """Tell a resized, recompressed or brightened copy of a photo from another photo that merely looks alike."""
 
-import math
-
 import cv2
 import numpy as np
 from PIL import Image
 
-from feedline.core.digests import Array
+from feedline.digests import Array
 
 SMALLEST = 32  # below this there is too little to tell a copy from another digit or glyph
 DETAILED = 96  # from this size on, thumbnails have 64 pixels a side rather than 32
@@ -38,9 +36,8 @@ def sketch(thumb: Array) -> Array:
 
 def are_copies(one: Array, other: Array) -> bool:
     """Whether two thumbnails agree once exposure is matched: at the worst spot, in detail, and in colour."""
-    thumbs = [thumb.reshape(math.isqrt(thumb.size // 3), -1, 3) for thumb in (one, other)]
-    side = min(map(len, thumbs))
-    dim, bright = sorted((_resized(thumb, side) for thumb in thumbs), key=np.sum)
+    side = min(len(one), len(other))
+    dim, bright = sorted((_resized(thumb, side) for thumb in (one, other)), key=np.sum)
     # Brightening saturates, so only pixels that are not white tell by how much.
     free = (bright < 235) & (bright > 3)
     x, y = dim[free], bright[free]

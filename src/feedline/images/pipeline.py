@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from feedline.core.batch import Batch, Batcher, Job, blame, empty
-from feedline.core.errors import DataError
-from feedline.core.store import Entry
+from feedline.core.batch import Batch, Batcher, blame
+from feedline.delivery.job import Job, empty
+from feedline.digests import Array
+from feedline.errors import DataError
 from feedline.images.augment import Normal
+from feedline.store.index import Sample
 
 Transform = Callable[..., Any]
 
@@ -27,15 +29,15 @@ class Pipeline(Batcher):
     def runs_user_code(self) -> bool:
         return True
 
-    def __call__(self, entries: Sequence[Entry], job: Job) -> Batch:
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         batch = None
-        for position, entry in enumerate(entries):
+        for position, sample in enumerate(samples):
             with blame(position):
-                image = self.apply(entry)
+                image = self.apply(sample["input"])
                 if image.dtype == torch.uint8 and not job.raw:
                     image = self.normal(image)
                 if batch is None:
-                    batch = empty((len(entries), *image.shape), image.dtype, job)
+                    batch = empty((len(samples), *image.shape), image.dtype, job)
                 if image.shape != batch.shape[1:]:
                     raise DataError(
                         f"{self.option} gave {list(image.shape)} here and {list(batch.shape[1:])} before. End it "
@@ -45,8 +47,8 @@ class Pipeline(Batcher):
         assert batch is not None
         return {"input": batch}
 
-    def apply(self, entry: Entry) -> torch.Tensor:
-        output = self.transform(Image.fromarray(entry.array).convert("RGB"))  # as ImageFolder hands it over
+    def apply(self, pixels: Array) -> torch.Tensor:
+        output = self.transform(Image.fromarray(pixels).convert("RGB"))  # as ImageFolder hands it over
         if isinstance(output, Image.Image):
             output = torch.from_numpy(np.atleast_3d(np.array(output))).permute(2, 0, 1)
         if not isinstance(output, torch.Tensor) or output.ndim != 3:

@@ -1,1 +1,1 @@
-"""The classification task and the networks that it uses by default. Imports no DataModule."""
+"""The task, its scorer, and the networks that it uses by default. Imports no DataModule."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from feedline.core.errors import DataError
+from feedline.errors import DataError
 
 _USUAL_KEYS = {
     "input": ("input", "inputs", "x", "image", "images", "img", "pixel_values", "features", "input_ids"),
@@ -27,7 +27,7 @@ def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Te
     if not all(torch.is_tensor(parts.get(name)) for name in ("input", "label")):
         found = f"a dict of {', '.join(map(str, named))}" if named else f"a {type(batch).__name__}"
         raise DataError(f"A batch is {found}. It must be (input, label), or a dict with those keys, of tensors.")
-    return parts | {"label": parts["label"].long()}
+    return parts
 
 
 def apply(net: nn.Module, input: torch.Tensor, length: torch.Tensor | None) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Start from any timm model. The weights, not the data, say how images are to be prepared."""
 
 import json
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -8,11 +9,11 @@ from typing import Any, cast
 import numpy as np
 from torch import nn
 
-from feedline.core.errors import DataError, cause, needs_extra
-from feedline.models.classifier import Classifier
+from feedline.errors import DataError, cause, needs_extra
+from feedline.models.task import Body, Sizes, Task
 
 
-class Pretrained(Classifier):
+class Pretrained(Task):
     """A pretrained image model with a new last layer.
 
     Args:
@@ -35,9 +36,21 @@ class Pretrained(Classifier):
         weight_decay: float = 0.05,
         label_smoothing: float = 0.1,
     ) -> None:
-        super().__init__(None, lr, weight_decay, label_smoothing)
-        self.source = f"local-dir:{Path(weights).expanduser()}" if weights else name
-        self.size, self.body_lr = size, body_lr
+        body = Timm(f"local-dir:{Path(weights).expanduser()}" if weights else name, size, body_lr)
+        super().__init__(None, body, lr, weight_decay, label_smoothing)
+        self.save_hyperparameters(logger=False)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The options that an ImageDataModule needs for these weights."""
+        return cast(Timm, self.body).preprocessing
+
+
+@dataclass(frozen=True)
+class Timm(Body):
+    source: str
+    size: int | None
+    body_lr: float
 
     @cached_property
     def _config(self) -> dict[str, Any]:
@@ -46,7 +59,6 @@ class Pretrained(Classifier):
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        """The options that an ImageDataModule needs for these weights."""
         config = self._config
         return {
             "size": self.size or config["input_size"][-1],
@@ -56,20 +68,18 @@ class Pretrained(Classifier):
             "interpolation": config["interpolation"],
         }
 
-    def measure(self, data: Any) -> dict[str, Any]:
-        wanted = self.preprocessing
-        if hasattr(data, "interpolation") and not all(
-            np.array_equal(getattr(data, name), value) for name, value in wanted.items()
+    def check(self, data: Any, sizes: Sizes) -> None:
+        if len(sizes["shape"]) != 3:
+            raise DataError(f"Pretrained weights are for images, and the inputs have the shape {sizes['shape']}.")
+        kind, wanted = data.for_training().corpus.kind if hasattr(data, "for_training") else None, self.preprocessing
+        if hasattr(kind, "interpolation") and not all(
+            np.array_equal(getattr(kind, name), value) for name, value in wanted.items()
         ):
             raise DataError(
                 f"These weights need images prepared with {wanted}. Pass **model.preprocessing to the datamodule."
             )
-        sizes = super().measure(data)
-        if len(sizes["shape"]) != 3:
-            raise DataError(f"Pretrained weights are for images, and the inputs have the shape {sizes['shape']}.")
-        return sizes
 
-    def default_net(self, sizes: dict[str, Any]) -> nn.Module:
+    def build(self, sizes: Sizes) -> nn.Module:
         # A checkpoint names the architecture and brings the weights, so it needs no hub and no folder.
         fresh = "architecture" not in sizes
         options = sizes.get("arguments", {}) | {
@@ -89,13 +99,13 @@ class Pretrained(Classifier):
             nn.init.zeros_(weight.requires_grad_())  # a random last layer would send noise into good features
         return cast(nn.Module, net)
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+    def before_step(self, net: nn.Module) -> None:
         if not self.body_lr:  # so that batch normalisation keeps its statistics too
-            cast(nn.Module, self.net).eval()
+            net.eval()
 
-    def learning_rates(self) -> dict[nn.Parameter, float]:
-        head = cast(Any, self.net).get_classifier()
-        return dict.fromkeys(self.parameters(), self.body_lr) | dict.fromkeys(head.parameters(), self.lr)
+    def learning_rates(self, net: nn.Module, lr: float) -> dict[nn.Parameter, float]:
+        head = cast(Any, net).get_classifier()
+        return dict.fromkeys(net.parameters(), self.body_lr) | dict.fromkeys(head.parameters(), lr)
 
 
 def _create(source: str, **options: Any) -> Any:

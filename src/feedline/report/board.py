@@ -1,24 +1,33 @@
 """What TensorBoard gets beside the curves: a batch, the confusion matrix and the final scores."""
 
 from html import escape
+from typing import Any
 
 import numpy as np
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import ImageOps
 
-from feedline.core.datamodule import DataModule
+from feedline.core.target import Tally
 from feedline.report.charts import confusion_picture
-from feedline.report.page import Scores
+from feedline.report.page import View
 
 
-def write_board(logger: TensorBoardLogger, data: object, scores: Scores, step: int) -> None:
+def write_board(
+    logger: TensorBoardLogger,
+    data: View | None,
+    tallies: dict[str, Tally],
+    metrics: dict[str, Any],
+    classes: int,
+    step: int,
+) -> None:
     board = logger.experiment
-    for split, figures in scores.metrics.items():
+    for split, figures in metrics.items():
         for name in ("loss", "accuracy", "macro_f1"):
             board.add_scalar(f"best/{split}_{name}", figures[name], step)
-    matrix = confusion_picture(scores.label, scores.prediction, len(scores.classes))
-    board.add_image(f"confusion/{scores.split}", np.array(matrix), step, dataformats="HWC")
-    tiles = data.show_batch("train").tiles if isinstance(data, DataModule) else []
+    split, tally = list(tallies.items())[-1]
+    matrix = confusion_picture(tally["label"], tally["prediction"], classes)
+    board.add_image(f"confusion/{split}", np.array(matrix), step, dataformats="HWC")
+    tiles = data["batches"]["train"].tiles if data else []
     if pictures := [
         ImageOps.pad(tile.shown.convert("RGB"), (128, 128)) for tile in tiles if not isinstance(tile.shown, str)
     ]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from feedline.core.digests import Array
-from feedline.core.gallery import data_address
+from feedline.digests import Array
+from feedline.gallery import data_address
 
 WIDTH, HEIGHT = 400, 140
 MOST_NAMED = 25  # classes in a confusion matrix that has names and numbers
@@ -37,14 +37,21 @@ def histogram(name: str, values: Array) -> dict[str, Any]:
     }
 
 
+def chart_of(name: str) -> str | None:
+    """The chart that a logged figure belongs in, if any. The name of a class, as in val_f1/raccoon, says nothing."""
+    if name.partition("/")[0].endswith("_f1"):
+        return None
+    return "Loss" if "loss" in name else "Accuracy" if "acc" in name else None
+
+
 def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
     """One chart for the losses that were logged, and one for the accuracies."""
     charts = []
-    for title, word in (("Loss", "loss"), ("Accuracy", "acc")):
+    for title in ("Loss", "Accuracy"):
         series: dict[str, list[tuple[int, float]]] = {}
         for epoch, figures in enumerate(epochs):
             for name, value in figures.items():
-                if word in name and np.isfinite(value):
+                if chart_of(name) == title and np.isfinite(value):
                     series.setdefault(name, []).append((epoch, value))
         if series:
             top = max(value for points in series.values() for _, value in points) or 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from feedline.benchmark import growth, speed, streaming
 from feedline.benchmark.peers import Setting
-from feedline.core.errors import DataError
+from feedline.errors import DataError
 from feedline.runs.program import COMMANDS
 
 

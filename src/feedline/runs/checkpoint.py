@@ -10,7 +10,7 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from feedline.core.errors import DataError
+from feedline.errors import DataError
 
 FORMAT = 1
 # The first of these that a model logs chooses its best checkpoint. Macro-F1 does not overlook a rare class.

@@ -1,8 +1,8 @@
-"""The command line: LightningCLI parses it, and a command then builds the parts in the order that it needs."""
+"""A command's options, as LightningCLI has them. A command then builds the parts in the order that it needs."""
 
 import argparse
 import logging
-import re
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,14 +13,16 @@ import yaml
 from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser
 from torch import nn
 
 import feedline
-from feedline.core.errors import DataError
-from feedline.core.named import class_at
+from feedline.errors import DataError
 from feedline.models.classifier import Classifier
+from feedline.options import Options
+from feedline.runs.line import Line
 from feedline.runs.program import COMMANDS
+from feedline.saved.named import class_at
 
 PACKAGE = Path(feedline.__file__).parent
 DEFAULT_DATA = "feedline.GlyphLabDataModule"
@@ -29,79 +31,41 @@ SIZES = ("num_classes", "vocab_size")
 _CHOOSING = "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
 
 
-class Cli(LightningCLI):
-    """`config` holds the options. `stored` is a config that the arguments override, such as a checkpoint's."""
+class Cli:
+    """`config` holds the options. `stored` is a config that the line overrides, such as a checkpoint's."""
 
     def __init__(
-        self,
-        command: str,
-        arguments: Sequence[str],
-        add_arguments: Callable[[ArgumentParser], object],
-        stored: dict[str, Any] | None = None,
+        self, command: str, line: Line, add_arguments: Callable[[ArgumentParser], object], stored: str | None = None
     ) -> None:
         _quieten()
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         for name in feedline.__all__:  # so that `--data ImageDataModule` finds its class
             getattr(feedline, name)
-        self._add = add_arguments
-        self._arguments = [
-            _find_config(word, before) for before, word in zip(["", *arguments], arguments, strict=False)
-        ]
-        self._typed = {word.partition("=")[0].replace(".init_args", "") for word in arguments}
-        self._stored = stored
-        super().__init__(
-            run=False,
-            seed_everything_default=False,
-            save_config_callback=None,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-            parser_kwargs={
-                "prog": f"feedline {command}",
-                "description": COMMANDS[command],
-                "exit_on_error": False,
-            },
-        )
-
-    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument(
-            "--seed", type=int, default=0, help="Of the weights, order and augmentation, never of the split."
-        )
-        self._add(parser)
-
-    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_lightning_class_args(Trainer, "trainer")
-        parser.add_subclass_arguments(nn.Module, "model")
-        parser.add_subclass_arguments(LightningDataModule, "data")
-        parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
-
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        helping = {"-h", "--help"} & set(self._arguments)
-        words = [word for word in self._arguments if word not in helping]
-        if self._stored:
-            words = ["--config", yaml.safe_dump(self._stored), *words]
+        self._add, self._typed, self._restored = add_arguments, line.given, stored is not None
+        self.parser = self._make_parser(command)
         try:
-            # As the parser's defaults, these classes would hand their own defaults on to any other.
-            self._parse(parser, ["--model=feedline.Classifier", f"--data={DEFAULT_DATA}", *words])
-        except DataError:
-            if not helping:
-                raise
-            parser.parse_args(["--help"])
-        if helping:
-            self._print_help(parser)
+            self._given = self.parser.parse_args(_words(line, stored), defaults=False)
+            self.config = self.parser.parse_object(self._given.clone())
+        except argparse.ArgumentError as error:
+            if "help" in self._typed:
+                self.parser.parse_args(["--help"])
+            raise DataError(f"{' '.join(str(error).split())}\nSee {self.parser.prog} --help.") from None
+        if "help" in self._typed:
+            self._print_help()
         if self.config.seed < 0:
             raise DataError("The option seed must be at least 0.")
         self._follow_seed()
+        if "print_config" in self._typed:
+            self._print_config((self._typed["print_config"] or "").split(","))
 
-    def instantiate_classes(self) -> None:
-        """Nothing yet: the data must be set up before the model is made."""
-
-    def _set_seed(self) -> None:
-        """Each command seeds what it makes."""
-
-    def make_data(self) -> LightningDataModule:
-        if self._stored is None and not self.config.get("resume"):
+    def make_data(self, **changes: Any) -> LightningDataModule:
+        """`changes` replace those options that the class has."""
+        if not self._restored:
             self._follow_model()
-        data: LightningDataModule = self._make("data")
+        spec = self.config.data.clone()
+        for name in changes.keys() & set(spec.get("init_args", {}).keys()):
+            spec.init_args[name] = changes[name]
+        data: LightningDataModule = self._make("data", spec)
         return data
 
     def make_model(self, data: LightningDataModule | None = None) -> LightningModule:
@@ -109,11 +73,11 @@ class Cli(LightningCLI):
             name = key.rpartition(".")[2]
             if key.startswith("model.") and name in SIZES and not self._given.get(key) and getattr(data, name, None):
                 self.config[key] = int(getattr(data, name))
-        model = self._make("model")
+        model = self._make("model", self.config.model)
         return model if isinstance(model, LightningModule) else Classifier(model)
 
     def make_trainer(self, callbacks: Sequence[Any] = (), **overrides: Any) -> Trainer:
-        options = vars(self._make("trainer")) | overrides
+        options = vars(self._make("trainer", self.config.trainer)) | overrides
         own = options["callbacks"] or []
         options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
         if options["strategy"] in ("ddp_spawn", "ddp_fork"):  # these would keep the scores in the children
@@ -132,30 +96,39 @@ class Cli(LightningCLI):
                 data[name] = str(Path(data[name]).expanduser().absolute())
         return plain
 
-    def _make(self, key: str) -> Any:
+    def _make_parser(self, command: str) -> LightningArgumentParser:
+        parser = LightningArgumentParser(prog=f"feedline {command}", description=COMMANDS[command], exit_on_error=False)
+        self._add_own_options(parser)
+        parser.add_lightning_class_args(Trainer, "trainer")
+        # As the targets of a link, the sizes need not be given. `make_model` fills them in.
+        parser.add_subclass_arguments(nn.Module, "model")
+        parser.add_subclass_arguments(LightningDataModule, "data")
+        parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
+        model: Any = next(action for action in parser._actions if action.dest == "model")
+        model.sub_add_kwargs["linked_targets"] = {f"{inner}{name}" for inner in ("", "net.") for name in SIZES}
+        return parser
+
+    def _add_own_options(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "-c", "--config", action="config", help="A YAML file of options, such as configs/images.yaml."
+        )
+        parser.add_argument(
+            "--seed", type=int, default=0, help="Of the weights, order and augmentation, never of the split."
+        )
+        self._add(parser)
+
+    def _make(self, key: str, spec: Namespace) -> Any:
         try:
-            return self.parser.instantiate(Namespace({key: self.config[key]}).clone())[key]
+            return self.parser.instantiate(Namespace({key: spec}).clone())[key]
         except ValueError as error:  # jsonargparse wraps what a constructor raises
             raise (error.__cause__ if isinstance(error.__cause__, DataError) else error) from None
-
-    def _parse(self, parser: LightningArgumentParser, words: list[str]) -> None:
-        try:
-            self.config = parser.parse_args(words)
-        except argparse.ArgumentError as error:
-            wanted = re.search(rf"are required:.*?({'|'.join(SIZES)})", str(error))
-            inner = "net." if 'key "net"' in str(error) else ""
-            if not wanted or (placeholder := f"--model.{inner}{wanted[1]}=0") in words:
-                raise DataError(f"{_plainly(str(error))}\nSee {parser.prog} --help.") from None
-            self._parse(parser, [*words, placeholder])  # `make_model` fills in the number
-        else:
-            self._given = parser.parse_args(words, defaults=False)
 
     def _follow_seed(self) -> None:
         """The data's seed is the run's, unless it was given by itself."""
         key = "data.init_args.seed"
-        alone = "--data.seed" in self._typed or (key in self._given and "--seed" not in self._typed)
+        alone = "data.seed" in self._typed or (key in self._given and "seed" not in self._typed)
         kind = class_at(self.config.data.class_path)
-        if not alone and isinstance(kind, type) and issubclass(kind, feedline.DataModule) and key in self.config:
+        if not alone and isinstance(kind, type) and issubclass(kind, Options) and key in self.config:
             self.config[key] = self.config.seed
 
     def _follow_model(self) -> None:
@@ -165,24 +138,25 @@ class Cli(LightningCLI):
         data, model = (self.config[key].get("init_args", Namespace()) for key in ("data", "model"))
         if "size" not in data:  # then the model itself checks what it is given
             return
-        if "--data.size" in self._typed and "size" in model:
+        if "data.size" in self._typed and "size" in model:
             model.size = data.size
-        for name, value in self._make("model").preprocessing.items():
-            if f"--data.{name}" in self._typed and data[name] != value:
+        for name, value in self._make("model", self.config.model).preprocessing.items():
+            if f"data.{name}" in self._typed and data[name] != value:
                 raise DataError(f"The option {name} comes from the model's weights, which need {value}. Leave it out.")
             data[name] = value
 
-    def _print_help(self, parser: LightningArgumentParser) -> None:
+    def _print_config(self, flags: list[str]) -> None:
+        skips = {name: name in flags for name in ("skip_default", "skip_unset")}
+        print(self.parser.dump(self.config, with_comments="comments" in flags, **skips), end="")  # type: ignore[arg-type]
+        sys.exit(0)
+
+    def _print_help(self) -> None:
         """jsonargparse lists a class's options only under --data.help, where few look."""
+        usage = f"{self.parser.prog} [--data CLASS] [--model CLASS] [OPTIONS]"
         shown = ArgumentParser(
-            prog=parser.prog,
-            description=parser.description,
-            usage=f"{parser.prog} [--data CLASS] [--model CLASS] [OPTIONS]",
-            epilog=_CHOOSING,
+            prog=self.parser.prog, description=self.parser.description, usage=usage, epilog=_CHOOSING
         )
-        shown.add_argument("--config", help="A YAML file of options, such as configs/images.yaml.")
-        shown.add_argument("--print_config", action="store_true", help="Print all options and stop.")
-        self.add_default_arguments_to_parser(shown)  # type: ignore[arg-type]
+        self._add_own_options(shown)
         for key in ("data", "model"):
             kind = class_at(self.config[key].class_path)
             add = shown.add_class_arguments if isinstance(kind, type) else shown.add_function_arguments
@@ -192,21 +166,23 @@ class Cli(LightningCLI):
         sys.exit(0)
 
 
-def _plainly(message: str) -> str:
-    """jsonargparse's message on one line, without its account of each type that it tried."""
-    noise = ("Does not validate", "Subtypes:", "Errors:", "Given value", "Expected a <class 'NoneType'>")
-    lines = (line.strip().removeprefix("- ") for line in message.splitlines())
-    return " ".join(dict.fromkeys(line for line in lines if not line.startswith(noise)))
+def _words(line: Line, stored: str | None) -> list[str]:
+    # As the parser's defaults, these classes would hand their own defaults on to any other.
+    words = ["--model=feedline.Classifier", f"--data={DEFAULT_DATA}", *([f"--config={stored}"] if stored else [])]
+    for name, value in line.options:
+        if name not in ("help", "print_config"):
+            value = _find_config(value) if name == "config" and value else value
+            words.append(f"--{name}" if value is None else f"--{name}={value}")
+    return [*words, "--", *line.positional] if line.positional else words
 
 
-def _find_config(word: str, before: str) -> str:
+def _find_config(value: str) -> str:
     """An installed Feedline has its configs with it, so configs/NAME.yaml works from any folder."""
-    flag, _, value = word.partition("=") if word.startswith("--config=") else (before, "", word)
-    if flag in ("--config", "-c") and not Path(value).exists() and str(Path(value).parent) in (".", "configs"):
+    if str(Path(value).parent) in (".", "configs") and not os.path.exists(value):
         for folder in (PACKAGE / "configs", PACKAGE.parents[1] / "configs"):
-            if (packaged := folder / f"{Path(value).stem}.yaml").is_file():
-                return word.removesuffix(value) + str(packaged)
-    return word
+            if os.path.isfile(packaged := folder / f"{Path(value).stem}.yaml"):
+                return str(packaged)
+    return value
 
 
 def _quieten() -> None:
@@ -218,7 +194,6 @@ def _quieten() -> None:
         "smaller than the logging interval",
         "It is recommended to use `torch.utils.data.DistributedSampler`|Using `DistributedSampler`",
         "Total length of `.*` across ranks is zero",
-        "was called before the ``update`` method",
         "isinstance.treespec, LeafSpec",
     ):
         warnings.filterwarnings("ignore", f"(?s).*(?:{message})")

@@ -1,44 +1,59 @@
 """Cross-validate: stratified folds of whole groups or, with a time, walking forward."""
 
+from typing import Any
+
 from jsonargparse import ArgumentParser
 
-from feedline.core.datamodule import DataModule
-from feedline.core.errors import DataError, counted
+from feedline.core.prepare import prepare
+from feedline.errors import DataError, counted
+from feedline.models.scorer import metrics_of, pooled
+from feedline.options import Options, pick
 from feedline.runs import folder, summary
 from feedline.runs.cli import Cli
-from feedline.runs.scores import Outcome
+from feedline.runs.data import Known, must_be_ours
+from feedline.runs.line import Line
 from feedline.runs.train import add_training_arguments, train
 
 
 def main(arguments: list[str]) -> None:
-    cli = Cli("crossval", arguments, _add_arguments)
-    out, count, data = folder.choose(cli.config.out, "crossval"), cli.config.folds, cli.make_data()
-    if not isinstance(data, DataModule):
-        raise DataError(f"{type(data).__name__} is not a Feedline DataModule, so it cannot be split into folds.")
+    cli = Cli("crossval", Line.read(arguments), _add_arguments)
+    out, count = folder.choose(cli.config.out, "crossval"), cli.config.folds
+    module = must_be_ours(cli.make_data(), "cannot be split into folds")
     if count < 2:
         raise DataError("The option folds must be at least 2.")
     first = cli.make_trainer(logger=False).is_global_zero
     if first:
         folder.refuse_used(out)
-    data.prepare_data()
-    folds = [data.in_fold(number, count) for number in range(count)]  # any that cannot be made stops us now
+    module.prepare_data()
+    corpus = module.open_corpus()
+    if corpus.packed:
+        raise DataError("Packed shards keep the split that they were packed with. Cross-validate the files themselves.")
+    folds = [  # any that cannot be made stops us now
+        Known(module, prepare(corpus, module.make_target(), pick(Options, module, fold=(number, count))))
+        for number in range(count)
+    ]
     if first:
         folder.claim(out, cli.options())
 
     del cli.config["folds"]  # a fold's config.yaml is that of a run of train
-    epochs, outcomes, lines = cli.config.trainer.max_epochs, [], []
+    epochs, results, lines = cli.config.trainer.max_epochs, [], []
     for number, fold in enumerate(folds):
-        cli.config.trainer.max_epochs, cli.config.data.init_args.fold = epochs, (number, count)
-        outcome = train(cli, fold, out / f"fold-{number}").outcomes["test"]
-        outcomes.append(outcome)
-        lines.append(f"Fold {number:<5} accuracy {outcome.right.mean():.1%} on {counted(len(outcome.row), 'row')}")
+        cli.config.trainer.max_epochs = epochs
+        if "data.init_args.fold" in cli.config:
+            cli.config.data.init_args.fold = number, count
+        results.append(result := train(cli, fold.served(), out / f"fold-{number}"))
+        scores = result.metrics.get("test", {})
+        said = fold.target.summary(scores)[0] if result.tallies else summary.as_logged(scores) or "nothing logged"
+        lines.append(f"Fold {number:<5} {said} on {counted(len(fold.prepared.rows_in('test')), 'row')}")
     if first:
-        metrics = {"test": Outcome.joined(outcomes).metrics(folds[0].classes)}
-        folder.write_metrics(out, metrics | {"folds": [outcome.metrics(folds[0].classes) for outcome in outcomes]})
-        findings = list(dict.fromkeys(finding.text for fold in folds for finding in fold.findings))
-        about = f"{type(data).__name__} on {data.root}, in {count} folds of all its rows. No given split applies."
+        metrics: dict[str, Any] = {"folds": [result.metrics.get("test", {}) for result in results]}
+        if results[0].tallies:  # what a model with no forward logs cannot be pooled
+            metrics = {"test": metrics_of(folds[0].target, pooled([one.tallies["test"] for one in results]))} | metrics
+        folder.write_metrics(out, metrics)
+        findings = list(dict.fromkeys(text for fold in folds for text in fold.findings()))
+        about = f"{folds[0].name} on {module.root}, in {count} folds of all its rows. No given split applies."
         lines = [*summary.headed("Data", [about]), *summary.headed("Attention", findings), *lines]
-        summary.show([*lines, *summary.about_scores(metrics)], out)
+        summary.show([*lines, *summary.about_scores(metrics, folds[0])], out)
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

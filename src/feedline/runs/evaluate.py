@@ -1,57 +1,63 @@
 """Score a checkpoint on rows that its run never saw."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser
 
-from feedline.core.datamodule import DataModule
-from feedline.core.errors import DataError
-from feedline.core.nodes import together
+from feedline.core.target import Tally
+from feedline.delivery.nodes import together
+from feedline.errors import DataError
+from feedline.models.scorer import metrics_of
 from feedline.runs import folder, summary
-from feedline.runs.interval import difference_interval
+from feedline.runs.data import Known, Stock, prepared_for
+from feedline.runs.line import Line
 from feedline.runs.restore import restore
-from feedline.runs.scores import Scorer, class_names
+from feedline.runs.scores import score
+from feedline.targets.interval import difference_interval
 
 
 def main(arguments: list[str]) -> None:
-    cli, saved, data = restore("evaluate", arguments, _add_arguments)
-    out = folder.choose(cli.config.out, "evaluate")
-    trainer = cli.make_trainer(logger=False, enable_checkpointing=False)
+    run = restore("evaluate", Line.read(arguments), _add_arguments)
+    out, corruption = folder.choose(run.cli.config.out, "evaluate"), run.cli.config.corruption
+    model, trainer = run.make_model_and_trainer()
     with together(trainer):
         if trainer.is_global_zero:
             folder.refuse_used(out)
-        if isinstance(data, DataModule):
-            data.setup("test")
-    corruption = cli.config.corruption
-    if corruption and not hasattr(data, "corrupted"):
-        raise DataError(f"{type(data).__name__} has no corruptions. They are for GlyphLab.")
-    corrupted = data.corrupted(corruption) if corruption else None  # type: ignore[attr-defined]
+        data = prepared_for("test", run.make_data())
+    corrupted = _corrupted(data, corruption) if corruption else None
 
-    scorer = Scorer(cli.make_model(), saved)
-    if not (clean := scorer.score(trainer, data, "test")):
-        raise DataError(f"{type(data).__name__} has no test_dataloader.")
-    metrics: dict[str, Any] = {"test": clean.metrics(class_names(data))}
-    lines = [*summary.about_data(data, summary.cautions(data)), *summary.about_scores(metrics)]
-    if corrupted and (spoiled := scorer.score(trainer, corrupted, "test")):
-        change = float(spoiled.right.mean() - clean.right.mean())
-        low, high = difference_interval(clean.right, spoiled.right, clean.group)
-        metrics["corrupted"] = {
-            "corruption": corruption,
-            "difference": change,
-            "difference_interval": [low, high],
-        }
-        metrics["corrupted"] |= spoiled.metrics(class_names(data))
+    if not (clean := score(trainer, model, data, "test")):
+        raise DataError(f"{data.name} has no test_dataloader.")
+    metrics = {"test": metrics_of(data.target, clean)}
+    lines = [*summary.about_data(data, data.cautions()), *summary.about_scores(metrics, data)]
+    if corrupted:
+        spoiled = score(trainer, model, corrupted, "test")
+        figures = {"corruption": corruption} | _difference(clean, spoiled) | metrics_of(data.target, spoiled)
+        metrics["corrupted"], (low, high) = figures, figures["difference_interval"]
         lines.append(
-            f"Corrupted  accuracy {spoiled.right.mean():.1%} with {corruption}: {100 * change:+.1f} points on the same "
-            f"views (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
+            f"Corrupted  accuracy {figures['accuracy']:.1%} with {corruption}: {100 * figures['difference']:+.1f} "
+            f"points on the same views (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
         )
     if trainer.is_global_zero:
-        folder.claim(out, cli.options())
+        folder.claim(out, run.cli.options())
         folder.write_metrics(out, metrics)
-        if isinstance(data, DataModule):
-            data.write_split(out / "split.csv")
+        data.write_split(out)
         summary.show(lines, out)
+
+
+def _corrupted(data: Stock, corruption: str) -> Known:
+    if not isinstance(data, Known) or not hasattr(kind := data.prepared.corpus.kind, "corrupted"):
+        raise DataError(f"{data.name} has no corruptions. They are for GlyphLab.")
+    corpus = replace(data.prepared.corpus, kind=kind.corrupted(corruption))
+    return Known(data.module, replace(data.prepared, corpus=corpus))
+
+
+def _difference(clean: Tally, spoiled: Tally) -> dict[str, Any]:
+    before, after = (tally["prediction"] == tally["label"] for tally in (clean, spoiled))
+    interval = difference_interval(before, after, clean["group"])
+    return {"difference": float(after.mean() - before.mean()), "difference_interval": list(interval)}
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentParser
 
-from feedline.core.errors import DataError
+from feedline.errors import DataError
 
 
 def add_out(parser: ArgumentParser) -> None:

@@ -2,27 +2,26 @@
 
 from jsonargparse import ArgumentParser
 
-from feedline.core.datamodule import DataModule
-from feedline.core.errors import DataError, counted
+from feedline.errors import DataError, counted
 from feedline.runs import folder, summary
 from feedline.runs.cli import Cli
+from feedline.runs.data import must_be_ours, prepared_for
+from feedline.runs.line import Line
 from feedline.runs.train import add_training_arguments
 from feedline.shards.pack import pack
 
 
 def main(arguments: list[str]) -> None:
-    cli = Cli("pack", arguments, _add_arguments)
-    out, data = folder.choose(cli.config.out, "pack"), cli.make_data()
-    if not isinstance(data, DataModule):
-        raise DataError(f"{type(data).__name__} is not a Feedline DataModule, so it has no table of samples to pack.")
+    cli = Cli("pack", Line.read(arguments), _add_arguments)
+    out, module = (
+        folder.choose(cli.config.out, "pack"),
+        must_be_ours(cli.make_data(), "has no table of samples to pack"),
+    )
     if cli.config.shard_mb <= 0:
         raise DataError("The option shard_mb must be above 0.")
     folder.refuse_used(out)
-    data.prepare_data()
-    data.setup("fit")
-    shards = pack(data, cli.options()["data"].get("init_args", {}), out, max(1, int(cli.config.shard_mb * 10**6)))[
-        "shards"
-    ]
+    data, options = prepared_for("fit", module), cli.options()["data"].get("init_args", {})
+    shards = pack(module, options, out, max(1, int(cli.config.shard_mb * 10**6)))["shards"]
     packed = f"{counted(len(shards), 'shard')}, {sum(shard['bytes'] for shard in shards) / 10**6:,.1f} MB, in {out}"
     print("", *summary.about_data(data, []), *summary.headed("Packed", [packed]), sep="\n")
 

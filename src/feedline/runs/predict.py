@@ -3,34 +3,37 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from jsonargparse import ArgumentParser
 
-from feedline.core.datamodule import DataModule
-from feedline.core.errors import DataError, counted
-from feedline.core.samples.cells import write_csv
+from feedline.core.prepare import Prepared, inputs
+from feedline.core.target import Tally
+from feedline.errors import DataError, counted
+from feedline.runs.data import Known, must_be_ours
+from feedline.runs.line import Line
 from feedline.runs.restore import restore
-from feedline.runs.scores import Outcome, Scorer
+from feedline.runs.scores import score
+from feedline.sources.cells import write_csv
 
 
 def main(arguments: list[str]) -> None:
-    cli, saved, data = restore("predict", arguments, _add_arguments)
-    out, probabilities = cli.config.out.expanduser(), cli.config.probabilities
-    if not isinstance(data, DataModule):
-        raise DataError(f"{type(data).__name__} is not a Feedline DataModule, so it cannot be given other inputs.")
-    trainer = cli.make_trainer(logger=False, enable_checkpointing=False, enable_progress_bar=False)
+    run = restore("predict", Line.read(arguments), _add_arguments)
+    config = run.cli.config
+    out, paths = config.out.expanduser(), [path.expanduser() for path in config.inputs]
+    model, trainer = run.make_model_and_trainer(enable_progress_bar=False)
     if trainer.is_global_zero and out.exists() and (out.is_dir() or out.stat().st_size):
         raise DataError(f"{out} already exists, and is never overwritten. Choose another --out.")
-    paths = [path.expanduser() for path in cli.config.inputs]
     if missing := [path for path in paths if not path.exists()]:
         raise DataError(f"{missing[0]} does not exist. An input is a file, a folder or a table.")
 
-    scorer = Scorer(cli.make_model(), saved, probabilities)
-    header = ["id", "prediction", "confidence", "note", *(data.classes if probabilities else [])]
     lines: list[list[object]] = []
     for path in paths:
-        inputs = data.for_inputs(path)
-        lines += _lines(inputs, scorer.score(trainer, inputs, "test"), len(header))
+        module = must_be_ours(run.make_data(root=str(path)), "cannot be given other inputs")
+        restored = module.restored_run()
+        assert restored is not None
+        prepared = inputs(module.open_inputs(path), restored)
+        header = ["id", "prediction", "confidence", "note", *(prepared.target.names if config.probabilities else [])]
+        tally = score(trainer, model, Known(module, prepared), "test", config.probabilities)
+        lines += _lines(prepared, tally, len(header))
     if trainer.is_global_zero:
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
@@ -44,16 +47,16 @@ def main(arguments: list[str]) -> None:
         )
 
 
-def _lines(inputs: DataModule, outcome: Outcome | None, width: int) -> Iterator[list[object]]:
-    places = np.full(len(inputs.samples), -1)
-    if outcome:
-        places[outcome.row] = np.arange(len(outcome.row))
-    for id, note, at in zip(inputs.samples.id, inputs.samples.note, places, strict=True):
-        if outcome is None or at < 0:
+def _lines(prepared: Prepared, tally: Tally, width: int) -> Iterator[list[object]]:
+    places = {row: at for at, row in enumerate(tally["row"].tolist())} if tally else {}
+    columns = prepared.target.columns(tally) if tally else {}
+    for row, id in enumerate(prepared.samples.texts("id")):
+        note, at = prepared.samples.said.get(row, ""), places.get(row)
+        if at is None:
             yield [id, "", "", note] + [""] * (width - 4)
         else:
-            shares = [round(float(share), 6) for share in (outcome.confidence[at], *outcome.probabilities[at])]
-            yield [id, inputs.classes[outcome.prediction[at]], shares[0], note, *shares[1:]]
+            shares = [round(share, 6) for share in tally["outputs"][at].tolist()] if "outputs" in tally else []
+            yield [id, *(values[at] for values in columns.values()), note, *shares]
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from feedline.core.errors import DataError
+from feedline.errors import DataError
 
 COMMANDS = {
     "train": "Train a model, and score its best checkpoint once on the test rows.",

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from feedline.core.batch import seed_generators
-from feedline.core.batch.loader import Loader
+from feedline.delivery.job import seed_generators
+from feedline.delivery.loader import Loader
+from feedline.report.charts import chart_of
 
 
 class StepSeeds(Callback):
@@ -54,7 +55,7 @@ class History(Callback):
             for logger in trainer.loggers:
                 logger.log_metrics({"data/waiting_share": self.waiting_share or 0}, trainer.global_step)
         logged = trainer.callback_metrics.items()
-        self.epochs.append({name: float(value) for name, value in logged if "loss" in name or "acc" in name})
+        self.epochs.append({name: float(value) for name, value in logged if chart_of(name)})
 
     def state_dict(self) -> dict[str, Any]:
         return {"epochs": self.epochs, "waited": self.waited, "spent": self.spent}

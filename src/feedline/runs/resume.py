@@ -1,14 +1,15 @@
 """Go on with a run: its own options, classes, statistics and split, or not at all."""
 
 from pathlib import Path
+from typing import Any
 
 from lightning import LightningDataModule, Trainer
 
-from feedline.core.datamodule import DataModule
-from feedline.core.errors import DataError, some
-from feedline.core.samples.tables import read_table
-from feedline.runs import checkpoint
+from feedline.core.prepare import resumed
+from feedline.errors import DataError, some
 from feedline.runs.cli import Cli
+from feedline.runs.data import ours
+from feedline.sources.tables import read_table
 
 # These say where the data is and how it is delivered. They change no batch.
 FREE = {
@@ -23,22 +24,18 @@ FREE = {
 }
 
 
-def resume_arguments(arguments: list[str]) -> list[str]:
-    """With --resume, the run's config.yaml goes before all else."""
-    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--resume=") else [word])]
-    if "--resume" not in words[:-1]:
-        return arguments
-    run = Path(words[words.index("--resume") + 1]).expanduser()
+def config_of(run: Path) -> str:
+    """The run's config.yaml, which goes before all other options."""
     for needed in ("config.yaml", "checkpoints/last.ckpt"):
         if not (run / needed).is_file():
             raise DataError(f"{run} has no {needed}, so there is nothing to resume. Start a new run.")
-    return ["--config", str(run / "config.yaml"), *words]
+    return str(run / "config.yaml")
 
 
-def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, last: Path) -> None:
+def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[str, Any], out: Path) -> None:
     if cli.config.out not in (None, cli.config.resume):
         raise DataError("A resumed run goes on in its own folder. Leave out --out.")
-    run, now = checkpoint.load(last)["feedline"], cli.options()
+    now = cli.options()
     changed = ["seed"] if now["seed"] != run["options"]["seed"] else []
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
@@ -47,7 +44,9 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, last: Path) 
         changed.append(f"the number of processes, which was {run['ranks']}")
     if changed:
         raise DataError(f"A run cannot be resumed with a change to {some(changed)}. Start a new run for that.")
-    if isinstance(data, DataModule):
-        data.load_state_dict(run["data"])
-        split = last.parents[1] / "split.csv"
-        data.resume(read_table(split, {"id": "id"}, ["id"])["id"] if split.is_file() else ())
+    if (module := ours(data)) is not None:
+        module.load_state_dict(run["data"])
+        restored, split = module.restored_run(), out / "split.csv"
+        assert restored is not None
+        ids = read_table(split, {"id": "id"}, ["id"])["id"].to_pylist() if split.is_file() else ()
+        module.serve_prepared(resumed(module.open_corpus(), restored, module, ids))

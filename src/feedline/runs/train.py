@@ -6,36 +6,42 @@ from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser
-from lightning import LightningDataModule, LightningModule, Trainer, seed_everything
+from lightning import LightningDataModule, Trainer, seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from feedline.core.datamodule import DataModule
-from feedline.core.errors import DataError
-from feedline.core.nodes import together
+from feedline.core.target import Tally
+from feedline.delivery.nodes import together
+from feedline.errors import DataError
+from feedline.models.scorer import metrics_of
+from feedline.models.task import Task
 from feedline.report.board import write_board
-from feedline.report.page import Scores, write_report
+from feedline.report.page import about_training, write_report
 from feedline.runs import checkpoint, folder, summary
 from feedline.runs.cli import Cli
+from feedline.runs.data import Stock, prepared_for
+from feedline.runs.line import Line
 from feedline.runs.progress import History, StepSeeds
-from feedline.runs.resume import open_run, resume_arguments
-from feedline.runs.scores import Outcome, Scorer, class_names, gives_logits, has_rows
+from feedline.runs.resume import config_of, open_run
+from feedline.runs.scores import gives_logits, logged_by, score
 
 # Unless the trainer's options say how long to train: this many steps, within these numbers of epochs.
 STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 1500, 15, 80
 
 
-@dataclass
+@dataclass(frozen=True)
 class Result:
     trainer: Trainer
-    outcomes: dict[str, Outcome]
+    tallies: dict[str, Tally]  # of each split, unless the model has no forward
+    metrics: dict[str, Any]
     lines: list[str]
 
 
 def main(arguments: list[str]) -> None:
-    cli = Cli("train", resume_arguments(arguments), _add_arguments)
-    out = cli.config.resume or folder.choose(cli.config.out, "train")
-    result = train(cli, cli.make_data(), out, resume=bool(cli.config.resume))
+    line = Line.read(arguments)
+    run = Path(given).expanduser() if (given := line.given.get("resume")) else None
+    cli = Cli("train", line, _add_arguments, config_of(run) if run else None)
+    out = run or folder.choose(cli.config.out, "train")
+    result = train(cli, cli.make_data(), out, resume=bool(run))
     if result.trainer.is_global_zero:
         summary.show(result.lines, out)
 
@@ -55,7 +61,7 @@ def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--resume", type=Path | None, help="A run folder, to go on from its config.yaml and last.ckpt.")
 
 
-def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) -> Result:
+def train(cli: Cli, module: LightningDataModule, out: Path, resume: bool = False) -> Result:
     config = cli.config
     if config.checkpoint_every is not None and config.checkpoint_every < 1:
         raise DataError("The option checkpoint_every must be at least 1.")
@@ -68,31 +74,35 @@ def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) 
         **({"logger": logger} if logger else {}),
     )
     with together(trainer):  # before anything is written, so that bad data leaves no folder behind
-        if resume:
-            open_run(cli, data, trainer, saver.last)
+        last = checkpoint.load(saver.last) if resume else None
+        if last:
+            open_run(cli, module, trainer, last["feedline"], out)
         elif trainer.is_global_zero:
             folder.refuse_used(out)
-        if isinstance(data, DataModule):
-            data.prepare_data()
-            data.setup("fit")
+        data = prepared_for("fit", module)
     if config.trainer.max_epochs is None and config.trainer.max_steps == -1 and not trainer.fast_dev_run:  # type: ignore[attr-defined]
         config.trainer.max_epochs = trainer.fit_loop.max_epochs = _epochs(data, trainer)
-    if not has_rows(data, "val"):
+    if not data.has_rows("val"):
         trainer.limit_val_batches = 0
-    seed_everything(config.seed, workers=not isinstance(data, DataModule), verbose=False)
-    model = cli.make_model(data)
+    seed_everything(config.seed, workers=data.seeds_workers, verbose=False)
+    model = cli.make_model(module)
+    if last and isinstance(model, Task):  # so that it needs no hub, and no folder of weights
+        model.on_load_checkpoint(last)
+    del last
     saver.options = cli.options()
     if trainer.is_global_zero and not resume:
         folder.claim(out, saver.options)
-        if isinstance(data, DataModule):
-            data.write_split(out / "split.csv")
+        data.write_split(out)
 
-    trainer.fit(model, datamodule=data, ckpt_path=saver.last if resume else None, weights_only=True)
+    trainer.fit(model, datamodule=data.served(), ckpt_path=saver.last if resume else None, weights_only=True)
     if not trainer.global_step:
         raise DataError("No training step was taken. Raise the trainer's max_epochs, max_steps or limit_train_batches.")
     best: Any = checkpoint.load(saver.best)["state_dict"] if trainer.is_global_zero else None
     model.load_state_dict(trainer.strategy.broadcast(best))  # other machines may not see the run folder
-    outcomes, metrics = _score(trainer, model, data)
+    splits = ("val", "test") if gives_logits(model) else ()
+    tallies = {split: tally for split in splits if (tally := score(trainer, model, data, split))}
+    metrics = {split: metrics_of(data.target, tally) for split, tally in tallies.items()}
+    metrics = metrics if splits else logged_by(trainer, model, data)
 
     cautions = summary.cautions(data, model)
     remarks = [
@@ -101,48 +111,21 @@ def train(cli: Cli, data: LightningDataModule, out: Path, resume: bool = False) 
     ]
     if trainer.is_global_zero:
         folder.write_metrics(out, metrics)
-        scores = None
-        if outcomes:
-            split, last = list(outcomes.items())[-1]
-            scores = Scores(
-                split,
-                class_names(data),
-                metrics,
-                last.row,
-                last.label,
-                last.prediction,
-                last.confidence,
-                history.epochs,
-                remarks,
-            )
-        write_report(out, data, scores, cautions)
-        if scores and logger:
-            write_board(logger, data, scores, trainer.global_step)
+        about = data.report()
+        training = (
+            about_training(data.target, tallies, metrics, history.epochs, remarks, data.show) if tallies else None
+        )
+        write_report(out, data.name, cautions, about, training)
+        if tallies and logger:
+            write_board(logger, about, tallies, metrics, len(data.target.names), trainer.global_step)
     lines = [
         *summary.about_data(data, cautions),
         *summary.headed("Training", remarks),
-        *summary.about_scores(metrics),
+        *summary.about_scores(metrics, data),
     ]
-    return Result(trainer, outcomes, lines)
+    return Result(trainer, tallies, metrics, lines)
 
 
-def _score(
-    trainer: Trainer, model: LightningModule, data: LightningDataModule
-) -> tuple[dict[str, Outcome], dict[str, Any]]:
-    splits = [split for split in ("val", "test") if has_rows(data, split)]
-    if not gives_logits(model):  # all that can be had is what the model logs itself
-        steps = {"val": ("validation_step", trainer.validate), "test": ("test_step", trainer.test)}
-        return {}, {
-            split: dict(steps[split][1](model, datamodule=data, verbose=False)[0])
-            for split in splits
-            if is_overridden(steps[split][0], model)
-        }
-    scorer = Scorer(model, None)
-    outcomes = {split: outcome for split in splits if (outcome := scorer.score(trainer, data, split))}
-    return outcomes, {split: outcome.metrics(class_names(data)) for split, outcome in outcomes.items()}
-
-
-def _epochs(data: LightningDataModule, trainer: Trainer) -> int:
-    if not isinstance(data, DataModule):
-        return FEWEST_EPOCHS
-    return min(max(math.ceil(STEPS / len(data.plan("train", trainer.world_size))), FEWEST_EPOCHS), MOST_EPOCHS)
+def _epochs(data: Stock, trainer: Trainer) -> int:
+    steps = data.planned("train", trainer)
+    return min(max(math.ceil(STEPS / len(steps)), FEWEST_EPOCHS), MOST_EPOCHS) if steps else FEWEST_EPOCHS

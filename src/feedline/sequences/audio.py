@@ -1,6 +1,5 @@
-"""The DataModule for sound."""
+"""The DataModule for sound, and its kind."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,35 +8,21 @@ import numpy as np
 import soundfile
 import soxr
 
-from feedline.core.batch import Batcher, Job
-from feedline.core.errors import DataError
-from feedline.core.store import Decoded, Entry
+from feedline.core.batch import Batcher
+from feedline.core.kind import Fitted
+from feedline.delivery.job import Job
+from feedline.digests import Array, digest_code
+from feedline.errors import DataError
+from feedline.options import pick
+from feedline.sequences import mel
 from feedline.sequences.datamodule import SequenceDataModule
+from feedline.sequences.kind import Arrays
 from feedline.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, read_sound
 from feedline.sequences.pad import Frames
+from feedline.store.index import Decoded
 
 NEPERS_PER_DECIBEL = np.log(10) / 10
-
-
-@dataclass(frozen=True)
-class Recordings(Frames):
-    """Frames as if from another microphone, at another distance and another pace."""
-
-    decibels: float
-    stretch: float
-
-    def vary(self, entries: Sequence[Entry], job: Job) -> Sequence[Entry]:
-        random, bands = job.random(), len(self.mean)
-        # A gain, a tilt and a few ripples across the bands.
-        waves = np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, bands))) / np.array([1, 2, 2, 2, 2])[:, None]
-        gains = random.uniform(-1, 1, (len(entries), 5)) @ waves * self.decibels * NEPERS_PER_DECIBEL
-        # One pace for the whole batch, or length buckets would save no padding.
-        pace = random.uniform(1 - self.stretch, 1 + self.stretch)
-        varied = []
-        for entry, gain in zip(entries, gains.astype(np.float32), strict=True):
-            frames = entry.array[np.arange(0, len(entry.array) - 1e-6, pace).astype(np.int64)]
-            varied.append(Entry(np.log(np.maximum(np.exp(frames) - FLOOR, 0) * np.exp(gain) + FLOOR)))
-        return varied
+CODE = digest_code(__file__, mel.__file__)
 
 
 @dataclass(eq=False)
@@ -75,10 +60,22 @@ class AudioDataModule(SequenceDataModule):
         self.require("stretch", 0 <= self.stretch <= 0.5, "from 0 to 0.5")
         self.require("tokens", not self.tokens, "false for sound")
 
+    def make_kind(self) -> "Clips":
+        return pick(Clips, self)
+
+
+@dataclass(frozen=True)
+class Clips(Arrays):
+    sample_rate: int
+    bands: int
+    decibels: float
+    stretch: float
+
     def read_file(self, path: Path) -> Any:
-        if self.has_own_reader:
-            return read_sound(path, None)[:2]
         return read_sound(path, self._seconds)
+
+    def read_whole(self, path: Path) -> Any:
+        return read_sound(path, None)[:2]
 
     def decode(self, sample: Any) -> Decoded:
         wave, rate, *whole = sample if isinstance(sample, tuple) else (sample, self.sample_rate)
@@ -97,20 +94,38 @@ class AudioDataModule(SequenceDataModule):
         return decoded
 
     def recipe(self) -> object:
-        return (
-            self.max_length,
-            self.sample_rate,
-            self.bands,
-            soundfile.__libsndfile_version__,
-            soxr.__version__,
-        )
+        return self.max_length, self.sample_rate, self.bands
 
-    def batcher(self, training: bool) -> Batcher:
+    def code(self) -> object:
+        return super().code(), CODE, soundfile.__libsndfile_version__, soxr.__version__
+
+    def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         if training and (self.decibels or self.stretch):
-            return Recordings(np.array(self.fitted["mean"]), np.array(self.fitted["std"]), self.decibels, self.stretch)
-        return super().batcher(training)
+            return Recordings(np.array(fitted["mean"]), np.array(fitted["std"]), self.decibels, self.stretch)
+        return super().batcher(fitted, training)
 
     @property
     def _seconds(self) -> float:
         """How much of a clip is needed for `max_length` frames."""
         return (self.max_length + 10) / FRAMES_PER_SECOND
+
+
+@dataclass(frozen=True)
+class Recordings(Frames):
+    """Frames as if from another microphone, at another distance and another pace."""
+
+    decibels: float
+    stretch: float
+
+    def vary(self, arrays: list[Array], job: Job) -> list[Array]:
+        random, bands = job.random(), len(self.mean)
+        # A gain, a tilt and a few ripples across the bands.
+        waves = np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, bands))) / np.array([1, 2, 2, 2, 2])[:, None]
+        gains = random.uniform(-1, 1, (len(arrays), 5)) @ waves * self.decibels * NEPERS_PER_DECIBEL
+        # One pace for the whole batch, or length buckets would save no padding.
+        pace = random.uniform(1 - self.stretch, 1 + self.stretch)
+        varied = []
+        for array, gain in zip(arrays, gains.astype(np.float32), strict=True):
+            frames = array[np.arange(0, len(array) - 1e-6, pace).astype(np.int64)]
+            varied.append(np.log(np.maximum(np.exp(frames) - FLOOR, 0) * np.exp(gain) + FLOOR))
+        return varied

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from feedline.core.digests import Array
+from feedline.digests import Array
 
 WIDTH, HEIGHT = 224, 168
 COLOURS = ((31, 119, 180), (230, 126, 34), (44, 160, 44), (214, 39, 40), (148, 103, 189), (90, 90, 90))

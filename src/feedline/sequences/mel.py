@@ -7,8 +7,8 @@ import numpy as np
 import soundfile
 import soxr
 
-from feedline.core.digests import Array
-from feedline.core.errors import DataError
+from feedline.digests import Array
+from feedline.errors import DataError
 
 FRAMES_PER_SECOND = 100
 WINDOW_SECONDS = 0.025

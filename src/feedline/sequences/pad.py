@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from feedline.core.batch import Batch, Batcher, Job
-from feedline.core.digests import Array
-from feedline.core.store import Entry
+from feedline.core.batch import Batch, Batcher
+from feedline.delivery.job import Job
+from feedline.digests import Array
+from feedline.store.index import Sample
 
 FARTHEST = 1e4  # deviations from the mean: a value unlike any in training must not overflow the model
 
@@ -33,13 +34,14 @@ class Frames(Batcher):
     mean: Array
     std: Array
 
-    def __call__(self, entries: Sequence[Entry], job: Job) -> Batch:
-        values, lengths = end_to_end([entry.array.reshape(-1, *self.mean.shape) for entry in self.vary(entries, job)])
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        arrays = self.vary([sample["input"] for sample in samples], job)
+        values, lengths = end_to_end([array.reshape(-1, *self.mean.shape) for array in arrays])
         return pad(np.clip((values - self.mean) / self.std, -FARTHEST, FARTHEST), lengths, np.float32)
 
-    def vary(self, entries: Sequence[Entry], job: Job) -> Sequence[Entry]:
+    def vary(self, arrays: list[Array], job: Job) -> list[Array]:
         """Where a kind of sequence augments its rows."""
-        return entries
+        return arrays
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Tokens(Batcher):
     most_workers: ClassVar[int] = 1
     vocab_size: int
 
-    def __call__(self, entries: Sequence[Entry], job: Job) -> Batch:
-        values, lengths = end_to_end([entry.array for entry in entries])
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        values, lengths = end_to_end([sample["input"] for sample in samples])
         return pad(self.ids(values), lengths, np.int64)
 
     def ids(self, values: Array) -> Array:

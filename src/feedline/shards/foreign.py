@@ -6,35 +6,63 @@ import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import xxhash
+from tqdm import tqdm
 
-from feedline.core.digests import Array, digest
-from feedline.core.errors import DataError, cause, needs_extra
-from feedline.core.store import FIELDS, Entry, describe
-from feedline.core.store.cache import load_arrays, save_arrays
-from feedline.core.store.decoder import recipe_of
+from feedline.core.kind import Kind
+from feedline.core.source import Corpus, Source, corpus_of, screened
+from feedline.core.target import Target
+from feedline.digests import Array, digest
+from feedline.errors import DataError, cause, needs_extra
 from feedline.images.datamodule import ImageDataModule
 from feedline.images.decode import open_image
+from feedline.images.kind import Images
+from feedline.options import Options
+from feedline.samples.notes import UNREADABLE
+from feedline.samples.table import Samples
 from feedline.shards.remote import Remote
-from feedline.shards.stream import PLACES
+from feedline.shards.stream import PLACES, READERS, StreamStore
+from feedline.store.cache import load_arrays, save_arrays
+from feedline.store.index import Sample, describe, new_index
+from feedline.workers import cores, in_threads
 
 MAX_SHARDS = 100_000
 
 
-@dataclass
-class Decode:
-    """The kind's own decoder, on the bytes of a member."""
+@dataclass(frozen=True)
+class Foreign(Source):
+    remote: Remote
+    patterns: dict[str, str]  # for each split
+    buffer: int
+    cache_dir: Path | None
 
-    kind: ImageDataModule
+    def open(self, kind: Kind, target: Target, options: Options) -> Corpus:
+        if not isinstance(kind, Images):
+            raise DataError("Shards with no manifest hold images, and the run was not on images.")
+        named = [(split, name) for split, pattern in self.patterns.items() for name in expand(pattern)]
+        shards = list(in_threads(lambda pair: (pair[1], self.remote.size(pair[1])), named, READERS))
+        passes = in_threads(lambda shard: index_shard(self.remote, shard[0], kind, self.cache_dir), shards, cores())
+        found = list(tqdm(passes, "Indexing", len(shards), unit="shard", delay=0.5, leave=False))
+        index, keys, labels, faults = (
+            np.concatenate([one[name] for one in found]) for name in ("index", "key", "label", "fault")
+        )
+        index["shard"] = np.repeat(np.arange(len(found)), [len(one["key"]) for one in found])
+        ids = [f"{named[shard][1]}/{key}" for shard, key in zip(index["shard"], keys, strict=True)]
+        samples = screened(Samples(ids, labels, split=[named[shard][0] for shard in index["shard"]]), target, options)
+        store = StreamStore(index, kind.parts, self.remote, shards, partial(_decode, kind), self.buffer)
+        return corpus_of(
+            samples.noting(UNREADABLE.at(faults != "", faults[faults != ""])), store, kind, target, options
+        )
 
-    def __call__(self, record: Any, span: bytes) -> Entry:
-        decoded = self.kind.decode(open_image(io.BytesIO(span)))
-        return Entry(decoded.array, decoded.extra)
+
+def _decode(kind: Kind, record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:
+    return kind.decode(open_image(io.BytesIO(span))).parts
 
 
 def expand(pattern: str) -> list[str]:
@@ -50,10 +78,10 @@ def expand(pattern: str) -> list[str]:
     return names
 
 
-def index_shard(remote: Remote, name: str, kind: ImageDataModule, cache_dir: Path | None) -> dict[str, Array]:
+def index_shard(remote: Remote, name: str, kind: Kind, cache_dir: Path | None) -> dict[str, Array]:
     """Each sample's key, label, fault and row of the index. Kept until the shard or the decoder changes."""
     version = remote.attempt(name, _version)
-    valid = np.array(digest([version, recipe_of(kind)]), np.uint64)
+    valid = np.array(digest([version, kind.recipe(), kind.code(), _new_record(kind).dtype]), np.uint64)
     path = cache_dir / "shards" / f"{digest(remote.place(name)):016x}.npz" if cache_dir and version else None
     if path and (saved := load_arrays(path)).get("valid") == valid:
         return saved
@@ -80,29 +108,31 @@ def _version(storage: Any, path: str) -> str:
     return str([details["size"], *marks]) if marks else ""
 
 
-def _scan(file: IO[bytes], size: int, place: str, kind: ImageDataModule) -> dict[str, Array]:
+def _new_record(kind: Kind) -> Array:
+    return new_index(1, kind.parts, kind.facts + PLACES)
+
+
+def _scan(file: IO[bytes], size: int, place: str, kind: Kind) -> dict[str, Array]:
     keys, labels, faults, records = [], [], [], []
-    dtype = np.dtype(FIELDS + kind.facts + PLACES)
     for key, members in groupby(_members(file, size, place, kind), lambda member: member[0]):
-        record, label, fault = np.zeros(1, dtype), "", "it has no image member"
+        record, label, fault = _new_record(kind), "", "it has no image member"
         for _, ending, start, content in members:
             if ending == "cls":
                 label = content.decode(errors="replace")[:1000]
             elif content and not record["end"][0]:
                 check = xxhash.xxh3_64_intdigest(content)
-                record["start"], record["end"], record["span_check"] = start, start + len(content), check
+                span = 0, start, start + len(content), check
+                record[[name for name, _ in PLACES]] = span
                 try:
-                    decoded = kind.decode(open_image(io.BytesIO(content)))
-                    decoded.content, fault = check, ""
-                    describe(record[0], check, decoded)
+                    described, _ = describe(kind.decode(open_image(io.BytesIO(content))), check, check)
+                    record[0], fault = (*described, *span), ""
                 except Exception as error:  # listed, like any broken file
                     fault = cause(error)
         keys.append(key)
         labels.append(label)
         faults.append(fault)
         records.append(record.tobytes())
-    index = np.frombuffer(b"".join(records), dtype).copy()
-    index["offset"] = -1
+    index = np.frombuffer(b"".join(records), _new_record(kind).dtype).copy()
     return {
         "key": np.array(keys, str),
         "label": np.array(labels, str),
@@ -111,7 +141,7 @@ def _scan(file: IO[bytes], size: int, place: str, kind: ImageDataModule) -> dict
     }
 
 
-def _members(file: IO[bytes], size: int, place: str, kind: ImageDataModule) -> Iterator[tuple[str, str, int, bytes]]:
+def _members(file: IO[bytes], size: int, place: str, kind: Kind) -> Iterator[tuple[str, str, int, bytes]]:
     """Key, ending, position and content. Members are only ever read into memory, and only images and labels."""
     try:
         with tarfile.open(fileobj=file, mode="r|", bufsize=1 << 18) as archive:
@@ -119,7 +149,7 @@ def _members(file: IO[bytes], size: int, place: str, kind: ImageDataModule) -> I
                 folder, name = posixpath.split(member.name)
                 stem, _, ending = name.partition(".")
                 if member.isreg() and stem and not stem.startswith("__"):
-                    wanted = ending.lower() == "cls" or name.lower().endswith(kind.extensions)
+                    wanted = ending.lower() == "cls" or name.lower().endswith(ImageDataModule.extensions)
                     opened = archive.extractfile(member) if wanted and member.size <= kind.max_file_bytes else None
                     yield (
                         posixpath.join(folder, stem),

@@ -1,84 +1,143 @@
-"""The files beside packed shards, and the members of a sample within them."""
+"""The files beside packed shards: their format, and the source that reads them."""
 
 import json
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from feedline.core.digests import Array, digest_file
-from feedline.core.errors import DataError, cause
-from feedline.core.samples import SKIPPED, Samples, number
-from feedline.core.samples.tables import read_table
-from feedline.core.store import Entry, Fields
-from feedline.core.store.cache import load_arrays
+from feedline.core.kind import Kind
+from feedline.core.prepare import Prepared
+from feedline.core.source import Corpus, Source
+from feedline.core.target import Target
+from feedline.digests import Array, digest_file
+from feedline.errors import DataError, cause
+from feedline.options import Options
+from feedline.samples.notes import Note, Reason
+from feedline.samples.table import SKIPPED, Samples
 from feedline.shards.remote import MissingError, Remote
-from feedline.shards.stream import PLACES
+from feedline.shards.stream import PLACES, READERS, StreamStore
+from feedline.sources.tables import read_table
+from feedline.split.deal import Deal
+from feedline.split.sheet import COLUMNS
+from feedline.store.cache import load_arrays
+from feedline.store.index import Fields, Sample, new_index, view
+from feedline.workers import in_threads
 
 FORMAT = 1
-MANIFEST, INDEX, SPLIT = "manifest.json", "index.npz", "split.csv"
-# What the index of packed shards has beside the store's own columns.
-PACKED: Fields = [*PLACES, ("extra", "i8"), ("side", "i1"), ("group", "u8"), ("copies", "i8")]
+MANIFEST, INDEX, SPLIT, NOTES = "manifest.json", "index.npz", "split.csv", "notes.json"
+# The columns of index.npz, beside a kind's facts. `size` is 0 for a row that could not be read.
+ON_DISK: Fields = [
+    *[("content", "u8"), ("digest", "u8"), ("size", "i8"), ("dtype", "S3"), ("shape", "i4", 3), *PLACES],
+    *[("extra", "i8"), ("side", "i1"), ("group", "u8"), ("copies", "i8")],
+]
 
 
-@dataclass
-class Packed:
-    manifest: dict[str, Any]
-    index: Array
-    samples: Samples
-
-    @property
-    def fitted(self) -> dict[str, Any]:
-        tensors = self.manifest["fitted_tensors"]
-        return {
-            name: torch.tensor(value) if name in tensors else value for name, value in self.manifest["fitted"].items()
-        }
-
-    @property
-    def shards(self) -> list[tuple[str, int]]:
-        return [(shard["name"], shard["bytes"]) for shard in self.manifest["shards"]]
+def extra_part(kind: Kind) -> str | None:
+    """The part that is packed as ROW.bin. A thumbnail has done its work by then."""
+    return next((name for name in kind.parts if name not in ("input", "thumbnail")), None)
 
 
-def unpack(record: Any, span: bytes) -> Entry:
-    """A span runs from the first number of the .npy member to the end of the .bin member, if there is one."""
-    array = np.ndarray(tuple(filter(None, record["shape"].tolist())), record["dtype"], span)
-    return Entry(array, np.frombuffer(span, np.uint8, offset=len(span) - int(record["extra"])))
+def index_to_pack(prepared: Prepared) -> Array:
+    """All but where each row will lie."""
+    corpus, stored = prepared.corpus, prepared.corpus.store.index
+    index = np.zeros(len(stored), ON_DISK + corpus.kind.facts)
+    index["content"], index["digest"], index["size"] = stored["raw_digest"], stored["decoded_digest"], stored["size"]
+    index["dtype"], index["shape"], index["shard"] = stored["input"]["dtype"], stored["input"]["shape"], -1
+    index["side"], index["group"], index["copies"] = prepared.split, prepared.groups, corpus.copies
+    for name, *_ in corpus.kind.facts:
+        index[name] = stored[name]
+    return index
 
 
-def read_packed(remote: Remote) -> Packed:
+def notes_to_pack(samples: Samples) -> str:
+    return json.dumps([[asdict(note.reason), note.rows.tolist(), note.texts] for note in samples.notes])
+
+
+def read_manifest(remote: Remote) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         try:
             remote.download(MANIFEST, f"{folder}/{MANIFEST}")
+            manifest = json.loads(Path(folder, MANIFEST).read_text("utf-8"))
+            version = manifest["format"]
         except MissingError as error:
             raise DataError(
                 f"{error} For shards that Feedline did not pack, say which are which split with the option shards."
             ) from None
-        try:
-            manifest = json.loads(Path(folder, MANIFEST).read_text("utf-8"))
-            version = manifest["format"]
         except (ValueError, KeyError, TypeError) as error:
             raise DataError(f"{remote.place(MANIFEST)} is not a Feedline manifest ({cause(error)}).") from None
-        if version != FORMAT:
-            raise DataError(f"{remote.place(MANIFEST)} has format {version}, and this Feedline reads format {FORMAT}.")
-        for name in (INDEX, SPLIT):
-            remote.download(name, f"{folder}/{name}")
-            if f"{digest_file(Path(folder, name)):016x}" != manifest["digests"][name]:
-                raise DataError(f"{remote.place(name)} is not the file that was packed. Copy it again.")
-        index = load_arrays(Path(folder, INDEX))["index"]
-        names = ("id", "split", "label", "group", "note")
-        columns = read_table(Path(folder, SPLIT), {name: name for name in names}, names)
+    if version != FORMAT:
+        raise DataError(f"{remote.place(MANIFEST)} has format {version}, and this Feedline reads format {FORMAT}.")
     if not all(re.fullmatch(r"\w[\w.-]*", shard["name"]) for shard in manifest["shards"]):
         raise DataError(f"{remote.place(MANIFEST)} names a shard outside its own folder.")
-    if any(np.dtype(code).kind not in "uif" for code in np.unique(index["dtype"][index["side"] != SKIPPED])):
-        raise DataError(f"{remote.place(INDEX)} describes samples that are not numbers.")
+    return dict(manifest)
 
-    notes = np.array(columns.pop("note"), object)
-    samples = Samples(**columns)
-    topics, topic = number(np.array([note.partition(":")[0] for note in notes], object))
-    samples.topics = {name: np.flatnonzero(topic == n) for n, name in enumerate(topics) if name}
-    samples.note, samples.skipped = notes, index["side"] == SKIPPED
-    return Packed(manifest, index, samples)
+
+@dataclass(frozen=True)
+class Packed(Source):
+    """Shards that Feedline packed, which bring their split and their statistics."""
+
+    remote: Remote
+    manifest: dict[str, Any]
+    buffer: int
+
+    def open(self, kind: Kind, target: Target, options: Options) -> Corpus:
+        with tempfile.TemporaryDirectory() as folder:
+            files = {
+                name: self._fetch(name, folder) for name in (INDEX, SPLIT, NOTES) if name in self.manifest["digests"]
+            }
+            on_disk = load_arrays(files[INDEX])["index"]
+            samples = self._samples(files, on_disk["side"] == SKIPPED)
+        if any(np.dtype(code).kind not in "uif" for code in np.unique(on_disk["dtype"][on_disk["side"] != SKIPPED])):
+            raise DataError(f"{self.remote.place(INDEX)} describes samples that are not numbers.")
+        shards = [(shard["name"], shard["bytes"]) for shard in self.manifest["shards"]]
+        list(in_threads(lambda shard: self.remote.refuse_cut(*shard), shards, READERS))
+        parts = ("input", extra) if (extra := extra_part(kind)) else ("input",)
+        store = StreamStore(_index(on_disk, parts, kind), parts, self.remote, shards, _unpack, self.buffer)
+        tensors, fitted = self.manifest["fitted_tensors"], self.manifest["fitted"]
+        fitted = {name: torch.tensor(value) if name in tensors else value for name, value in fitted.items()}
+        dealt = Deal(on_disk["side"].copy(), on_disk["group"].copy())
+        return Corpus(options.root, kind, samples, store, on_disk["copies"].copy(), (dealt, fitted))
+
+    def _fetch(self, name: str, folder: str) -> Path:
+        self.remote.download(name, f"{folder}/{name}")
+        if f"{digest_file(Path(folder, name)):016x}" != self.manifest["digests"][name]:
+            raise DataError(f"{self.remote.place(name)} is not the file that was packed. Copy it again.")
+        return Path(folder, name)
+
+    def _samples(self, files: dict[str, Path], skipped: Array) -> Samples:
+        table = read_table(files[SPLIT], {name: name for name in COLUMNS}, COLUMNS)
+        samples = Samples(
+            table["id"], table["label"], table["group"], split=table["split"], classes=self.manifest["classes"]
+        )
+        if NOTES in files:
+            notes = json.loads(files[NOTES].read_text("utf-8"))
+            return samples.noting(*(Note(Reason(**why), np.array(rows, np.int64), texts) for why, rows, texts in notes))
+        # The earliest sets have their notes in words alone.
+        texts = table["note"].to_pylist()
+        noted = Note(Reason("noted in split.csv when packed", skips=False), np.arange(len(texts)), texts)
+        left_out = Note(Reason("left out when packed, as split.csv says"), noted.rows, texts)
+        return samples.noting(left_out.only(skipped), noted.only(~skipped & np.array(list(map(bool, texts)))))
+
+
+def _index(on_disk: Array, parts: tuple[str, ...], kind: Kind) -> Array:
+    """A span runs from the first number of the .npy member to the end of the .bin member, if there is one."""
+    index = new_index(len(on_disk), parts, kind.facts + PLACES)
+    for name, *_ in [("size",), *kind.facts, *PLACES]:
+        index[name] = on_disk[name]
+    index["raw_digest"], index["decoded_digest"] = on_disk["content"], on_disk["digest"]
+    index["readable"] = on_disk["size"] > 0
+    index["input"]["dtype"], index["input"]["shape"] = on_disk["dtype"], on_disk["shape"]
+    for name in parts[1:]:
+        index[name]["dtype"], index[name]["shape"][:, 0] = "|u1", on_disk["extra"]
+        index[name]["start"] = on_disk["end"] - on_disk["start"] - on_disk["extra"]
+    return index
+
+
+def _unpack(record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:
+    places = {name: record[name].item() for name in parts}
+    return {name: view(span, start, dtype, shape.tolist()) for name, (start, dtype, shape) in places.items()}

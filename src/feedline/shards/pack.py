@@ -16,21 +16,23 @@ import xxhash
 from tqdm import tqdm
 
 from feedline.core.datamodule import DataModule
-from feedline.core.digests import Array, digest_file
-from feedline.core.errors import DataError
-from feedline.core.options import Options
-from feedline.core.samples import SKIPPED, SPLITS
-from feedline.core.store.cache import save_arrays
-from feedline.core.workers import cores, in_threads
-from feedline.core.wrapped import DatasetModule
-from feedline.shards.manifest import FORMAT, INDEX, MANIFEST, PACKED, SPLIT
+from feedline.core.prepare import Prepared
+from feedline.digests import Array, digest_file
+from feedline.errors import DataError
+from feedline.options import Options
+from feedline.samples.table import SKIPPED, SPLITS
+from feedline.shards.manifest import FORMAT, INDEX, MANIFEST, NOTES, SPLIT, extra_part, index_to_pack, notes_to_pack
+from feedline.split.sheet import write_split
+from feedline.store.cache import save_arrays
+from feedline.store.store import LocalStore
+from feedline.workers import cores, in_threads
 
 MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, roughly
 
 
 def pack(module: DataModule, options: dict[str, Any], out: Path, shard_bytes: int) -> dict[str, Any]:
     """`options` are the module's own, as plain values. `out` appears only once it is whole."""
-    if isinstance(module, DatasetModule) or "shard" in (module.store.index.dtype.names or ()):
+    if not isinstance(module.for_training().corpus.store, LocalStore):
         raise DataError(
             f"{type(module).__name__} has no decoded samples of its own to pack. "
             "Subclass a kind, with find_samples and read."
@@ -48,46 +50,44 @@ def pack(module: DataModule, options: dict[str, Any], out: Path, shard_bytes: in
 
 
 def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_bytes: int) -> dict[str, Any]:
-    stored = module.store.index
-    index = np.zeros(len(stored), stored.dtype.descr + PACKED)
-    index[list(stored.dtype.names or ())] = stored
-    index["offset"], index["shard"] = -1, -1
-    index["side"], index["group"], index["copies"] = module.side, module.groups, module.copies
+    prepared = module.for_training()
+    index = index_to_pack(prepared)
     shards = []
     for split in SPLITS[:SKIPPED]:
-        rows = module.rows_in(split)
+        rows = prepared.rows_in(split)
         rows = np.random.default_rng(module.seed).permutation(rows) if split == "train" else rows
-        count = min(len(rows), -(-int(np.sum(stored["size"][rows] + MEMBER_OVERHEAD)) // shard_bytes))
+        count = min(len(rows), -(-int(np.sum(index["size"][rows] + MEMBER_OVERHEAD)) // shard_bytes))
         shards += [
             (split, f"{split}-{n:06d}.tar", part) for n, part in enumerate(np.array_split(rows, count) if count else [])
         ]
 
-    with tqdm(total=int(np.sum(module.side != SKIPPED)), desc="Packing", unit="sample") as progress:
+    with tqdm(total=int(np.sum(prepared.split != SKIPPED)), desc="Packing", unit="sample") as progress:
 
         def write_shard(number: int) -> dict[str, Any]:
             split, name, rows = shards[number]
             index["shard"][rows] = number
-            _write_tar(module, rows, index, folder / name, progress)
+            _write_tar(prepared, rows, index, folder / name, progress)
             return {"name": name, "split": split, "rows": len(rows), "bytes": (folder / name).stat().st_size}
 
         written = list(in_threads(write_shard, range(len(shards)), cores()))
     save_arrays(folder / INDEX, index=index)
-    module.write_split(folder / SPLIT)
-    tensors = [name for name, value in module.fitted.items() if torch.is_tensor(value)]
+    write_split(folder / SPLIT, prepared.samples, prepared.split)
+    (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")
+    tensors = [name for name, value in prepared.fitted.items() if torch.is_tensor(value)]
     manifest = {
         "format": FORMAT,
         "kind": _kind(module, options),
         "classes": module.classes,
         "shards": written,
-        "digests": {name: f"{digest_file(folder / name):016x}" for name in (INDEX, SPLIT)},
+        "digests": {name: f"{digest_file(folder / name):016x}" for name in (INDEX, SPLIT, NOTES)},
         "fitted_tensors": tensors,
-        "fitted": {name: value.tolist() if name in tensors else value for name, value in module.fitted.items()},
+        "fitted": {name: value.tolist() if name in tensors else value for name, value in prepared.fitted.items()},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
     return manifest
 
 
-def _write_tar(module: DataModule, rows: Array, index: Array, path: Path, progress: Any) -> None:
+def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progress: Any) -> None:
     with (
         open(path, "w+b") as file,
         tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive,
@@ -101,12 +101,13 @@ def _write_tar(module: DataModule, rows: Array, index: Array, path: Path, progre
             return end
 
         for row in rows.tolist():
-            (array, extra), content, record = module.store[row], io.BytesIO(), index[row]
+            sample, content, record = prepared.corpus.store[row], io.BytesIO(), index[row]
+            array = sample["input"]
             np.save(content, array, allow_pickle=False)
-            add(f"{row:09d}.cls", str(module.labels[row]).encode())
+            add(f"{row:09d}.cls", str(prepared.labels[row]).encode())
             record["end"] = add(f"{row:09d}.npy", content.getvalue())
             record["start"] = record["end"] - array.nbytes
-            if extra.size and "sketch" not in (index.dtype.names or ()):  # a thumbnail has done its work
+            if (name := extra_part(prepared.corpus.kind)) and (extra := sample[name]).size:
                 record["end"], record["extra"] = add(f"{row:09d}.bin", extra.tobytes()), extra.nbytes
             file.seek(record["start"])
             record["span_check"] = xxhash.xxh3_64_intdigest(file.read(record["end"] - record["start"]))
@@ -116,8 +117,7 @@ def _write_tar(module: DataModule, rows: Array, index: Array, path: Path, progre
 
 def _kind(module: DataModule, options: dict[str, Any]) -> dict[str, Any]:
     """The class that makes the batches, and its options. A subclass that only finds and reads is not needed again."""
-    makers = {"batcher", "batch_columns", "on_after_batch_transfer", "decode"}
-    kind = next(kind for kind in type(module).__mro__ if makers & set(vars(kind)))
+    kind = next(kind for kind in type(module).__mro__ if "make_kind" in vars(kind))
     own = {field.name for field in fields(kind)} - {field.name for field in fields(Options)} | {"encoding"}
     path = f"{kind.__module__}.{kind.__qualname__}"
     package = __name__.partition(".")[0]

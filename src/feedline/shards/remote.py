@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from feedline.core.errors import DataError, cause, needs_extra
+from feedline.errors import DataError, cause, needs_extra
 
 log = logging.getLogger("feedline")
 Result = TypeVar("Result")

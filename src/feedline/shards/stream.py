@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from feedline.core.digests import Array
-from feedline.core.errors import DataError
-from feedline.core.store import Entry, Fields, Store
-from feedline.core.workers import in_threads
+from feedline.digests import Array
+from feedline.errors import DataError
 from feedline.shards.remote import Remote
+from feedline.store.index import Fields, Sample
+from feedline.store.store import Store
+from feedline.workers import in_threads
 
 BLOCKS_MIXED = 16  # in one shuffle buffer
 READERS = 4  # threads that wait on storage
@@ -19,18 +20,21 @@ PLACES: Fields = [("shard", "i4"), ("start", "i8"), ("end", "i8"), ("span_check"
 
 
 class StreamStore(Store):
-    """`unpack` turns a row of the index and the bytes of its span into the sample."""
+    """`unpack` turns a row of the index and the bytes of its span into these parts of the sample."""
+
+    blocks: Array
 
     def __init__(
         self,
         index: Array,
+        parts: tuple[str, ...],
         remote: Remote,
         shards: list[tuple[str, int]],
-        unpack: Callable[[Any, bytes], Entry],
+        unpack: Callable[[Any, bytes, tuple[str, ...]], Sample],
         buffer: int,
     ) -> None:
-        super().__init__(index, None, None, None)
-        self.remote, self.shards, self.unpack = remote, shards, unpack
+        super().__init__(index, parts)
+        self.remote, self.shards, self.unpack, self.buffer = remote, shards, unpack, buffer
         # A block is a run of neighbours in one shard: one request, and the unit that an epoch shuffles.
         order = np.lexsort((index["start"], index["shard"]))
         shard = index["shard"][order]
@@ -38,17 +42,18 @@ class StreamStore(Store):
         self.blocks = np.empty(len(order), np.int64)
         self.blocks[order] = np.cumsum(within % max(1, buffer // BLOCKS_MIXED) == 0) - 1
 
-    def __getitem__(self, row: int) -> Entry:
-        return self.unpack(self.index[row], self._read(np.array([row]))[row])
+    def decodes_on_the_fly(self) -> bool:
+        return True
 
     def held(self) -> Array:
         rows = super().held()
         return rows[self.index["shard"][rows] >= 0]  # a row that was skipped is in no shard
 
-    def entries(self, rows: Array, fetched: Sequence[bytes] | None) -> list[Entry]:
-        if fetched is None:
-            return super().entries(rows, None)
-        return [self.unpack(self.index[row], span) for row, span in zip(rows.tolist(), fetched, strict=True)]
+    def read(self, rows: Array, parts: Sequence[str], fetched: Sequence[bytes] | None = None) -> list[Sample]:
+        spans = [self._read(np.array([row]))[row] for row in rows.tolist()] if fetched is None else fetched
+        return [
+            self.unpack(self.index[row], span, tuple(parts)) for row, span in zip(rows.tolist(), spans, strict=True)
+        ]
 
     def fetch_ahead(self, batches: list[Array]) -> Iterator[Sequence[bytes] | None]:
         """Reads each block once, in the order of first need, and drops each row after its last use."""
@@ -82,9 +87,3 @@ class StreamStore(Store):
             if xxhash.xxh3_64_intdigest(spans[row]) != check:
                 raise DataError(f"{self.remote.place(name)} is damaged or changed at byte {start:,}. Copy it again.")
         return spans
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_places": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)

@@ -1,0 +1,161 @@
+"""Split a corpus and fit it, for one of four purposes. The result is frozen."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from feedline.core.batch import Batches
+from feedline.core.kind import Fitted
+from feedline.core.plan import Plan
+from feedline.core.source import Corpus
+from feedline.core.target import Target
+from feedline.delivery.job import Job, is_random
+from feedline.digests import Array
+from feedline.errors import DataError, some
+from feedline.gallery import Gallery, Tile
+from feedline.options import Options
+from feedline.samples.screen import refuse_widely_broken
+from feedline.samples.table import SKIPPED, SPLITS, TEST, TRAIN, Samples
+from feedline.split.deal import Deal, deal
+from feedline.split.findings import Finding, about_notes, about_split
+from feedline.split.record import Record
+from feedline.split.unseen import deal_unseen
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a checkpoint holds of the data. None of it is ever worked out again."""
+
+    target: Target
+    fitted: Fitted
+    record: Record
+    root: str
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Each array has a value for every row, in the order of split.csv."""
+
+    corpus: Corpus
+    samples: Samples  # the corpus's, with the notes of the split
+    split: Array
+    groups: Array  # a key that a row shares with its group and its copies
+    labels: Array
+    target: Target
+    fitted: Fitted
+    findings: list[Finding]
+
+    @cached_property
+    def run(self) -> Run:
+        record = Record.of(self.samples, self.corpus.store.index, self.split)
+        return Run(self.target, self.fitted, record, os.path.realpath(self.corpus.root))
+
+    def rows_in(self, split: str) -> Array:
+        if split not in SPLITS[:SKIPPED]:
+            raise DataError(f"There is no split called {split!r}: there are train, val and test.")
+        return np.flatnonzero(self.split == SPLITS.index(split))
+
+    def plan(self, split: str, options: Options, ranks: int = 1) -> Plan:
+        rows, store, size = self.rows_in(split), self.corpus.store, options.batch_size
+        if split != "train":
+            return Plan(rows, size, ranks)
+        weights = self.target.row_weights(self.labels[rows], self.fitted) if options.balance == "sampler" else None
+        lengths = self.corpus.kind.lengths(store, rows)
+        plan = Plan(rows, size, ranks, True, options.seed, weights, lengths, options.drop_last)
+        if store.blocks is None:
+            return plan
+        return replace(plan, blocks=store.blocks[rows], window=max(1, store.buffer // size))
+
+    def batches(self, split: str) -> Batches:
+        kind = self.corpus.kind
+        batcher = kind.batcher(self.fitted, training=split == "train")
+        return Batches(self.samples, self.corpus.store, batcher, kind.columns(self.samples, self.labels))
+
+    def show(self, rows: Array, captions: Sequence[str], split: str = "val", seed: int = 0) -> Gallery:
+        batches, corpus, tiles = self.batches(split), self.corpus, []
+        for row, caption in zip(rows.tolist(), captions, strict=True):
+            shown = corpus.kind.depict(batches.make(Job(np.array([row]), (seed, row))), corpus.store[row], self.fitted)
+            tiles.append(Tile(shown, caption, self.samples.cell("id", row)))
+        return Gallery(tiles)
+
+
+def prepare(corpus: Corpus, target: Target, options: Options) -> Prepared:
+    """For a new run: draw the split, and fit on its training rows alone."""
+    samples = _inspected(corpus, target, {})
+    target = target.named_by(samples, corpus.root)
+    prepared = _reviewed(corpus, samples, _deal(corpus, samples, target, options), target, {}, options)
+    rows, kind = prepared.rows_in("train"), corpus.kind
+    fitted = corpus.packed[1] if corpus.packed else target.fit(prepared.labels[rows]) | kind.fit(corpus.store, rows)
+    prepared = replace(prepared, fitted=fitted)
+
+    scored = prepared.batches("val")
+    kind.check_batches(prepared.batches("train"), scored, rows)
+    if scored.batcher.runs_user_code and is_random(scored.make, rows):
+        raise DataError(kind.if_random)
+    return prepared
+
+
+def resumed(corpus: Corpus, run: Run, options: Options, earlier_ids: Iterable[str] = ()) -> Prepared:
+    """To go on with a run, whose rows these must be. Given its ids, a refusal names the lost ones."""
+    readable, ids = corpus.store.index["readable"], corpus.samples.texts("id")
+    now = Record.of(corpus.samples, corpus.store.index)
+    if changes := run.record.difference(now, [ids[row] for row in np.flatnonzero(readable)]):
+        changes += f"; gone: {some(gone)}" if (gone := sorted(set(earlier_ids) - set(ids))) else ""
+        raise DataError(f"{corpus.root} is not as it was in the run ({changes}). Put it back, or start a new run.")
+    samples = _inspected(corpus, run.target, run.fitted)
+    split = np.full(len(samples), SKIPPED, np.int8)
+    split[readable] = run.record.split
+    dealt = replace(_deal(corpus, samples, run.target, options), split=split)
+    return _reviewed(corpus, samples, dealt, run.target, run.fitted, options)
+
+
+def unseen(corpus: Corpus, run: Run, options: Options) -> Prepared:
+    """To score a run: the test rows are those that it never saw."""
+    samples, index = _inspected(corpus, run.target, run.fitted), corpus.store.index
+    own_root, named = os.path.realpath(corpus.root) == run.root, corpus.kind.named_groups
+    dealt = deal_unseen(samples, index, corpus.copies, run.record, options, own_root=own_root, named_groups=named)
+    prepared = _reviewed(corpus, samples, dealt, run.target, run.fitted, options)
+    if not len(prepared.rows_in("test")):
+        reasons = some(reason.text for reason in prepared.samples.reasons)
+        raise DataError(f"{corpus.root} has no row left to score. Its rows are skipped as: {reasons}.")
+    return prepared
+
+
+def inputs(corpus: Corpus, run: Run) -> Prepared:
+    """To predict: all that can be read are test rows."""
+    samples = corpus.samples.noting(*corpus.kind.inspect(corpus.samples, corpus.store, run.fitted))
+    split, labels = np.where(samples.skipped, SKIPPED, TEST), run.target.parse(samples)[0]
+    return Prepared(corpus, samples, split, corpus.copies, labels, run.target, run.fitted, [])
+
+
+def _inspected(corpus: Corpus, target: Target, fitted: Fitted) -> Samples:
+    if corpus.packed:
+        return corpus.samples
+    corpus.kind.refuse(corpus.samples, corpus.store)
+    samples = corpus.samples.noting(*corpus.kind.inspect(corpus.samples, corpus.store, fitted))
+    refuse_widely_broken(samples, corpus.root)
+    target.refuse_lost(samples, corpus.root)
+    return samples
+
+
+def _deal(corpus: Corpus, samples: Samples, target: Target, options: Options) -> Deal:
+    if corpus.packed:
+        return corpus.packed[0]
+    return deal(samples, target.strata(samples), corpus.store.index["raw_digest"], corpus.copies, options)
+
+
+def _reviewed(
+    corpus: Corpus, samples: Samples, dealt: Deal, target: Target, fitted: Fitted, options: Options
+) -> Prepared:
+    samples = samples.noting(*dealt.notes)
+    labels, unknown = target.parse(samples)
+    samples, split = samples.noting(unknown), dealt.split.astype(np.int8)
+    split[unknown.rows] = SKIPPED
+    findings = about_notes(samples)
+    if TRAIN in split:
+        findings += [*target.findings(labels, split), *about_split(samples, dealt, bool(options.fold))]
+    findings.sort(key=lambda finding: finding.urgency)
+    return Prepared(corpus, samples, split, dealt.groups, labels, target, fitted, findings)

@@ -1,0 +1,98 @@
+"""Where the rows are. Opening a source gives a corpus: all that is known of the data before it is split."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from feedline.core.kind import Fitted, Kind
+from feedline.core.target import Target
+from feedline.digests import Array
+from feedline.errors import DataError
+from feedline.options import Options
+from feedline.samples.screen import refuse_widely_broken, screen_rows
+from feedline.samples.table import Samples
+from feedline.split.copies import find_copies
+from feedline.split.deal import Deal
+from feedline.store.build import build_store
+from feedline.store.own import OwnCode, refuse_random_reads
+from feedline.store.readers import Calls, Cells, Files, Reader
+from feedline.store.store import PositionStore, Store
+
+
+@dataclass(frozen=True)
+class Corpus:
+    root: Path
+    kind: Kind
+    samples: Samples
+    store: Store
+    copies: Array  # a number that a row shares with its copies
+    packed: tuple[Deal, Fitted] | None = None  # for data that was split and fitted when it was packed
+
+
+class Source(Protocol):
+    def open(self, kind: Kind, target: Target, options: Options) -> Corpus: ...
+
+
+def screened(samples: Samples, target: Target, options: Options) -> Samples:
+    """Before anything is decoded."""
+    return screen_rows(target.screen(samples, options), options.root)
+
+
+def corpus_of(samples: Samples, store: Store, kind: Kind, target: Target, options: Options) -> Corpus:
+    """After it."""
+    refuse_widely_broken(samples, options.root)
+    target.refuse_lost(samples, options.root)
+    copies = np.arange(len(samples)) + len(samples)
+    copies[samples.used] = find_copies(store, samples.used, kind.are_copies)
+    return Corpus(options.root, kind, samples, store, copies)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """What a module's `find_samples` lists. Nothing is stored but each row's position, as for a Dataset."""
+
+    module: Any
+
+    def open(self, kind: Kind, target: Target, options: Options) -> Corpus:
+        return corpus_of(*self.store(screened(self.find(), target, options), kind), kind, target, options)
+
+    def open_inputs(self, kind: Kind) -> Corpus:
+        """To predict: the rows need no labels, and none is left out for what the others are."""
+        samples, store = self.store(self.find(), kind)
+        return Corpus(self.module.root, kind, samples, store, np.arange(len(samples)))
+
+    def find(self) -> Samples:
+        samples = self.module.find_samples()
+        if not isinstance(samples, Samples) or not len(samples):
+            raise DataError(f"{type(self.module).__name__}.find_samples must return Samples with at least one row.")
+        return samples
+
+    def store(self, samples: Samples, kind: Kind) -> tuple[Samples, Store]:
+        return samples, PositionStore(samples)
+
+
+@dataclass(frozen=True)
+class Local(Listed):
+    """The same, decoded into a store on this machine: by default, the folders and tables under the root."""
+
+    built_in: type  # the class whose `read`, `read_file` and `fingerprint` are not the user's own
+
+    def store(self, samples: Samples, kind: Kind) -> tuple[Samples, Store]:
+        module, own = self.module, OwnCode(self.module, self.built_in)
+        reader: Reader
+        if own.reads_by_id:
+            reader = Calls(samples, kind.decode, own.read, own.fingerprint if own.has("fingerprint") else None)
+        elif "inline" in samples:
+            reader = Cells(samples, kind.decode)
+        else:
+            read_file = own.read_file if own.has("read_file") else kind.read_file
+            reader = Files(samples, kind.decode, module.base_folder, read_file, kind.max_file_bytes)
+        recipe: str | None = repr([type(kind).__name__, kind.recipe(), kind.code()])
+        if own.has("read") or own.has("read_file"):
+            refuse_random_reads(reader, type(module).__name__)
+            added = own.recipe(declared={field.name for field in (*fields(Options), *fields(kind))})
+            recipe = added and f"{recipe} {added}"
+        store, unreadable = build_store(reader, kind.parts, kind.facts, recipe, module.cache_dir, module.root)
+        return samples.noting(unreadable), store

@@ -1,0 +1,53 @@
+"""64-bit digests, equal on every machine. They stand in for names and content."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def digest(value: object) -> int:
+    """The digest of an array's shape, type and numbers, or of any other value's text."""
+    if not isinstance(value, np.ndarray):
+        return xxhash.xxh3_64_intdigest(str(value).encode(errors="surrogatepass"))
+    return xxhash.xxh3_64_intdigest(f"{value.shape}{value.dtype.str}".encode() + value.tobytes())
+
+
+def digest_each(values: Iterable[object]) -> Array:
+    return np.fromiter(map(digest, values), np.uint64)
+
+
+def digest_file(path: str | Path) -> int:
+    hasher = xxhash.xxh3_64()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            hasher.update(block)
+    return hasher.intdigest()
+
+
+def digest_code(*files: str | None) -> int:
+    """The digest of source files. Take it as they are imported: a later edit is not the code that runs."""
+    return digest([digest_file(str(file)) for file in files])
+
+
+def mix(digests: Array, salt: Array | int) -> Array:
+    """New digests from old ones and a salt (the SplitMix64 finaliser)."""
+    salts = np.atleast_1d(np.asarray(salt, np.uint64))
+    mixed = digests + (salts + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
+
+
+def find(wanted: Array, among: Array) -> Array:
+    """The position of each wanted number among the others, or -1."""
+    if not len(among):
+        return np.full(np.shape(wanted), -1)
+    order = np.argsort(among, kind="stable")
+    nearest = order[np.minimum(np.searchsorted(among[order], wanted), len(among) - 1)]
+    return np.where(among[nearest] == wanted, nearest, -1)

@@ -1,0 +1,189 @@
+"""The one task: loss, optimiser and scorer around a network. The data's target says what is learnt."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import nn
+
+from feedline.core.target import Target
+from feedline.errors import DataError
+from feedline.models.batches import apply, as_dict
+from feedline.models.scorer import Scorer, metrics_of
+from feedline.targets.classes import Classes
+
+WARM_UP = 0.15  # of all steps
+Sizes = dict[str, Any]  # all that a body needs to build its network again from a checkpoint
+
+
+class Body:
+    """Where a task's network comes from, unless it is given one."""
+
+    def check(self, data: Any, sizes: Sizes) -> None:
+        """Refuse data that does not suit it."""
+
+    def build(self, sizes: Sizes) -> nn.Module:
+        raise NotImplementedError
+
+    def learning_rates(self, net: nn.Module, lr: float) -> dict[nn.Parameter, float]:
+        """For the weights that are not to have the task's own."""
+        return {}
+
+    def before_step(self, net: nn.Module) -> None:
+        """Called before each training step."""
+
+
+class Task(LightningModule):
+    """`Classifier` and `Pretrained` are presets of this, and explain its options."""
+
+    def __init__(
+        self,
+        net: nn.Module | None = None,
+        body: Body | None = None,
+        lr: float = 3e-3,
+        weight_decay: float = 0.05,
+        label_smoothing: float = 0.1,
+        mix: bool = False,
+    ) -> None:
+        super().__init__()
+        if lr <= 0 or weight_decay < 0 or not 0 <= label_smoothing < 1:
+            raise DataError(
+                "The model needs lr above 0, weight_decay of 0 or more, and label_smoothing from 0 to below 1."
+            )
+        self.net, self.body, self.scorer = net, body or Body(), Scorer()
+        self.lr, self.weight_decay, self.label_smoothing, self.mix = lr, weight_decay, label_smoothing, mix
+        self.sizes: Sizes = {}
+        self.logs_scores = True
+        self.class_weights: torch.Tensor | None
+        self.register_buffer("class_weights", None, persistent=False)
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and getattr(self._data, "balance", None) == "loss":
+            self.class_weights = self._data.class_weights
+        if stage == "fit" and not self.sizes:  # otherwise the sizes come with the checkpoint
+            self._build(self._measure(self._data))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["sizes"] = self.sizes
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not self.sizes:
+            self._build(checkpoint["sizes"])
+
+    def forward(self, input: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
+        if self.net is None:
+            self._build(self._measure(self._data))
+            self.to(input.device).train(self.training)
+        assert self.net is not None
+        return apply(self.net, input, length)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        assert self.net is not None
+        self.body.before_step(self.net)
+
+    def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
+        parts, target = self._parts(batch), self._target
+        input, labels, cut = parts["input"], parts["label"], 0
+        if self.mix and input.ndim == 4:  # so that no one place in the image can decide the label
+            cut = int(torch.randint(input.shape[3] // 2 + 1, ()))
+            input = torch.cat([input[..., :cut].roll(1, 0), input[..., cut:]], dim=3)
+        logits = self(input, parts.get("length"))
+        loss = target.loss(logits, labels, self.label_smoothing, self.class_weights)
+        if cut:
+            other = target.loss(logits, labels.roll(1, 0), self.label_smoothing, self.class_weights)
+            loss = torch.lerp(loss, other, cut / input.shape[3])
+        self.log(
+            "train/loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(labels), sync_dist=True
+        )
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        parts = self._parts(batch)
+        if len(parts["label"]):  # with fewer rows than processes, some get an empty batch
+            self.scorer.add(self._target, self(parts["input"], parts.get("length")), parts, batch_idx)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        Task.validation_step(self, batch, batch_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
+        parts = self._parts(batch)
+        return self._target.predict(self(parts["input"], parts.get("length")))
+
+    def on_validation_epoch_start(self) -> None:
+        self.scorer.begin()
+
+    on_test_epoch_start = on_validation_epoch_start
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        assert self.net is not None
+        rates = self.body.learning_rates(self.net, self.lr)
+        together: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        for weight in self.parameters():
+            if weight.requires_grad:
+                together[rates.get(weight, self.lr), self.weight_decay * (weight.ndim > 1)].append(weight)
+        groups = [{"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in together.items()]
+        optimizer = torch.optim.AdamW(groups, self.lr)
+        steps = self.trainer.estimated_stepping_batches
+
+        def share(step: int) -> float:
+            if not 0 < steps < math.inf:
+                return 1
+            return min((step + 1) / (WARM_UP * steps), 0.5 + 0.5 * math.cos(math.pi * min(step / steps, 1)))
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    @property
+    def _data(self) -> Any:
+        return getattr(self._trainer, "datamodule", None)
+
+    @property
+    def _target(self) -> Target:
+        return target_of(self._data, self.sizes.get("num_classes", 0))
+
+    def _parts(self, batch: Any) -> dict[str, torch.Tensor]:
+        return as_dict(batch, getattr(self._data, "batch_keys", None))
+
+    def _measure(self, data: Any) -> Sizes:
+        if not (outputs := len(target_of(data).names)):
+            raise DataError("The model sizes itself from the data. Pass the Trainer a datamodule that has num_classes.")
+        batch = data.example_batch() if hasattr(data, "example_batch") else next(iter(data.train_dataloader()))
+        input, vocab_size = as_dict(batch)["input"], getattr(data, "vocab_size", None)
+        if self.net is None and not input.is_floating_point() and input.ndim < 4 and not vocab_size:
+            raise DataError(
+                f"The inputs are {input.dtype}. Give floats or, for token ids, give the datamodule a vocab_size."
+            )
+        sizes = {"shape": list(input.shape[1:]), "num_classes": outputs, "vocab_size": vocab_size}
+        self.body.check(data, sizes)
+        return sizes
+
+    def _build(self, sizes: Sizes) -> None:
+        self.sizes = sizes
+        if self.net is None:
+            self.net = self.body.build(sizes)
+
+    def _log_scores(self, split: str) -> None:
+        tally, target = self.scorer.end(self.trainer.world_size), self._target
+        if tally and self.logs_scores:
+            main, details = target.curves(metrics_of(target, tally), split)
+            # All processes have the same figures, and the largest of equals is not rounded as their mean would be.
+            self.log_dict(main, prog_bar=True, sync_dist=True, reduce_fx="max")
+            self.log_dict(details, sync_dist=True, reduce_fx="max")
+
+
+def target_of(data: Any, outputs: int = 0) -> Target:
+    """That of a Feedline DataModule. Any other has classes, which may have names."""
+    if learnt := getattr(data, "learnt_so_far", lambda: None)():
+        target: Target = learnt.target
+        return target
+    count, names = int(getattr(data, "num_classes", None) or outputs), getattr(data, "classes", None)
+    return Classes(tuple(map(str, range(count) if names is None or len(names) < count else names)))

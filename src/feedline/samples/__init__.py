@@ -1,0 +1,1 @@
+"""The table of samples, and the notes on its rows."""

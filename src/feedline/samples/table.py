@@ -1,0 +1,120 @@
+"""The table of samples in which every source ends."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.digests import Array
+from feedline.errors import DataError
+from feedline.samples.columns import Column, as_text, cells, column_of, is_text, repeated, respell, tidy
+from feedline.samples.notes import Note, Reason
+
+SPLITS = ("train", "val", "test", "skipped")
+TRAIN, VAL, TEST, SKIPPED = range(4)
+
+
+class Samples:
+    """One row per input. Each column is a list, an array or a pandas Series of the same length.
+
+    It never changes, and no row is ever removed: `noting` gives a new table in which some rows are skipped.
+
+    Args:
+        id: What `read` is called with, as text.
+        label: The name of each row's class.
+        group: Rows with the same group stay on one side of every split.
+        time: Numbers or dates. With a time, the split is one by time.
+        split: A given split: `train`, `val` or `test`.
+        inline: The samples themselves, where a table holds them rather than their paths.
+        classes: All class names, where the source has already given them an order.
+    """
+
+    def __init__(
+        self,
+        id: Iterable[Any],
+        label: Iterable[Any] | None = None,
+        group: Iterable[Any] | None = None,
+        time: Iterable[Any] | None = None,
+        split: Iterable[Any] | None = None,
+        *,
+        inline: Iterable[Any] | None = None,
+        classes: Sequence[str] = (),
+    ) -> None:
+        ids = pa.chunked_array(as_text(column_of(id))).combine_chunks()
+        columns = {"id": ids} | dict.fromkeys(["label", "group", "split"], repeated("", len(ids)))
+        for name, values in {"label": label, "group": group, "time": time, "split": split}.items():
+            if values is not None:
+                column = column_of(values)
+                columns[name] = respell(column, tidy) if is_text(column) else column
+        if inline is not None:
+            columns["inline"] = as_text(column_of(inline))
+        for name, column in columns.items():
+            if len(column) != len(ids):
+                raise DataError(f"Samples has {len(ids)} ids but {len(column)} values of {name}. Give one per id.")
+        self.table = pa.table(columns)
+        self.classes = tuple(map(tidy, classes))
+        self.notes: tuple[Note, ...] = ()
+        self.skipped = np.zeros(len(ids), bool)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.table.column_names
+
+    def __getitem__(self, name: str) -> Column:
+        return self.table[name]
+
+    def texts(self, name: str, rows: Array | None = None) -> list[str]:
+        """A column as text, for all rows or for these positions."""
+        return cells(as_text(self[name] if rows is None else self[name].take(rows)))
+
+    def cell(self, name: str, row: int) -> Any:
+        return cells(self[name].slice(row, 1))[0]
+
+    @property
+    def used(self) -> Array:
+        """The positions of the rows that are not skipped."""
+        return np.flatnonzero(~self.skipped)
+
+    def noting(self, *notes: Note) -> "Samples":
+        """This table with more notes. A row keeps the first reason for which it is skipped."""
+        kept, skipped = list(self.notes), self.skipped.copy()
+        for note in notes:
+            if note.reason.skips:
+                note = note.only(~skipped[note.rows])
+                skipped[note.rows] = True
+            if len(note.rows):
+                kept.append(note)
+        return self._changed(notes=tuple(kept), skipped=skipped)
+
+    def with_column(self, name: str, column: Column) -> "Samples":
+        return self._changed(table=self.table.set_column(self.table.column_names.index(name), name, column))
+
+    @cached_property
+    def reasons(self) -> dict[Reason, Array]:
+        """The rows that each reason was given for."""
+        rows: dict[Reason, Array] = {}
+        for note in self.notes:
+            rows[note.reason] = np.union1d(rows.get(note.reason, note.rows), note.rows)
+        return rows
+
+    @cached_property
+    def said(self) -> dict[int, str]:
+        """All that is noted of each row that has a note."""
+        said: dict[int, str] = {}
+        for note in self.notes:
+            for row, text in zip(note.rows.tolist(), note.texts, strict=True):
+                said[row] = f"{said[row]}; {text}" if row in said else text
+        return said
+
+    @cached_property
+    def row_of(self) -> dict[str, int]:
+        return {id: row for row, id in enumerate(self.texts("id"))}
+
+    def _changed(self, **changes: Any) -> "Samples":
+        changed = object.__new__(Samples)
+        vars(changed).update({name: vars(self)[name] for name in ("table", "classes", "notes", "skipped")} | changes)
+        return changed

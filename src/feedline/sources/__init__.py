@@ -1,0 +1,1 @@
+"""From folders, tables, a pattern or a sheet to the table of samples."""

@@ -1,0 +1,81 @@
+"""Read a column of times as people write them, and refuse to guess."""
+
+import re
+import warnings
+
+import numpy as np
+
+from feedline.digests import Array
+from feedline.errors import DataError
+from feedline.samples.columns import Column, factorize
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_YEAR_LAST = re.compile(r"(\w+,? )?(\d{1,2})[./_ -] ?(\d{1,2})[./_ -] ?(\d{4}|\d{2})(?!\d)(.*)")
+_YEAR_FIRST = re.compile(r"(\d{4})[._年] ?(\d{1,2})[._月] ?(\d{1,2})日?(.*)")
+_HAS_YEAR = re.compile(r"\d{4}|\d{1,2}[ -][^\W\d]{3,}\.?[ -]\d{2}|[^\W\d]{3,}\.? \d{1,2},? \d{2}")
+_ADVICE = "Set time_format, such as '%d/%m/%Y' or '%m/%d/%Y', or write the dates as 2024-01-31."
+
+
+def read_times(column: Column, time_format: str | None = None) -> Array:
+    """Numbers in the order of the times, and NaN for an empty cell."""
+    values, codes = factorize(column)
+    empty = [np.nan] if values[:1] == [""] else []
+    values = values[len(empty) :]
+    if time_format is None and all(map(_NUMBER.fullmatch, values)):
+        _refuse_packed_dates(values)
+        return np.asarray(np.array([*empty, *map(float, values)])[codes])
+
+    import pandas as pd
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            written = values if time_format else _year_first(values)
+            dates = pd.to_datetime(pd.Series(written), format=time_format or "mixed", utc=True, errors="coerce")
+    except ValueError as error:
+        raise DataError(f"The times cannot be read: {error}. {_ADVICE}") from None
+    for value, unread in zip(values, dates.isna(), strict=True):
+        if unread or not (time_format or _HAS_YEAR.search(value) or _YEAR_LAST.match(value)):
+            row = int(np.argmax(codes == len(empty) + values.index(value))) + 1
+            raise DataError(f"Data row {row}: the time {value!r} is not a date that can be read. {_ADVICE}")
+    return np.asarray(np.concatenate([empty, dates.rank(method="dense").to_numpy()])[codes])
+
+
+def _refuse_packed_dates(values: list[str]) -> None:
+    """31012024 is a number, but not one that grows with time."""
+    if values and all(re.fullmatch(r"[0-3]?\d[0-3]\d(19|20)\d\d", value) for value in values):
+        raise DataError(
+            f"Times such as {values[0]} look like dates with the year last. Set time_format, such as '%d%m%Y'."
+        )
+
+
+def _year_first(values: list[str]) -> list[str]:
+    """Rewrite dates such as 31/01/2024 as 2024-01-31. The whole column tells day from month."""
+    matches = [_YEAR_LAST.fullmatch(value) for value in values]
+    dated = [match for match in matches if match]
+    day_first = next((match for match in dated if int(match[2]) > 12), None)
+    month_first = next((match for match in dated if int(match[3]) > 12), None)
+    if day_first and month_first:
+        raise DataError(
+            f"The times mix day first ({day_first[0]}) with month first ({month_first[0]}). Write them one way."
+        )
+    unclear = next((match for match in dated if int(match[2]) != int(match[3])), None)
+    if unclear and not day_first and not month_first:
+        raise DataError(
+            f"In the time {unclear[0]!r}, either number could be the day and the other the month. {_ADVICE}"
+        )
+    short = [match for match in dated if len(match[4]) == 2]
+    if day_first and len({match[4] for match in short}) > len({match[2] for match in short}):
+        raise DataError(f"In the time {short[0][0]!r}, the year could be first or last. {_ADVICE}")
+
+    def rewrite(value: str, match: re.Match[str] | None) -> str:
+        if match:
+            day, month = (match[2], match[3]) if day_first else (match[3], match[2])
+            century = "" if len(match[4]) == 4 else "19" if match[4] >= "69" else "20"
+            value = f"{century}{match[4]}-{month:0>2}-{day:0>2}{match[5]}"
+        elif match := _YEAR_FIRST.fullmatch(value):
+            value = f"{match[1]}-{match[2]:0>2}-{match[3]:0>2}{match[4]}"
+        # File names cannot hold colons, and pandas would take 10-30 for an hour and a time zone.
+        value = re.sub(r"(?<=\d\d)[ _T](\d\d)[-._](\d\d)[-._](\d\d)$", r" \1:\2:\3", value)
+        return value.replace("_", " ")
+
+    return list(map(rewrite, values, matches))

@@ -1,0 +1,82 @@
+"""What a checkpoint remembers of a run's rows: digests, and no sample, file name or group name."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from feedline.digests import Array, digest_each, find, mix
+from feedline.errors import counted, some
+from feedline.samples.table import SKIPPED, TEST, Samples
+from feedline.split.copies import close_pairs
+from feedline.split.groups import group_digests
+
+SAME_SKETCH = 0.998  # stricter than the search for copies, as there is no sample here to confirm it
+# What a checkpoint calls each field.
+_STORED = {"row": "row", "raw": "content", "decoded": "digest", "group": "group", "sketch": "sketch", "split": "side"}
+
+
+@dataclass(frozen=True)
+class Record:
+    """Each array has a value for every row that could be read."""
+
+    row: Array  # its id, label, group, time, given split and raw input, all in one
+    raw: Array
+    decoded: Array
+    group: Array
+    sketch: Array
+    split: Array
+
+    @classmethod
+    def of(cls, samples: Samples, index: Array, split: Array | None = None) -> "Record":
+        rows = np.flatnonzero(index["readable"])
+        names = [name for name in ("id", "label", "group", "split", "time") if name in samples]
+        described = map("\0".join, zip(*(samples.texts(name, rows) for name in names), strict=True))
+        sketched = "sketch" in (index.dtype.names or ())
+        return cls(
+            row=mix(digest_each(described), index["raw_digest"][rows]),
+            raw=index["raw_digest"][rows],
+            decoded=index["decoded_digest"][rows],
+            group=group_digests(samples)[rows],
+            sketch=index["sketch"][rows] if sketched else np.zeros((len(rows), 0), np.int8),
+            split=np.zeros(len(rows), np.int8) if split is None else split[rows],
+        )
+
+    def to_tensors(self) -> dict[str, torch.Tensor]:
+        arrays = {stored: np.array(getattr(self, name)) for name, stored in _STORED.items()}
+        return {name: torch.from_numpy(a.view(np.int64) if a.dtype == np.uint64 else a) for name, a in arrays.items()}
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, torch.Tensor]) -> "Record":
+        arrays = {name: tensors[stored].cpu().numpy() for name, stored in _STORED.items()}
+        return cls(**{name: a.view(np.uint64) if a.dtype == np.int64 else a for name, a in arrays.items()})
+
+    def difference(self, now: "Record", ids: list[str]) -> str:
+        """How the rows now, with these ids, differ from the run's. Empty if they do not."""
+        if np.array_equal(self.row, now.row):
+            return ""
+        new = [ids[at] for at in np.flatnonzero(~np.isin(now.row, self.row))]
+        gone = int(np.sum(~np.isin(self.row, now.row)))
+        changes = [f"new or changed: {some(new)}"] if new else []
+        changes += [f"{counted(gone, 'row')} of the run not found unchanged"] if gone else []
+        return "; ".join(changes) or "the rows are in another order"
+
+    def saw(self, now: "Record") -> Array:
+        """Which of the rows now the run trained or validated on, be they renamed, re-encoded or resized."""
+        used = self.split < TEST
+        seen = np.isin(now.raw, self.raw[used]) | np.isin(now.decoded, self.decoded[used])
+        strangers = np.flatnonzero(~seen & ~np.isin(now.raw, self.raw[self.split == TEST]))
+        if self.sketch.shape[1] and len(strangers):
+            known = np.unique(self.sketch[used], axis=0)
+            distinct, which = np.unique(now.sketch[strangers], axis=0, return_inverse=True)
+            pairs = close_pairs(np.concatenate([known, distinct]), SAME_SKETCH)
+            seen[strangers] = np.isin(which, pairs[pairs[:, 0] < len(known), 1] - len(known))
+        return np.asarray(seen)
+
+    def saw_group(self, now: "Record") -> Array:
+        return np.asarray(np.isin(now.group, self.group[self.split < TEST]) & (now.group != 0))
+
+    def left_out(self, now: "Record") -> Array:
+        """Which of the rows now the run had too, and skipped."""
+        at = find(now.row, self.row)
+        return np.asarray((at >= 0) & (self.split[at] == SKIPPED))

@@ -1,0 +1,1 @@
+"""Each sample decoded once, kept between runs, and read back by row."""

@@ -1,0 +1,121 @@
+"""Where a row's sample comes from, and what tells that an earlier decoding of it still holds."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from feedline.digests import Array, digest, digest_file, mix
+from feedline.errors import DataError
+from feedline.samples.table import Samples
+from feedline.store.index import Decoded
+
+# A file changed this recently could change again within one tick of its file system's clock.
+SETTLED_NS, COARSELY_SETTLED_NS = 50_000_000, 2_000_000_000
+
+
+@dataclass(frozen=True)
+class Reader:
+    samples: Samples
+    decode: Callable[[Any], Decoded]
+
+    chunk: ClassVar[int] = 8  # rows that a thread takes at a time
+    threaded: ClassVar[bool] = True
+
+    def read(self, row: int) -> Any:
+        raise NotImplementedError
+
+    def identify(self, row: int) -> tuple[int, int | None]:
+        """The row's cache key and, if that can be had without reading it, the digest of its raw input."""
+        raise NotImplementedError
+
+    def file_statuses(self, rows: Array) -> Array:
+        return np.zeros(len(rows), np.uint64)
+
+
+@dataclass(frozen=True)
+class Files(Reader):
+    """Samples that are read from files. Each of `columns` holds a path, and the first is the input's."""
+
+    folder: Path
+    read_files: Callable[..., Any]
+    max_bytes: int
+    columns: tuple[str, ...] = ("id",)
+
+    def read(self, row: int) -> Any:
+        return self.read_files(*self._paths(row))
+
+    def identify(self, row: int) -> tuple[int, int]:
+        digests = []
+        for path in self._paths(row):
+            if not os.path.isfile(path):
+                raise DataError(f"there is no such file in {os.path.join(self.folder, '')}")
+            if os.path.getsize(path) > self.max_bytes:
+                raise DataError(f"past the limit of {self.max_bytes >> 20:,} MiB for a file")
+            digests.append(digest_file(path))
+        return digest(digests), digests[0]
+
+    def file_statuses(self, rows: Array) -> Array:
+        """Any write moves a file's change time, which a program cannot set back."""
+        if os.name != "posix":  # Windows has no such time
+            return super().file_statuses(rows)
+        now, prefix = time.time_ns(), os.path.join(self.folder, "")
+
+        def status_of(name: str) -> int:
+            try:
+                status = os.stat(name if name.startswith("/") else prefix + name)
+            except (OSError, ValueError):
+                return 0
+            changed = status.st_ctime_ns
+            if now - changed < (SETTLED_NS if changed % 10_000_000 else COARSELY_SETTLED_NS):
+                return 0
+            return digest(f"{name} {status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}")
+
+        together, known = np.zeros(len(rows), np.uint64), np.ones(len(rows), bool)
+        for column in self.columns:
+            statuses = np.fromiter(map(status_of, self.samples.texts(column, rows)), np.uint64, len(rows))
+            together, known = mix(together, statuses), known & (statuses != 0)
+        return together * known
+
+    def _paths(self, row: int) -> list[Path]:
+        return [self.folder / self.samples.cell(column, row) for column in self.columns]
+
+
+@dataclass(frozen=True)
+class Cells(Reader):
+    """Samples that lie in the table itself."""
+
+    chunk = 1024
+    threaded = False  # there is no file to wait for, so threads would only fight over the interpreter
+
+    def read(self, row: int) -> Any:
+        return self.samples.cell("inline", row)
+
+    def identify(self, row: int) -> tuple[int, int]:
+        return (key := digest(self.read(row))), key
+
+
+@dataclass(frozen=True)
+class Calls(Reader):
+    """Samples that a user's code reads by their ids."""
+
+    read_id: Callable[[str], Any]
+    fingerprint: Callable[[str], object] | None
+
+    def read(self, row: int) -> Any:
+        return self.read_id(self.samples.cell("id", row))
+
+    def identify(self, row: int) -> tuple[int, None]:
+        id = self.samples.cell("id", row)
+        return digest(f"{id} {digest(self.fingerprint(id))}" if self.fingerprint else id), None
+
+
+def digest_raw(sample: Any) -> int:
+    """The digest of what `read` returned."""
+    if isinstance(sample, tuple):
+        return digest([digest_raw(part) for part in sample])
+    return digest(sample if isinstance(sample, str) else np.asarray(sample))

@@ -1,0 +1,45 @@
+"""95% intervals that take groups, not rows, to be independent."""
+
+import numpy as np
+from scipy import stats
+
+from feedline.digests import Array
+
+
+def accuracy_interval(right: Array, groups: Array) -> tuple[float, float]:
+    """Wilson's interval, for as many rows as the groups are worth (after Korn and Graubard, 1998)."""
+    sizes, variance = _spread(right, groups)
+    accuracy, rows = float(right.mean()), len(right)
+    # With no spread to measure, as at 100%, take the worst case: the rows of a group all fare alike.
+    worst = rows**2 / float(np.sum(sizes**2))
+    worth = min(rows, accuracy * (1 - accuracy) / variance) if variance > 1e-15 else worst
+    # A few mistakes say little about how they cluster, so lean towards that worst case until there are more.
+    mistakes = rows * min(accuracy, 1 - accuracy)
+    worth = 1 / (1 / worth + max(0, 1 / worst - 1 / worth) / (1 + mistakes))
+    z = _quantile(sizes) if variance > 1e-15 and worst < rows else float(stats.norm.ppf(0.975))
+    middle = accuracy + z**2 / (2 * worth)
+    half = z * np.sqrt(accuracy * (1 - accuracy) / worth + z**2 / (4 * worth**2))
+    low, high = (np.array([middle - half, middle + half]) / (1 + z**2 / worth)).clip(0, 1)
+    return min(float(low), accuracy), max(float(high), accuracy)
+
+
+def difference_interval(before: Array, after: Array, groups: Array) -> tuple[float, float]:
+    """For the change in accuracy over the same rows. Two made-up groups keep it from closing to a point."""
+    change = after.astype(float) - before
+    group = np.unique(groups, return_inverse=True)[1]
+    sizes, variance = _spread(change, group)
+    half = _quantile(sizes) * np.sqrt(variance + 2 / (len(sizes) + 2) ** 2)
+    return max(-1.0, float(change.mean() - half)), min(1.0, float(change.mean() + half))
+
+
+def _spread(values: Array, groups: Array) -> tuple[Array, float]:
+    """The sizes of the groups, and the variance of the mean by leaving each group out in turn."""
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return sizes, 0.0
+    without = (values.sum() - np.bincount(group, values)) / (len(values) - sizes)
+    return sizes, float((len(sizes) - 1) * without.var())
+
+
+def _quantile(sizes: Array) -> float:
+    return float(stats.t.ppf(0.975, max(len(sizes) - 1, 1)))
