@@ -11,8 +11,8 @@ from makers import image_folders, pixels
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 from feedline import DataModule, ImageDataModule, Samples
+from feedline.images.datamodule import Images
 from feedline.images.digits import DigitsDataModule
-from feedline.images.kind import Images
 from feedline.options import pick
 from feedline.testing import check_datamodule
 

@@ -48,23 +48,8 @@ def is_inert(page):
 def test_the_report_is_one_file_with_the_worst_first_and_users_text_as_text(hostile_run):
     page = Page((hostile_run / "report.html").read_text())
     assert is_inert(page) and all(name in page.text for name in (*HOSTILE, "<b>broken.png"))
-    order = [
-        "What needs attention",
-        "unreadable",
-        "conflicting",
-        "fewer than 20",
-        "95% interval",
-        "waiting for data",
-    ]
-    order += [
-        "after augmentation",
-        "Groups:",
-        "Width in pixels",
-        "sets of copies",
-        "Loss",
-        "Confusion",
-        "weakest",
-    ]
+    order = ["What needs attention", "unreadable", "conflicting", "fewer than 20", "95% interval", "waiting for data"]
+    order += ["after augmentation", "Groups:", "Width in pixels", "sets of copies", "Loss", "Confusion", "weakest"]
     assert sorted(order, key=page.text.index) == order
     boards = EventAccumulator(str(hostile_run / "tensorboard")).Reload().Tags()["images"]
     assert sorted(boards) == ["batch/train", "confusion/test"]
@@ -88,13 +73,7 @@ def test_show_batch_is_the_reports_picture_of_what_the_model_gets():
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_chromium_opens_it_with_no_error_and_no_request(hostile_run):
-    quiet = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-sync",
-    ]
+    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-sync"]
     quiet += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"] + ["--no-sandbox"] * (
         os.geteuid() == 0
     )
@@ -138,8 +117,17 @@ def test_the_page_stays_small_with_1000_classes_and_100000_rows():
     labels, sure = data.prepared.labels[rows], random.random(len(rows))
     guesses = np.where(random.random(len(rows)) < 0.7, labels, random.integers(0, 1000, len(rows)))
     tally = {"row": rows, "label": labels, "prediction": guesses, "confidence": sure, "loss": sure}
-    training = about_training(data.target, {"test": tally}, {"test": metrics_of(data.target, tally)}, [], [], data.show)
+    training = about_training(
+        data.prepared.target, {"test": tally}, {"test": metrics_of(data.prepared.target, tally)}, [], []
+    )
     write_report(Path(), data.name, [], data.report(), training)
     html = Path("report.html").read_text()
     assert len(html) < 1_000_000 and len(Page(html).tags) < 20_000
     assert "Most often confused" in html
+
+
+def test_no_class_name_puts_a_curve_into_the_loss_or_accuracy_chart():
+    image_folders(counts=(8, 8, 8), names=("raccoon", "blossom", "loss"))
+    page = Page((train() / "report.html").read_text())
+    assert "Loss: train/loss val/loss" in page.text and "Accuracy: val/accuracy\n" in page.text
+    assert [tag for tag, _ in page.tags].count("polyline") == 3

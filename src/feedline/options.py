@@ -92,16 +92,12 @@ class Options:
         for name, least in {"batch_size": 1, "prefetch_factor": 1, "seed": 0, "split_seed": 0}.items():
             self.require(name, getattr(self, name) >= least, f"at least {least}")
         self.require(
-            "fold",
-            not self.fold or 0 <= self.fold[0] < self.fold[1] > 1,
-            "a number from 0, then the count of folds",
+            "fold", not self.fold or 0 <= self.fold[0] < self.fold[1] > 1, "a number from 0, then the count of folds"
         )
         workers = self.num_workers
         self.require("num_workers", workers == "auto" or (isinstance(workers, int) and workers >= 0), "auto, 0 or more")
         self.require(
-            "split_folders",
-            set(self.split_folders or ()) <= {"train", "val", "test"},
-            "keyed by train, val or test",
+            "split_folders", set(self.split_folders or ()) <= {"train", "val", "test"}, "keyed by train, val or test"
         )
         try:
             "".encode(self.encoding)

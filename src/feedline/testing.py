@@ -11,14 +11,13 @@ import numpy as np
 from lightning import Trainer
 from lightning.pytorch.trainer.states import RunningStage
 
-from feedline.core.datamodule import DataModule
-from feedline.core.prepare import Prepared
+from feedline.core import Batches, DataModule, Prepared
 from feedline.delivery.job import digest_batch, is_random, seeded
 from feedline.digests import Array
 from feedline.errors import DataError, cause, some
-from feedline.samples.table import SKIPPED, SPLITS, TRAIN, Samples
+from feedline.samples import SKIPPED, SPLITS, TRAIN, Samples
+from feedline.store import LocalStore
 from feedline.store.own import OwnCode
-from feedline.store.store import LocalStore
 from feedline.workers import in_threads
 
 USED = SPLITS[:SKIPPED]
@@ -126,10 +125,11 @@ def _random_evaluation(trial: _Trial) -> Iterator[str]:
     """Evaluation always has the same draw, so a loader can be augmented and still repeat itself. Try others."""
     prepared = trial.prepared
     for split in filter(lambda split: len(prepared.rows_in(split)), USED[1:]):
-        batches = getattr(_loader(trial.module, split).dataset, "batches", None) or prepared.batches(split)
+        batches = _loader(trial.module, split).dataset
+        batches = batches if isinstance(batches, Batches) else prepared.batches(split)
         passes = {tuple(_digests(trial.module, split, seed, None)) for seed in range(3)}
         if len(passes) > 1 or is_random(batches.make, prepared.rows_in(split)):
-            yield f"the {split} batches are drawn at random. Augment in train_transform alone, and do not shuffle evaluation."
+            yield f"the {split} batches vary. Augment in train_transform alone, and do not shuffle evaluation."
 
 
 def _rows_lost_or_repeated(trial: _Trial) -> Iterator[str]:

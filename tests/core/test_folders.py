@@ -62,12 +62,7 @@ def test_classes_that_differ_in_case_or_spaces_get_a_message(twin):
 
 def test_clutter_is_never_a_sample_and_other_files_are_listed():
     root = image_folders()
-    for name in (
-        "__MACOSX/cat/1.png",
-        ".ipynb_checkpoints/1.png",
-        "cat/._1.png",
-        "cat/.ipynb_checkpoints/1.png",
-    ):
+    for name in ("__MACOSX/cat/1.png", ".ipynb_checkpoints/1.png", "cat/._1.png", "cat/.ipynb_checkpoints/1.png"):
         save(root / name, pixels(1))
     for name in ("cat/Thumbs.db", ".DS_Store", "cat/notes.docx", "docs/README.md"):
         (root / name).parent.mkdir(exist_ok=True)
@@ -135,11 +130,7 @@ def test_a_pattern_fills_columns_and_what_it_misses_is_listed():
     module = images(pattern=r"(?P<label>\w)_(?P<group>p\d)_")
     assert module.classes == ["a", "b"]
     assert notes(module) == {"odd.png": "does not match the pattern"}
-    for pattern, message in {
-        "(": "not a regular",
-        "(?P<speaker>.)": "speaker",
-        "(?P<label>zzz)": "matches no",
-    }.items():
+    for pattern, message in {"(": "not a regular", "(?P<speaker>.)": "speaker", "(?P<label>zzz)": "matches no"}.items():
         with pytest.raises(DataError, match=message):
             images(pattern=pattern)
 

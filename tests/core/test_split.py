@@ -2,18 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from makers import (
-    column,
-    fold,
-    image_folders,
-    images,
-    pixels,
-    same_batches,
-    save,
-    sides,
-    split_folders,
-    write_table,
-)
+from makers import column, fold, image_folders, images, pixels, same_batches, save, sides, split_folders, write_table
 
 from feedline import DataError
 from feedline.digests import digest_each

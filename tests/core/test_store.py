@@ -1,4 +1,5 @@
 import errno
+import importlib
 import os
 import shutil
 import signal
@@ -14,9 +15,10 @@ import PIL
 import pytest
 from makers import column, image_folders, images, notes, pixels, ready, same_batches, save, stored
 
+import feedline
 from feedline import DataError, ImageDataModule, Samples
-from feedline.images import kind
-from feedline.store import build, cache
+from feedline.images import datamodule
+from feedline.store import Decoded, build, cache
 from feedline.store.readers import Files
 
 
@@ -72,7 +74,7 @@ def test_a_changed_option_library_or_decoder_is_noticed(decoded, monkeypatch):
     assert len(decoded(size=12)) == 28
     monkeypatch.setattr(PIL, "__version__", "99")
     assert len(decoded(size=12)) == 28
-    monkeypatch.setattr(kind, "CODE", 0)
+    monkeypatch.setattr(datamodule, "CODE", 0)
     assert len(decoded(size=12)) == 28
 
 
@@ -229,3 +231,102 @@ def test_a_kill_in_mid_build_harms_nothing_and_two_runs_share_a_cache(decoded):
     assert [run.returncode for run in runs] == [0, 0]
     assert one == other
     assert decoded() == []
+
+
+INSIDE = """
+from dataclasses import dataclass
+import numpy as np
+from PIL import Image
+from feedline import ImageDataModule
+
+@dataclass
+class Dimmed(ImageDataModule):
+    by: int = 1
+
+    def read_file(self, path):
+        return np.asarray(Image.open(path)) // self.by
+"""
+OWNER = """
+import feedline, sys
+from feedline.dimmed import Dimmed
+from feedline.store.readers import Files
+assert "owned" in feedline.__file__
+reads, read = [], Files.read
+Files.read = lambda self, row: reads.append(row) or read(self, row)
+for module in (feedline.ImageDataModule("photos", size=8), Dimmed("photos", by=1), Dimmed("photos", by=2)):
+    reads.clear()
+    module.setup("fit")
+    print(len(reads), round(module.mean[2], 2))
+    if len(sys.argv) > 1:
+        break
+"""
+
+
+@pytest.mark.slow
+def test_an_owners_subclass_inside_the_package_is_keyed_on_its_options_and_a_comment_elsewhere_costs_nothing():
+    package = Path(shutil.copytree(Path(feedline.__file__).parent, "owned/feedline"))
+    (package / "dimmed.py").write_text(INSIDE), image_folders()
+
+    def run(code, *words):
+        return subprocess.check_output([sys.executable, "-c", code, *words], env=os.environ | {"PYTHONPATH": "owned"})
+
+    assert run(OWNER).decode().splitlines() == ["28 0.29", "44 0.29", "44 0.15"]
+    Path("photos").rename("others")
+    run(OWNER.replace("photos", "others"), "first alone")
+    for name in ("gallery.py", "core/prepare.py", "images/augment.py"):
+        (package / name).write_text((package / name).read_text("utf-8") + "# a comment\n", "utf-8")
+    assert run(OWNER.replace("photos", "others"), "first alone").split()[0] == b"0"
+
+
+def test_a_file_that_is_edited_while_a_program_runs_leaves_nothing_stale(monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    image_folders()
+    Path("mine.py").write_text(INSIDE.replace("self.by", "BY") + "BY = 1\n")
+    running = importlib.import_module("mine")
+    Path("mine.py").write_text(INSIDE.replace("self.by", "BY") + "BY = 2\n")
+    before = ready(running.Dimmed("photos")).mean[2]
+    assert ready(importlib.reload(running).Dimmed("photos")).mean[2] == pytest.approx(before / 2, abs=0.01)
+
+
+def test_a_sample_is_keyed_on_every_file_that_it_came_from():
+    for name in ("a", "a.mask", "b", "b.mask"):
+        Path(name).write_text(name)
+
+    def stored_parts():
+        time.sleep(0.1)  # long enough for the files' status to be trusted
+        samples = Samples(["a", "b"], ["a.mask", "b.mask"])
+        reader = Files(
+            samples, decode, Path(), lambda *paths: [path.read_bytes() for path in paths], 99, ("id", "label")
+        )
+        store, _ = build.build_store(reader, ("input", "mask"), [], "recipe", Path(".cache"), Path())
+        return [{name: part.tobytes() for name, part in store[row].items()} for row in range(2)], store.index[
+            "raw_digest"
+        ]
+
+    def decode(contents):
+        return Decoded(dict(zip(("input", "mask"), (np.frombuffer(one, np.uint8) for one in contents), strict=True)))
+
+    _, before = stored_parts()
+    Path("b.mask").write_text("edited")
+    parts, after = stored_parts()
+    assert parts == [{"input": b"a", "mask": b"a.mask"}, {"input": b"b", "mask": b"edited"}]
+    assert np.array_equal(before, after)  # so no row moves to another split
+
+
+def test_a_power_cut_loses_no_block_that_the_index_vouches_for(monkeypatch):
+    """All that was not flushed when the index took its name may be gone."""
+    flushed, at_risk, replace = {}, [], Path.replace
+    monkeypatch.setattr(os, "fsync", lambda handle: flushed.update({os.fstat(handle).st_ino: os.fstat(handle).st_size}))
+
+    def watched(draft, target):
+        if target.name == "index.npz":
+            at_risk.append(
+                [path.stat().st_size - flushed.get(path.stat().st_ino, 0) for path in (draft, target.with_name("data"))]
+            )
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", watched)
+    for seed in range(2):  # the second time, the data file is compacted too
+        images(image_folders(seed=seed))
+    assert at_risk == [[0, 0], [0, 0]]

@@ -136,8 +136,7 @@ def test_a_folder_of_split_tables():
     image_folders()
     for name, numbers in {"Train.csv": range(10), "test.tsv": range(10, 14)}.items():
         write_table(
-            f"photos/{name}",
-            [["path", "label"], *([f"{c}/{n}.png", c] for c in ("cat", "dog") for n in numbers)],
+            f"photos/{name}", [["path", "label"], *([f"{c}/{n}.png", c] for c in ("cat", "dog") for n in numbers)]
         )
     assert all((side == "test") == (int(id[4:-4]) >= 10) for id, side in sides(images()).items())
 
@@ -147,13 +146,7 @@ def test_a_sheet_is_joined_by_path_then_name_then_stem():
         save(f"photos/day{n % 2}/IMG_{n}.png", pixels(n))
     for seed, name in enumerate(["day0/twin.png", "day1/twin.png", "day0/only.png"]):
         save(f"photos/{name}", pixels(100 + seed))
-    ways = [
-        "day{d}/IMG_{n}.png",
-        "IMG_{n}.png",
-        "IMG_{n}",
-        "img_{n}.PNG",
-        "C:\\Users\\a\\day{d}\\IMG_{n}.png",
-    ]
+    ways = ["day{d}/IMG_{n}.png", "IMG_{n}.png", "IMG_{n}", "img_{n}.PNG", "C:\\Users\\a\\day{d}\\IMG_{n}.png"]
     rows = [[ways[n % 5].format(n=n, d=n % 2), "ab"[n < 10]] for n in range(20)]
     table = write_table("t.csv", [["path", "label"], *rows, ["twin.png", "a"], ["day1/only.png", "a"]])
     module = images(table=table)

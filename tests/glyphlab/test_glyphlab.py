@@ -57,12 +57,7 @@ def test_the_generator_is_seeded_and_keeps_the_contract():
     assert all((ROOT / name).read_bytes() == Path("same", name).read_bytes() for name in FILES)
     images, labels, masks = (np.load(ROOT / name) for name in FILES[:3])
     assert not np.array_equal(images, np.load("other/images.npy"))
-    assert (images.shape, images.dtype, labels.dtype, masks.dtype) == (
-        (360, 1, 24, 24),
-        "float32",
-        "int64",
-        "uint8",
-    )
+    assert (images.shape, images.dtype, labels.dtype, masks.dtype) == ((360, 1, 24, 24), "float32", "int64", "uint8")
     assert images.min() >= 0 and images.max() <= 1 and set(np.unique(masks)) == {0, 1}
     for line, mask in zip(read_csv(ROOT / "metadata.csv"), masks, strict=True):
         assert tuple(line) == HEADER
@@ -98,11 +93,7 @@ def test_resplit_draws_126_27_and_27_scenes_evenly():
     module = glyphs(resplit=True)
     assert [
         np.bincount(module.for_training().labels[module.for_training().rows_in(split)]).tolist() for split in SPLITS
-    ] == [
-        [84] * 3,
-        [18] * 3,
-        [18] * 3,
-    ]
+    ] == [[84] * 3, [18] * 3, [18] * 3]
     assert len(set(zip(column(module, "group"), module.for_training().split, strict=True))) == 180
 
 

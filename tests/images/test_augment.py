@@ -102,7 +102,7 @@ def test_a_float_pipeline_is_not_normalised_again_and_is_not_shared():
     torch.testing.assert_close(batch["input"], next(iter(images(normalize="device").val_dataloader()))["input"] / 255)
     assert module.on_after_batch_transfer(batch, 0)["input"] is batch["input"]
     loaders = module.train_dataloader(), module.val_dataloader(), module.test_dataloader()
-    assert len({id(loader.dataset.batches.batcher.transform.transforms[0]) for loader in loaders}) == 3
+    assert len({id(loader.dataset.batcher.transform.transforms[0]) for loader in loaders}) == 3
 
 
 def test_a_byte_pipeline_is_normalised_and_leaves_evaluation_alone():

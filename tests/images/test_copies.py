@@ -47,11 +47,7 @@ def test_copies_under_conflicting_labels_are_listed():
 
 def test_across_a_given_split_the_copy_in_test_stays_else_the_one_in_validation():
     root = split_folders()
-    for source, target in [
-        ("test/cat/0", "train/cat/a"),
-        ("test/cat/0", "val/cat/a"),
-        ("val/dog/0", "train/dog/a"),
-    ]:
+    for source, target in [("test/cat/0", "train/cat/a"), ("test/cat/0", "val/cat/a"), ("val/dog/0", "train/dog/a")]:
         shutil.copy(root / f"{source}.png", root / f"{target}.png")
     module = images()
     assert {id for id, side in sides(module).items() if side == "skipped"} == {

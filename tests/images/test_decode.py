@@ -128,11 +128,7 @@ def test_broken_files_are_skipped_with_the_reason():
     root = image_folders(counts=(20, 20))
     whole = io.BytesIO()
     SCENE.save(whole, "JPEG")
-    for name, content in {
-        "empty.jpg": b"",
-        "page.jpg": b"<html>",
-        "half.jpg": whole.getvalue()[:-200],
-    }.items():
+    for name, content in {"empty.jpg": b"", "page.jpg": b"<html>", "half.jpg": whole.getvalue()[:-200]}.items():
         (root / "cat" / name).write_bytes(content)
     save(root / "cat/no-extension", pixels(1), format="PNG")
     listed = notes(images())

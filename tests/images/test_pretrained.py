@@ -31,15 +31,7 @@ def test_the_weights_say_how_images_are_prepared_also_when_only_the_name_changes
         "--out",
         "one",
     )
-    command(
-        "audit",
-        "--config",
-        "one/config.yaml",
-        "--model.name",
-        "tf_mobilenetv3_small_100.in1k",
-        "--out",
-        "other",
-    )
+    command("audit", "--config", "one/config.yaml", "--model.name", "tf_mobilenetv3_small_100.in1k", "--out", "other")
     assert preparation(Path("one/config.yaml").read_text()) == [
         224,
         [0.485, 0.456, 0.406],
@@ -47,13 +39,7 @@ def test_the_weights_say_how_images_are_prepared_also_when_only_the_name_changes
         0.95,
         "bicubic",
     ]
-    assert preparation(Path("other/config.yaml").read_text()) == [
-        224,
-        [0.5] * 3,
-        [0.5] * 3,
-        0.875,
-        "bilinear",
-    ]
+    assert preparation(Path("other/config.yaml").read_text()) == [224, [0.5] * 3, [0.5] * 3, 0.875, "bilinear"]
 
 
 @pytest.fixture
@@ -68,16 +54,7 @@ def folder():
 def test_weights_from_a_folder_are_used_and_the_checkpoint_needs_neither_folder_nor_network(folder, monkeypatch):
     monkeypatch.setattr("socket.socket.connect", None)
     options = ["--model.weights", "weights", "--model.body_lr", 0, "--trainer.max_epochs", 1]
-    command(
-        "train",
-        "--config",
-        "configs/pretrained.yaml",
-        "--data.root",
-        image_folders(),
-        *options,
-        "--out",
-        "run",
-    )
+    command("train", "--config", "configs/pretrained.yaml", "--data.root", image_folders(), *options, "--out", "run")
     assert preparation(Path("run/config.yaml").read_text())[:2] == [32, [0.1, 0.2, 0.3]]
     assert torch.equal(weights("run")["net.conv1.0.weight"], folder.conv1[0].weight)
     assert torch.equal(weights("run")["net.bn1.running_mean"], folder.bn1.running_mean)

@@ -42,6 +42,12 @@ class OldStyle(Dots):
         self.count = 2 * half
 
 
+class Counted(Dots):
+    def __post_init__(self):
+        super().__post_init__()
+        self.count = int(self.root.read_text())
+
+
 def items(count):
     labels = torch.arange(count) % 3
     return TensorDataset(torch.randn(count, 1, 8, 8) + labels[:, None, None, None], labels)
@@ -93,6 +99,11 @@ class Silent(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
+class Tested(Silent):
+    def test_step(self, batch):
+        self.log("test_loss", self.training_step(batch))
+
+
 class Task(Silent):
     def forward(self, x):
         return self.layer(x.flatten(1))
@@ -141,14 +152,7 @@ def test_a_stock_datamodule_trains_and_the_summary_says_what_was_not_checked(dic
 @pytest.mark.parametrize("model", ["mine.Net", "mine.Task", "torchvision.models.SqueezeNet"])
 @pytest.mark.slow
 def test_a_users_model_is_sized_trained_and_scored(model):
-    data = [
-        "--data",
-        "ImageDataModule",
-        "--data.root",
-        image_folders(),
-        "--data.size",
-        16 if "mine" in model else 32,
-    ]
+    data = ["--data", "ImageDataModule", "--data.root", image_folders(), "--data.size", 16 if "mine" in model else 32]
     command("train", *data, "--model", model, "--trainer.max_epochs", 1, "--out", "run")
     command("evaluate", BEST, "--out", "again")
     assert metrics("again")["test"] == metrics("run")["test"]
@@ -196,3 +200,18 @@ def test_a_dataset_that_augments_needs_an_eval_dataset():
     with pytest.raises(DataError, match="eval_dataset"):
         ready(DataModule.from_dataset(folder(v2.RandomCrop)))
     assert same_batches(epoch(0), epoch(2))
+
+
+def test_a_model_with_no_forward_is_cross_validated_by_what_it_logs(capsys):
+    image_folders()
+    command("crossval", *PHOTOS, "--model", "mine.Tested", "--trainer.max_epochs", 1, "--folds", 2, "--out", "cv")
+    assert metrics("cv") == {"folds": [metrics(f"cv/fold-{n}")["test"] for n in range(2)]}
+    assert capsys.readouterr().out.count("test_loss") == 2
+
+
+def test_a_module_that_works_things_out_from_its_root_predicts_on_the_input():
+    for name, count in (("old", 30), ("new", 5)):
+        Path(name).write_text(str(count))
+    command("train", "--data", "mine.Counted", "--data.root", "old", "--data.size", 8, *QUICK, "--out", "run")
+    command("predict", BEST, "new")
+    assert len(read_csv("predictions.csv")) == 5

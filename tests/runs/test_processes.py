@@ -41,12 +41,7 @@ def dying():
 
 @pytest.mark.parametrize(
     "options",
-    [
-        [],
-        ["--trainer.accumulate_grad_batches", 2],
-        ["--data.val_fraction", 0],
-        ["--trainer.val_check_interval", 2],
-    ],
+    [[], ["--trainer.accumulate_grad_batches", 2], ["--data.val_fraction", 0], ["--trainer.val_check_interval", 2]],
 )
 @pytest.mark.slow
 def test_a_run_resumed_from_any_step_ends_with_the_same_weights(dying, monkeypatch, options):
@@ -79,18 +74,10 @@ def test_resuming_on_changed_data_or_options_is_refused_with_the_difference():
 )
 def test_a_killed_run_resumes_bit_for_bit(dying, options):
     script("train", *RUN, *options, "--out", "whole")
-    for step, line in (
-        (3, [*RUN, *options, "--out", "cut"]),
-        (5, ["--resume", "cut"]),
-        (7, ["--resume", "cut"]),
-    ):
+    for step, line in ((3, [*RUN, *options, "--out", "cut"]), (5, ["--resume", "cut"]), (7, ["--resume", "cut"])):
         settings = os.environ | {"DIE_AT": str(step), "KILL": "1"}
         done = subprocess.run(
-            script_line("train", *line),
-            env=settings,
-            start_new_session=True,
-            capture_output=True,
-            timeout=200,
+            script_line("train", *line), env=settings, start_new_session=True, capture_output=True, timeout=200
         )
         assert done.returncode == -signal.SIGKILL, done.stderr
     script("train", "--resume", "cut")
@@ -120,13 +107,7 @@ def test_any_number_of_processes_counts_each_row_once():
     assert alone.pop("loss") == pytest.approx(together.pop("loss"), abs=1e-5)
     assert alone == together
     script(
-        "predict",
-        "run/checkpoints/best.ckpt",
-        "photos/test",
-        "--trainer.accelerator",
-        "cpu",
-        "--trainer.devices",
-        2,
+        "predict", "run/checkpoints/best.ckpt", "photos/test", "--trainer.accelerator", "cpu", "--trainer.devices", 2
     )
     command("predict", "run/checkpoints/best.ckpt", "photos/test", "--out", "one.csv")
     assert [list(line.values())[:2] for line in read_csv("predictions.csv")] == [

@@ -21,6 +21,7 @@ from makers import (
     split_folders,
     train,
 )
+from sklearn.metrics import classification_report
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 BEST = "run/checkpoints/best.ckpt"
@@ -83,11 +84,7 @@ def test_a_used_folder_is_never_overwritten():
     image_folders()
     before = (train() / "metrics.json").stat().st_mtime_ns
     Path("predictions.csv").write_text("mine")
-    for again in (
-        train,
-        lambda: command("evaluate", BEST, "--out", "run"),
-        lambda: command("predict", BEST, "photos"),
-    ):
+    for again in (train, lambda: command("evaluate", BEST, "--out", "run"), lambda: command("predict", BEST, "photos")):
         with pytest.raises(SystemExit, match="overwritten"):
             again()
     assert Path("run/metrics.json").stat().st_mtime_ns == before
@@ -137,12 +134,7 @@ def test_a_run_may_have_no_validation_or_test_rows():
 def test_a_checkpoint_alone_predicts_as_training_scored():
     root = split_folders(counts=(10, 4, 9))
     train("--data.jitter", 0.2)
-    (
-        shutil.move(root / "test", "inbox"),
-        shutil.rmtree(root),
-        shutil.rmtree(".cache"),
-        shutil.copy(BEST, "model.ckpt"),
-    )
+    (shutil.move(root / "test", "inbox"), shutil.rmtree(root), shutil.rmtree(".cache"), shutil.copy(BEST, "model.ckpt"))
     Path("inbox/broken.png").write_text("x")
     command("predict", "model.ckpt", "inbox", save("single.png", pixels(1)), "--out", "p.csv", "--probabilities")
     broken, *lines, single = read_csv("p.csv")
@@ -184,14 +176,8 @@ LAMBDA = {"class_path": "torchvision.transforms.v2.Lambda", "init_args": {"lambd
     [
         (lambda run: run.update(format=2), "format 2"),
         (lambda run: run.update(trap=Trap()), "not a checkpoint"),
-        (
-            lambda run: run["options"].update(model={"class_path": "os.mkdir", "init_args": {"path": "sprung"}}),
-            "Only",
-        ),
-        (
-            lambda run: run["options"]["data"]["init_args"].update(eval_transform={"class_path": "torch.save"}),
-            "Only",
-        ),
+        (lambda run: run["options"].update(model={"class_path": "os.mkdir", "init_args": {"path": "sprung"}}), "Only"),
+        (lambda run: run["options"]["data"]["init_args"].update(eval_transform={"class_path": "torch.save"}), "Only"),
         (lambda run: run["options"]["data"]["init_args"].update(eval_transform="os.mkdir"), "function"),
         (lambda run: run["options"]["data"]["init_args"].update(eval_transform=LAMBDA), "function"),
         (lambda run: run["options"]["model"]["init_args"].update(net="torch.hub.load"), "Error"),
@@ -233,3 +219,27 @@ def test_cross_validation_pools_folds_that_score_each_row_once():
     assert metrics("cv")["test"]["accuracy"] == pytest.approx(right / 28)
     command("train", "--config", "cv/fold-1/config.yaml", "--out", "again")
     assert same_weights("cv/fold-1", "again")
+
+
+def test_options_may_stand_before_or_after_what_names_their_class():
+    image_folders(), train()
+    command("predict", "--data.batch_size=3", "--probabilities", BEST, "--out", "p.csv", "photos/cat", "photos/dog")
+    assert len(read_csv("p.csv")) == 28 and "dog" in read_csv("p.csv")[0]
+    command("train", "--trainer.max_epochs", 2, "--data.prefetch_factor", 3, "--resume=run")
+    assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["epoch"] == 1
+
+
+def test_the_scorer_agrees_with_scikit_learn():
+    (
+        split_folders(counts=(10, 4, 15)),
+        image_folders("photos/test", (0, 0, 5), seed=5),
+        image_folders("photos/train", (0, 0, 2), seed=6),
+    )
+    train("--model.lr", 1e-4)
+    command("predict", BEST, "photos/test")
+    labels, guesses = zip(*((line["id"][:3], line["prediction"]) for line in read_csv("predictions.csv")), strict=True)
+    expected, scores = classification_report(labels, guesses, output_dict=True, zero_division=0), metrics("run")["test"]
+    assert 0 < scores["accuracy"] == pytest.approx(expected["accuracy"]) and scores["accuracy"] < 1
+    assert scores["macro_f1"] == pytest.approx(expected["macro avg"]["f1-score"])
+    for name, figures in scores["per_class"].items():
+        assert list(figures.values()) == pytest.approx(list(expected[name].values()))

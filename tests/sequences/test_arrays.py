@@ -5,17 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from makers import (
-    column,
-    follow_docs,
-    notes,
-    ready,
-    round_trips,
-    runs_and_predicts,
-    same_batches,
-    trainer,
-    write_table,
-)
+from makers import column, follow_docs, notes, ready, round_trips, runs_and_predicts, same_batches, trainer, write_table
 
 from feedline import Classifier, DataError, SequenceDataModule
 from feedline.sequences.strokes import DigitStrokesDataModule
@@ -64,8 +54,7 @@ def test_buckets_are_on_by_default_and_workers_change_nothing():
 
     assert padded(series()) < 0.75 * padded(series(bucket=False))
     assert same_batches(
-        series(num_workers=0).train_dataloader(),
-        series(num_workers=2, worker_type="process").train_dataloader(),
+        series(num_workers=0).train_dataloader(), series(num_workers=2, worker_type="process").train_dataloader()
     )
 
 

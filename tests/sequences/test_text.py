@@ -71,10 +71,7 @@ def test_the_vocabulary_comes_from_training_rows_alone():
 
 
 def test_texts_equal_but_for_case_and_spacing_never_cross():
-    (
-        table("set/train.csv", extra=[["Is it  HERE ?\n", 1]]),
-        table("set/test.csv", 4, [["is it here?", 1]], word="x"),
-    )
+    (table("set/train.csv", extra=[["Is it  HERE ?\n", 1]]), table("set/test.csv", 4, [["is it here?", 1]], word="x"))
     assert notes(texts("set"))["train.csv:41"] == "a copy across the given split: test.csv:5 stays in test"
 
 

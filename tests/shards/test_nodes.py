@@ -38,12 +38,7 @@ def two_folders(in_an_empty_folder):
 
 def nodes(*arguments, second=None):
     """The exit code and the output of each node. `second` is added to the second one's environment."""
-    meeting = [
-        "--nnodes=2",
-        "--master-addr=127.0.0.1",
-        "--local-addr=127.0.0.1",
-        f"--master-port={free_ports(1)[0]}",
-    ]
+    meeting = ["--nnodes=2", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
     runs = []
     for rank, settings in enumerate([{}, second or {}]):
         line = [

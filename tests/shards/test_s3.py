@@ -49,21 +49,8 @@ class Server:
         )
         Path("weed").mkdir()
         self.line = [
-            *(
-                "weed",
-                "server",
-                "-dir=weed",
-                "-ip=127.0.0.1",
-                "-ip.bind=127.0.0.1",
-                "-master.telemetry=false",
-            ),
-            *(
-                "-s3",
-                "-s3.config=s3.json",
-                "-s3.port.iceberg=0",
-                "-master.volumeSizeLimitMB=16",
-                "-volume.max=30",
-            ),
+            *("weed", "server", "-dir=weed", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
+            *("-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=16", "-volume.max=30"),
             *(
                 "-volume.minFreeSpace=0",
                 "-volume.preStopSeconds=0",

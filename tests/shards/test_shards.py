@@ -170,10 +170,7 @@ def test_a_missing_cut_or_damaged_shard_is_named(fault, when):
     [
         (lambda manifest: manifest.update(format=2), "format 2"),
         (lambda manifest: manifest["shards"][0].update(name="../other.tar"), "outside"),
-        (
-            lambda manifest: manifest["kind"].update(class_path="os.mkdir", init_args={"path": "sprung"}),
-            "Only",
-        ),
+        (lambda manifest: manifest["kind"].update(class_path="os.mkdir", init_args={"path": "sprung"}), "Only"),
         (lambda manifest: manifest["kind"]["init_args"].update(eval_transform="os.mkdir"), "function"),
     ],
 )
@@ -217,16 +214,7 @@ def test_other_peoples_shards_are_read_after_one_pass(theirs, monkeypatch):
     for batch in module.train_dataloader():
         assert torch.equal(batch["input"].mean(dim=(2, 3)).argmax(dim=1), batch["label"])
     monkeypatch.setattr(tarfile, "open", None)
-    command(
-        "train",
-        *SHARDS,
-        "--data.shards",
-        json.dumps(THEIRS),
-        "--data.kind_options",
-        "{size: 16}",
-        "--out",
-        "run",
-    )
+    command("train", *SHARDS, "--data.shards", json.dumps(THEIRS), "--data.kind_options", "{size: 16}", "--out", "run")
     command("predict", "run/checkpoints/best.ckpt", image_folders())
     assert metrics("run")["test"]["rows"] == 12
     assert not Path("sprung").exists() and not Path("up").exists()

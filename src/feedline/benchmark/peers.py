@@ -75,13 +75,7 @@ def ffcv(setting: Setting, work: Work) -> Any:
         "label": [decoders.IntDecoder(), transforms.ToTensor()],
     }
     return Loader(
-        str(path),
-        setting.batch_size,
-        setting.workers,
-        True,
-        OrderOption.RANDOM,
-        pipelines=pipelines,
-        drop_last=False,
+        str(path), setting.batch_size, setting.workers, True, OrderOption.RANDOM, pipelines=pipelines, drop_last=False
     )
 
 

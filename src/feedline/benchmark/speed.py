@@ -44,10 +44,7 @@ def measure(setting: Setting, turns: int, seconds: float) -> None:
     scored = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
     own = feedline(setting, work, train_transform=work.pipeline(setting), eval_transform=scored)
     compare(
-        "a user's own v2 pipeline",
-        {"Feedline": epoch_of(own.train_dataloader()), "ImageFolder": plain},
-        turns,
-        seconds,
+        "a user's own v2 pipeline", {"Feedline": epoch_of(own.train_dataloader()), "ImageFolder": plain}, turns, seconds
     )
     if torch.cuda.is_available():
         compare(

@@ -12,9 +12,8 @@ from torch.utils.data import Dataset
 from feedline.delivery.job import Job, seeded
 from feedline.digests import Array
 from feedline.errors import DataError, cause
-from feedline.samples.table import Samples
-from feedline.store.index import Sample
-from feedline.store.store import Store
+from feedline.samples import Samples
+from feedline.store import Sample, Store
 
 Batch = dict[str, torch.Tensor]
 
@@ -24,11 +23,7 @@ class Batcher:
 
     parts: ClassVar[tuple[str, ...]] = ("input",)  # that it needs of each sample
     most_workers: ClassVar[int] = 8  # more than this gain nothing
-
-    @property
-    def runs_user_code(self) -> bool:
-        """User code holds the interpreter lock and draws from global generators, so it gets no threads."""
-        return False
+    runs_user_code = False  # which holds the interpreter lock and draws from global generators, so gets no threads
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         raise NotImplementedError
@@ -51,14 +46,22 @@ def blame(position: int) -> Iterator[None]:
         raise _SampleError(position) from error
 
 
-@dataclass(frozen=True)
-class Batches:
-    """What a worker holds."""
+@dataclass
+class Batches(Dataset[Any]):
+    """What a worker holds. `batches[job]` is a batch."""
 
     samples: Samples
     store: Store
     batcher: Batcher
     columns: dict[str, Array]  # for every row: its label, its number, and whatever else a kind adds
+
+    def __getitem__(self, job: Job) -> Any:
+        try:
+            return self.make(job)
+        except DataError as error:
+            if torch.utils.data.get_worker_info() is None:
+                raise
+            return error  # DataLoader would wrap a raised one in its traceback
 
     def make(self, job: Job) -> Any:
         if not len(job.rows):  # with fewer rows than processes, some score an empty batch

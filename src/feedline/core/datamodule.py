@@ -24,8 +24,8 @@ from feedline.delivery.nodes import refuse_different_data
 from feedline.errors import DataError
 from feedline.gallery import Gallery
 from feedline.options import Options
-from feedline.samples.table import Samples
-from feedline.saved.modules import load_module, storable_options
+from feedline.samples import Samples
+from feedline.saved import load_module, storable_options
 from feedline.sources.dataset import list_items
 from feedline.sources.layout import Layout
 from feedline.split.record import Record
@@ -187,7 +187,7 @@ class DataModule(Options, Traced, LightningDataModule):
     def __loader(self, split: str) -> Loader:
         prepared = self.__holding(split)
         plan = partial(prepared.plan, split, self)
-        return make_loader(self, prepared.batches(split), plan, prepared.corpus.kind.normalizes)
+        return make_loader(self, prepared.batches(split), plan, prepared.corpus.kind.normalize)
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         prepared = self.__test or self.for_training()
@@ -238,7 +238,7 @@ class DataModule(Options, Traced, LightningDataModule):
     def dataset(self, split: str) -> SplitDataset:
         """A map-style Dataset of one split's samples, each a dict of tensors."""
         prepared = self.__holding(split)
-        raw = prepared.corpus.kind.normalizes == "device"
+        raw = prepared.corpus.kind.normalize == "device"
         return SplitDataset(prepared.batches(split), prepared.rows_in(split), split == "train", raw)
 
     def example_batch(self) -> Any:

@@ -8,10 +8,8 @@ import numpy as np
 
 from feedline.core.batch import Batch, Batcher, Batches
 from feedline.digests import Array
-from feedline.samples.notes import Note
-from feedline.samples.table import Samples
-from feedline.store.index import Decoded, Fields, Sample
-from feedline.store.store import Store
+from feedline.samples import Note, Samples
+from feedline.store import Decoded, Fields, Sample, Store
 
 Fitted = dict[str, Any]  # all that was learnt from the training rows, as plain values or tensors for the checkpoint
 
@@ -23,6 +21,7 @@ class Kind:
     max_file_bytes: ClassVar[int] = 4 << 30
     inline: ClassVar[bool] = False  # a table holds the samples themselves, rather than their paths
     named_groups: ClassVar[bool] = True  # a group's name means the same under another root, as a speaker's does
+    normalize = "loader"  # where bytes become floats. Only a kind that sends bytes has a choice.
     if_random: ClassVar[str] = "eval_transform is random. Move its random steps to train_transform."
 
     # Decode.
@@ -43,11 +42,7 @@ class Kind:
         raise NotImplementedError
 
     def recipe(self) -> object:
-        """The options that decoding depends on."""
-        return None
-
-    def code(self) -> object:
-        """The source files and library versions that it depends on. With the recipe, they key the cache."""
+        """The options, source files and library versions that decoding depends on. They key the cache."""
         return None
 
     # Look over what was decoded.
@@ -81,11 +76,6 @@ class Kind:
     def columns(self, samples: Samples, labels: Array) -> dict[str, Array]:
         """The numbers that go into a batch beside each row's input."""
         return {"label": labels, "row": np.arange(len(labels))}
-
-    @property
-    def normalizes(self) -> str:
-        """Where bytes become floats. Only a kind that sends bytes has a choice."""
-        return "loader"
 
     def on_device(self, input: Any, fitted: Fitted) -> Any:
         """A batch's input, once it has crossed to the device."""

@@ -17,8 +17,8 @@ from feedline.digests import Array
 from feedline.errors import DataError, some
 from feedline.gallery import Gallery, Tile
 from feedline.options import Options
+from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples
 from feedline.samples.screen import refuse_widely_broken
-from feedline.samples.table import SKIPPED, SPLITS, TEST, TRAIN, Samples
 from feedline.split.deal import Deal, deal
 from feedline.split.findings import Finding, about_notes, about_split
 from feedline.split.record import Record

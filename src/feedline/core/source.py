@@ -11,14 +11,15 @@ from feedline.core.target import Target
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.options import Options
-from feedline.samples.screen import refuse_widely_broken, screen_rows
-from feedline.samples.table import Samples
+from feedline.samples import Samples
+from feedline.samples.screen import screen_rows
 from feedline.split.copies import find_copies
 from feedline.split.deal import Deal
+from feedline.store import Store
 from feedline.store.build import build_store
 from feedline.store.own import OwnCode, refuse_random_reads
 from feedline.store.readers import Calls, Cells, Files, Reader
-from feedline.store.store import PositionStore, Store
+from feedline.store.store import PositionStore
 
 
 @dataclass(frozen=True)
@@ -35,20 +36,6 @@ class Source(Protocol):
     def open(self, kind: Kind, target: Target, options: Options) -> Corpus: ...
 
 
-def screened(samples: Samples, target: Target, options: Options) -> Samples:
-    """Before anything is decoded."""
-    return screen_rows(target.screen(samples, options), options.root)
-
-
-def corpus_of(samples: Samples, store: Store, kind: Kind, target: Target, options: Options) -> Corpus:
-    """After it."""
-    refuse_widely_broken(samples, options.root)
-    target.refuse_lost(samples, options.root)
-    copies = np.arange(len(samples)) + len(samples)
-    copies[samples.used] = find_copies(store, samples.used, kind.are_copies)
-    return Corpus(options.root, kind, samples, store, copies)
-
-
 @dataclass(frozen=True)
 class Listed:
     """What a module's `find_samples` lists. Nothing is stored but each row's position, as for a Dataset."""
@@ -56,7 +43,8 @@ class Listed:
     module: Any
 
     def open(self, kind: Kind, target: Target, options: Options) -> Corpus:
-        return corpus_of(*self.store(screened(self.find(), target, options), kind), kind, target, options)
+        samples, store = self.store(screen_rows(target.screen(self.find(), options), options.root), kind)
+        return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.are_copies))
 
     def open_inputs(self, kind: Kind) -> Corpus:
         """To predict: the rows need no labels, and none is left out for what the others are."""
@@ -89,7 +77,7 @@ class Local(Listed):
         else:
             read_file = own.read_file if own.has("read_file") else kind.read_file
             reader = Files(samples, kind.decode, module.base_folder, read_file, kind.max_file_bytes)
-        recipe: str | None = repr([type(kind).__name__, kind.recipe(), kind.code()])
+        recipe: str | None = repr([type(kind).__name__, kind.recipe()])
         if own.has("read") or own.has("read_file"):
             refuse_random_reads(reader, type(module).__name__)
             added = own.recipe(declared={field.name for field in (*fields(Options), *fields(kind))})

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from feedline.digests import Array
 from feedline.options import Options
-from feedline.samples.notes import Note
-from feedline.samples.table import Samples
+from feedline.samples import Note, Samples
 from feedline.split.findings import Finding
 
 Tally = dict[str, Array]  # a few numbers for each scored row, from which all metrics follow

@@ -8,8 +8,8 @@ from feedline.core.batch import Batch, Batcher, blame
 from feedline.core.kind import Fitted, Kind
 from feedline.delivery.job import Job
 from feedline.digests import Array
-from feedline.samples.table import Samples
-from feedline.store.index import Sample
+from feedline.samples import Samples
+from feedline.store import Sample
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,7 @@ class Items(Kind):
 class _Collate(Batcher):
     dataset: Any
     collate: Callable[[list[Any]], Any]
-
-    @property
-    def runs_user_code(self) -> bool:
-        return True
+    runs_user_code = True
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Any:
         return self.collate([self.single([sample], job, position) for position, sample in enumerate(samples)])

@@ -4,43 +4,18 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler
 
 from feedline.delivery.job import Job
-from feedline.digests import Array
 from feedline.errors import DataError
-from feedline.store.store import Store
+from feedline.store import Store
 from feedline.workers import cores, in_threads, ranks_here
 
-
-class Plan(Protocol):
-    """What a loader needs of `core/plan.py`."""
-
-    @property
-    def training(self) -> bool: ...
-    @property
-    def seed(self) -> int: ...
-    def __len__(self) -> int: ...
-    def batches(self, epoch: int, rank: int) -> list[Array]: ...
-
-
-@dataclass
-class Maker(Dataset[Any]):
-    """`maker[job]` is a batch, which the `Batches` of `core/batch.py` make."""
-
-    batches: Any
-
-    def __getitem__(self, job: Job) -> Any:
-        try:
-            return self.batches.make(job)
-        except DataError as error:
-            if torch.utils.data.get_worker_info() is None:
-                raise
-            return error  # DataLoader would wrap a raised one in its traceback
+Plan = Any  # that of core/plan.py, which builds on this package
 
 
 class Schedule(DistributedSampler[Any]):
@@ -155,7 +130,7 @@ def make_loader(module: Any, batches: Any, plan_for: Callable[[int], Plan], norm
         workers = 0
     on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
     return Loader(
-        Maker(batches),
+        batches,
         Delivery(module, not processes, normalize, module.batch_keys),
         sampler=Schedule(plan, rank, ranks, batches.store),
         batch_size=None,

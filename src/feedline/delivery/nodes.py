@@ -39,8 +39,7 @@ def together(trainer: Trainer) -> Iterator[None]:
     # Lightning starts its own processes only later, and ends them all itself.
     if (
         isinstance(
-            getattr(trainer.strategy, "cluster_environment", None) or LightningEnvironment(),
-            LightningEnvironment,
+            getattr(trainer.strategy, "cluster_environment", None) or LightningEnvironment(), LightningEnvironment
         )
         or trainer.world_size == 1
     ):

@@ -28,17 +28,7 @@ def generate(root: Path, seed: int = 0) -> None:
         for view, (image, mask) in enumerate(_scene(angle, random)):
             ys, xs = np.nonzero(mask)
             lines.append(
-                [
-                    len(lines),
-                    f"G{seed}-{scene:04d}",
-                    view,
-                    name,
-                    split,
-                    xs.min(),
-                    ys.min(),
-                    xs.max(),
-                    ys.max(),
-                ]
+                [len(lines), f"G{seed}-{scene:04d}", view, name, split, xs.min(), ys.min(), xs.max(), ys.max()]
             )
             images.append(image)
             masks.append(mask)
@@ -62,19 +52,10 @@ def _scene(angle: float, random: np.random.Generator) -> list[tuple[Array, Array
         random.uniform(1.3, 3),
     )
     clutter = [
-        (
-            *random.uniform(1, SIDE - 2, 2),
-            random.uniform(0, 180),
-            random.uniform(1, 6),
-            random.uniform(1, 2.5),
-        )
+        (*random.uniform(1, SIDE - 2, 2), random.uniform(0, 180), random.uniform(1, 6), random.uniform(1, 2.5))
         for _ in range(random.integers(2, 7))
     ]
-    ground, contrast, noise = (
-        random.uniform(0.05, 0.35),
-        random.uniform(0.22, 0.6),
-        random.uniform(0.04, 0.11),
-    )
+    ground, contrast, noise = (random.uniform(0.05, 0.35), random.uniform(0.22, 0.6), random.uniform(0.04, 0.11))
     strengths = contrast * random.uniform(0.4, 1.1, len(clutter))
     views = []
     for _ in range(VIEWS):

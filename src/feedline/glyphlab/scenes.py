@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 import torch
 
-from feedline.core.batch import Batch, Batcher, blame
+from feedline.core import Batch, Batcher, blame
 from feedline.delivery.job import Job
 from feedline.digests import Array
 from feedline.errors import DataError
-from feedline.store.index import Sample
+from feedline.store import Sample
 
 Transform = Callable[..., Any]
 
@@ -27,10 +27,7 @@ class Scenes(Batcher):
     rotate: float = 0
     transform: Transform | None = None
     corrupt: Callable[[Array], Array] | None = None
-
-    @property
-    def runs_user_code(self) -> bool:
-        return self.transform is not None
+    runs_user_code: bool = False
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         batch = self._views(samples, job)

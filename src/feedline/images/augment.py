@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 import torch
 
-from feedline.core.batch import Batch, Batcher
+from feedline.core import Batch, Batcher
 from feedline.delivery.job import Job, empty
 from feedline.digests import Array
-from feedline.store.index import Sample
+from feedline.store import Sample
 
 ASPECTS = (3 / 4, 4 / 3)  # of a random resized crop, as in torchvision
 

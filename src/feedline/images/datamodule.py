@@ -1,14 +1,34 @@
-"""The DataModule for images: their options. `kind.py` does the work."""
+"""The DataModule for images, and their kind."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
+import cv2
 import numpy as np
+import PIL
+import pillow_heif
+import torch
+from PIL import Image
 
-from feedline.core.datamodule import DataModule, Learnt
-from feedline.images.kind import Images
-from feedline.images.pipeline import Transform
+from feedline.core import Batch, Batcher, Batches, DataModule, Fitted, Kind
+from feedline.core.datamodule import Learnt
+from feedline.delivery.job import Job
+from feedline.digests import Array, digest_code
+from feedline.errors import DataError
+from feedline.images import decode, likeness
+from feedline.images.augment import Crops, Normal
+from feedline.images.depth import note_depth, refuse_depth
+from feedline.images.pipeline import Pipeline, Transform
 from feedline.options import pick
+from feedline.samples import Note, Reason, Samples
+from feedline.store import Decoded, Fields, Sample, Store, pool
+
+LONGEST = 8  # times the short side; of a longer image only the middle is stored
+FRAMES = Reason("has several frames, of which only one is used", skips=False)
+TOO_LONG = Reason(f"cut to {LONGEST} times its short side", skips=False)
+CODE = digest_code(__file__, decode.__file__, likeness.__file__)
 
 
 @dataclass(eq=False)
@@ -59,10 +79,150 @@ class ImageDataModule(DataModule):
             "1 or 3 numbers from 0 to 1",
         )
         self.require(
-            "std",
-            self.std is None or (np.size(self.std) in (1, 3) and np.min(self.std) > 0),
-            "1 or 3 numbers above 0",
+            "std", self.std is None or (np.size(self.std) in (1, 3) and np.min(self.std) > 0), "1 or 3 numbers above 0"
         )
 
-    def make_kind(self) -> Images:
+    def make_kind(self) -> "Images":
         return pick(Images, self)
+
+
+@dataclass(frozen=True)
+class Images(Kind):
+    """`ImageDataModule` explains the fields."""
+
+    size: int
+    scale: tuple[float, float] | None
+    crop: float
+    interpolation: str
+    flip: bool
+    jitter: float
+    train_transform: Transform | None
+    eval_transform: Transform | None
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+    pixel_range: tuple[float, float] | None
+    normalize: str
+
+    parts = ("input", "thumbnail")
+    facts: ClassVar[Fields] = [
+        ("original", "i4", 2),  # width and height
+        ("pages", "?"),  # whether the file has more than the one that is read
+        ("found", "f4", 2),  # the lowest and highest value of deep pixels
+        ("range", "f4", 2),  # and the range of their type
+        ("mean", "f4", 3),
+        ("deviation", "f4", 3),
+        ("sketch", "i1", likeness.SKETCH),
+    ]
+
+    @property
+    def short_side(self) -> int:
+        """Of the stored images, which leaves room to crop."""
+        return round(self.size / self.crop)
+
+    def recognises(self, path: Path) -> bool:
+        try:
+            return path.is_file() and decode.open_image(path).close() is None  # type: ignore[func-returns-value]
+        except (DataError, OSError, ValueError):
+            return False
+
+    def read_file(self, path: Path) -> Any:
+        if path.suffix.lower() in (".tif", ".tiff") and (floats := decode.open_float_colour(path)) is not None:
+            return floats
+        return decode.open_image(path)  # still unread, so that a large JPEG can be decoded at reduced size
+
+    def read_whole(self, path: Path) -> Any:
+        if not isinstance(image := self.read_file(path), Image.Image):
+            return image
+        with image:
+            pixels = decode.load(image)
+            return np.array(decode.flatten(pixels)) if isinstance(pixels, Image.Image) else pixels
+
+    def decode(self, sample: Any) -> Decoded:
+        facts: dict[str, Any] = {"original": 0, "pages": False, "found": 0, "range": 0}
+        if isinstance(sample, Image.Image):
+            area = sample.width * sample.height
+            with sample:
+                facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
+                pixels = decode.load(sample, max(self.short_side, 2 * likeness.DETAILED))
+        else:
+            pixels, area = decode.from_array(sample), 0
+        if not isinstance(pixels, Image.Image):
+            facts["range"] = decode.type_range(pixels.dtype)
+            pixels, facts["found"] = decode.narrow(pixels, self.pixel_range or facts["range"])
+        image = decode.flatten(pixels)
+        width, height = image.size
+        facts["original"] = np.rint(np.multiply(image.size, np.sqrt(area / (width * height)) or 1))
+
+        short = min(width, height)
+        kept = min(width, LONGEST * short), min(height, LONGEST * short)
+        box = ((width - kept[0]) / 2, (height - kept[1]) / 2, (width + kept[0]) / 2, (height + kept[1]) / 2)
+        target = (self.short_side * kept[0] // short, self.short_side * kept[1] // short)
+        stored = np.asarray(image.resize(target, Image.Resampling[self.interpolation.upper()], box))
+        thumbnail = likeness.thumbnail(image)
+        facts["mean"], facts["deviation"] = (values[:, 0] / 255 for values in cv2.meanStdDev(stored))
+        return Decoded({"input": stored, "thumbnail": thumbnail}, facts | {"sketch": likeness.sketch(thumbnail)})
+
+    def recipe(self) -> object:
+        options = self.short_side, self.interpolation, self.pixel_range and tuple(self.pixel_range)
+        return options, CODE, PIL.__version__, pillow_heif.__version__, cv2.__version__
+
+    def refuse(self, samples: Samples, store: Store) -> None:
+        if self.pixel_range is None:
+            refuse_depth(samples, store.index)
+
+    def inspect(self, samples: Samples, store: Store, fitted: Fitted) -> list[Note]:
+        used, sides = ~samples.skipped, store.index["original"]
+        notes = [] if self.pixel_range else [note_depth(samples, store.index)]
+        too_long = sides.max(axis=1) > LONGEST * sides.min(axis=1)
+        return [*notes, FRAMES.at(used & store.index["pages"]), TOO_LONG.at(used & too_long)]
+
+    def are_copies(self, one: Sample, other: Sample) -> bool:
+        return likeness.are_copies(one["thumbnail"], other["thumbnail"])
+
+    def fit(self, store: Store, rows: Array) -> Fitted:
+        shapes = store.index["input"]["shape"][rows].astype(np.int64)
+        means, deviations = (store.index[name][rows].astype(np.float64) for name in ("mean", "deviation"))
+        mean, std = pool(shapes[:, 0] * shapes[:, 1], means, deviations**2)
+        given = {name: values for name, values in {"mean": self.mean, "std": self.std}.items() if values is not None}
+        colour = shapes[:, 2].any() or self.train_transform or self.eval_transform or 3 in map(np.size, given.values())
+        values = {"mean": mean[: 3 if colour else 1], "std": std[: 3 if colour else 1]}
+        return {name: np.broadcast_to(given.get(name, own), own.shape).tolist() for name, own in values.items()}
+
+    def batcher(self, fitted: Fitted, training: bool) -> Batcher:
+        option = "train_transform" if training else "eval_transform"
+        if transform := getattr(self, option):
+            return Pipeline(option, copy.deepcopy(transform), self.size, _normal(fitted))
+        if training:
+            return Crops(self.size, _normal(fitted), True, self.scale, self.flip, self.jitter)
+        return Crops(self.size, _normal(fitted))
+
+    def check_batches(self, training: Batches, scored: Batches, rows: Array) -> None:
+        if not (self.train_transform or self.eval_transform):
+            return
+        one, other = (batches.make(Job(rows[:1], (0,), raw=True))["input"] for batches in (training, scored))
+        if one.is_floating_point() != other.is_floating_point():
+            raise DataError(
+                "Only one of train_transform and eval_transform gives floats, so training and evaluation would be "
+                "scaled differently. Give both, with the same normalisation, or let neither convert to floats."
+            )
+        if one.shape[1] != other.shape[1]:
+            raise DataError("train_transform and eval_transform give different numbers of channels. Give both.")
+
+    def on_device(self, input: Any, fitted: Fitted) -> Any:
+        return _normal(fitted)(input) if input.dtype == torch.uint8 else input
+
+    def depict(self, fed: Batch, stored: Sample, fitted: Fitted) -> Image.Image:
+        values = fed["input"][0].float().numpy().transpose(1, 2, 0)
+        if self.train_transform or self.eval_transform:  # their normalisation is unknown
+            values = (values - values.min()) / (np.ptp(values) or 1)
+        else:
+            values = values * fitted["std"] + fitted["mean"]
+        shades = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
+        return Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
+
+    def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
+        return dict(zip(("Width in pixels", "Height in pixels"), store.index["original"][rows].T, strict=True))
+
+
+def _normal(fitted: Fitted) -> Normal:
+    return Normal(tuple(fitted["mean"]), tuple(fitted["std"]))

@@ -6,8 +6,7 @@ import numpy as np
 
 from feedline.digests import Array
 from feedline.errors import DataError
-from feedline.samples.notes import Note, Reason
-from feedline.samples.table import Samples
+from feedline.samples import Note, Reason, Samples
 
 CRUSHED = 1 / 4  # of the type's range, which 14-bit data in a 16-bit file just fails to pass
 OVERSHOOT = 0.01  # resampled floats pass 0 and 1 by a little

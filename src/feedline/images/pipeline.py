@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from feedline.core.batch import Batch, Batcher, blame
+from feedline.core import Batch, Batcher, blame
 from feedline.delivery.job import Job, empty
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.images.augment import Normal
-from feedline.store.index import Sample
+from feedline.store import Sample
 
 Transform = Callable[..., Any]
 
@@ -24,10 +24,7 @@ class Pipeline(Batcher):
     transform: Transform
     size: int
     normal: Normal
-
-    @property
-    def runs_user_code(self) -> bool:
-        return True
+    runs_user_code = True
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         batch = None

@@ -82,10 +82,7 @@ class Timm(Body):
     def build(self, sizes: Sizes) -> nn.Module:
         # A checkpoint names the architecture and brings the weights, so it needs no hub and no folder.
         fresh = "architecture" not in sizes
-        options = sizes.get("arguments", {}) | {
-            "num_classes": sizes["num_classes"],
-            "in_chans": sizes["shape"][0],
-        }
+        options = sizes.get("arguments", {}) | {"num_classes": sizes["num_classes"], "in_chans": sizes["shape"][0]}
         if fresh:
             sizes["arguments"] = _folder_arguments(self.source)
             sizes["architecture"] = self._config["architecture"]

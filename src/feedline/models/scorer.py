@@ -6,46 +6,42 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.core.target import Tally, Target
+from feedline.core import Tally, Target
 from feedline.delivery.nodes import from_all
 from feedline.digests import Array
+from feedline.errors import DataError
 
 
 @dataclass
 class Scorer:
     """Keeps a few numbers for each row, so the result is exact however the rows were shared among processes."""
 
-    planned: list[Array] | None = None  # the rows of each batch, for batches that do not carry them
+    rows: Array | None = None  # for batches that do not carry theirs: each process gets the next stretch of these
     outputs: bool = False  # also keep the model's whole output for each row
     tally: Tally = field(default_factory=dict)  # of the last pass
-    _batches: list[dict[str, torch.Tensor]] = field(default_factory=list)
+    batches: list[dict[str, torch.Tensor]] = field(default_factory=list)
 
-    def begin(self) -> None:
-        self._batches = []
-
-    def add(self, target: Target, logits: torch.Tensor, batch: dict[str, torch.Tensor], step: int) -> None:
-        counted = target.tally(logits, batch["label"])
-        if "row" in batch or self.planned is not None:
-            counted["row"] = (
-                batch["row"] if self.planned is None or "row" in batch else torch.tensor(self.planned[step])
-            )
-        self._batches.append(counted | ({"outputs": target.predict(logits.float())} if self.outputs else {}))
+    def add(self, target: Target, logits: torch.Tensor, batch: dict[str, torch.Tensor]) -> None:
+        counted = target.tally(logits, batch["label"]) | ({"row": batch["row"]} if "row" in batch else {})
+        self.batches.append(counted | ({"outputs": target.predict(logits.float())} if self.outputs else {}))
 
     def end(self, processes: int) -> Tally:
         """Every process gets all rows. The numbers leave the device only now, so that no step waits for it."""
-        names = self._batches[0] if self._batches else ()
-        own = {name: torch.cat([batch[name] for batch in self._batches]).cpu().numpy() for name in names}
-        self.tally, self._batches = pooled(from_all(own) if processes > 1 else [own]), []
+        names = self.batches[0] if self.batches else ()
+        own = {name: torch.cat([batch[name] for batch in self.batches]).cpu().numpy() for name in names}
+        self.tally, self.batches = pooled(from_all(own) if processes > 1 else [own], self.rows), []
         return self.tally
 
 
-def pooled(tallies: list[Tally]) -> Tally:
-    """Several tallies as one, in the order of the rows. Rows that have no number are given one."""
+def pooled(tallies: list[Tally], rows: Array | None = None) -> Tally:
+    """Several tallies as one, in the order of the rows."""
     tallies = [tally for tally in tallies if tally]
     if not tallies:
         return {}
     whole = {name: np.concatenate([tally[name] for tally in tallies]) for name in tallies[0]}
-    order = np.argsort(whole.setdefault("row", np.arange(len(whole["loss"]))), kind="stable")
+    if len(whole.setdefault("row", np.arange(len(whole["loss"])) if rows is None else rows)) != len(whole["loss"]):
+        raise DataError("The loader does not give each row of the split once. Run check_datamodule on the module.")
+    order = np.argsort(whole["row"], kind="stable")
     return {name: values[order] for name, values in whole.items()}
 
 

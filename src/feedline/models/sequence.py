@@ -9,12 +9,7 @@ class SequenceNet(nn.Module):
     """Takes [B,T] ids if it has a `vocab_size`, else [B,T] or [B,T,F] measurements."""
 
     def __init__(
-        self,
-        num_classes: int,
-        features: int = 1,
-        vocab_size: int | None = None,
-        width: int = 128,
-        dropout: float = 0.1,
+        self, num_classes: int, features: int = 1, vocab_size: int | None = None, width: int = 128, dropout: float = 0.1
     ) -> None:
         super().__init__()
         self.tokens = vocab_size is not None

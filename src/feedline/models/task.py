@@ -9,7 +9,7 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import nn
 
-from feedline.core.target import Target
+from feedline.core import Target
 from feedline.errors import DataError
 from feedline.models.batches import apply, as_dict
 from feedline.models.scorer import Scorer, metrics_of
@@ -50,9 +50,7 @@ class Task(LightningModule):
     ) -> None:
         super().__init__()
         if lr <= 0 or weight_decay < 0 or not 0 <= label_smoothing < 1:
-            raise DataError(
-                "The model needs lr above 0, weight_decay of 0 or more, and label_smoothing from 0 to below 1."
-            )
+            raise DataError("The model needs lr above 0, weight_decay of 0 or more, and label_smoothing in [0, 1).")
         self.net, self.body, self.scorer = net, body or Body(), Scorer()
         self.lr, self.weight_decay, self.label_smoothing, self.mix = lr, weight_decay, label_smoothing, mix
         self.sizes: Sizes = {}
@@ -103,17 +101,16 @@ class Task(LightningModule):
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         parts = self._parts(batch)
         if len(parts["label"]):  # with fewer rows than processes, some get an empty batch
-            self.scorer.add(self._target, self(parts["input"], parts.get("length")), parts, batch_idx)
+            self.scorer.add(self._target, self(parts["input"], parts.get("length")), parts)
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        Task.validation_step(self, batch, batch_idx)
+    test_step = validation_step
 
     def predict_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
         parts = self._parts(batch)
         return self._target.predict(self(parts["input"], parts.get("length")))
 
     def on_validation_epoch_start(self) -> None:
-        self.scorer.begin()
+        self.scorer.batches.clear()  # of a pass that was interrupted
 
     on_test_epoch_start = on_validation_epoch_start
 

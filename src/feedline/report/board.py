@@ -1,32 +1,20 @@
 """What TensorBoard gets beside the curves: a batch, the confusion matrix and the final scores."""
 
 from html import escape
-from typing import Any
 
 import numpy as np
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import ImageOps
 
-from feedline.core.target import Tally
-from feedline.report.charts import confusion_picture
 from feedline.report.page import View
 
 
-def write_board(
-    logger: TensorBoardLogger,
-    data: View | None,
-    tallies: dict[str, Tally],
-    metrics: dict[str, Any],
-    classes: int,
-    step: int,
-) -> None:
+def write_board(logger: TensorBoardLogger, data: View | None, training: View, step: int) -> None:
     board = logger.experiment
-    for split, figures in metrics.items():
+    for split, figures in training["metrics"].items():
         for name in ("loss", "accuracy", "macro_f1"):
             board.add_scalar(f"best/{split}_{name}", figures[name], step)
-    split, tally = list(tallies.items())[-1]
-    matrix = confusion_picture(tally["label"], tally["prediction"], classes)
-    board.add_image(f"confusion/{split}", np.array(matrix), step, dataformats="HWC")
+    board.add_image(f"confusion/{training['split']}", np.array(training["matrix"]), step, dataformats="HWC")
     tiles = data["batches"]["train"].tiles if data else []
     if pictures := [
         ImageOps.pad(tile.shown.convert("RGB"), (128, 128)) for tile in tiles if not isinstance(tile.shown, str)

@@ -27,14 +27,7 @@ def histogram(name: str, values: Array) -> dict[str, Any]:
         for n, count in enumerate(counts)
         if count
     ]
-    return {
-        "name": name,
-        "low": low,
-        "middle": middle,
-        "high": high,
-        "bars": bars,
-        "width": WIDTH / len(counts),
-    }
+    return {"name": name, "low": low, "middle": middle, "high": high, "bars": bars, "width": WIDTH / len(counts)}
 
 
 def chart_of(name: str) -> str | None:

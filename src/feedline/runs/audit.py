@@ -15,5 +15,5 @@ def main(arguments: list[str]) -> None:
     data = prepared_for("fit", must_be_ours(cli.make_data(), "has no table of samples to audit"))
     folder.claim(out, cli.options())
     data.write_split(out)
-    write_report(out, data.name, data.cautions(), data.report())
-    summary.show(summary.about_data(data, data.cautions()), out)
+    write_report(out, data.name, data.cautions, data.report())
+    summary.show(summary.about_data(data, data.cautions), out)

@@ -13,9 +13,7 @@ from feedline.runs.program import COMMANDS
 
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
-        "feedline benchmark",
-        description=COMMANDS["benchmark"],
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        "feedline benchmark", description=COMMANDS["benchmark"], formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("root", type=Path, help="Class folders of photos.")
     parser.add_argument("--part", choices=["speed", "growth", "shards"], default="speed", help="What to measure.")
@@ -25,11 +23,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--turns", type=int, default=7, help="For every loader.")
     parser.add_argument("--seconds", type=float, default=1.0, help="The least length of a turn.")
     parser.add_argument(
-        "--counts",
-        type=int,
-        nargs="+",
-        default=[10_000, 100_000],
-        help="The sizes of set for growth and shards.",
+        "--counts", type=int, nargs="+", default=[10_000, 100_000], help="The sizes of set for growth and shards."
     )
     options = parser.parse_args(arguments)
     if not options.root.is_dir() or min(options.workers, options.turns) < 1:

@@ -22,7 +22,7 @@ from feedline.models.classifier import Classifier
 from feedline.options import Options
 from feedline.runs.line import Line
 from feedline.runs.program import COMMANDS
-from feedline.saved.named import class_at
+from feedline.saved import class_at
 
 PACKAGE = Path(feedline.__file__).parent
 DEFAULT_DATA = "feedline.GlyphLabDataModule"
@@ -89,7 +89,7 @@ class Cli:
 
     def options(self) -> dict[str, Any]:
         """All options as plain values, with paths that hold from any working directory."""
-        plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False, skip_link_targets=False))
         data = plain["data"].get("init_args", {})
         for name in ("root", "table"):
             if isinstance(data.get(name), str) and "://" not in data[name]:
@@ -146,8 +146,8 @@ class Cli:
             data[name] = value
 
     def _print_config(self, flags: list[str]) -> None:
-        skips = {name: name in flags for name in ("skip_default", "skip_unset")}
-        print(self.parser.dump(self.config, with_comments="comments" in flags, **skips), end="")  # type: ignore[arg-type]
+        skips: dict[str, Any] = {name: name in flags for name in ("skip_default", "skip_unset")}
+        print(self.parser.dump(self.config, skip_link_targets=False, **skips), end="")
         sys.exit(0)
 
     def _print_help(self) -> None:

@@ -43,14 +43,18 @@ def main(arguments: list[str]) -> None:
             cli.config.data.init_args.fold = number, count
         results.append(result := train(cli, fold.served(), out / f"fold-{number}"))
         scores = result.metrics.get("test", {})
-        said = fold.target.summary(scores)[0] if result.tallies else summary.as_logged(scores) or "nothing logged"
+        said = (
+            fold.prepared.target.summary(scores)[0] if result.tallies else summary.as_logged(scores) or "nothing logged"
+        )
         lines.append(f"Fold {number:<5} {said} on {counted(len(fold.prepared.rows_in('test')), 'row')}")
     if first:
         metrics: dict[str, Any] = {"folds": [result.metrics.get("test", {}) for result in results]}
         if results[0].tallies:  # what a model with no forward logs cannot be pooled
-            metrics = {"test": metrics_of(folds[0].target, pooled([one.tallies["test"] for one in results]))} | metrics
+            metrics = {
+                "test": metrics_of(folds[0].prepared.target, pooled([one.tallies["test"] for one in results]))
+            } | metrics
         folder.write_metrics(out, metrics)
-        findings = list(dict.fromkeys(text for fold in folds for text in fold.findings()))
+        findings = list(dict.fromkeys(text for fold in folds for text in fold.findings))
         about = f"{folds[0].name} on {module.root}, in {count} folds of all its rows. No given split applies."
         lines = [*summary.headed("Data", [about]), *summary.headed("Attention", findings), *lines]
         summary.show([*lines, *summary.about_scores(metrics, folds[0])], out)

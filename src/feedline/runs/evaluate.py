@@ -6,10 +6,11 @@ from typing import Any
 
 from jsonargparse import ArgumentParser
 
-from feedline.core.target import Tally
+from feedline.core import Tally
 from feedline.delivery.nodes import together
 from feedline.errors import DataError
 from feedline.models.scorer import metrics_of
+from feedline.models.task import target_of
 from feedline.runs import folder, summary
 from feedline.runs.data import Known, Stock, prepared_for
 from feedline.runs.line import Line
@@ -30,11 +31,11 @@ def main(arguments: list[str]) -> None:
 
     if not (clean := score(trainer, model, data, "test")):
         raise DataError(f"{data.name} has no test_dataloader.")
-    metrics = {"test": metrics_of(data.target, clean)}
-    lines = [*summary.about_data(data, data.cautions()), *summary.about_scores(metrics, data)]
+    metrics = {"test": metrics_of(target_of(data.module), clean)}
+    lines = [*summary.about_data(data, data.cautions), *summary.about_scores(metrics, data)]
     if corrupted:
         spoiled = score(trainer, model, corrupted, "test")
-        figures = {"corruption": corruption} | _difference(clean, spoiled) | metrics_of(data.target, spoiled)
+        figures = {"corruption": corruption} | _difference(clean, spoiled) | metrics_of(target_of(data.module), spoiled)
         metrics["corrupted"], (low, high) = figures, figures["difference_interval"]
         lines.append(
             f"Corrupted  accuracy {figures['accuracy']:.1%} with {corruption}: {100 * figures['difference']:+.1f} "
@@ -64,7 +65,5 @@ def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="Such as RUN/checkpoints/best.ckpt.")
     folder.add_out(parser)
     parser.add_argument(
-        "--corruption",
-        type=str | None,
-        help="For GlyphLab: also score the images under noise, blur or occlusion.",
+        "--corruption", type=str | None, help="For GlyphLab: also score the images under noise, blur or occlusion."
     )

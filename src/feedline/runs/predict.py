@@ -5,8 +5,8 @@ from pathlib import Path
 
 from jsonargparse import ArgumentParser
 
-from feedline.core.prepare import Prepared, inputs
-from feedline.core.target import Tally
+from feedline.core import Prepared, Tally
+from feedline.core.prepare import inputs
 from feedline.errors import DataError, counted
 from feedline.runs.data import Known, must_be_ours
 from feedline.runs.line import Line
@@ -53,7 +53,7 @@ def _lines(prepared: Prepared, tally: Tally, width: int) -> Iterator[list[object
     for row, id in enumerate(prepared.samples.texts("id")):
         note, at = prepared.samples.said.get(row, ""), places.get(row)
         if at is None:
-            yield [id, "", "", note] + [""] * (width - 4)
+            yield [id, "", "", note, *[""] * (width - 4)]
         else:
             shares = [round(share, 6) for share in tally["outputs"][at].tolist()] if "outputs" in tally else []
             yield [id, *(values[at] for values in columns.values()), note, *shares]

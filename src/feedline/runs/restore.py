@@ -13,7 +13,7 @@ from feedline.runs import checkpoint
 from feedline.runs.cli import Cli
 from feedline.runs.line import Line
 from feedline.runs.scores import Weights
-from feedline.saved.named import refuse_classes, refuse_functions
+from feedline.saved import refuse_classes, refuse_functions
 
 
 @dataclass(frozen=True)

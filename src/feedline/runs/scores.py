@@ -6,10 +6,10 @@ import numpy as np
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from feedline.core.target import Tally
+from feedline.core import Tally
 from feedline.errors import DataError, cause
 from feedline.models.scorer import Scorer
-from feedline.models.task import Task
+from feedline.models.task import Task, target_of
 from feedline.runs.data import Stock
 
 
@@ -17,12 +17,14 @@ def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, out
     """Empty if the split has no rows. No limit on batches applies: a score is of all rows."""
     if not gives_logits(model):
         raise DataError(f"{type(model).__name__} needs a forward from inputs to logits, to be scored or to predict.")
-    if not data.has_rows(split):
+    if split not in data.rows:
         return {}
     task = Task(model)  # whatever steps the model has of its own, its forward is scored
-    task.scorer, task.logs_scores = Scorer(data.planned(split, trainer), outputs), False
+    task.scorer, task.logs_scores = Scorer(data.rows[split], outputs), False
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
     (trainer.validate if split == "val" else trainer.test)(task, datamodule=data.served(), verbose=False)
+    if not target_of(data.module).names:
+        raise DataError(f"{data.name} needs a num_classes attribute.")
     if not all(np.isfinite(values).all() for name, values in task.scorer.tally.items() if name != "loss"):
         raise DataError("The model's output is not finite, so training diverged. Lower the learning rate.")
     return data.grouped(task.scorer.tally) if task.scorer.tally else {}
@@ -34,7 +36,7 @@ def logged_by(trainer: Trainer, model: LightningModule, data: Stock) -> dict[str
     return {
         split: dict(run(model, datamodule=data.served(), verbose=False)[0])
         for split, (step, run) in steps.items()
-        if data.has_rows(split) and is_overridden(step, model)
+        if split in data.rows and is_overridden(step, model)
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from lightning import LightningModule, Trainer
 
 from feedline.errors import counted
-from feedline.models.task import Task
+from feedline.models.task import Task, target_of
 from feedline.runs.checkpoint import Saver
 from feedline.runs.data import Stock
 from feedline.runs.scores import gives_logits
@@ -16,7 +16,7 @@ SLOW_DATA = 0.2
 
 
 def cautions(data: Stock, model: LightningModule) -> list[str]:
-    texts, name = data.cautions(), type(model).__name__
+    texts, name = list(data.cautions), type(model).__name__
     if not gives_logits(model):
         texts.append(f"{name} has no forward, so metrics.json holds only what it logs itself.")
     if getattr(data.module, "balance", None) == "loss" and not isinstance(model, Task):
@@ -25,7 +25,7 @@ def cautions(data: Stock, model: LightningModule) -> list[str]:
 
 
 def about_data(data: Stock, cautions: Sequence[str]) -> list[str]:
-    return headed("Data", [data.headline()]) + headed("Attention", [*cautions, *data.findings()])
+    return headed("Data", [data.headline]) + headed("Attention", [*cautions, *data.findings])
 
 
 def about_training(model: LightningModule, trainer: Trainer, saver: Saver, epochs: int) -> str:
@@ -41,7 +41,7 @@ def about_scores(metrics: dict[str, Any], data: Stock) -> list[str]:
     for split in filter(metrics.get, ("val", "test")):
         scores = metrics[split]
         if "groups" in scores:
-            first, others = data.target.summary(scores)
+            first, others = target_of(data.module).summary(scores)
             groups = f" in {counted(scores['groups'], 'group')}" if scores["groups"] < scores["rows"] else ""
             lines += headed(split.capitalize(), [f"{first} on {counted(scores['rows'], 'row')}{groups}", others])
         else:
@@ -56,10 +56,7 @@ def as_logged(scores: dict[str, float]) -> str:
 def about_waiting(share: float | None, data: Stock) -> list[str]:
     if share is None:
         return []
-    return [
-        f"{share:.1%} of training time was spent waiting for data.",
-        *(data.if_slow() if share >= SLOW_DATA else []),
-    ]
+    return [f"{share:.1%} of training time was spent waiting for data.", *(data.if_slow if share >= SLOW_DATA else [])]
 
 
 def headed(heading: str, texts: Sequence[str]) -> list[str]:

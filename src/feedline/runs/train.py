@@ -9,11 +9,11 @@ from jsonargparse import ArgumentParser
 from lightning import LightningDataModule, Trainer, seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from feedline.core.target import Tally
+from feedline.core import Tally
 from feedline.delivery.nodes import together
 from feedline.errors import DataError
 from feedline.models.scorer import metrics_of
-from feedline.models.task import Task
+from feedline.models.task import Task, target_of
 from feedline.report.board import write_board
 from feedline.report.page import about_training, write_report
 from feedline.runs import checkpoint, folder, summary
@@ -50,9 +50,7 @@ def add_training_arguments(parser: ArgumentParser) -> None:
     """Those of every command that reads a run's config.yaml."""
     folder.add_out(parser)
     parser.add_argument(
-        "--checkpoint_every",
-        type=int | None,
-        help="Rewrite last.ckpt every so many steps, not only each epoch.",
+        "--checkpoint_every", type=int | None, help="Rewrite last.ckpt every so many steps, not only each epoch."
     )
 
 
@@ -69,9 +67,7 @@ def train(cli: Cli, module: LightningDataModule, out: Path, resume: bool = False
     board = TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)
     logger = board if config.trainer.logger in (None, True) else None
     trainer = cli.make_trainer(
-        [StepSeeds(config.seed), history, saver],
-        enable_checkpointing=True,
-        **({"logger": logger} if logger else {}),
+        [StepSeeds(config.seed), history, saver], enable_checkpointing=True, **({"logger": logger} if logger else {})
     )
     with together(trainer):  # before anything is written, so that bad data leaves no folder behind
         last = checkpoint.load(saver.last) if resume else None
@@ -82,9 +78,9 @@ def train(cli: Cli, module: LightningDataModule, out: Path, resume: bool = False
         data = prepared_for("fit", module)
     if config.trainer.max_epochs is None and config.trainer.max_steps == -1 and not trainer.fast_dev_run:  # type: ignore[attr-defined]
         config.trainer.max_epochs = trainer.fit_loop.max_epochs = _epochs(data, trainer)
-    if not data.has_rows("val"):
+    if "val" not in data.rows:
         trainer.limit_val_batches = 0
-    seed_everything(config.seed, workers=data.seeds_workers, verbose=False)
+    seed_everything(config.seed, workers=data.rows.get("train") is None, verbose=False)
     model = cli.make_model(module)
     if last and isinstance(model, Task):  # so that it needs no hub, and no folder of weights
         model.on_load_checkpoint(last)
@@ -101,7 +97,7 @@ def train(cli: Cli, module: LightningDataModule, out: Path, resume: bool = False
     model.load_state_dict(trainer.strategy.broadcast(best))  # other machines may not see the run folder
     splits = ("val", "test") if gives_logits(model) else ()
     tallies = {split: tally for split in splits if (tally := score(trainer, model, data, split))}
-    metrics = {split: metrics_of(data.target, tally) for split, tally in tallies.items()}
+    metrics = {split: metrics_of(target_of(data.module), tally) for split, tally in tallies.items()}
     metrics = metrics if splits else logged_by(trainer, model, data)
 
     cautions = summary.cautions(data, model)
@@ -112,12 +108,10 @@ def train(cli: Cli, module: LightningDataModule, out: Path, resume: bool = False
     if trainer.is_global_zero:
         folder.write_metrics(out, metrics)
         about = data.report()
-        training = (
-            about_training(data.target, tallies, metrics, history.epochs, remarks, data.show) if tallies else None
-        )
+        training = about_training(target_of(module), tallies, metrics, history.epochs, remarks) if tallies else None
         write_report(out, data.name, cautions, about, training)
-        if tallies and logger:
-            write_board(logger, about, tallies, metrics, len(data.target.names), trainer.global_step)
+        if training and logger:
+            write_board(logger, about, training, trainer.global_step)
     lines = [
         *summary.about_data(data, cautions),
         *summary.headed("Training", remarks),
@@ -127,5 +121,5 @@ def train(cli: Cli, module: LightningDataModule, out: Path, resume: bool = False
 
 
 def _epochs(data: Stock, trainer: Trainer) -> int:
-    steps = data.planned("train", trainer)
-    return min(max(math.ceil(STEPS / len(steps)), FEWEST_EPOCHS), MOST_EPOCHS) if steps else FEWEST_EPOCHS
+    steps = data.steps(trainer.world_size)
+    return min(max(math.ceil(STEPS / steps), FEWEST_EPOCHS), MOST_EPOCHS) if steps else FEWEST_EPOCHS

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.samples.columns import factorize, is_blank
-from feedline.samples.notes import UNREADABLE, Note, Reason
-from feedline.samples.table import Samples
+from feedline.samples.table import UNREADABLE, Note, Reason, Samples
 
 MOST_UNREADABLE = 0.1
 NO_TIME = Reason("no time")

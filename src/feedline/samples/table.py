@@ -1,7 +1,9 @@
-"""The table of samples in which every source ends."""
+"""The table of samples in which every source ends, and what steps have to say about its rows."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,38 @@ import pyarrow as pa
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.samples.columns import Column, as_text, cells, column_of, is_text, repeated, respell, tidy
-from feedline.samples.notes import Note, Reason
 
 SPLITS = ("train", "val", "test", "skipped")
 TRAIN, VAL, TEST, SKIPPED = range(4)
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Code compares reasons. Their words are for people alone."""
+
+    text: str
+    skips: bool = True  # otherwise the rows are used, and only remarked on
+    grave: bool = False  # a person should hear of it first
+    copies: bool = False  # the report shows these rows beside their copies
+
+    def at(self, rows: Array, details: Iterable[str] | None = None) -> "Note":
+        """This reason for some rows, given as positions or a mask, perhaps with a detail for each."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        texts = [self.text] * len(rows) if details is None else [f"{self.text}: {detail}" for detail in details]
+        return Note(self, rows, texts)
+
+
+@dataclass(frozen=True, eq=False)
+class Note:
+    reason: Reason
+    rows: Array
+    texts: list[str]  # what split.csv says of each row
+
+    def only(self, kept: Array) -> "Note":
+        return Note(self.reason, self.rows[kept], list(compress(self.texts, kept)))
+
+
+UNREADABLE = Reason("unreadable", grave=True)
 
 
 class Samples:

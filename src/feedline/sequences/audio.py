@@ -8,18 +8,16 @@ import numpy as np
 import soundfile
 import soxr
 
-from feedline.core.batch import Batcher
-from feedline.core.kind import Fitted
+from feedline.core import Batcher, Fitted
 from feedline.delivery.job import Job
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
 from feedline.options import pick
 from feedline.sequences import mel
-from feedline.sequences.datamodule import SequenceDataModule
-from feedline.sequences.kind import Arrays
+from feedline.sequences.datamodule import Arrays, SequenceDataModule
 from feedline.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, read_sound
 from feedline.sequences.pad import Frames
-from feedline.store.index import Decoded
+from feedline.store import Decoded
 
 NEPERS_PER_DECIBEL = np.log(10) / 10
 CODE = digest_code(__file__, mel.__file__)
@@ -41,16 +39,7 @@ class AudioDataModule(SequenceDataModule):
     stretch: float = 0.0
     """How far to vary the pace in training: 0.2 is up to 20% either way."""
 
-    extensions: ClassVar[tuple[str, ...]] = (
-        ".wav",
-        ".flac",
-        ".ogg",
-        ".oga",
-        ".opus",
-        ".mp3",
-        ".aif",
-        ".aiff",
-    )
+    extensions: ClassVar[tuple[str, ...]] = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 
     def check_options(self) -> None:
         super().check_options()
@@ -94,10 +83,7 @@ class Clips(Arrays):
         return decoded
 
     def recipe(self) -> object:
-        return self.max_length, self.sample_rate, self.bands
-
-    def code(self) -> object:
-        return super().code(), CODE, soundfile.__libsndfile_version__, soxr.__version__
+        return super().recipe(), self.sample_rate, self.bands, CODE, soundfile.__libsndfile_version__, soxr.__version__
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         if training and (self.decibels or self.stretch):

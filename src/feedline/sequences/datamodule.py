@@ -1,11 +1,26 @@
-"""The DataModule for arrays of any length, on which those for text and audio build."""
+"""The DataModule for arrays of any length, and their kind. Text and audio build on both."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
-from feedline.core.datamodule import DataModule
+import numpy as np
+
+from feedline.core import Batch, Batcher, DataModule, Fitted, Kind
+from feedline.digests import Array, digest_code
+from feedline.errors import DataError
 from feedline.options import pick
-from feedline.sequences.kind import Arrays
+from feedline.samples import UNREADABLE, Note, Reason, Samples
+from feedline.sequences.draw import draw
+from feedline.sequences.pad import Frames, Tokens
+from feedline.store import Decoded, Fields, Sample, Store, pool
+
+MAX_VALUES = 1 << 24  # in one row, once cut to max_length
+MAX_TOKEN = 2_000_000
+LARGEST = 1e100  # the square of a larger value could overflow the statistics
+CUT = Reason("cut to max_length", skips=False)
+CODE = digest_code(__file__)
 
 
 @dataclass(eq=False)
@@ -26,5 +41,89 @@ class SequenceDataModule(DataModule):
         super().check_options()
         self.require("max_length", self.max_length >= 1, "at least 1")
 
-    def make_kind(self) -> Arrays:
+    def make_kind(self) -> "Arrays":
         return pick(Arrays, self)
+
+
+@dataclass(frozen=True)
+class Arrays(Kind):
+    """`SequenceDataModule` explains the fields."""
+
+    max_length: int
+    bucket: bool
+    tokens: bool
+
+    facts: ClassVar[Fields] = [("length", "i8")]  # before any cut
+
+    def read_file(self, path: Path) -> Any:
+        # Mapped, so that only the steps that are kept are read. This reader cannot unpickle.
+        return np.lib.format.open_memmap(path, "r")
+
+    def decode(self, sample: Any) -> Decoded:
+        whole = np.asarray(sample)
+        if whole.dtype.kind not in "buif" or whole.ndim not in ((1,) if self.tokens else (1, 2)):
+            raise DataError(
+                f"expected numbers of shape [T]{'' if self.tokens else ' or [T,F]'}, "
+                f"not {whole.dtype} {list(whole.shape)}"
+            )
+        array = whole[: self.max_length]
+        if not array.size:
+            raise DataError("it is empty")
+        if array.size > MAX_VALUES:
+            raise DataError(
+                f"{list(array.shape)} is past the limit of {MAX_VALUES:,} values in a row; lower max_length"
+            )
+        if not np.all(np.abs(array, dtype=np.float64) < LARGEST):
+            raise DataError("it has values that are NaN or infinite")
+        if self.tokens and not np.all((array >= 0) & (array <= MAX_TOKEN) & (array == np.floor(array))):
+            raise DataError(f"with tokens, the values must be whole numbers from 0 to {MAX_TOKEN:,}")
+        floats = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+        return Decoded({"input": array.astype(np.int32 if self.tokens else floats)}, {"length": len(whole)})
+
+    def recipe(self) -> object:
+        return self.max_length, self.tokens, CODE
+
+    def inspect(self, samples: Samples, store: Store, fitted: Fitted) -> list[Note]:
+        rows = samples.used
+        steps, features = store.index["input"]["shape"][rows, :2].T
+        features, whole = np.maximum(features, 1), store.index["length"][rows]
+        usual = np.size(fitted["mean"]) if "mean" in fitted else np.bincount(features, minlength=1).argmax()
+        odd = features != usual
+        cut = (whole > steps) & ~odd
+        return [
+            UNREADABLE.at(rows[odd], (f"{count} features, where the others have {usual}" for count in features[odd])),
+            CUT.at(rows[cut], (f"from {length:,} to {self.max_length:,}" for length in whole[cut])),
+        ]
+
+    def fit(self, store: Store, rows: Array) -> Fitted:
+        if self.tokens:
+            return {"vocab_size": max(int(values.max()) for values in stretches(store, rows)) + 2}
+        # Taken from the first value, so that a constant feature has a deviation of exactly 0.
+        origin = store[rows[0]]["input"][0].astype(np.float64).ravel()
+        parts = [(len(part := steps - origin), part.mean(axis=0), part.var(axis=0)) for steps in stretches(store, rows)]
+        mean, std = pool(*map(np.array, zip(*parts, strict=True)))
+        shape = (-1,) if store.index["input"]["shape"][rows, 1].any() else ()
+        return {"mean": (mean + origin).reshape(shape).tolist(), "std": std.reshape(shape).tolist()}
+
+    def batcher(self, fitted: Fitted, training: bool) -> Batcher:
+        return (
+            Tokens(fitted["vocab_size"]) if self.tokens else Frames(np.array(fitted["mean"]), np.array(fitted["std"]))
+        )
+
+    def lengths(self, store: Store, rows: Array) -> Array | None:
+        return store.index["input"]["shape"][rows, 0] if self.bucket else None
+
+    def depict(self, fed: Batch, stored: Sample, fitted: Fitted) -> Any:
+        values = fed["input"][0].numpy()
+        return " ".join(map(str, values[:60])) if self.tokens else draw(values.reshape(len(values), -1))
+
+    def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
+        return {"Length before any cut": store.index["length"][rows]}
+
+
+def stretches(store: Store, rows: Array) -> Iterator[Array]:
+    """The steps of these rows end to end as [step, feature], a few megabytes at a time."""
+    reach = np.cumsum(store.index["size"][rows]) >> 22
+    for some in np.split(rows, np.flatnonzero(np.diff(reach)) + 1):
+        arrays = [sample["input"] for sample in store.read(some, ["input"])]
+        yield np.concatenate(arrays, axis=None).reshape(sum(map(len, arrays)), -1)

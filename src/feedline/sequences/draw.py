@@ -18,8 +18,7 @@ def draw(steps: Array) -> Image.Image:
     canvas, reach = np.full((HEIGHT, WIDTH, 3), 246, np.uint8), max(3, np.abs(steps).max())
     for values, colour in zip(steps.T, COLOURS, strict=False):
         points = np.stack(
-            [np.linspace(0, WIDTH - 1, len(values)), np.interp(values, (-reach, reach), (HEIGHT - 1, 0))],
-            axis=1,
+            [np.linspace(0, WIDTH - 1, len(values)), np.interp(values, (-reach, reach), (HEIGHT - 1, 0))], axis=1
         )
         cv2.polylines(canvas, [points.astype(np.int32)], False, colour, 2, cv2.LINE_AA)
     return Image.fromarray(canvas)

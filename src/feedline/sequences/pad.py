@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from feedline.core.batch import Batch, Batcher
+from feedline.core import Batch, Batcher
 from feedline.delivery.job import Job
 from feedline.digests import Array
-from feedline.store.index import Sample
+from feedline.store import Sample
 
 FARTHEST = 1e4  # deviations from the mean: a value unlike any in training must not overflow the model
 

@@ -10,18 +10,15 @@ import numpy as np
 import regex
 import torch
 
-from feedline.core.batch import Batch, Batcher
-from feedline.core.kind import Fitted
+from feedline.core import Batch, Batcher, Fitted
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
 from feedline.options import pick
 from feedline.sequences import words
-from feedline.sequences.datamodule import SequenceDataModule
-from feedline.sequences.kind import Arrays, stretches
+from feedline.sequences.datamodule import Arrays, SequenceDataModule, stretches
 from feedline.sequences.pad import Tokens
 from feedline.sources.cells import read_lines
-from feedline.store.index import Decoded, Sample
-from feedline.store.store import Store
+from feedline.store import Decoded, Sample, Store
 
 PADDING, UNKNOWN, FIRST_WORD = range(3)
 SHOWN = 240  # characters of each text that the store keeps for the report
@@ -76,10 +73,7 @@ class Texts(Arrays):
         return Decoded({"input": digests[: self.max_length], "opening": opening}, {"length": len(digests)})
 
     def recipe(self) -> object:
-        return self.max_length, self.encoding
-
-    def code(self) -> object:
-        return CODE, regex.__version__, unicodedata.unidata_version
+        return self.max_length, self.encoding, CODE, regex.__version__, unicodedata.unidata_version
 
     def fit(self, store: Store, rows: Array) -> Fitted:
         uses: Counter[int] = Counter()

@@ -5,13 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from feedline.core.datamodule import DataModule
-from feedline.core.kind import Kind
-from feedline.core.source import Corpus, Source
+from feedline.core import Corpus, DataModule, Kind, Source
 from feedline.errors import DataError
-from feedline.samples.table import SKIPPED, SPLITS
-from feedline.saved.modules import make_module
-from feedline.saved.named import class_at, refuse_classes
+from feedline.samples import SKIPPED, SPLITS
+from feedline.saved import class_at, make_module, refuse_classes
 from feedline.shards.foreign import Foreign
 from feedline.shards.manifest import Packed, read_manifest
 from feedline.shards.remote import Remote

@@ -15,21 +15,19 @@ import numpy as np
 import xxhash
 from tqdm import tqdm
 
-from feedline.core.kind import Kind
-from feedline.core.source import Corpus, Source, corpus_of, screened
-from feedline.core.target import Target
+from feedline.core import Corpus, Kind, Source, Target
 from feedline.digests import Array, digest
 from feedline.errors import DataError, cause, needs_extra
-from feedline.images.datamodule import ImageDataModule
+from feedline.images.datamodule import ImageDataModule, Images
 from feedline.images.decode import open_image
-from feedline.images.kind import Images
 from feedline.options import Options
-from feedline.samples.notes import UNREADABLE
-from feedline.samples.table import Samples
+from feedline.samples import UNREADABLE, Samples
+from feedline.samples.screen import screen_rows
 from feedline.shards.remote import Remote
 from feedline.shards.stream import PLACES, READERS, StreamStore
+from feedline.split.copies import find_copies
+from feedline.store import Sample, describe, new_index
 from feedline.store.cache import load_arrays, save_arrays
-from feedline.store.index import Sample, describe, new_index
 from feedline.workers import cores, in_threads
 
 MAX_SHARDS = 100_000
@@ -54,11 +52,11 @@ class Foreign(Source):
         )
         index["shard"] = np.repeat(np.arange(len(found)), [len(one["key"]) for one in found])
         ids = [f"{named[shard][1]}/{key}" for shard, key in zip(index["shard"], keys, strict=True)]
-        samples = screened(Samples(ids, labels, split=[named[shard][0] for shard in index["shard"]]), target, options)
+        samples = Samples(ids, labels, split=[named[shard][0] for shard in index["shard"]])
+        samples = screen_rows(target.screen(samples, options), options.root)
+        samples = samples.noting(UNREADABLE.at(faults != "", faults[faults != ""]))
         store = StreamStore(index, kind.parts, self.remote, shards, partial(_decode, kind), self.buffer)
-        return corpus_of(
-            samples.noting(UNREADABLE.at(faults != "", faults[faults != ""])), store, kind, target, options
-        )
+        return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.are_copies))
 
 
 def _decode(kind: Kind, record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:
@@ -81,7 +79,7 @@ def expand(pattern: str) -> list[str]:
 def index_shard(remote: Remote, name: str, kind: Kind, cache_dir: Path | None) -> dict[str, Array]:
     """Each sample's key, label, fault and row of the index. Kept until the shard or the decoder changes."""
     version = remote.attempt(name, _version)
-    valid = np.array(digest([version, kind.recipe(), kind.code(), _new_record(kind).dtype]), np.uint64)
+    valid = np.array(digest([version, kind.recipe(), _new_record(kind).dtype]), np.uint64)
     path = cache_dir / "shards" / f"{digest(remote.place(name)):016x}.npz" if cache_dir and version else None
     if path and (saved := load_arrays(path)).get("valid") == valid:
         return saved
@@ -133,12 +131,7 @@ def _scan(file: IO[bytes], size: int, place: str, kind: Kind) -> dict[str, Array
         faults.append(fault)
         records.append(record.tobytes())
     index = np.frombuffer(b"".join(records), _new_record(kind).dtype).copy()
-    return {
-        "key": np.array(keys, str),
-        "label": np.array(labels, str),
-        "fault": np.array(faults, str),
-        "index": index,
-    }
+    return {"key": np.array(keys, str), "label": np.array(labels, str), "fault": np.array(faults, str), "index": index}
 
 
 def _members(file: IO[bytes], size: int, place: str, kind: Kind) -> Iterator[tuple[str, str, int, bytes]]:

@@ -10,22 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.core.kind import Kind
-from feedline.core.prepare import Prepared
-from feedline.core.source import Corpus, Source
-from feedline.core.target import Target
+from feedline.core import Corpus, Kind, Prepared, Source, Target
 from feedline.digests import Array, digest_file
 from feedline.errors import DataError, cause
 from feedline.options import Options
-from feedline.samples.notes import Note, Reason
-from feedline.samples.table import SKIPPED, Samples
+from feedline.samples import SKIPPED, Note, Reason, Samples
 from feedline.shards.remote import MissingError, Remote
 from feedline.shards.stream import PLACES, READERS, StreamStore
 from feedline.sources.tables import read_table
 from feedline.split.deal import Deal
 from feedline.split.sheet import COLUMNS
+from feedline.store import Fields, Sample, new_index
 from feedline.store.cache import load_arrays
-from feedline.store.index import Fields, Sample, new_index, view
+from feedline.store.index import view
 from feedline.workers import in_threads
 
 FORMAT = 1

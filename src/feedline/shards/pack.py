@@ -15,16 +15,15 @@ import torch
 import xxhash
 from tqdm import tqdm
 
-from feedline.core.datamodule import DataModule
-from feedline.core.prepare import Prepared
+from feedline.core import DataModule, Prepared
 from feedline.digests import Array, digest_file
 from feedline.errors import DataError
 from feedline.options import Options
-from feedline.samples.table import SKIPPED, SPLITS
+from feedline.samples import SKIPPED, SPLITS
 from feedline.shards.manifest import FORMAT, INDEX, MANIFEST, NOTES, SPLIT, extra_part, index_to_pack, notes_to_pack
 from feedline.split.sheet import write_split
+from feedline.store import LocalStore
 from feedline.store.cache import save_arrays
-from feedline.store.store import LocalStore
 from feedline.workers import cores, in_threads
 
 MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, roughly
@@ -88,10 +87,7 @@ def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_byte
 
 
 def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progress: Any) -> None:
-    with (
-        open(path, "w+b") as file,
-        tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive,
-    ):
+    with open(path, "w+b") as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
 
         def add(name: str, content: bytes) -> int:
             """Returns where the member's content ends."""

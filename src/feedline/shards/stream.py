@@ -9,8 +9,7 @@ import xxhash
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.shards.remote import Remote
-from feedline.store.index import Fields, Sample
-from feedline.store.store import Store
+from feedline.store import Fields, Sample, Store
 from feedline.workers import in_threads
 
 BLOCKS_MIXED = 16  # in one shuffle buffer

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from feedline.errors import DataError
+from feedline.samples import Samples
 from feedline.samples.columns import text
-from feedline.samples.table import Samples
 
 MOST_NUMBERED = 100_000
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from feedline.errors import DataError, some
+from feedline.samples import SPLITS, TEST, TRAIN, VAL
 from feedline.samples.columns import tidy
-from feedline.samples.table import SPLITS, TEST, TRAIN, VAL
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -93,11 +93,7 @@ def read_layout(
 
 
 def _refuse_unclear(
-    root: Path,
-    paths: Iterable[list[str]],
-    classes: dict[str, set[str]],
-    split: bool,
-    splits: Mapping[str, int],
+    root: Path, paths: Iterable[list[str]], classes: dict[str, set[str]], split: bool, splits: Mapping[str, int]
 ) -> None:
     """Stop where the top folders that would be taken for classes look like something else."""
     nested = {top: names - {""} for top, names in classes.items() if names - {""}}

@@ -17,7 +17,7 @@ def join(files: pa.Table, sheet: pa.Table, table: Path) -> pa.Table:
     ids, reasons, entries = cells(files["id"]), cells(files["skip"]), cells(sheet["id"])
     paths = {row: tidy(id) for row, id in enumerate(ids) if not reasons[row]}
     exactly, in_any_case = _matcher(paths), _matcher({row: path.casefold() for row, path in paths.items()})
-    rows_of: dict[int, list[int]] = defaultdict(list)
+    rows_of: dict[int, list[int | None]] = defaultdict(list)
     strays = {}
     for row, entry in enumerate(map(tidy, entries)):
         found = exactly(entry) or in_any_case(entry.casefold())

@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from feedline.errors import DataError, some
 from feedline.options import Options
+from feedline.samples import SPLITS, Reason, Samples
 from feedline.samples.columns import alike, as_text, cells, factorize, is_blank, repeated, strings, tidy
-from feedline.samples.notes import Reason
-from feedline.samples.table import SPLITS, Samples
 from feedline.sources.cells import SUFFIXES
 from feedline.sources.folders import list_files, read_layout, split_names
 from feedline.sources.join import join, stack, with_columns

@@ -118,8 +118,4 @@ def _locate(
     for name in map(_plain, wanted.values()):
         if names.count(name) > 1:
             raise DataError(f"{path}, row {line}: {names.count(name)} columns are named {name!r}. Rename all but one.")
-    return (
-        at + 1,
-        header,
-        {role: names.index(_plain(name)) for role, name in wanted.items() if _plain(name) in names},
-    )
+    return (at + 1, header, {role: names.index(_plain(name)) for role, name in wanted.items() if _plain(name) in names})

@@ -8,9 +8,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from feedline.digests import Array, digest, digest_code, mix
+from feedline.store import Sample, Store
 from feedline.store.cache import load_arrays, save_arrays
-from feedline.store.index import Sample
-from feedline.store.store import Store
 
 TABLES = 16
 NEIGHBOURS = 4
@@ -20,14 +19,16 @@ _CODE = digest_code(__file__)
 
 
 def find_copies(store: Store, rows: Array, same: Callable[[Sample, Sample], bool]) -> Array:
-    """A number for each of these rows, shared by copies.
+    """A number for each row of the store, shared by those of `rows` that are copies.
 
     Exact copies have one digest. A kind whose index has a `sketch` column has near copies too: rows with
     close sketches, of which `same` says so.
     """
     digests, first, exact = np.unique(store.index["decoded_digest"][rows], return_index=True, return_inverse=True)
+    copies = len(rows) + np.arange(len(store.index))
+    copies[rows] = exact
     if "sketch" not in (store.index.dtype.names or ()):
-        return exact
+        return copies
     path = store.folder and store.folder / "copies.npz"
     saved = load_arrays(path) if path else {}
     searched = digest([_CODE, digest(digests)])
@@ -36,7 +37,8 @@ def find_copies(store: Store, rows: Array, same: Callable[[Sample, Sample], bool
         with suppress(OSError):
             if path:
                 save_arrays(path, **saved)
-    return np.asarray(components(len(digests), *saved["pairs"].T)[exact])
+    copies[rows] = components(len(digests), *saved["pairs"].T)[exact]
+    return copies
 
 
 def components(count: int, one: Array, other: Array) -> Array:

@@ -8,9 +8,8 @@ import pyarrow.compute as pc
 from feedline.digests import Array
 from feedline.errors import DataError, some
 from feedline.options import Options
+from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Note, Reason, Samples
 from feedline.samples.columns import as_text
-from feedline.samples.notes import Note, Reason
-from feedline.samples.table import SKIPPED, SPLITS, TEST, TRAIN, VAL, Samples
 from feedline.sources.times import read_times
 from feedline.split.given import keep_given
 from feedline.split.groups import join_groups, note_copies

@@ -6,8 +6,8 @@ import numpy as np
 
 from feedline.digests import Array
 from feedline.errors import counted
+from feedline.samples import SPLITS, TEST, TRAIN, Samples
 from feedline.samples.columns import is_blank
-from feedline.samples.table import SPLITS, TEST, TRAIN, Samples
 from feedline.split.deal import Deal
 from feedline.split.tickets import TOLERANCE
 

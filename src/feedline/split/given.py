@@ -5,9 +5,8 @@ import numpy as np
 from feedline.digests import Array
 from feedline.errors import DataError, some
 from feedline.options import Options
+from feedline.samples import SKIPPED, SPLITS, TRAIN, Note, Reason, Samples
 from feedline.samples.columns import factorize
-from feedline.samples.notes import Note, Reason
-from feedline.samples.table import SKIPPED, SPLITS, TRAIN, Samples
 from feedline.sources.folders import split_names
 from feedline.split.groups import group_digests
 

@@ -3,9 +3,8 @@
 import numpy as np
 
 from feedline.digests import Array, digest
+from feedline.samples import Note, Reason, Samples
 from feedline.samples.columns import factorize, loosely
-from feedline.samples.notes import Note, Reason
-from feedline.samples.table import Samples
 from feedline.split.copies import components
 
 HAS_COPY = Reason("has a copy", skips=False, copies=True)

@@ -7,7 +7,7 @@ import torch
 
 from feedline.digests import Array, digest_each, find, mix
 from feedline.errors import counted, some
-from feedline.samples.table import SKIPPED, TEST, Samples
+from feedline.samples import SKIPPED, TEST, Samples
 from feedline.split.copies import close_pairs
 from feedline.split.groups import group_digests
 

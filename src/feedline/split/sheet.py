@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from feedline.digests import Array
-from feedline.samples.table import SPLITS, Samples
+from feedline.samples import SPLITS, Samples
 from feedline.sources.cells import write_csv
 from feedline.sources.tables import BLOCK
 

@@ -128,10 +128,7 @@ def _mend(groups: _Groups, part: Array, shares: Array) -> Array:
         cost,
         integrality=choices,
         constraints=optimize.LinearConstraint(matrix, lower, upper),
-        options={
-            "node_limit": 300,
-            "mip_rel_gap": 0,
-        },  # a limit on work, as one on time would vary by machine
+        options={"node_limit": 300, "mip_rel_gap": 0},  # a limit on work, as one on time would vary by machine
     )
     mended = part.copy()
     if result.x is not None:

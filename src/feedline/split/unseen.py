@@ -4,8 +4,7 @@ import numpy as np
 
 from feedline.digests import Array
 from feedline.options import Options
-from feedline.samples.notes import Reason
-from feedline.samples.table import SKIPPED, TEST, Samples
+from feedline.samples import SKIPPED, TEST, Reason, Samples
 from feedline.split.deal import Deal
 from feedline.split.given import MARKED, given_split
 from feedline.split.groups import join_groups

@@ -3,6 +3,7 @@
 import logging
 import shutil
 import tempfile
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +13,7 @@ from tqdm import tqdm
 
 from feedline.digests import Array, find
 from feedline.errors import cause
-from feedline.samples.notes import UNREADABLE, Note
+from feedline.samples import UNREADABLE, Note
 from feedline.store.cache import Cache, open_cache
 from feedline.store.index import Fields, describe, new_index
 from feedline.store.readers import Reader, digest_raw
@@ -48,7 +49,7 @@ def _fill(index: Array, reader: Reader, known: Array, write: Write) -> Note:
     for some in np.array_split(np.flatnonzero(untouched >= 0), 16):  # in parts, or a third index would be made
         index[rows[some]] = known[untouched[some]]
     by_key = np.argsort(known["cache_key"])
-    keys, faults = known["cache_key"][by_key], {}
+    keys, faults = known["cache_key"][by_key].data, {}
 
     def decode(chunk: Array) -> dict[int, bytes]:
         """Fill in these rows, and return the bytes of those that are new."""
@@ -56,7 +57,7 @@ def _fill(index: Array, reader: Reader, known: Array, write: Write) -> Note:
         for row in chunk.tolist():
             try:
                 key, raw = reader.identify(row)
-                if len(keys) and keys[at := min(keys.searchsorted(np.uint64(key)), len(keys) - 1)] == key:
+                if (at := bisect_left(keys, key)) < len(keys) and keys[at] == key:
                     index[row] = known[by_key[at]]
                     continue
                 sample = reader.read(row)

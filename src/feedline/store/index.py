@@ -53,6 +53,17 @@ def describe(decoded: Decoded, cache_key: int, raw_digest: int) -> tuple[tuple[A
     return (*known, *places, *decoded.facts.values()), blob
 
 
-def view(content: Any, start: int, dtype: bytes, shape: list[int]) -> Array:
+def view(content: Any, start: int, dtype: Any, shape: list[int]) -> Array:
     """One part, where it lies among the stored bytes."""
     return np.ndarray(tuple(filter(None, shape)) or (0,), dtype, content, start)
+
+
+def pool(counts: Array, means: Array, variances: Array) -> tuple[Array, Array]:
+    """The mean and deviation of each feature over all parts, given [part] and two [part, feature] arrays.
+
+    A constant feature gets a deviation of 1, so that dividing by it is safe.
+    """
+    weights = counts[:, None] / counts.sum()
+    mean = np.sum(weights * means, axis=0)
+    deviation = np.sqrt(np.sum(weights * (variances + (means - mean) ** 2), axis=0))
+    return mean, np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.digests import Array, digest, digest_file, mix
 from feedline.errors import DataError
-from feedline.samples.table import Samples
+from feedline.samples import Samples
 from feedline.store.index import Decoded
 
 # A file changed this recently could change again within one tick of its file system's clock.

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline.digests import Array, digest, digest_each
 from feedline.errors import DataError, cause
-from feedline.samples.table import Samples
+from feedline.samples import Samples
 from feedline.store.index import Sample, new_index, view
 from feedline.store.readers import Reader
 

@@ -13,10 +13,9 @@ from torch.nn import functional
 from feedline.digests import Array
 from feedline.errors import DataError, counted, some
 from feedline.options import Options
+from feedline.samples import SPLITS, TEST, TRAIN, UNREADABLE, VAL, Note, Reason, Samples
 from feedline.samples.columns import alike, factorize, is_blank, loosely, respell
-from feedline.samples.notes import UNREADABLE, Note, Reason
 from feedline.samples.screen import too_broken
-from feedline.samples.table import SPLITS, TEST, TRAIN, VAL, Samples
 from feedline.split.findings import GRAVE, THIN, Finding
 from feedline.targets.interval import accuracy_interval
 

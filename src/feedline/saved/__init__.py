@@ -1,1 +1,0 @@
-"""Options that were stored in a checkpoint or a manifest, made into objects again without trusting them."""
