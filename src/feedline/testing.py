@@ -189,15 +189,15 @@ def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
     prepared = fresh.for_training()
     state: dict[str, Any] = {"batcher": prepared.batches("train").batcher}
     if isinstance(store := prepared.corpus.store, LocalStore):
-        reader, rows = store.reader, prepared.samples.used[:64].tolist()
+        reader, entries = store.reader, store.reader.entries(prepared.samples.used[:64])
         for method in vars(reader).values():  # a user's code travels with its module
             if isinstance(own := getattr(method, "__self__", None), OwnCode):
                 state |= own.attributes
 
-        def read(row: int) -> int:
-            return digest_batch(reader.decode(reader.read(row)).parts)
+        def read(entry: Any) -> int:
+            return digest_batch(reader.decode(reader.read(entry)).parts)
 
-        if list(in_threads(read, rows, 4)) != list(map(read, rows)):
+        if list(in_threads(read, entries, 4)) != list(map(read, entries)):
             yield f"read gives other results when several threads call it. {advice}"
     for name, value in state.items():
         try:

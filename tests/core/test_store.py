@@ -26,7 +26,9 @@ from feedline.store.readers import Files
 def decoded(monkeypatch):
     """Sets up a module, checks it against one with no cache, and returns the ids that it had to decode."""
     calls, read = [], Files.read
-    monkeypatch.setattr(Files, "read", lambda self, row: calls.append(self.samples.cell("id", row)) or read(self, row))
+    monkeypatch.setattr(
+        Files, "read", lambda self, paths: calls.append(str(paths[0].relative_to("photos"))) or read(self, paths)
+    )
 
     def run(**options):
         calls.clear()
@@ -305,7 +307,9 @@ def test_a_sample_is_keyed_on_every_file_that_it_came_from():
         ]
 
     def decode(contents):
-        return Decoded(dict(zip(("input", "mask"), (np.frombuffer(one, np.uint8) for one in contents), strict=True)))
+        return Decoded(
+            dict(zip(("input", "mask"), (np.frombuffer(one, np.uint8) for one in contents), strict=True)), {}
+        )
 
     _, before = stored_parts()
     Path("b.mask").write_text("edited")

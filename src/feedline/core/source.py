@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.core.kind import Fitted, Kind
 from feedline.core.target import Target
@@ -44,6 +45,7 @@ class Listed:
 
     def open(self, kind: Kind, target: Target, options: Options) -> Corpus:
         samples, store = self.store(screen_rows(target.screen(self.find(), options), options.root), kind)
+        pa.default_memory_pool().release_unused()  # Arrow would keep what reading the tables took
         return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.are_copies))
 
     def open_inputs(self, kind: Kind) -> Corpus:

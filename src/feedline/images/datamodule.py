@@ -138,7 +138,7 @@ class Images(Kind):
             return np.array(decode.flatten(pixels)) if isinstance(pixels, Image.Image) else pixels
 
     def decode(self, sample: Any) -> Decoded:
-        facts: dict[str, Any] = {"original": 0, "pages": False, "found": 0, "range": 0}
+        facts: dict[str, Any] = {"pages": False, "found": (0, 0), "range": (0, 0)}
         if isinstance(sample, Image.Image):
             area = sample.width * sample.height
             with sample:
@@ -159,7 +159,7 @@ class Images(Kind):
         target = (self.short_side * kept[0] // short, self.short_side * kept[1] // short)
         stored = np.asarray(image.resize(target, Image.Resampling[self.interpolation.upper()], box))
         thumbnail = likeness.thumbnail(image)
-        facts["mean"], facts["deviation"] = (values[:, 0] / 255 for values in cv2.meanStdDev(stored))
+        facts["mean"], facts["deviation"] = (np.resize(values, 3) / 255 for values in cv2.meanStdDev(stored))
         return Decoded({"input": stored, "thumbnail": thumbnail}, facts | {"sketch": likeness.sketch(thumbnail)})
 
     def recipe(self) -> object:

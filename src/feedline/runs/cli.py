@@ -49,7 +49,7 @@ class Cli:
         except argparse.ArgumentError as error:
             if "help" in self._typed:
                 self.parser.parse_args(["--help"])
-            raise DataError(f"{' '.join(str(error).split())}\nSee {self.parser.prog} --help.") from None
+            raise DataError(f"{_innermost(error)}\nSee {self.parser.prog} --help.") from None
         if "help" in self._typed:
             self._print_help()
         if self.config.seed < 0:
@@ -164,6 +164,15 @@ class Cli:
         shown.add_class_arguments(Trainer, "trainer")
         shown.print_help()
         sys.exit(0)
+
+
+def _innermost(error: BaseException) -> str:
+    """The option at fault and the first cause, without jsonargparse's account of each type that it tried."""
+    chain = [error]
+    while chain[-1].__cause__:
+        chain.append(chain[-1].__cause__)
+    option, *rest = str([one for one in chain if isinstance(one, argparse.ArgumentError)][-1]).splitlines()
+    return f"{option} {' '.join(str(chain[-1]).split())}" if rest else option
 
 
 def _words(line: Line, stored: str | None) -> list[str]:

@@ -40,7 +40,15 @@ def strings(values: Iterable[str]) -> Column:
 
 
 def repeated(value: str, count: int) -> Column:
-    return strings([value]).take(np.zeros(count, np.int32))
+    return pa.repeat(strings([value])[0], count)
+
+
+def numbered(prefix: str, count: int) -> Column:
+    """The prefix with each number from 1."""
+    start, nothing = strings([prefix, ""])
+    return pc.binary_join_element_wise(
+        start, pa.array(np.arange(1, count + 1)).cast(pa.large_string()).cast(start.type), nothing
+    )
 
 
 def cells(column: Column) -> list[Any]:

@@ -20,7 +20,7 @@ def screen_rows(samples: Samples, root: Path) -> Samples:
     """Skip rows with no time, and repeated ones."""
     if "time" in samples:
         samples = samples.noting(NO_TIME.at(is_blank(samples["time"])))
-    if pc.count_distinct(samples["id"]).as_py() < len(samples):
+    if pc.rank(samples["id"], tiebreaker="dense").to_numpy().max() < len(samples):  # less memory than hashing
         samples = samples.noting(_repeats(samples))
     if samples.skipped.all():
         example = f"{samples.cell('id', 0)!r}: {samples.said[0]}"

@@ -99,7 +99,10 @@ class Samples:
 
     def texts(self, name: str, rows: Array | None = None) -> list[str]:
         """A column as text, for all rows or for these positions."""
-        return cells(as_text(self[name] if rows is None else self[name].take(rows)))
+        if rows is None or not len(rows):
+            return cells(as_text(self[name])) if rows is None else []
+        stretch = self[name][rows.min() : rows.max() + 1]  # or Arrow would first join all blocks of a large column
+        return cells(as_text(stretch.take(rows - rows.min())))
 
     def cell(self, name: str, row: int) -> Any:
         return cells(self[name].slice(row, 1))[0]

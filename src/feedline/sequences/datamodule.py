@@ -127,3 +127,4 @@ def stretches(store: Store, rows: Array) -> Iterator[Array]:
     for some in np.split(rows, np.flatnonzero(np.diff(reach)) + 1):
         arrays = [sample["input"] for sample in store.read(some, ["input"])]
         yield np.concatenate(arrays, axis=None).reshape(sum(map(len, arrays)), -1)
+        store.let_go()

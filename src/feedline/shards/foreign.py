@@ -119,11 +119,11 @@ def _scan(file: IO[bytes], size: int, place: str, kind: Kind) -> dict[str, Array
                 label = content.decode(errors="replace")[:1000]
             elif content and not record["end"][0]:
                 check = xxhash.xxh3_64_intdigest(content)
-                span = 0, start, start + len(content), check
-                record[[name for name, _ in PLACES]] = span
+                record["start"], record["end"] = start, start + len(content)
+                record["span_check"] = record["raw_digest"] = check
                 try:
-                    described, _ = describe(kind.decode(open_image(io.BytesIO(content))), check, check)
-                    record[0], fault = (*described, *span), ""
+                    describe(record, [0], [kind.decode(open_image(io.BytesIO(content)))])
+                    fault = ""
                 except Exception as error:  # listed, like any broken file
                     fault = cause(error)
         keys.append(key)

@@ -137,4 +137,4 @@ def _index(on_disk: Array, parts: tuple[str, ...], kind: Kind) -> Array:
 
 def _unpack(record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:
     places = {name: record[name].item() for name in parts}
-    return {name: view(span, start, dtype, shape.tolist()) for name, (start, dtype, shape) in places.items()}
+    return {name: view(span, start, dtype, *shape.tolist()) for name, (start, dtype, shape) in places.items()}

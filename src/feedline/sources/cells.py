@@ -64,7 +64,9 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
 
 
 def _escape(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    return (
+        f"'{cell}" if cell and isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    )
 
 
 def _unescape(cell: str) -> str:
@@ -102,7 +104,7 @@ def _separated(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
         start = skipped + 1
         try:
             for cells in reader:
-                yield start, [_unescape(cell) for cell in cells]
+                yield start, [_unescape(cell) for cell in cells] if "'" in "".join(cells) else cells
                 start = skipped + reader.line_num + 1
         except csv.Error as error:
             raise DataError(

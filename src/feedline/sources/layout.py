@@ -13,7 +13,7 @@ import pyarrow as pa
 from feedline.errors import DataError, some
 from feedline.options import Options
 from feedline.samples import SPLITS, Reason, Samples
-from feedline.samples.columns import alike, as_text, cells, factorize, is_blank, repeated, strings, tidy
+from feedline.samples.columns import alike, as_text, cells, factorize, is_blank, numbered, repeated, strings, tidy
 from feedline.sources.cells import SUFFIXES
 from feedline.sources.folders import list_files, read_layout, split_names
 from feedline.sources.join import join, stack, with_columns
@@ -87,7 +87,7 @@ class Layout:
         """A table's rows with their ids."""
         count, rest = len(table), table.drop_columns("input")
         if self.inline:
-            ids = strings(f"{path.name}:{n}" for n in range(1, count + 1))
+            ids = numbered(f"{path.name}:", count)
             rows = with_columns(rest, id=ids, inline=as_text(table["input"]), skip=repeated("", count))
         else:
             ids = _paths(table["input"])

@@ -29,14 +29,17 @@ def read_table(
     start, header, places = _locate(path, _as_text(head), wanted, required, expected)
     width = len(header) if header else _usual_width(head)
     blocks: dict[str, list[Column | list[Any]]] = {role: [] for role in places}
-    body = chain(head[start:], rows)
-    while block := list(islice(body, BLOCK)):
-        # Tables that were joined end to end repeat their header.
-        kept = [_of_width(path, line, row, width) for line, row in block if row != header or width == 1]
-        for role, place in places.items():
-            values = [row[place] for row in kept]
-            blocks[role].append(strings(values) if set(map(type, values)) <= {str} else values)
-    table = pa.table({role: _joined(parts) for role, parts in blocks.items()})
+    values: dict[str, list[Any]] = {role: [] for role in places}
+    for count, (line, row) in enumerate(chain(head[start:], rows), 1):
+        if row != header or width == 1:  # tables that were joined end to end repeat their header
+            row = row if len(row) == width else _of_width(path, line, row, width)
+            for role, place in places.items():
+                values[role].append(row[place])
+        if count % BLOCK == 0:
+            for role in places:
+                blocks[role].append(_packed(values[role]))
+                values[role] = []
+    table = pa.table({role: _joined([*parts, _packed(values[role])]) for role, parts in blocks.items()})
     if places and not len(table):
         raise DataError(f"{path} has a header but no rows.")
     return table
@@ -48,12 +51,16 @@ def _of_width(path: Path, line: int, row: list[Any], width: int) -> list[Any]:
             f"{path}, row {line}: {len(row)} cells, where the table has {width} columns. Put a cell "
             "that holds the separator in quotes."
         )
-    return row if len(row) >= width else row + [None] * (width - len(row))
+    return row + [None] * (width - len(row))
+
+
+def _packed(values: list[Any]) -> Column | list[Any]:
+    return strings(values) if set(map(type, values)) <= {str} else values
 
 
 def _joined(parts: list[Column | list[Any]]) -> Column:
     """Blocks of text stay as they are. Any others need the whole column to settle on one type."""
-    if parts and all(isinstance(part, Column) for part in parts):
+    if all(isinstance(part, Column) for part in parts):
         return end_to_end(parts)
     return column_of(value for part in parts for value in (part if isinstance(part, list) else cells(part)))
 

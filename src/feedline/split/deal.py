@@ -45,7 +45,7 @@ def deal(samples: Samples, strata: Array, raw_digests: Array, copies: Array, opt
     times = _times(left, options)
     try:
         if times is None:
-            stratum = np.unique(strata[rows], return_inverse=True)[1]
+            stratum = (np.cumsum(np.bincount(strata[rows]) > 0, dtype=np.int32) - 1)[strata[rows]]  # with no gaps
             split[rows], shares = _by_tickets(groups[rows], stratum, shares, options)
         else:
             later, split[rows], shares = _by_time(times[rows], groups[rows], shares, options)
@@ -73,7 +73,8 @@ def _times(samples: Samples, options: Options) -> Array | None:
 def _by_tickets(
     groups: Array, strata: Array, shares: dict[int, float], options: Options
 ) -> tuple[Array, dict[int, float]]:
-    split, free = np.full(len(groups), TEST), np.ones(len(groups), bool)
+    free: Array | slice
+    split, free = np.full(len(groups), TEST, np.int8), slice(None)
     if options.fold:
         number, count = options.fold
         free = split_groups(groups, strata, [1 / count] * count, options.split_seed) != number

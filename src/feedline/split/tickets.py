@@ -26,52 +26,55 @@ class _Groups:
 
 def split_groups(keys: Array, labels: Array, shares: Sequence[float], seed: int) -> Array:
     """The part of each row, from 0. Rows with one key stay together. Part 0 gets every class it can."""
-    distinct, member, size = np.unique(keys, return_inverse=True, return_counts=True)
-    if len(distinct) < len(shares):
-        raise DataError(f"{len(shares)} parts cannot be made of {counted(len(distinct), 'group')}.")
-    classes = int(labels.max()) + 1
-    holder, held = np.divmod(np.unique(member * classes + labels), classes)
-    by_rarity = np.lexsort((held, np.bincount(held)[held], holder))
-    stratum = held[by_rarity][np.searchsorted(holder, np.arange(len(distinct)))]
-    groups = _Groups(size, mix(distinct, digest(seed)), stratum, holder, held)
-
-    part = np.zeros(len(distinct), np.int64)
+    groups, member = _group(keys, labels, seed)
+    if len(groups.size) < len(shares):
+        raise DataError(f"{len(shares)} parts cannot be made of {counted(len(groups.size), 'group')}.")
+    part = np.zeros(len(groups.size), np.int32)
     for index in range(len(shares) - 1, 0, -1):
         part[_draw(groups, np.flatnonzero(part == 0), shares[index], index)] = index
     return np.asarray(_mend(groups, part, np.array(shares))[member])
 
 
+def _group(keys: Array, labels: Array, seed: int) -> tuple[_Groups, Array]:
+    """Also returns each row's group. Counts have 32 bits, as there may be millions of them."""
+    distinct, member, size = np.unique(keys, return_inverse=True, return_counts=True)
+    classes = int(labels.max()) + 1
+    holder, held = (pairs.astype(np.int32) for pairs in np.divmod(np.unique(member * classes + labels), classes))
+    by_rarity = np.lexsort((held, np.bincount(held)[held], holder))
+    stratum = held[by_rarity][np.searchsorted(holder, np.arange(len(distinct)))]
+    return _Groups(size.astype(np.int32), mix(distinct, digest(seed)), stratum, holder, held), member.astype(np.int32)
+
+
 def _draw(groups: _Groups, free: Array, share: float, parts_after: int) -> Array:
     """Choose among the free groups, leaving one of each class for each part that is still to come."""
     quota = share * np.bincount(groups.stratum, groups.size)
-    ticket = mix(groups.ticket[free], parts_after)
-    oversize = groups.size[free] > 1.5 * quota[groups.stratum[free]]
-    order = np.lexsort((ticket, np.where(oversize, groups.size[free], 0), groups.stratum[free]))
-    free, ticket = free[order], ticket[order]
+    ticket = mix(groups.ticket, parts_after)
+    oversize = np.where(groups.size > 1.5 * quota[groups.stratum], groups.size, 0)
+    free = free[np.lexsort((ticket[free], oversize[free], groups.stratum[free]))].astype(np.int32)
     size, stratum = groups.size[free], groups.stratum[free]
-    first = np.searchsorted(stratum, stratum)
-    rank = np.arange(len(free)) - first
-    total = np.cumsum(size)
-    spare = np.bincount(stratum)[stratum] - parts_after
-    taken = ((total - (total - size)[first] <= quota[stratum] + 1e-9) | (rank == 0)) & (rank < spare)
+    count = np.bincount(stratum).astype(np.int32)
+    first = (np.cumsum(count, dtype=np.int32) - count)[stratum]
+    rank, total = np.arange(len(free), dtype=np.int32) - first, np.cumsum(size, dtype=np.int32)
+    spare = rank < count[stratum] - parts_after
+    taken = ((total - (total - size)[first] <= quota[stratum] + 1e-9) | (rank == 0)) & spare
 
     # Each class has had its share rounded down. The next group of each fills what the whole still lacks.
-    beyond = rank - np.bincount(stratum, taken)[stratum]
-    waiting = np.flatnonzero(~taken & (rank < np.bincount(stratum)[stratum] - 1))
-    waiting = waiting[np.lexsort((ticket[waiting], beyond[waiting], rank[waiting] >= spare[waiting]))]
+    beyond = rank - np.bincount(stratum, taken).astype(np.int32)[stratum]
+    waiting = np.flatnonzero(~taken & (rank < count[stratum] - 1))
+    waiting = waiting[np.lexsort((ticket[free[waiting]], beyond[waiting], ~spare[waiting]))]
     gap = quota.sum() - size[taken].sum()
     slack = max(0.5, TOLERANCE / 4 * groups.size.sum())
     while len(waiting := waiting[size[waiting] <= min(2 * gap, gap + slack) + 1e-9]):
-        count = max(1, int(np.searchsorted(np.cumsum(size[waiting]), gap, "right")))
-        taken[waiting[:count]] = True
-        gap -= size[waiting[:count]].sum()
-        waiting = waiting[count:]
+        some = max(1, int(np.searchsorted(np.cumsum(size[waiting]), gap, "right")))
+        taken[waiting[:some]] = True
+        gap -= size[waiting[:some]].sum()
+        waiting = waiting[some:]
     return np.asarray(free[taken])
 
 
 def _mend(groups: _Groups, part: Array, shares: Array) -> Array:
     """Where large or mixed groups left a share off or a class out, move as few rows as will mend it."""
-    parts, percent = len(shares), 100 * groups.size / groups.size.sum()
+    parts, percent = len(shares), 100.0 * groups.size / groups.size.sum()
     spread = np.bincount(groups.held)  # groups in each class
     needed = (spread[:, None] >= parts) | ((np.arange(parts) == 0) & (spread[:, None] > 0))
 

@@ -50,22 +50,23 @@ def _fill(index: Array, reader: Reader, known: Array, write: Write) -> Note:
         index[rows[some]] = known[untouched[some]]
     by_key = np.argsort(known["cache_key"])
     keys, faults = known["cache_key"][by_key].data, {}
+    cache_keys, raw_digests = index["cache_key"], index["raw_digest"]
 
     def decode(chunk: Array) -> dict[int, bytes]:
         """Fill in these rows, and return the bytes of those that are new."""
-        blobs = {}
-        for row in chunk.tolist():
+        new = {}
+        for row, entry in zip(chunk.tolist(), reader.entries(chunk), strict=True):
             try:
-                key, raw = reader.identify(row)
+                key, raw = reader.identify(entry)
                 if (at := bisect_left(keys, key)) < len(keys) and keys[at] == key:
                     index[row] = known[by_key[at]]
-                    continue
-                sample = reader.read(row)
-                raw = digest_raw(sample) if raw is None else raw
-                index[row], blobs[row] = describe(reader.decode(sample), key, raw)
+                else:
+                    sample = reader.read(entry)
+                    cache_keys[row], raw_digests[row] = key, digest_raw(sample) if raw is None else raw
+                    new[row] = reader.decode(sample)
             except Exception as error:  # decoders raise whatever they like at a broken file
                 faults[row] = cause(error)
-        return blobs
+        return dict(zip(new, describe(index, list(new), list(new.values())), strict=True)) if new else {}
 
     rest = rows[untouched < 0]
     chunks = [rest[start : start + reader.chunk] for start in range(0, len(rest), reader.chunk)]

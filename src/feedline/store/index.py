@@ -1,13 +1,11 @@
 """What the store knows of each row without reading it, and how a decoded sample is laid out in bytes."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from feedline.digests import Array, digest
-from feedline.errors import DataError
+from feedline.digests import Array, digest_each
 
 Fields = list[tuple[Any, ...]]
 Sample = dict[str, Array]  # named parts: always `input`, and any others of its kind, such as `mask`
@@ -22,16 +20,15 @@ FIELDS: Fields = [
     ("offset", "i8"),  # in the data file; -1 for a sample that is not there
     ("readable", "?"),
 ]
-PART: Fields = [("start", "i8"), ("dtype", "S3"), ("shape", "i4", 3)]  # the shape is filled up with zeros
+PART: Fields = [("start", "u4"), ("dtype", "S3"), ("shape", "i4", 3)]  # the shape is filled up with zeros
 PART_ALIGN = 8
 
 
-@dataclass(frozen=True)
-class Decoded:
-    """A sample on its way into the store, with its parts and facts in the order in which its kind declares them."""
+class Decoded(NamedTuple):
+    """A sample on its way into the store. Its input is not empty, and no part has over three axes."""
 
     parts: Sample
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any]
 
 
 def new_index(count: int, parts: tuple[str, ...], facts: Fields) -> Array:
@@ -40,20 +37,26 @@ def new_index(count: int, parts: tuple[str, ...], facts: Fields) -> Array:
     return index
 
 
-def describe(decoded: Decoded, cache_key: int, raw_digest: int) -> tuple[tuple[Any, ...], bytes]:
-    """A sample's row of the index, and the bytes to store."""
-    input = decoded.parts["input"]
-    if not input.size or not 1 <= input.ndim <= 3:
-        raise DataError(f"it decodes to an array of shape {input.shape}")
-    blob, places = b"", []
-    for array in decoded.parts.values():
-        places.append((len(blob), array.dtype.str, (*array.shape, 0, 0)[:3]))
-        blob += array.tobytes() + bytes(-array.nbytes % PART_ALIGN)
-    known = 0, cache_key, raw_digest, digest(input), xxhash.xxh3_64_intdigest(blob), len(blob), -1, True
-    return (*known, *places, *decoded.facts.values()), blob
+def describe(index: Array, rows: list[int], samples: list[Decoded]) -> list[bytes]:
+    """Fill in what these rows of the index say of their samples, and return the bytes to store for each."""
+    blobs = [b""] * len(rows)
+    for name in samples[0].parts:
+        arrays, part = [sample.parts[name] for sample in samples], index[name]
+        part["start"][rows] = list(map(len, blobs))
+        part["dtype"][rows] = [array.dtype.str for array in arrays]
+        part["shape"][rows] = [(*array.shape, 0, 0)[:3] for array in arrays]
+        blobs = [
+            blob + one.tobytes() + bytes(-one.nbytes % PART_ALIGN) for blob, one in zip(blobs, arrays, strict=True)
+        ]
+    for name in samples[0].facts:
+        index[name][rows] = [sample.facts[name] for sample in samples]
+    index["decoded_digest"][rows] = digest_each(sample.parts["input"] for sample in samples)
+    index["checksum"][rows] = np.fromiter(map(xxhash.xxh3_64_intdigest, blobs), np.uint64)
+    index["size"][rows], index["readable"][rows] = list(map(len, blobs)), True
+    return blobs
 
 
-def view(content: Any, start: int, dtype: Any, shape: list[int]) -> Array:
+def view(content: Any, start: int, dtype: Any, *shape: int) -> Array:
     """One part, where it lies among the stored bytes."""
     return np.ndarray(tuple(filter(None, shape)) or (0,), dtype, content, start)
 

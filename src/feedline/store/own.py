@@ -119,13 +119,14 @@ def _code_of(kind: type) -> object:
 def refuse_random_reads(reader: Reader, name: str) -> None:
     """A sample is read once, so a `read` that augments would freeze one draw into every split."""
     rows = reader.samples.used
-    for row in np.unique(rows[np.linspace(0, len(rows) - 1, min(8, len(rows))).astype(int)]).tolist():
+    rows = rows[np.linspace(0, len(rows) - 1, min(8, len(rows))).astype(int)]
+    for id, entry in zip(reader.samples.texts("id", rows), reader.entries(rows), strict=True):
         try:
-            digests = {digest_raw(reader.read(row)) for _ in range(2)}
+            digests = {digest_raw(reader.read(entry)) for _ in range(2)}
         except Exception:  # the store lists it as broken
             continue
         if len(digests) > 1:
             raise DataError(
-                f"{name}.read gave different results for {reader.samples.cell('id', row)!r}. It is called once per "
+                f"{name}.read gave different results for {id!r}. It is called once per "
                 "sample, so it must not be random: move augmentation to train_transform."
             )

@@ -26,12 +26,16 @@ class Reader:
     chunk: ClassVar[int] = 8  # rows that a thread takes at a time
     threaded: ClassVar[bool] = True
 
-    def read(self, row: int) -> Any:
-        raise NotImplementedError
+    def entries(self, rows: Array) -> list[Any]:
+        """What the table has for each row, from which it is read."""
+        return self.samples.texts("id", rows)
 
-    def identify(self, row: int) -> tuple[int, int | None]:
-        """The row's cache key and, if that can be had without reading it, the digest of its raw input."""
-        raise NotImplementedError
+    def read(self, entry: Any) -> Any:
+        return entry
+
+    def identify(self, entry: Any) -> tuple[int, int | None]:
+        """The cache key and, if that can be had without reading the sample, the digest of its raw input."""
+        return (key := digest(entry)), key
 
     def file_statuses(self, rows: Array) -> Array:
         return np.zeros(len(rows), np.uint64)
@@ -46,12 +50,16 @@ class Files(Reader):
     max_bytes: int
     columns: tuple[str, ...] = ("id",)
 
-    def read(self, row: int) -> Any:
-        return self.read_files(*self._paths(row))
+    def entries(self, rows: Array) -> list[list[Path]]:
+        names = zip(*(self.samples.texts(column, rows) for column in self.columns), strict=True)
+        return [[self.folder / name for name in row] for row in names]
 
-    def identify(self, row: int) -> tuple[int, int]:
+    def read(self, entry: list[Path]) -> Any:
+        return self.read_files(*entry)
+
+    def identify(self, entry: list[Path]) -> tuple[int, int]:
         digests = []
-        for path in self._paths(row):
+        for path in entry:
             if not os.path.isfile(path):
                 raise DataError(f"there is no such file in {os.path.join(self.folder, '')}")
             if os.path.getsize(path) > self.max_bytes:
@@ -81,22 +89,16 @@ class Files(Reader):
             together, known = mix(together, statuses), known & (statuses != 0)
         return together * known
 
-    def _paths(self, row: int) -> list[Path]:
-        return [self.folder / self.samples.cell(column, row) for column in self.columns]
-
 
 @dataclass(frozen=True)
 class Cells(Reader):
     """Samples that lie in the table itself."""
 
-    chunk = 1024
+    chunk = 256
     threaded = False  # there is no file to wait for, so threads would only fight over the interpreter
 
-    def read(self, row: int) -> Any:
-        return self.samples.cell("inline", row)
-
-    def identify(self, row: int) -> tuple[int, int]:
-        return (key := digest(self.read(row))), key
+    def entries(self, rows: Array) -> list[str]:
+        return self.samples.texts("inline", rows)
 
 
 @dataclass(frozen=True)
@@ -106,12 +108,11 @@ class Calls(Reader):
     read_id: Callable[[str], Any]
     fingerprint: Callable[[str], object] | None
 
-    def read(self, row: int) -> Any:
-        return self.read_id(self.samples.cell("id", row))
+    def read(self, entry: str) -> Any:
+        return self.read_id(entry)
 
-    def identify(self, row: int) -> tuple[int, None]:
-        id = self.samples.cell("id", row)
-        return digest(f"{id} {digest(self.fingerprint(id))}" if self.fingerprint else id), None
+    def identify(self, entry: str) -> tuple[int, None]:
+        return digest(f"{entry} {digest(self.fingerprint(entry))}" if self.fingerprint else entry), None
 
 
 def digest_raw(sample: Any) -> int:

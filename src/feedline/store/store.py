@@ -45,6 +45,9 @@ class Store:
     def decodes_on_the_fly(self) -> bool:
         return False
 
+    def let_go(self) -> None:
+        """Give back the memory of what has been read, which a pass over all rows would otherwise pile up."""
+
 
 class PositionStore(Store):
     """For samples that are kept elsewhere, by number. A row's input is that number, which is its id."""
@@ -79,20 +82,25 @@ class LocalStore(Store):
         samples: list[Sample] = [{} for _ in range(len(rows))]
         for name in parts:
             part = records[name]
-            places = (records["offset"] + part["start"]).tolist(), part["dtype"].tolist(), part["shape"].tolist()
-            for sample, start, dtype, shape in zip(samples, *places, strict=True):
-                sample[name] = view(self._bytes, start, dtype, shape)
+            starts, shapes = (records["offset"] + part["start"]).tolist(), part["shape"].T.tolist()
+            arrays = map(view, repeat(self._bytes), starts, part["dtype"].tolist(), *shapes)
+            for sample, array in zip(samples, arrays, strict=True):
+                sample[name] = array
         return samples
 
     def decodes_on_the_fly(self) -> bool:
         return bool(np.any(self.index["readable"] & (self.index["offset"] < 0)))
+
+    def let_go(self) -> None:
+        if self._bytes is not None and hasattr(mmap, "MADV_DONTNEED"):
+            self._bytes.madvise(mmap.MADV_DONTNEED)
 
     def _read_one(self, row: int, parts: Sequence[str]) -> Sample:
         if self._bytes is not None and self.index["offset"][row] >= 0:
             return self.read(np.array([row]), parts)[0]
         id = self.reader.samples.cell("id", row)
         try:
-            sample = self.reader.decode(self.reader.read(row)).parts
+            sample = self.reader.decode(self.reader.read(*self.reader.entries(np.array([row])))).parts
         except Exception as error:
             raise DataError(f"{id} can no longer be read: {cause(error)}") from error
         if digest(sample["input"]) != self.index["decoded_digest"][row]:
@@ -100,9 +108,10 @@ class LocalStore(Store):
         return sample
 
     def _map(self, file: IO[bytes] | None) -> None:
-        self._file, self._bytes = file, None
+        self._file = file
+        self._bytes: mmap.mmap | None = None
         if file and os.fstat(file.fileno()).st_size:
-            self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            self._bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is handed the open file, as its name may be gone. Other copies decode on the fly.
