@@ -46,6 +46,10 @@ class Options:
     """Ignore a given split."""
     fold: tuple[int, int] | None = None
     """Hold out one fold as the test rows, such as [0, 5] for the first of five. Cross-validation sets it."""
+    copies: Literal["near", "exact"] = "near"
+    """Which rows are kept together as a family: altered copies too, or only exact ones."""
+    split_from: Path | None = None
+    """An earlier run's folder. Its rows keep their sides, and only new rows are dealt."""
     balance: Literal["none", "sampler", "loss"] = "none"
     """Even out the classes in training, by drawing rare ones more often or by weighting the loss."""
     batch_size: int = 32
@@ -76,7 +80,8 @@ class Options:
 
     def expand_paths(self) -> None:
         self.root = Path(self.root).expanduser()
-        self.table, self.cache_dir = (path and Path(path).expanduser() for path in (self.table, self.cache_dir))
+        paths = self.table, self.split_from, self.cache_dir
+        self.table, self.split_from, self.cache_dir = (path and Path(path).expanduser() for path in paths)
         if str(self.cache_dir) == "None":  # as typed on a command line, where null is YAML's word for it
             self.cache_dir = None
 

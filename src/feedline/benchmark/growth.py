@@ -86,7 +86,7 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
                 os.stat(os.path.join(parent, name))
 
     def search_and_split() -> None:
-        copies = find_copies(store, np.arange(len(corpus.samples)), corpus.kind.are_copies)
+        copies = find_copies(store, np.arange(len(corpus.samples)), corpus.kind.likeness().confirms)
         deal(corpus.samples, module.make_target().strata(corpus.samples), store.index["raw_digest"], copies, module)
 
     began = time.perf_counter()

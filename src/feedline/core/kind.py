@@ -9,6 +9,7 @@ import numpy as np
 from feedline.core.batch import Batch, Batcher, Batches
 from feedline.digests import Array
 from feedline.samples import Note, Samples
+from feedline.split.likeness import Likeness
 from feedline.store import Decoded, Fields, Sample, Store
 
 Fitted = dict[str, Any]  # all that was learnt from the training rows, as plain values or tensors for the checkpoint
@@ -21,6 +22,7 @@ class Kind:
     max_file_bytes: ClassVar[int] = 4 << 30
     inline: ClassVar[bool] = False  # a table holds the samples themselves, rather than their paths
     named_groups: ClassVar[bool] = True  # a group's name means the same under another root, as a speaker's does
+    cautions: ClassVar[tuple[str, ...]] = ()  # what Feedline cannot vouch for with this kind
     normalize = "loader"  # where bytes become floats. Only a kind that sends bytes has a choice.
     if_random: ClassVar[str] = "eval_transform is random. Move its random steps to train_transform."
 
@@ -54,9 +56,13 @@ class Kind:
         """Skip or remark on single rows. `fitted` is empty unless it comes from a run."""
         return []
 
-    def are_copies(self, one: Sample, other: Sample) -> bool:
-        """Whether two samples with close sketches are copies."""
-        return False
+    def likeness(self) -> Likeness:
+        """What finds the samples that come from one original."""
+        return Likeness()
+
+    def profile(self, store: Store, rows: Array) -> Array | None:
+        """A few numbers for each of these rows, by which groups that nobody declared can show."""
+        return None
 
     # Fit and batch.
 

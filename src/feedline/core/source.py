@@ -46,7 +46,7 @@ class Listed:
     def open(self, kind: Kind, target: Target, options: Options) -> Corpus:
         samples, store = self.store(screen_rows(target.screen(self.find(), options), options.root), kind)
         pa.default_memory_pool().release_unused()  # Arrow would keep what reading the tables took
-        return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.are_copies))
+        return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.likeness().confirms))
 
     def open_inputs(self, kind: Kind) -> Corpus:
         """To predict: the rows need no labels, and none is left out for what the others are."""

@@ -20,6 +20,7 @@ class Items(Kind):
     eval_dataset: Any
     collate: Callable[[list[Any]], Any]
 
+    cautions = ("The items of a wrapped Dataset are not compared, so copies among them could cross a split.",)
     if_random = (
         "Reading an item twice gave different results, so evaluation would be random. Pass the same items "
         "without augmentation as eval_dataset."

@@ -21,8 +21,10 @@ from feedline.images import decode, likeness
 from feedline.images.augment import Crops, Normal
 from feedline.images.depth import note_depth, refuse_depth
 from feedline.images.pipeline import Pipeline, Transform
+from feedline.images.profile import of_images
 from feedline.options import pick
 from feedline.samples import Note, Reason, Samples
+from feedline.split.likeness import Likeness
 from feedline.store import Decoded, Fields, Sample, Store, pool
 
 LONGEST = 8  # times the short side; of a longer image only the middle is stored
@@ -103,7 +105,7 @@ class Images(Kind):
     pixel_range: tuple[float, float] | None
     normalize: str
 
-    parts = ("input", "thumbnail")
+    parts = ("input", *likeness.PARTS)
     facts: ClassVar[Fields] = [
         ("original", "i4", 2),  # width and height
         ("pages", "?"),  # whether the file has more than the one that is read
@@ -111,7 +113,7 @@ class Images(Kind):
         ("range", "f4", 2),  # and the range of their type
         ("mean", "f4", 3),
         ("deviation", "f4", 3),
-        ("sketch", "i1", likeness.SKETCH),
+        *likeness.FACTS,
     ]
 
     @property
@@ -143,7 +145,7 @@ class Images(Kind):
             area = sample.width * sample.height
             with sample:
                 facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
-                pixels = decode.load(sample, max(self.short_side, 2 * likeness.DETAILED))
+                pixels = decode.load(sample, max(self.short_side, likeness.NEEDED_SIDE))
         else:
             pixels, area = decode.from_array(sample), 0
         if not isinstance(pixels, Image.Image):
@@ -158,9 +160,9 @@ class Images(Kind):
         box = ((width - kept[0]) / 2, (height - kept[1]) / 2, (width + kept[0]) / 2, (height + kept[1]) / 2)
         target = (self.short_side * kept[0] // short, self.short_side * kept[1] // short)
         stored = np.asarray(image.resize(target, Image.Resampling[self.interpolation.upper()], box))
-        thumbnail = likeness.thumbnail(image)
+        likeness_parts, likeness_facts = likeness.describe(image)
         facts["mean"], facts["deviation"] = (np.resize(values, 3) / 255 for values in cv2.meanStdDev(stored))
-        return Decoded({"input": stored, "thumbnail": thumbnail}, facts | {"sketch": likeness.sketch(thumbnail)})
+        return Decoded({"input": stored, **likeness_parts}, facts | likeness_facts)
 
     def recipe(self) -> object:
         options = self.short_side, self.interpolation, self.pixel_range and tuple(self.pixel_range)
@@ -176,8 +178,11 @@ class Images(Kind):
         too_long = sides.max(axis=1) > LONGEST * sides.min(axis=1)
         return [*notes, FRAMES.at(used & store.index["pages"]), TOO_LONG.at(used & too_long)]
 
-    def are_copies(self, one: Sample, other: Sample) -> bool:
-        return likeness.are_copies(one["thumbnail"], other["thumbnail"])
+    def likeness(self) -> Likeness:
+        return likeness.Photos()
+
+    def profile(self, store: Store, rows: Array) -> Array | None:
+        return of_images(store, rows)
 
     def fit(self, store: Store, rows: Array) -> Fitted:
         shapes = store.index["input"]["shape"][rows].astype(np.int64)

@@ -1,18 +1,37 @@
 """Tell a resized, recompressed or brightened copy of a photo from another photo that merely looks alike."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 from PIL import Image
 
 from feedline.digests import Array
+from feedline.split.likeness import Likeness
+from feedline.store import Decoded, Fields, Sample
 
 SMALLEST = 32  # below this there is too little to tell a copy from another digit or glyph
 DETAILED = 96  # from this size on, thumbnails have 64 pixels a side rather than 32
+NEEDED_SIDE = 2 * DETAILED  # a large JPEG is decoded no smaller than this
 SKETCH = 96
+PARTS = ("thumbnail",)
+FACTS: Fields = [("sketch", "i1", SKETCH)]
 WORST_SPOT, WORST_COLOUR = 15, 16  # the levels of 255 by which copies may differ
 DETAIL_LOST = 0.33  # and the share of their fine detail
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+@dataclass(frozen=True)
+class Photos(Likeness):
+    def confirms(self, one: Sample, other: Sample) -> bool:
+        return are_copies(one["thumbnail"], other["thumbnail"])
+
+
+def describe(image: Image.Image) -> Decoded:
+    """What the store keeps of a whole, upright image for the search."""
+    thumb = thumbnail(image)
+    return Decoded({"thumbnail": thumb}, {"sketch": sketch(thumb)})
 
 
 def thumbnail(image: Image.Image) -> Array:

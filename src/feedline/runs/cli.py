@@ -91,7 +91,7 @@ class Cli:
         """All options as plain values, with paths that hold from any working directory."""
         plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False, skip_link_targets=False))
         data = plain["data"].get("init_args", {})
-        for name in ("root", "table"):
+        for name in ("root", "table", "split_from"):
             if isinstance(data.get(name), str) and "://" not in data[name]:
                 data[name] = str(Path(data[name]).expanduser().absolute())
         return plain

@@ -8,7 +8,6 @@ from lightning import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from feedline.core import DataModule, Prepared, Tally
-from feedline.core.wrapped import Items
 from feedline.digests import Array
 from feedline.errors import DataError, counted
 from feedline.report.page import about_data
@@ -20,7 +19,6 @@ UNCHECKED = (
     "statistics come from training rows only; evaluation is deterministic and counts each row once; no row is lost; "
     "the same seed gives the same batches."
 )
-UNCOMPARED = "The items of a wrapped Dataset are not compared, so copies among them could cross a split."
 
 
 class Stock:
@@ -66,7 +64,7 @@ class Known(Stock):
         self.headline += "" if module.root == Path() else f" on {module.root}"
         self.headline += f": {counted(len(prepared.target.names), 'class')}; rows: "
         self.headline += ", ".join(f"{count:,} {split}" for split, count in zip(SPLITS, counts, strict=True) if count)
-        self.cautions = [UNCOMPARED] if isinstance(prepared.corpus.kind, Items) else []
+        self.cautions = list(prepared.corpus.kind.cautions)
         self.findings = [finding.text for finding in prepared.findings]
         if prepared.corpus.store.decodes_on_the_fly():
             self.if_slow = ["Samples are decoded anew each epoch: keep the data, or cache_dir, on a fast, roomy disk."]
@@ -86,7 +84,7 @@ class Known(Stock):
         return tally | {"group": self.prepared.groups[tally["row"]]}
 
     def write_split(self, out: Path) -> None:
-        write_split(out / "split.csv", self.prepared.samples, self.prepared.split)
+        write_split(out / "split.csv", self.prepared.samples, self.prepared.split, self.prepared.groups)
 
     def report(self) -> dict[str, Any]:
         return about_data(self.served(), self.prepared)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 # A checkpoint or a run may hold the class that the other options belong to, so jsonargparse can be given those only
 # after it is known which words name them. For that it is enough to know the options that take no value.
-SWITCHES = {"help", "print_config", "probabilities"}
+SWITCHES = {"help", "print_config", "probabilities", "new_groups"}
 SHORT = {"h": "help", "c": "config"}
 
 

@@ -15,6 +15,7 @@ from feedline.samples.columns import Column, as_text, cells, column_of, is_text,
 
 SPLITS = ("train", "val", "test", "skipped")
 TRAIN, VAL, TEST, SKIPPED = range(4)
+_STATE = ("table", "classes", "unused", "notes", "skipped")
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Samples:
                 raise DataError(f"Samples has {len(ids)} ids but {len(column)} values of {name}. Give one per id.")
         self.table = pa.table(columns)
         self.classes = tuple(map(tidy, classes))
+        self.unused: dict[str, Column] = {}  # the other columns of the user's table, by the name or number to give
         self.notes: tuple[Note, ...] = ()
         self.skipped = np.zeros(len(ids), bool)
 
@@ -149,5 +151,5 @@ class Samples:
 
     def _changed(self, **changes: Any) -> "Samples":
         changed = object.__new__(Samples)
-        vars(changed).update({name: vars(self)[name] for name in ("table", "classes", "notes", "skipped")} | changes)
+        vars(changed).update({name: vars(self)[name] for name in _STATE} | changes)
         return changed

@@ -15,8 +15,10 @@ from feedline.errors import DataError
 from feedline.options import pick
 from feedline.sequences import mel
 from feedline.sequences.datamodule import Arrays, SequenceDataModule
+from feedline.sequences.likeness import of_clips
 from feedline.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, read_sound
 from feedline.sequences.pad import Frames
+from feedline.split.likeness import Likeness
 from feedline.store import Decoded
 
 NEPERS_PER_DECIBEL = np.log(10) / 10
@@ -84,6 +86,9 @@ class Clips(Arrays):
 
     def recipe(self) -> object:
         return super().recipe(), self.sample_rate, self.bands, CODE, soundfile.__libsndfile_version__, soxr.__version__
+
+    def likeness(self) -> Likeness:
+        return of_clips()
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         if training and (self.decibels or self.stretch):

@@ -13,7 +13,10 @@ from feedline.errors import DataError
 from feedline.options import pick
 from feedline.samples import UNREADABLE, Note, Reason, Samples
 from feedline.sequences.draw import draw
+from feedline.sequences.likeness import of_arrays
 from feedline.sequences.pad import Frames, Tokens
+from feedline.sequences.profile import of_sequences
+from feedline.split.likeness import Likeness
 from feedline.store import Decoded, Fields, Sample, Store, pool
 
 MAX_VALUES = 1 << 24  # in one row, once cut to max_length
@@ -94,6 +97,12 @@ class Arrays(Kind):
             UNREADABLE.at(rows[odd], (f"{count} features, where the others have {usual}" for count in features[odd])),
             CUT.at(rows[cut], (f"from {length:,} to {self.max_length:,}" for length in whole[cut])),
         ]
+
+    def likeness(self) -> Likeness:
+        return of_arrays(self.tokens)
+
+    def profile(self, store: Store, rows: Array) -> Array | None:
+        return of_sequences(store, rows, self.tokens)
 
     def fit(self, store: Store, rows: Array) -> Fitted:
         if self.tokens:

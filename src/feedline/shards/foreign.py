@@ -56,7 +56,7 @@ class Foreign(Source):
         samples = screen_rows(target.screen(samples, options), options.root)
         samples = samples.noting(UNREADABLE.at(faults != "", faults[faults != ""]))
         store = StreamStore(index, kind.parts, self.remote, shards, partial(_decode, kind), self.buffer)
-        return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.are_copies))
+        return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.likeness().confirms))
 
 
 def _decode(kind: Kind, record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:

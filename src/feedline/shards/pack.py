@@ -70,7 +70,7 @@ def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_byte
 
         written = list(in_threads(write_shard, range(len(shards)), cores()))
     save_arrays(folder / INDEX, index=index)
-    write_split(folder / SPLIT, prepared.samples, prepared.split)
+    write_split(folder / SPLIT, prepared.samples, prepared.split, prepared.groups)
     (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")
     tensors = [name for name, value in prepared.fitted.items() if torch.is_tensor(value)]
     manifest = {

@@ -13,7 +13,7 @@ from feedline.sources.tables import BLOCK
 COLUMNS = ("id", "split", "label", "group", "note")
 
 
-def write_split(path: Path, samples: Samples, split: Array) -> None:
+def write_split(path: Path, samples: Samples, split: Array, families: Array) -> None:
     def lines() -> Iterator[tuple[str, ...]]:
         for start in range(0, len(samples), BLOCK):
             rows = np.arange(start, min(start + BLOCK, len(samples)))
