@@ -1,13 +1,125 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from makers import column, image_folders, images, notes, photo, ready, save, sides, split_folders, write_table
-from PIL import Image, ImageDraw, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from sklearn.datasets import load_digits
 
 from feedline.images.digits import DigitsDataModule
-from feedline.split.copies import close_pairs
+from feedline.images.likeness import Photos
+from feedline.split.copies import ALL_ALIKE
+from feedline.split.nearby import close_pairs
+
+CHANGES = {
+    "mirrored": ImageOps.mirror,
+    "turned": lambda image: image.rotate(90, expand=True),
+    "tilted": lambda image: image.rotate(13, Image.Resampling.BILINEAR),
+    "cropped": lambda image: image.crop((35, 5, 195, 133)),
+    "square": lambda image: ImageOps.fit(image, (100, 100)),
+    "all at once": lambda image: ImageOps.flip(image).rotate(-9, Image.Resampling.BILINEAR).crop((15, 15, 185, 150)),
+}
+
+
+def families(module):
+    """The names of the files in each family."""
+    found = {}
+    for id, family in zip(column(module, "id"), module.open_corpus().copies, strict=True):
+        found.setdefault(family, set()).add(Path(id).stem)
+    return set(map(frozenset, found.values()))
+
+
+def planted(count, mode="RGB", first=0):
+    """Each photo has one altered copy, so that none is found by way of a third."""
+    for n in range(first, first + count):
+        image = photo(n).convert(mode)
+        save(f"photos/{n % 2}/{n}.jpg", image)
+        save(f"photos/{n % 2}/{n}-copy.jpg", list(CHANGES.values())[n % len(CHANGES)](image))
+    return {frozenset([f"{n}", f"{n}-copy"]) for n in range(first, first + count)}
+
+
+def shot(scene, seed, scratched=False):
+    random = np.random.default_rng(seed)
+    pixels = np.asarray(scene) * random.uniform(0.97, 1.03) + random.normal(0, 3, (scene.height, scene.width, 1))
+    image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    if scratched:
+        x, y = random.integers(30, 120, 2)
+        ImageDraw.Draw(image).line([x, y, x + 16, y + 9], (60, 60, 60))
+    return image
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_mirrored_turned_tilted_and_cropped_copies_are_one_family(mode):
+    expected = planted(24, mode)
+    assert families(images()) == expected
+
+
+def test_with_copies_set_to_exact_only_those_are_joined():
+    planted(6)
+    shutil.copy("photos/0/0.jpg", "photos/0/again.jpg")
+    assert [family for family in families(images(copies="exact")) if len(family) > 1] == [{"0", "again"}]
+
+
+def test_the_frames_of_a_video_are_one_family_even_under_changing_labels():
+    for n in range(8):
+        scene = photo(n)
+        for k in range(12):
+            save(f"photos/{k % 2}/{n}-{k}.jpg", scene.crop((3 * k, k, 160 + 3 * k, 130 + k)))
+    assert families(images()) == {frozenset(f"{n}-{k}" for k in range(12)) for n in range(8)}
+
+
+def test_families_depend_on_neither_names_nor_size_nor_the_cache_and_only_new_rows_are_marked(monkeypatch):
+    marked, marks = [], Photos.marks
+    monkeypatch.setattr(Photos, "marks", lambda self, part: marked.append(1) or marks(self, part))
+    expected = planted(18)
+    assert families(images()) == expected
+    expected |= planted(2, first=18)
+    assert families(images()) == expected
+    assert len(marked) == 40
+    with monkeypatch.context() as patch:
+        patch.setattr("feedline.split.search._Judge", None)  # a warm start searches nothing
+        assert families(images()) == expected
+    for path in list(Path("photos").glob("*/*")):
+        save(Path("other", path.parent.name, f"{path.stem[::-1]}.png"), Image.open(path), compress_level=0)
+    renamed = families(images("other", size=40, cache_dir=None))
+    assert {frozenset(name[::-1] for name in family) for family in renamed} == expected
+
+
+@pytest.mark.parametrize(("cameras", "rare"), [(1, 2), (1, 20), (6, 2)])
+def test_under_a_fixed_camera_no_row_is_lost_and_exact_copies_still_count(cameras, rare):
+    scenes = [photo(n) for n in range(cameras)]
+    for n in range(72):
+        bad = n // cameras % rare == 0
+        save(f"photos/{'train' if n < 54 else 'test'}/{int(bad)}/{n}.jpg", shot(scenes[n % cameras], n, bad))
+    shutil.copy(next(Path("photos/test/0").iterdir()), "photos/train/0/again.jpg")
+    module = images()
+    assert [id for id, side in sides(module).items() if side == "skipped"] == ["train/0/again.jpg"]
+    assert len(module.for_training().samples.reasons[ALL_ALIKE]) == 73
+    assert ALL_ALIKE not in images(copies="exact").for_training().samples.reasons
+
+
+def test_copies_are_still_found_beside_a_fixed_camera():
+    expected, scene = planted(12), photo(99)
+    for n in range(20):
+        save(f"photos/{n % 2}/shot{n}.jpg", shot(scene, n, n % 2))
+    assert {family for family in families(images()) if len(family) > 1} == expected
+
+
+def test_on_one_patterned_background_a_pair_must_be_more_alike_than_is_usual():
+    background = photo(99)
+    for n in range(40):
+        image = background.copy()
+        image.paste(photo(n).crop((0, 0, 90, 80)), (55, 40))
+        save(f"photos/{n % 2}/{n}.png", image, compress_level=0)
+    save("photos/1/mirrored.png", ImageOps.mirror(image))
+    assert [family for family in families(images()) if len(family) > 1] == [{"39", "mirrored"}]
+
+
+def test_odd_shapes_and_blank_images_are_searched_without_fault():
+    for n, size in enumerate([(32, 32), (33, 4000), (3000, 32), (31, 200), (64, 64), (64, 64)] * 3):
+        save(f"photos/{n % 2}/{n}.png", photo(n, size) if n % 6 < 5 else Image.new("L", size, 9 * n), compress_level=0)
+    assert len(families(images())) == 18
 
 
 def test_resized_recompressed_and_brightened_copies_share_a_group():

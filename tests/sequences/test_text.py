@@ -20,7 +20,8 @@ from makers import (
 from feedline import TextDataModule
 from feedline.digests import digest_each
 from feedline.sequences.text import PADDING, UNKNOWN
-from feedline.sequences.words import tokenize, word_digests
+from feedline.sequences.words import sketch, tokenize, word_digests
+from feedline.split.copies import ALL_ALIKE
 from feedline.testing import check_datamodule
 
 
@@ -73,6 +74,42 @@ def test_the_vocabulary_comes_from_training_rows_alone():
 def test_texts_equal_but_for_case_and_spacing_never_cross():
     (table("set/train.csv", extra=[["Is it  HERE ?\n", 1]]), table("set/test.csv", 4, [["is it here?", 1]], word="x"))
     assert notes(texts("set"))["train.csv:41"] == "a copy across the given split: test.csv:5 stays in test"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "related"),
+    [
+        ("You have won a prize, call 0800 123!", "you have won a prize - call 55", True),
+        ("Don't miss our new offer http://a.example/1?x=y", "Dont miss our new offer: www.b.example", True),
+        ("Track your parcel A17B here today bit.ly/ab", "Track your parcel 99X here today me@shop.example", True),
+        ("您的验证码是1234，请不要告诉别人。", "您的验证码是 98 请不要告诉别人", True),
+        ("You have won a prize today", "You have not won a prize today", False),
+        ("see you at 5", "see you at 6", False),
+        ("ha ha ha ha ha ha 1", "ha ha ha ha ha ha 2", False),
+        ("12 + 30 = 42, 7 + 1 = 8", "5 + 5 = 10, 1 + 1 = 2", False),
+    ],
+)
+def test_texts_are_related_if_equal_but_for_digits_links_and_signs(one, other, related):
+    assert (sketch(one).any() and np.array_equal(sketch(one), sketch(other))) == related
+
+
+def letters(path, forms, first=0):
+    rows = [[f"dear friend your {'x' * (1 + n % forms)} is ready, call {first + n}", n % 2] for n in range(60)]
+    return write_table(path, [["text", "label"], *rows])
+
+
+def test_form_letters_stay_on_one_side_unless_the_whole_set_is_one_form():
+    prepared = texts(letters("many.csv", 20)).for_training()
+    assert len(set(zip(np.arange(60) % 20, prepared.split, strict=True))) == len(set(prepared.groups)) == 20
+    prepared = texts(letters("one.csv", 1)).for_training()
+    assert len(set(prepared.groups)) == len(prepared.samples.reasons[ALL_ALIKE]) == 60
+
+
+def test_evaluate_knows_the_runs_form_letters_under_a_new_root():
+    command("train", "--data", "TextDataModule", "--data.root", letters("old.csv", 20), *QUICK, "--out", "run")
+    command("evaluate", "run/checkpoints/best.ckpt", "--data.root", letters("new.csv", 20, 500), "--out", "new")
+    then, now = ([line["split"] == "test" for line in read_csv(f"{run}/split.csv")] for run in ("run", "new"))
+    assert then == now
 
 
 def test_ids_count_data_rows_and_empty_or_long_texts_are_listed():

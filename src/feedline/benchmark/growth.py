@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import statistics
 import threading
 import time
 from collections.abc import Callable
@@ -35,19 +34,20 @@ def measure(root: Path, scratch: Path, counts: tuple[int, ...]) -> None:
 
 
 def write_crops(root: Path, folder: Path, count: int) -> None:
-    """Distinct 48-pixel crops of the photos under root, in ten classes."""
-    random, names = (
-        np.random.default_rng(0),
-        [name for name in list_files(root) if name.lower().endswith(ImageDataModule.extensions)],
-    )
-    for first, name in enumerate(names):
+    """Pictures of 48 pixels in ten classes. Each blends two crops, as plain crops of one photo would be copies."""
+    random, photos = np.random.default_rng(0), []
+    for name in [name for name in list_files(root) if name.lower().endswith(ImageDataModule.extensions)][:1000]:
         with Image.open(root / name) as opened:
-            photo = opened.convert("RGB").resize((160, 160))
-        for n in range(first, count, len(names)):
-            side = random.uniform(48, 110)
-            left, top = random.uniform(0, 160 - side, 2)
-            (folder / str(n % 10)).mkdir(parents=True, exist_ok=True)
-            photo.resize((48, 48), box=(left, top, left + side, top + side)).save(folder / f"{n % 10}/{n}.jpg")
+            photos.append(opened.convert("RGB").resize((160, 160)))
+
+    def crop() -> Image.Image:
+        side = random.uniform(48, 110)
+        left, top = random.uniform(0, 160 - side, 2)
+        return photos[random.integers(len(photos))].resize((48, 48), box=(left, top, left + side, top + side))
+
+    for n in range(count):
+        (folder / str(n % 10)).mkdir(parents=True, exist_ok=True)
+        Image.blend(crop(), crop(), 0.5).save(folder / f"{n % 10}/{n}.jpg")
 
 
 def in_fresh_process(work: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, float]:
@@ -86,7 +86,7 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
                 os.stat(os.path.join(parent, name))
 
     def search_and_split() -> None:
-        copies = find_copies(store, np.arange(len(corpus.samples)), corpus.kind.likeness().confirms)
+        _, copies = find_copies(corpus.samples, store, corpus.kind.likeness(), module)
         deal(corpus.samples, module.make_target().strata(corpus.samples), store.index["raw_digest"], copies, module)
 
     began = time.perf_counter()
@@ -102,7 +102,7 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
         "the store's index, MiB": store.index.nbytes / 2**20,
         "warm setup, s": warm,
         "warm setup over listing and stat-ing": warm / listing,
-        "copy search and split, s": statistics.median(_seconds(search_and_split) for _ in range(7)),
+        "copy search and split, s": _seconds(search_and_split),
     }
 
 

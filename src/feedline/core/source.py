@@ -29,7 +29,7 @@ class Corpus:
     kind: Kind
     samples: Samples
     store: Store
-    copies: Array  # a number that a row shares with its copies
+    copies: Array  # a number that a row shares with its family: its copies, altered or not
     packed: tuple[Deal, Fitted] | None = None  # for data that was split and fitted when it was packed
 
 
@@ -46,7 +46,8 @@ class Listed:
     def open(self, kind: Kind, target: Target, options: Options) -> Corpus:
         samples, store = self.store(screen_rows(target.screen(self.find(), options), options.root), kind)
         pa.default_memory_pool().release_unused()  # Arrow would keep what reading the tables took
-        return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.likeness().confirms))
+        samples, copies = find_copies(samples, store, kind.likeness(), options)
+        return Corpus(options.root, kind, samples, store, copies)
 
     def open_inputs(self, kind: Kind) -> Corpus:
         """To predict: the rows need no labels, and none is left out for what the others are."""

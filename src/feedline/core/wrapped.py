@@ -1,6 +1,6 @@
-"""An existing torch Dataset as a kind. Its items pass through as they are."""
+"""An existing torch Dataset as a kind. Its items pass through as they are, but for labels that are names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from feedline.core.kind import Fitted, Kind
 from feedline.delivery.job import Job
 from feedline.digests import Array
 from feedline.samples import Samples
+from feedline.sources.dataset import named_label_key
 from feedline.store import Sample
 
 
@@ -20,17 +21,19 @@ class Items(Kind):
     eval_dataset: Any
     collate: Callable[[list[Any]], Any]
 
-    cautions = ("The items of a wrapped Dataset are not compared, so copies among them could cross a split.",)
+    cautions = ("Only exact copies are found among a wrapped Dataset's items, so altered ones could cross a split.",)
     if_random = (
         "Reading an item twice gave different results, so evaluation would be random. Pass the same items "
         "without augmentation as eval_dataset."
     )
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
-        return _Collate(self.dataset if training or self.eval_dataset is None else self.eval_dataset, self.collate)
+        dataset = self.dataset if training or self.eval_dataset is None else self.eval_dataset
+        return _Collate(dataset, self.collate, named_label_key(self.eval_dataset or dataset, self.collate) is not None)
 
-    def columns(self, samples: Samples, labels: Array) -> dict[str, Array]:
-        return {}
+    def columns(self, samples: Samples, labels: Array) -> dict[Any, Array]:
+        key = named_label_key(self.eval_dataset or self.dataset, self.collate)
+        return {} if key is None else {key: labels}  # a name cannot be learnt, so its number takes its place
 
     def depict(self, fed: Batch, stored: Sample, fitted: Fitted) -> str:
         return f"item {stored['input'][0]}"
@@ -40,11 +43,15 @@ class Items(Kind):
 class _Collate(Batcher):
     dataset: Any
     collate: Callable[[list[Any]], Any]
+    renumbered: bool  # then the label is replaced: in a copy, as the item may be a tuple or the Dataset's own
     runs_user_code = True
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Any:
-        return self.collate([self.single([sample], job, position) for position, sample in enumerate(samples)])
+        return self._open(self.collate([self.single([sample], job, at) for at, sample in enumerate(samples)]))
 
     def single(self, samples: Sequence[Sample], job: Job, position: int = 0) -> Any:
         with blame(position):
-            return self.dataset[int(samples[0]["input"][0])]
+            return self._open(self.dataset[int(samples[0]["input"][0])])
+
+    def _open(self, parts: Any) -> Any:
+        return parts if not self.renumbered else dict(parts) if isinstance(parts, Mapping) else list(parts)

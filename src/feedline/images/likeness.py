@@ -1,4 +1,4 @@
-"""Tell a resized, recompressed or brightened copy of a photo from another photo that merely looks alike."""
+"""Tell a copy of a photo, however it was altered, from another photo that merely looks alike."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,20 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from feedline.digests import Array
-from feedline.split.likeness import Likeness
-from feedline.store import Decoded, Fields, Sample
+from feedline.digests import Array, digest_code
+from feedline.images import overlap, spots
+from feedline.split.likeness import Likeness, Search, Searched
+from feedline.split.nearby import close_pairs, whitened
+from feedline.store import Decoded, Fields
 
 SMALLEST = 32  # below this there is too little to tell a copy from another digit or glyph
 DETAILED = 96  # from this size on, thumbnails have 64 pixels a side rather than 32
 NEEDED_SIDE = 2 * DETAILED  # a large JPEG is decoded no smaller than this
 SKETCH = 96
-PARTS = ("thumbnail",)
+GREY = 96  # the grey picture has about as many pixels as a square of this side
+MOST_ZOOM = 1.3  # but a small one is enlarged no further, or its finest detail would be all noise
+CLOSE_SKETCH, CLOSE_SPOT = 0.95, 0.75  # the cosines from which a pair is worth comparing
+PARTS = ("thumbnail", "grey")
 FACTS: Fields = [("sketch", "i1", SKETCH)]
 WORST_SPOT, WORST_COLOUR = 15, 16  # the levels of 255 by which copies may differ
 DETAIL_LOST = 0.33  # and the share of their fine detail
@@ -24,14 +29,52 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @dataclass(frozen=True)
 class Photos(Likeness):
-    def confirms(self, one: Sample, other: Sample) -> bool:
-        return are_copies(one["thumbnail"], other["thumbnail"])
+    marked = "grey"
+    code = digest_code(__file__, spots.__file__, overlap.__file__)
+
+    def searches(self) -> list[Search]:
+        """Copies of the same view, however plain; then those with enough detail to be laid over each other."""
+        return [Search(_close_sketches, _views_differ), Search(_close_spots, _overlaps_differ, allowed=0.45)]
+
+    def marks(self, part: Array) -> Array:
+        return spots.find_spots(part) if part.size else np.zeros(0, spots.SPOT)
+
+
+def _close_sketches(searched: Searched) -> Array:
+    return close_pairs(searched.store.index["sketch"][searched.rows], CLOSE_SKETCH)
+
+
+def _views_differ(searched: Searched, one: int, other: int) -> float:
+    thumbs = searched.sample(one)["thumbnail"], searched.sample(other)["thumbnail"]
+    return 0.0 if thumbs[0].size and thumbs[1].size and are_copies(*thumbs) else 1.0
+
+
+def _close_spots(searched: Searched) -> Array:
+    return close_pairs(whitened(searched.marks["look"]), CLOSE_SPOT, searched.owners)
+
+
+def _overlaps_differ(searched: Searched, one: int, other: int) -> float:
+    matrix = spots.align(searched.marks_of(one), searched.marks_of(other))
+    if matrix is None:
+        return 1.0
+    return overlap.difference(searched.sample(one)["grey"], searched.sample(other)["grey"], matrix)
 
 
 def describe(image: Image.Image) -> Decoded:
     """What the store keeps of a whole, upright image for the search."""
     thumb = thumbnail(image)
-    return Decoded({"thumbnail": thumb}, {"sketch": sketch(thumb)})
+    return Decoded({"thumbnail": thumb, "grey": grey_picture(image)}, {"sketch": sketch(thumb)})
+
+
+def grey_picture(image: Image.Image) -> Array:
+    """The image in its own proportions, at a fixed area. Empty if it is too small to compare."""
+    if min(image.size) < SMALLEST:
+        return np.zeros(0, np.uint8)
+    zoom = min(GREY / np.sqrt(image.width * image.height), MOST_ZOOM)
+    size = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
+    return cv2.resize(
+        np.asarray(image.convert("L")), size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    )
 
 
 def thumbnail(image: Image.Image) -> Array:

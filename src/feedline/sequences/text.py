@@ -18,7 +18,9 @@ from feedline.sequences import words
 from feedline.sequences.datamodule import Arrays, SequenceDataModule, stretches
 from feedline.sequences.pad import Tokens
 from feedline.sources.cells import read_lines
-from feedline.store import Decoded, Sample, Store
+from feedline.split.likeness import Likeness, Search, Searched
+from feedline.split.nearby import equal_pairs
+from feedline.store import Decoded, Fields, Sample, Store
 
 PADDING, UNKNOWN, FIRST_WORD = range(3)
 SHOWN = 240  # characters of each text that the store keeps for the report
@@ -56,6 +58,7 @@ class Texts(Arrays):
     encoding: str
 
     parts = ("input", "opening")
+    facts: ClassVar[Fields] = [*Arrays.facts, ("sketch", "i1", words.SKETCH)]  # a checkpoint keeps it too
     max_file_bytes = 64 << 20
     inline = True
 
@@ -70,10 +73,14 @@ class Texts(Arrays):
         if not len(digests := words.word_digests(sample)):
             raise DataError("the text is empty")
         opening = np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
-        return Decoded({"input": digests[: self.max_length], "opening": opening}, {"length": len(digests)})
+        facts = {"length": len(digests), "sketch": words.sketch(sample)}
+        return Decoded({"input": digests[: self.max_length], "opening": opening}, facts)
 
     def recipe(self) -> object:
         return self.max_length, self.encoding, CODE, regex.__version__, unicodedata.unidata_version
+
+    def likeness(self) -> Likeness:
+        return FormLetters()
 
     def fit(self, store: Store, rows: Array) -> Fitted:
         uses: Counter[int] = Counter()
@@ -90,6 +97,18 @@ class Texts(Arrays):
         ids, opening = fed["input"][0].tolist(), words.tokenize(stored["opening"].tobytes().decode())
         shown = [f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(opening, ids, strict=False)]
         return " · ".join(shown) + " …" * (len(shown) < len(ids))
+
+
+@dataclass(frozen=True)
+class FormLetters(Likeness):
+    code = CODE
+
+    def searches(self) -> list[Search]:
+        return [Search(_equal_sketches)]
+
+
+def _equal_sketches(searched: Searched) -> Array:
+    return equal_pairs(searched.store.index["sketch"][searched.rows, :8].view(np.uint64)[:, 0])
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,18 @@ class Foreign(Source):
         samples = screen_rows(target.screen(samples, options), options.root)
         samples = samples.noting(UNREADABLE.at(faults != "", faults[faults != ""]))
         store = StreamStore(index, kind.parts, self.remote, shards, partial(_decode, kind), self.buffer)
-        return Corpus(options.root, kind, samples, store, find_copies(store, samples.used, kind.likeness().confirms))
+        store.folder = self._folder()
+        samples, copies = find_copies(samples, store, kind.likeness(), options)
+        return Corpus(options.root, kind, samples, store, copies)
+
+    def _folder(self) -> Path | None:
+        """Where the search for copies keeps its results."""
+        if self.cache_dir is None:
+            return None
+        folder = self.cache_dir / "shards" / f"{digest([self.remote.place(''), self.patterns]):016x}"
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
 
 def _decode(kind: Kind, record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:

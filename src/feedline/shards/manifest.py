@@ -35,8 +35,8 @@ ON_DISK: Fields = [
 
 
 def extra_part(kind: Kind) -> str | None:
-    """The part that is packed as ROW.bin. A thumbnail has done its work by then."""
-    return next((name for name in kind.parts if name not in ("input", "thumbnail")), None)
+    """The part that is packed as ROW.bin. Those for the search for copies have done their work by then."""
+    return next((name for name in kind.parts if name not in ("input", "thumbnail", "grey")), None)
 
 
 def index_to_pack(prepared: Prepared) -> Array:
@@ -125,7 +125,8 @@ def _index(on_disk: Array, parts: tuple[str, ...], kind: Kind) -> Array:
     """A span runs from the first number of the .npy member to the end of the .bin member, if there is one."""
     index = new_index(len(on_disk), parts, kind.facts + PLACES)
     for name, *_ in [("size",), *kind.facts, *PLACES]:
-        index[name] = on_disk[name]
+        if name in (on_disk.dtype.names or ()):  # earlier sets lack the facts that only the search for copies needs
+            index[name] = on_disk[name]
     index["raw_digest"], index["decoded_digest"] = on_disk["content"], on_disk["digest"]
     index["readable"] = on_disk["size"] > 0
     index["input"]["dtype"], index["input"]["shape"] = on_disk["dtype"], on_disk["shape"]

@@ -14,6 +14,7 @@ import numpy as np
 from feedline.digests import Array, digest, digest_each
 from feedline.errors import DataError, cause
 from feedline.samples import Samples
+from feedline.samples.columns import is_blank
 from feedline.store.index import Sample, new_index, view
 from feedline.store.readers import Reader
 
@@ -59,6 +60,9 @@ class PositionStore(Store):
         self.index["raw_digest"] = self.index["decoded_digest"] = digest_each(
             map(" ".join, zip(ids, labels, strict=True))
         )
+        if "inline" in samples:  # what stands for each sample's content, where that is known
+            known = ~is_blank(samples["inline"])
+            self.index["decoded_digest"][known] = digest_each(samples.texts("inline"))[known]
         self.index["readable"] = True
 
     def read(self, rows: Array, parts: Sequence[str], fetched: Sequence[bytes] | None = None) -> list[Sample]:
