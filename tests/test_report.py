@@ -55,6 +55,18 @@ def test_the_report_is_one_file_with_the_worst_first_and_users_text_as_text(host
     assert sorted(boards) == ["batch/train", "confusion/test"]
 
 
+def test_the_largest_families_are_shown_first_as_pictures():
+    root = image_folders(counts=(30, 30))
+    for n, count in enumerate([1] * 14 + [8, 3]):
+        for k in range(count):
+            shutil.copy(root / f"dog/{n}.png", root / f"dog/{n}-{k}.png")
+    command("audit", "--data", "ImageDataModule", "--data.root", root, "--data.size", 16, "--out", "audit")
+    page = Page(Path("audit/report.html").read_text().split("<h2>Families")[1])
+    shown = [attributes["alt"].split("-")[0].removesuffix(".png") for tag, attributes in page.tags if tag == "img"]
+    assert shown[:10] == ["dog/14"] * 6 + ["dog/15"] * 4 and len(set(shown)) == 12
+    assert "41 rows make 16" in page.text and "9 rows, of which 6 are shown" in page.text
+
+
 def test_an_audit_of_clean_data_says_that_nothing_needs_attention():
     command("audit", "--data", "ImageDataModule", "--data.root", image_folders(counts=(30, 30)), "--out", "audit")
     assert "Nothing needs attention" in Path("audit/report.html").read_text()

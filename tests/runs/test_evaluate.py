@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from makers import command, image_folders, metrics, photo, pixels, read_csv, save, split_folders, train
 from PIL import Image
 
+from feedline.split.record import Record
 from feedline.targets.interval import accuracy_interval, difference_interval
 
 
@@ -50,6 +52,19 @@ def test_resized_copies_of_seen_photos_are_skipped_without_the_originals():
     assert evaluate("--data.root", "small") == ids_in("run", "test")
 
 
+def test_under_a_fixed_camera_a_sketch_is_no_sign_that_a_photo_was_seen():
+    def record(seed, split):
+        random = np.random.default_rng(seed)
+        sketches = (np.arange(96) - 48 + (random.random((len(split), 96)) < 0.1)).astype(np.int8)
+        return Record(*random.integers(1, 2**63, (4, len(split)), np.uint64), sketches, np.array(split))
+
+    run, new = record(0, [0] * 14 + [1, 2] * 3), record(1, [0] * 5)
+    assert not run.holds(run.split == 0, new, near=True).any()
+    run.sketch[14:] *= -1  # now its own held-out rows are unlike the training rows
+    run = replace(run)
+    assert run.holds(run.split == 0, new, near=True).all() and not run.holds(run.split == 0, new, near=False).any()
+
+
 def test_the_rest_of_a_seen_group_is_skipped():
     image_folders(), train("--data.pattern", r"/(?P<group>\d+)")
     seen, also_seen = sorted({id[4:-4] for id in ids_in("run", "train")})[:2]
@@ -57,6 +72,19 @@ def test_the_rest_of_a_seen_group_is_skipped():
         save(f"new/cat/{name}.png", pixels(500 + n))
     shutil.copy(f"photos/cat/{also_seen}.png", "new/cat/77-renamed.png")
     assert evaluate("--data.root", "new") == {"cat/88-new.png"}
+
+
+def test_groups_that_only_share_their_names_are_scored_with_new_groups():
+    image_folders()
+    train("--data.pattern", r"/(?P<group>\d+)")
+    seen, also_seen = sorted({id[4:-4] for id in ids_in("run", "train")})[:2]
+    save(f"new/cat/{seen}.png", pixels(500))
+    with pytest.raises(SystemExit, match="--new_groups"):
+        evaluate("--data.root", "new")
+    save("new/cat/77.png", pixels(501))
+    shutil.copy(f"photos/cat/{also_seen}.png", "new/cat/77-seen.png")
+    assert evaluate("--new_groups", "--data.root", "new") == {f"cat/{seen}.png"}
+    assert "--new_groups" not in Path("scored/split.csv").read_text()
 
 
 def test_on_a_new_root_it_scores_the_test_part_and_lists_unknown_classes():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,8 +20,11 @@ from feedline.gallery import Gallery, Tile
 from feedline.options import Options
 from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples
 from feedline.samples.screen import refuse_widely_broken
-from feedline.split.deal import Deal, deal
+from feedline.split.deal import Deal, as_stored, deal
 from feedline.split.findings import Finding, about_notes, about_split
+from feedline.split.forgotten import forgotten_groups
+from feedline.split.given import marked
+from feedline.split.recall import recall
 from feedline.split.record import Record
 from feedline.split.unseen import deal_unseen
 
@@ -106,27 +110,29 @@ def resumed(corpus: Corpus, run: Run, options: Options, earlier_ids: Iterable[st
         changes += f"; gone: {some(gone)}" if (gone := sorted(set(earlier_ids) - set(ids))) else ""
         raise DataError(f"{corpus.root} is not as it was in the run ({changes}). Put it back, or start a new run.")
     samples = _inspected(corpus, run.target, run.fitted)
-    split = np.full(len(samples), SKIPPED, np.int8)
-    split[readable] = run.record.split
-    dealt = replace(_deal(corpus, samples, run.target, options), split=split)
+    dealt = as_stored(samples, corpus.store.index, corpus.copies, run.record)
+    with suppress(DataError):  # dealing again gives the reasons for skipping too, as long as it comes out the same
+        again = _deal(corpus, samples, run.target, options)
+        dealt = again if np.array_equal(again.split, dealt.split) else dealt
     return _reviewed(corpus, samples, dealt, run.target, run.fitted, options)
 
 
-def unseen(corpus: Corpus, run: Run, options: Options) -> Prepared:
+def unseen(corpus: Corpus, run: Run, options: Options, new_groups: bool = False) -> Prepared:
     """To score a run: the test rows are those that it never saw."""
     samples, index = _inspected(corpus, run.target, run.fitted), corpus.store.index
-    own_root, named = os.path.realpath(corpus.root) == run.root, corpus.kind.named_groups
+    own_root, named = os.path.realpath(corpus.root) == run.root, corpus.kind.named_groups and not new_groups
     dealt = deal_unseen(samples, index, corpus.copies, run.record, options, own_root=own_root, named_groups=named)
     prepared = _reviewed(corpus, samples, dealt, run.target, run.fitted, options)
     if not len(prepared.rows_in("test")):
-        reasons = some(reason.text for reason in prepared.samples.reasons)
+        reasons = "; ".join(reason.text for reason in prepared.samples.reasons if reason.skips)
         raise DataError(f"{corpus.root} has no row left to score. Its rows are skipped as: {reasons}.")
     return prepared
 
 
 def inputs(corpus: Corpus, run: Run) -> Prepared:
     """To predict: all that can be read are test rows."""
-    samples = corpus.samples.noting(*corpus.kind.inspect(corpus.samples, corpus.store, run.fitted))
+    samples = corpus.samples.noting(marked(corpus.samples))
+    samples = samples.noting(*corpus.kind.inspect(samples, corpus.store, run.fitted))
     split, labels = np.where(samples.skipped, SKIPPED, TEST), run.target.parse(samples)[0]
     return Prepared(corpus, samples, split, corpus.copies, labels, run.target, run.fitted, [])
 
@@ -134,8 +140,8 @@ def inputs(corpus: Corpus, run: Run) -> Prepared:
 def _inspected(corpus: Corpus, target: Target, fitted: Fitted) -> Samples:
     if corpus.packed:
         return corpus.samples
-    corpus.kind.refuse(corpus.samples, corpus.store)
-    samples = corpus.samples.noting(*corpus.kind.inspect(corpus.samples, corpus.store, fitted))
+    corpus.kind.refuse(samples := corpus.samples.noting(marked(corpus.samples)), corpus.store)
+    samples = samples.noting(*corpus.kind.inspect(samples, corpus.store, fitted))
     refuse_widely_broken(samples, corpus.root)
     target.refuse_lost(samples, corpus.root)
     return samples
@@ -144,7 +150,8 @@ def _inspected(corpus: Corpus, target: Target, fitted: Fitted) -> Samples:
 def _deal(corpus: Corpus, samples: Samples, target: Target, options: Options) -> Deal:
     if corpus.packed:
         return corpus.packed[0]
-    return deal(samples, target.strata(samples), corpus.store.index["raw_digest"], corpus.copies, options)
+    index, strata = corpus.store.index, target.strata(samples)
+    return deal(samples, strata, index["raw_digest"], corpus.copies, options, recall(samples, index, options))
 
 
 def _reviewed(
@@ -157,5 +164,6 @@ def _reviewed(
     findings = about_notes(samples)
     if TRAIN in split:
         findings += [*target.findings(labels, split), *about_split(samples, dealt, bool(options.fold))]
+        findings += forgotten_groups(samples, dealt, target.strata(samples), corpus.store, corpus.kind.profile, options)
     findings.sort(key=lambda finding: finding.urgency)
     return Prepared(corpus, samples, split, dealt.groups, labels, target, fitted, findings)

@@ -9,14 +9,16 @@ import numpy as np
 
 from feedline.core import DataModule, Prepared, Tally, Target
 from feedline.digests import Array
+from feedline.errors import some
 from feedline.gallery import Gallery
 from feedline.report import charts
 from feedline.samples import SKIPPED, SPLITS
-from feedline.samples.columns import factorize, is_blank
+from feedline.samples.columns import is_blank
+from feedline.split.findings import FIRST
 
 View = dict[str, Any]
 # These keep the page small however large the data is. split.csv and metrics.json have the rest.
-LISTED, CLASSES, GROUPS, COPIES, MISTAKES = 50, 1000, 50, 12, 16
+LISTED, CLASSES, GROUPS, FAMILIES, MEMBERS, MISTAKES = 50, 1000, 50, 12, 6, 16
 
 
 def write_report(
@@ -59,9 +61,6 @@ def about_data(module: DataModule, prepared: Prepared) -> dict[str, Any]:
     samples, split, corpus, classes = prepared.samples, prepared.split, prepared.corpus, prepared.target.names
     used = np.flatnonzero(split != SKIPPED)
     by_class = _by_split(prepared.labels[used], split[used], len(classes))
-    grouped = used[~is_blank(samples["group"])[used]]
-    groups, group = factorize(samples["group"].take(grouped))
-    by_group = _by_split(group, split[grouped], len(groups))
 
     def listed(rows: Array) -> list[tuple[str, str]]:
         return [(samples.cell("id", row), samples.said[row]) for row in rows[:LISTED].tolist()]
@@ -75,16 +74,14 @@ def about_data(module: DataModule, prepared: Prepared) -> dict[str, Any]:
         "show": show,
         "root": "" if corpus.root == Path() else str(corpus.root),
         "rows": dict(zip(SPLITS, np.bincount(split, minlength=len(SPLITS)).tolist(), strict=True)),
-        "findings": [(finding.text, len(finding.rows), listed(finding.rows)) for finding in prepared.findings],
+        "first": [(one.text.removesuffix(one.paste), one.paste) for one in prepared.findings if one.urgency == FIRST],
+        "findings": [(one.text, len(one.rows), listed(one.rows)) for one in prepared.findings if one.urgency != FIRST],
         "class_count": len(classes),
         "classes": [(classes[n], by_class[n].tolist()) for n in np.argsort(by_class[:, 0], kind="stable")[:CLASSES]],
-        "group_counts": np.count_nonzero(by_group, axis=0).tolist(),
-        "groups": [
-            (groups[n], by_group[n].tolist()) for n in np.argsort(-by_group.sum(axis=1), kind="stable")[:GROUPS]
-        ],
+        **_groups(prepared, used),
         "sizes": [charts.histogram(name, values) for name, values in corpus.kind.sizes(corpus.store, used).items()],
         "batches": {part: module.show_batch(part) for part in ("train", "val") if len(prepared.rows_in(part))},
-        "copies": _copies(prepared, show),
+        "families": _families(prepared, show),
     }
 
 
@@ -92,15 +89,35 @@ def _by_split(numbers: Array, split: Array, count: int) -> Array:
     return np.bincount(numbers * SKIPPED + split, minlength=count * SKIPPED).reshape(count, SKIPPED)
 
 
-def _copies(prepared: Prepared, show: Callable[[Array, list[str]], Gallery]) -> dict[str, Any]:
-    """Some families of copies: first those with conflicting labels, then those across a given split."""
+def _groups(prepared: Prepared, used: Array) -> dict[str, Any]:
+    """Groups as the metrics count them: those that copies join, or that differ in spelling, are one."""
+    samples, split = prepared.samples, prepared.split
+    named = used[~is_blank(samples["group"])[used]]
+    keys, group = np.unique(prepared.groups[used], return_inverse=True)
+    by_group, lines = _by_split(group, split[used], len(keys)), []
+    declared = np.flatnonzero(np.isin(keys, prepared.groups[named]))
+    for n in declared[np.argsort(-by_group[declared].sum(axis=1), kind="stable")[:GROUPS]]:
+        names = set(samples.texts("group", named[prepared.groups[named] == keys[n]]))
+        lines.append((some(sorted(names), 3), by_group[n].tolist()))
+    return {"group_counts": np.count_nonzero(by_group, axis=0).tolist(), "groups": lines}
+
+
+def _families(prepared: Prepared, show: Callable[[Array, list[str]], Gallery]) -> dict[str, Any]:
+    """The largest, in which a wrong join would do most harm, and some that lost rows or have conflicting labels."""
     samples, copies, rows = prepared.samples, prepared.corpus.copies, prepared.corpus.store.held()
-    rows = rows[np.bincount(copies[rows])[copies[rows]] > 1]
-    urgent = [members for reason, members in samples.reasons.items() if reason.copies]
-    galleries = []
-    for family in list(dict.fromkeys(copies[np.concatenate([*urgent, rows])].tolist()))[:COPIES]:
-        members = rows[copies[rows] == family][:4]
-        about = zip(samples.texts("label", members), prepared.split[members], strict=True)
-        if len(members):
-            galleries.append(show(members, [f"{label}, {SPLITS[part]}" for label, part in about]))
-    return {"count": len(np.unique(copies[rows])), "galleries": galleries}
+    size = np.bincount(copies[rows], minlength=copies.max() + 1)
+    families = np.flatnonzero(size > 1)
+    by_size = families[np.argsort(-size[families], kind="stable")]
+    noted = [members for reason, members in samples.reasons.items() if reason.copies and (reason.skips or reason.grave)]
+    order = np.concatenate([by_size[: FAMILIES // 2], *(copies[members] for members in noted), by_size[:FAMILIES]])
+    shown = []
+    for family in sorted(list(dict.fromkeys(order[size[order] > 1].tolist()))[:FAMILIES], key=lambda n: -size[n]):
+        members = rows[copies[rows] == family]
+        labels, parts = samples.texts("label", members), prepared.split[members]
+        captions = [f"{label}, {SPLITS[part]}" for label, part in zip(labels, parts, strict=True)]
+        # One of each label and side, and the rest from end to end, so that a chain of likenesses shows its drift.
+        spread = np.linspace(0, len(members) - 1, MEMBERS).round().astype(int)
+        firsts = np.sort(np.unique(captions, return_index=True)[1])
+        chosen = sorted(list(dict.fromkeys([*firsts, *spread[::-1]]))[:MEMBERS])
+        shown.append((len(members), show(members[chosen], [captions[n] for n in chosen])))
+    return {"count": len(families), "rows": int(size[families].sum()), "shown": shown}

@@ -7,12 +7,12 @@ from jsonargparse import ArgumentParser
 from feedline.core.prepare import prepare
 from feedline.errors import DataError, counted
 from feedline.models.scorer import metrics_of, pooled
-from feedline.options import Options, pick
 from feedline.runs import folder, summary
 from feedline.runs.cli import Cli
 from feedline.runs.data import Known, must_be_ours
 from feedline.runs.line import Line
 from feedline.runs.train import add_training_arguments, train
+from feedline.split.deal import TEST_PART
 
 
 def main(arguments: list[str]) -> None:
@@ -28,17 +28,17 @@ def main(arguments: list[str]) -> None:
     corpus = module.open_corpus()
     if corpus.packed:
         raise DataError("Packed shards keep the split that they were packed with. Cross-validate the files themselves.")
-    folds = [  # any that cannot be made stops us now
-        Known(module, prepare(corpus, module.make_target(), pick(Options, module, fold=(number, count))))
-        for number in range(count)
-    ]
+    folds = []
+    for number in range(count):  # any that cannot be made stops us now
+        module.fold = number, count
+        folds.append(Known(module, prepare(corpus, module.make_target(), module)))
     if first:
         folder.claim(out, cli.options())
 
     del cli.config["folds"]  # a fold's config.yaml is that of a run of train
     epochs, results, lines = cli.config.trainer.max_epochs, [], []
     for number, fold in enumerate(folds):
-        cli.config.trainer.max_epochs = epochs
+        cli.config.trainer.max_epochs, module.fold = epochs, (number, count)
         if "data.init_args.fold" in cli.config:
             cli.config.data.init_args.fold = number, count
         results.append(result := train(cli, fold.served(), out / f"fold-{number}"))
@@ -55,7 +55,9 @@ def main(arguments: list[str]) -> None:
             } | metrics
         folder.write_metrics(out, metrics)
         findings = list(dict.fromkeys(text for fold in folds for text in fold.findings))
-        about = f"{folds[0].name} on {module.root}, in {count} folds of all its rows. No given split applies."
+        held_back = len(folds[0].prepared.samples.reasons.get(TEST_PART, ()))
+        about = f"{folds[0].name} on {module.root}, in {count} folds"
+        about += f", without the {counted(held_back, 'row')} of the test part." if held_back else " of all its rows."
         lines = [*summary.headed("Data", [about]), *summary.headed("Attention", findings), *lines]
         summary.show([*lines, *summary.about_scores(metrics, folds[0])], out)
 

@@ -7,12 +7,13 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 from feedline.core import Tally
+from feedline.core.prepare import unseen
 from feedline.delivery.nodes import together
 from feedline.errors import DataError
 from feedline.models.scorer import metrics_of
 from feedline.models.task import target_of
 from feedline.runs import folder, summary
-from feedline.runs.data import Known, Stock, prepared_for
+from feedline.runs.data import Known, Stock, ours, prepared_for
 from feedline.runs.line import Line
 from feedline.runs.restore import restore
 from feedline.runs.scores import score
@@ -26,7 +27,11 @@ def main(arguments: list[str]) -> None:
     with together(trainer):
         if trainer.is_global_zero:
             folder.refuse_used(out)
-        data = prepared_for("test", run.make_data())
+        module = run.make_data()
+        if run.cli.config.new_groups and (own := ours(module)) and (restored := own.restored_run()):
+            own.prepare_data()
+            own.serve_prepared(unseen(own.open_corpus(), restored, own, new_groups=True))
+        data = prepared_for("test", module)
     corrupted = _corrupted(data, corruption) if corruption else None
 
     if not (clean := score(trainer, model, data, "test")):
@@ -64,6 +69,9 @@ def _difference(clean: Tally, spoiled: Tally) -> dict[str, Any]:
 def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="Such as RUN/checkpoints/best.ckpt.")
     folder.add_out(parser)
+    parser.add_argument(
+        "--new_groups", action="store_true", help="The groups under the new root only share their names with the run's."
+    )
     parser.add_argument(
         "--corruption", type=str | None, help="For GlyphLab: also score the images under noise, blur or occlusion."
     )

@@ -11,11 +11,15 @@ from feedline.options import Options
 from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Note, Reason, Samples
 from feedline.samples.columns import as_text
 from feedline.sources.times import read_times
-from feedline.split.given import keep_given
-from feedline.split.groups import join_groups, note_copies
-from feedline.split.tickets import split_groups
+from feedline.split.earlier import Earlier
+from feedline.split.given import copies_across, read_given, refuse_crossing_groups
+from feedline.split.groups import join_groups, keep_apart, note_copies
+from feedline.split.record import Record
+from feedline.split.tickets import FREE, split_groups
 from feedline.split.timeline import periods, split_times
 
+LEFT_OUT = Reason("left out of the run")
+TEST_PART = Reason("of the test part, which stays out of the folds")
 LATER_FOLD = Reason("later than this fold")
 OTHER_PERIOD = Reason("its group or a copy belongs to another period", copies=True)
 OUT_OF_ORDER = Reason("no later than rows of an earlier split, as the split was given", skips=False)
@@ -29,25 +33,32 @@ class Deal:
     shares: dict[int, float] = field(default_factory=dict)  # asked of the splits that were carved
 
 
-def deal(samples: Samples, strata: Array, raw_digests: Array, copies: Array, options: Options) -> Deal:
+def deal(
+    samples: Samples, strata: Array, raw_digests: Array, copies: Array, options: Options, earlier: Earlier | None = None
+) -> Deal:
     """Rows with the same number in `strata` are spread over the splits in proportion."""
-    split, notes = np.full(len(samples), TRAIN, np.int8), [note_copies(samples, copies)[0]]
-    if not options.resplit and not options.fold:
-        split, left_out = keep_given(samples, copies, options)
-        notes += left_out
+    given, notes = _keep_given(samples, copies, options, earlier)
     left = samples.noting(*notes)
-    notes.append(note_copies(left, copies)[1])
-    groups, rows = join_groups(left, raw_digests, copies), np.flatnonzero(~left.skipped & (split == TRAIN))
+    (groups, loose), times = join_groups(left, raw_digests, copies), _times(left, options)
+    asked = {VAL: options.val_fraction, TEST: options.test_fraction}
+    shares = {part: share for part, share in asked.items() if share and part not in given[left.used]}
+    split = np.where(given == TRAIN, FREE, given).astype(np.int8)
+    earlier = earlier and earlier.among(left, copies, given, None if options.fold else times)
+    if options.fold:  # all but the test part is dealt anew
+        tested = earlier.tested(left, copies, groups, loose) if earlier else given == TEST
+        notes.append(TEST_PART.at(tested))
+        left, split[:], earlier = left.noting(notes[-1]), FREE, None
+    elif earlier:
+        split, groups, loose = earlier.settle(left, copies, groups, loose)
+
+    rows = np.flatnonzero(~left.skipped & np.isin(split, [FREE, TRAIN, *shares]))
     if not len(rows):
         raise DataError(f"{options.root}: the given split has no training rows. Set resplit to true to draw a new one.")
-    asked = {VAL: options.val_fraction, TEST: options.test_fraction}
-    shares = {part: share for part, share in asked.items() if share and part not in split[left.used]}
-    times = _times(left, options)
     try:
         if times is None:
             stratum = (np.cumsum(np.bincount(strata[rows]) > 0, dtype=np.int32) - 1)[strata[rows]]  # with no gaps
-            split[rows], shares = _by_tickets(groups[rows], stratum, shares, options)
-        else:
+            split[rows], shares = _by_tickets(groups[rows], stratum, split[rows], loose[rows], shares, options)
+        elif not earlier:  # whose periods have settled every row
             later, split[rows], shares = _by_time(times[rows], groups[rows], shares, options)
             notes += [LATER_FOLD.at(rows[later]), OTHER_PERIOD.at(rows[split[rows] == SKIPPED])]
     except DataError as error:
@@ -57,11 +68,39 @@ def deal(samples: Samples, strata: Array, raw_digests: Array, copies: Array, opt
             f"{options.root} cannot be split into {wanted}: {error} Copies count as one group. Add data, "
             f"{'use fewer folds, ' if options.fold else ''}or set val_fraction or test_fraction to 0."
         ) from None
+
+    notes += earlier.misfits(split) if earlier else []
+    notes.append(keep_apart(samples.noting(*notes), split, copies, loose))
+    left = samples.noting(*notes)
     split[left.skipped] = SKIPPED
+    notes.append(note_copies(left, copies)[1])
     if times is not None:  # a given split is kept even where it is not in order of time, but not in silence
         for part in (VAL, TEST):
             notes.append(OUT_OF_ORDER.at((split == part) & (times <= times[split < part].max(initial=-np.inf))))
     return Deal(split, groups, notes, shares)
+
+
+def as_stored(samples: Samples, index: Array, copies: Array, run: Record) -> Deal:
+    """The split of a run that would be dealt otherwise today. Only its split.csv knows why it skipped a row."""
+    split = np.full(len(samples), SKIPPED, np.int8)
+    split[index["readable"]] = run.split
+    gone = LEFT_OUT.at(split == SKIPPED)
+    left = samples.noting(gone)
+    return Deal(split, join_groups(left, index["raw_digest"], copies)[0], [gone, *note_copies(left, copies)])
+
+
+def _keep_given(samples: Samples, copies: Array, options: Options, earlier: Earlier | None) -> tuple[Array, list[Note]]:
+    """Each row's given side, and the rows that have to go for it to hold. An earlier run's word comes first."""
+    given, without = read_given(samples, options)
+    new = ~samples.skipped & (earlier.new if earlier else True)
+    notes = [note_copies(samples, copies)[0], without.only(new[without.rows])]
+    new[without.rows] = False
+    rows = np.flatnonzero(new)
+    if given[rows].any():
+        advice = "Mend the split, or set resplit to true"
+        refuse_crossing_groups(samples, rows, given, f"{options.root}: the given split", advice)
+        notes.append(copies_across(samples, rows, given, copies))
+    return given, notes + (earlier.screen(samples, copies, given) if earlier else [])
 
 
 def _times(samples: Samples, options: Options) -> Array | None:
@@ -71,16 +110,20 @@ def _times(samples: Samples, options: Options) -> Array | None:
 
 
 def _by_tickets(
-    groups: Array, strata: Array, shares: dict[int, float], options: Options
+    groups: Array, strata: Array, settled: Array, loose: Array, shares: dict[int, float], options: Options
 ) -> tuple[Array, dict[int, float]]:
-    free: Array | slice
-    split, free = np.full(len(groups), TEST, np.int8), slice(None)
+    rest: Array | slice
+    split, rest = np.full(len(groups), TEST, np.int8), slice(None)
     if options.fold:
         number, count = options.fold
-        free = split_groups(groups, strata, [1 / count] * count, options.split_seed) != number
+        rest = split_groups(groups, strata, [1 / count] * count, options.split_seed, folds=True) != number
         shares = {part: share for part, share in shares.items() if part != TEST}
-    drawn = split_groups(groups[free], strata[free], _with_rest(shares), options.split_seed)
-    split[free] = np.array([TRAIN, *shares])[drawn]
+    sides = np.array([TRAIN, *shares], np.int8)
+    parts = np.where(settled == FREE, FREE, np.searchsorted(sides, settled))[rest] if settled.max() != FREE else None
+    # The held-out parts will lose most of their loose rows to training, so they are dealt that much more.
+    kept = 1 - min(float(loose.mean()), 0.5) * (1 - sum(shares.values()))
+    dealt = _with_rest({part: share / kept for part, share in shares.items()})
+    split[rest] = sides[split_groups(groups[rest], strata[rest], dealt, options.split_seed, parts)]
     return split, shares
 
 

@@ -1,18 +1,19 @@
 """What needs a person's attention once the rows are split, in plain words and worst first."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from feedline.digests import Array
 from feedline.errors import counted
-from feedline.samples import SPLITS, TEST, TRAIN, Samples
+from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples
 from feedline.samples.columns import is_blank
 from feedline.split.deal import Deal
-from feedline.split.tickets import TOLERANCE
+from feedline.split.mend import TOLERANCE
 
 FEW_GROUPS = 5
-GRAVE, LEFT_OUT, THIN, NOTED = range(4)
+FIRST, GRAVE, LEFT_OUT, THIN, NOTED = range(5)
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Finding:
     urgency: int
     text: str
     rows: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    paste: str = ""  # options for the command line, with which the text ends
 
 
 def about_notes(samples: Samples) -> list[Finding]:
@@ -34,13 +36,29 @@ def about_notes(samples: Samples) -> list[Finding]:
 
 def about_split(samples: Samples, dealt: Deal, fold: bool) -> list[Finding]:
     findings, tested = [], dealt.split == TEST
-    groups = len(np.unique(dealt.groups[tested]))
-    if 0 < groups < FEW_GROUPS and not fold and not is_blank(samples["group"])[tested].any():
+    groups = len(np.unique(dealt.groups[tested]))  # with copies as one, as the metrics count them
+    grouped = groups < tested.sum() or not is_blank(samples["group"])[tested].any()
+    if 0 < groups < FEW_GROUPS and grouped and not fold:
         text = f"test has only {counted(groups, 'group')}, so its score says little about others."
         findings.append(Finding(THIN, f"{text} Cross-validation scores every group."))
-    pool = np.sum(np.isin(dealt.split, [TRAIN, *dealt.shares]))
+    pool = np.isin(dealt.split, [TRAIN, *dealt.shares])
     for part, share in dealt.shares.items():
-        if abs((actual := np.sum(dealt.split == part) / pool) - share) > TOLERANCE + 1e-9:
-            text = f"{SPLITS[part]} has {actual:.1%} of the rows, not {share:.0%}"
-            findings.append(Finding(NOTED, f"{text}: the sizes of the groups and classes allow no nearer."))
+        if abs((actual := np.sum(dealt.split == part) / pool.sum()) - share) > TOLERANCE + 1e-9:
+            whole = not dealt.groups[dealt.split == SKIPPED].any()  # otherwise the sizes depend on the split
+            sizes = np.unique(dealt.groups[pool], return_counts=True)[1]
+            proved = whole and _none_nearer(sizes, share * pool.sum(), int(np.sum(dealt.split == part)))
+            why = ": the sizes of the groups allow no nearer." if proved else ": the other rules of a split came first."
+            findings.append(Finding(NOTED, f"{SPLITS[part]} has {actual:.1%} of the rows, not {share:.0%}{why}"))
     return findings
+
+
+def _none_nearer(sizes: Array, wanted: float, actual: int) -> bool:
+    """Whether no choice of one or more groups has a number of rows that is nearer to the wanted one."""
+    sums = 1  # bit N is set if some groups have N rows together
+    for size, count in zip(*(values.tolist() for values in np.unique(sizes, return_counts=True)), strict=True):
+        while count:  # halves of what is left add up to any number of them
+            half = (count + 1) // 2
+            sums, count = sums | sums << size * half, count - half
+    off = abs(actual - wanted) - 1e-6
+    low, high = max(1, math.ceil(wanted - off)), math.floor(wanted + off)
+    return high < low or not (sums >> low) & ((1 << high - low + 1) - 1)

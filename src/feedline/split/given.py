@@ -5,7 +5,7 @@ import numpy as np
 from feedline.digests import Array
 from feedline.errors import DataError, some
 from feedline.options import Options
-from feedline.samples import SKIPPED, SPLITS, TRAIN, Note, Reason, Samples
+from feedline.samples import SKIPPED, SPLITS, TRAIN, VAL, Note, Reason, Samples
 from feedline.samples.columns import factorize
 from feedline.sources.folders import split_names
 from feedline.split.groups import group_digests
@@ -28,22 +28,29 @@ def given_split(samples: Samples, options: Options) -> Array:
     return np.asarray(np.array([meanings.get(name.casefold(), NOT_GIVEN) for name in names], np.int8)[name])
 
 
-def keep_given(samples: Samples, copies: Array, options: Options) -> tuple[Array, list[Note]]:
-    """Each row's split, which is training where none is given, and the rows that have to go."""
-    given = given_split(samples, options)
-    usable = ~samples.skipped & (given != SKIPPED)
-    without = (given == NOT_GIVEN) & np.any(given[usable] == TRAIN)
-    split, rows = np.where(given == NOT_GIVEN, TRAIN, given).astype(np.int8), np.flatnonzero(usable & ~without)
-    _refuse_crossing_groups(samples, rows, split, options)
+def marked(samples: Samples) -> Note:
+    """The rows whose given split says skipped. No option brings them back."""
+    names, name = factorize(samples["split"])
+    return MARKED.at(np.array([name.casefold() == "skipped" for name in names])[name])
 
-    kept = _latest(rows, copies[rows], split)  # the copy in test stays, else the one in validation
+
+def read_given(samples: Samples, options: Options) -> tuple[Array, Note]:
+    """Each row's side, which is training where none is given, and the rows that should have had one."""
+    given = np.full(len(samples), NOT_GIVEN) if options.resplit else given_split(samples, options)
+    without = (given == NOT_GIVEN) & np.any(given[samples.used] == TRAIN)
+    trained = (given == NOT_GIVEN) | ((given == VAL) & bool(options.fold))  # each fold has its own validation rows
+    return np.where(trained, TRAIN, given).astype(np.int8), NO_SPLIT.at(without)
+
+
+def copies_across(samples: Samples, rows: Array, split: Array, copies: Array, reason: Reason = COPY_ACROSS) -> Note:
+    """Of these rows, the copy in test stays, else the one in validation."""
+    kept = _latest(rows, copies[rows], split)
     gone = split[rows] != split[kept]
     stayers = zip(samples.texts("id", kept[gone]), split[kept[gone]], strict=True)
-    across = COPY_ACROSS.at(rows[gone], (f"{id} stays in {SPLITS[where]}" for id, where in stayers))
-    return split, [MARKED.at(given == SKIPPED), NO_SPLIT.at(without), across]
+    return reason.at(rows[gone], (f"{id} stays in {SPLITS[where]}" for id, where in stayers))
 
 
-def _refuse_crossing_groups(samples: Samples, rows: Array, split: Array, options: Options) -> None:
+def refuse_crossing_groups(samples: Samples, rows: Array, split: Array, whose: str, advice: str) -> None:
     digests = group_digests(samples)
     rows = rows[digests[rows] != 0]
     crossing = rows[split[rows] != split[_latest(rows, digests[rows], split)]]
@@ -51,9 +58,8 @@ def _refuse_crossing_groups(samples: Samples, rows: Array, split: Array, options
         names = samples.texts("group", crossing)
         sides = np.unique(split[rows[digests[rows] == digests[crossing[0]]]])
         raise DataError(
-            f"{options.root}: the given split has the group {names[0]!r} in both {SPLITS[sides[0]]} and "
-            f"{SPLITS[sides[-1]]}, which would flatter the score (groups on two sides: {some(sorted(set(names)))}). "
-            "Mend the split, or set resplit to true to draw a new one."
+            f"{whose} has the group {names[0]!r} in both {SPLITS[sides[0]]} and {SPLITS[sides[-1]]}, which would "
+            f"flatter the score (groups on two sides: {some(sorted(set(names)))}). {advice} to draw a new one."
         )
 
 

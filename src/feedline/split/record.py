@@ -1,17 +1,19 @@
 """What a checkpoint remembers of a run's rows: digests, and no sample, file name or group name."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from feedline.digests import Array, digest_each, find, mix
 from feedline.errors import counted, some
-from feedline.samples import SKIPPED, TEST, Samples
+from feedline.samples import SKIPPED, TEST, TRAIN, VAL, Samples
 from feedline.split.copies import close_pairs
 from feedline.split.groups import group_digests
 
 SAME_SKETCH = 0.998  # stricter than the search for copies, as there is no sample here to confirm it
+MOST_ALIKE = 0.25  # of the held-out rows
 # What a checkpoint calls each field.
 _STORED = {"row": "row", "raw": "content", "decoded": "digest", "group": "group", "sketch": "sketch", "split": "side"}
 
@@ -61,17 +63,21 @@ class Record:
         changes += [f"{counted(gone, 'row')} of the run not found unchanged"] if gone else []
         return "; ".join(changes) or "the rows are in another order"
 
-    def saw(self, now: "Record") -> Array:
-        """Which of the rows now the run trained or validated on, be they renamed, re-encoded or resized."""
-        used = self.split < TEST
-        seen = np.isin(now.raw, self.raw[used]) | np.isin(now.decoded, self.decoded[used])
-        strangers = np.flatnonzero(~seen & ~np.isin(now.raw, self.raw[self.split == TEST]))
-        if self.sketch.shape[1] and len(strangers):
-            known = np.unique(self.sketch[used], axis=0)
-            distinct, which = np.unique(now.sketch[strangers], axis=0, return_inverse=True)
-            pairs = close_pairs(np.concatenate([known, distinct]), SAME_SKETCH)
-            seen[strangers] = np.isin(which, pairs[pairs[:, 0] < len(known), 1] - len(known))
-        return np.asarray(seen)
+    def holds(self, chosen: Array, now: "Record", near: bool) -> Array:
+        """Which of the rows now are among the chosen ones: renamed, re-encoded or, with `near`, resized."""
+        held = np.isin(now.raw, self.raw[chosen]) | np.isin(now.decoded, self.decoded[chosen])
+        strangers = np.flatnonzero(~held & ~np.isin(now.raw, self.raw[self.split != SKIPPED]))
+        if near and len(strangers) and chosen.any() and now.sketch.shape[1] and self._sketches_tell:
+            held[strangers] = _close_to(self.sketch[chosen], now.sketch[strangers])
+        return np.asarray(held)
+
+    @cached_property
+    def _sketches_tell(self) -> bool:
+        """Not if the run's own held-out rows would pass for its training rows, as under a fixed camera."""
+        held_out = self.sketch[np.isin(self.split, (VAL, TEST))]
+        if not held_out.size:
+            return bool(self.sketch.shape[1])
+        return bool(_close_to(self.sketch[self.split == TRAIN], held_out).mean() <= MOST_ALIKE)
 
     def saw_group(self, now: "Record") -> Array:
         return np.asarray(np.isin(now.group, self.group[self.split < TEST]) & (now.group != 0))
@@ -80,3 +86,10 @@ class Record:
         """Which of the rows now the run had too, and skipped."""
         at = find(now.row, self.row)
         return np.asarray((at >= 0) & (self.split[at] == SKIPPED))
+
+
+def _close_to(known: Array, sketches: Array) -> Array:
+    known = np.unique(known, axis=0)
+    distinct, which = np.unique(sketches, axis=0, return_inverse=True)
+    pairs = close_pairs(np.concatenate([known, distinct]), SAME_SKETCH)
+    return np.isin(which, pairs[pairs[:, 0] < len(known), 1] - len(known))

@@ -11,6 +11,7 @@ from feedline.sources.cells import write_csv
 from feedline.sources.tables import BLOCK
 
 COLUMNS = ("id", "split", "label", "group", "note")
+FAMILY, FAMILY_MARK = "family", "f"
 
 
 def write_split(path: Path, samples: Samples, split: Array, families: Array) -> None:

@@ -1,0 +1,109 @@
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from makers import PHOTOS, command, image_folders, images, read_csv, ready, save, write_table
+
+from feedline import Samples, SequenceDataModule
+from feedline.sequences import datamodule
+from feedline.split.findings import FIRST
+
+SERIES = ["--data", "SequenceDataModule", "--data.root", "set"]
+PEOPLE = ["anna", "ben", "cleo", "dan", "eve", "finn", "gus", "hana"]
+
+
+def recordings(name, personal=1.0):
+    """Returns the person of each file. Each person's sensors sit at levels of their own."""
+    random, people = np.random.default_rng(0), {}
+    for number, person in enumerate(PEOPLE):
+        levels = personal * random.normal(size=6)
+        for take in range(12):
+            part, label = ("train", "test")[take > 8], ("calm", "busy")[take % 2]
+            id = name.format(label=label, person=person, number=number, take=take, part=part, odd="x_" * (take % 3))
+            Path("set", id).parent.mkdir(parents=True, exist_ok=True)
+            np.save(f"set/{id}", levels + random.normal(size=(20, 6)) * (1 + take % 2))
+            people[id] = person
+    return people
+
+
+def suggestions(module):
+    return [finding for finding in ready(module).for_training().findings if finding.urgency == FIRST]
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("{label}/{person}/{take}.npy", "^(?P<label>[^/]+)/"),
+        ("{part}/{label}/{person}_{take}.npy", None),
+        ("{label}/{take} - {person}.npy", None),
+        ("{label}/{odd}{take}_{person}.npy", None),
+        ("{label}/s{number}t{take}.npy", None),
+        ("{person}/{take}'s.{label}.npy", r"'s\.(?P<label>\w+)\.npy$"),
+        ("{label}_{person}_{take}.npy", r"(?i)(?P<label>CALM|BUSY)_(?!\w+_11)|^(none)\2"),
+        ("{label}_{person}_{take}.npy", r"^(?P<group>(?P<label>[a-z]+)_[a-z]+_\d+)"),
+    ],
+)
+def test_the_suggested_pattern_comes_first_and_works_when_pasted_into_a_shell(name, pattern, capsys):
+    people, own = recordings(name), ["--data.pattern", pattern] if pattern else []
+    command("audit", *SERIES, *own, "--out", "before")
+    paste = re.search(r"Attention +Rows that share .* add: (--data.*)", capsys.readouterr().out)[1]
+    words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {paste}"], text=True).splitlines()
+    command("audit", *SERIES, *own, *words, "--out", "after")
+    assert "Rows that share" not in capsys.readouterr().out
+    before, after = (
+        [line for line in read_csv(f"{out}/split.csv") if line["split"] != "skipped"] for out in ("before", "after")
+    )
+    assert [(line["id"], line["label"]) for line in after] == [(line["id"], line["label"]) for line in before]
+    assert not any(line["group"] in PEOPLE for line in before)
+    assert (
+        len({(people[line["id"]], line["group"], line["split"]) for line in after})
+        == len({line["group"] for line in after})
+        == 8
+    )
+
+
+def test_nothing_is_suggested_where_names_mean_nothing_or_are_on_one_side_already():
+    people = recordings("{label}/{person}_{take}.npy", personal=0)
+    assert not suggestions(SequenceDataModule("set"))
+    recordings("{label}/{person}_{take}.npy")
+    assert suggestions(SequenceDataModule("set"))
+    side = {"anna": "val", "ben": "test"}
+    rows = [[id, id[:4], side.get(person, "train")] for id, person in people.items()]
+    assert not suggestions(SequenceDataModule(write_table("set/t.csv", [["path", "label", "split"], *rows])))
+
+
+def test_photos_of_one_place_are_noticed_and_shown_first_in_the_report():
+    image_folders()
+    assert not [finding for finding in images().for_training().findings if finding.urgency == FIRST]
+    random = np.random.default_rng(0)
+    for place in range(8):
+        light = random.integers(0, 120, 3)
+        for n in range(10):
+            save(f"places/{n % 2}/<b>{place}/{n}.png", (light + random.integers(0, 130, (20, 20, 3))).astype(np.uint8))
+    Path("places/0/broken.png").write_text("x")
+    command("audit", *PHOTOS, "--data.root", "places", "--data.pattern", "^(?P<label>.)", "--out", "audit")
+    page = Path("audit/report.html").read_text()
+    assert page.index("folder level 2 (&lt;b&gt;0") < page.index("<code>--data.pattern") < page.index("unreadable")
+
+
+def test_a_module_that_lists_its_own_samples_is_told_to_return_the_groups():
+    people = recordings("{label}/{person}_{take}.npy")
+
+    class Own(SequenceDataModule):
+        def find_samples(self):
+            return Samples(people, [id[:4] for id in people])
+
+    (found,) = suggestions(Own("set"))
+    assert "find_samples" in found.text and "--data" not in found.text
+
+
+def test_a_warm_start_reads_no_more_than_one_profile_and_a_rename_is_noticed(monkeypatch):
+    recordings("{label}/{person}_{take}.npy")
+    (cold,), asked, profile = suggestions(SequenceDataModule("set")), [], datamodule.of_sequences
+    monkeypatch.setattr(datamodule, "of_sequences", lambda *given: asked.append(len(given[1])) or profile(*given))
+    assert [found.text for found in suggestions(SequenceDataModule("set"))] == [cold.text] and sum(asked) <= 1
+    for n, path in enumerate(np.random.default_rng(0).permutation(sorted(Path("set").glob("*/*")))):
+        path.rename(path.with_stem(f"{n % 8}_{n}"))
+    assert not suggestions(SequenceDataModule("set"))
