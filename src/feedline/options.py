@@ -18,12 +18,14 @@ class Options:
     """A sheet to join to the files under root: by relative path, else file name, else stem."""
     pattern: str | None = None
     """A regular expression searched in each relative path, with groups named label, group, time or split."""
-    split_folders: dict[str, str] | None = None
-    """The names of split folders that are not in English, such as {train: treino, test: teste}."""
+    include: list[str] | str | None = None
+    """Globs of the files that are samples, such as '*.bmp'. One that starts with ! leaves files out."""
+    split_folders: dict[str, list[int | str] | int | str] | None = None
+    """Other names for split folders, tables or the values of split_column: {train: treino, test: [4, 5]}."""
     input_column: int | str | None = None
     """The column of paths or texts: path or text by default. Numbers, from 0, mean there is no header."""
-    label_column: int | str | None = None
-    """The column of class names: label by default."""
+    label_column: list[int | str] | int | str | None = None
+    """The column of class names: label by default. Or a list of columns, with a 1 in that of the row's class."""
     group_column: int | str | None = None
     """The column of groups to keep whole, such as patients: group, if there is one."""
     split_column: int | str | None = None
@@ -31,11 +33,13 @@ class Options:
     time_column: int | str | None = None
     """The column of times. Giving one makes the split one by time."""
     time_format: str | None = None
-    """How times are written, as for strptime, where they could be read in two ways."""
+    """How times are written, as for strptime, where they could be read in two ways. Or number."""
     encoding: str = "utf-8"
     """The encoding of tables and text files."""
     similar_classes: Literal["refuse", "merge", "keep"] = "refuse"
     """What to do with class names that differ only in case, spacing or a full stop."""
+    conflicts: Literal["refuse", "table", "path"] = "refuse"
+    """What is right where a table and a file's folders or name give it different labels or splits."""
     val_fraction: float = 0.15
     """The share of rows for validation, where none are given."""
     test_fraction: float = 0.15

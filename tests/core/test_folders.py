@@ -82,9 +82,9 @@ def test_links_are_followed_and_a_loop_ends():
     (root / "cat/far").symlink_to(Path.cwd())
     (root / "cat/self.png").symlink_to("self.png")
     module = images()
-    assert len(module.for_training().samples) == 34
+    assert len(module.for_training().samples) == 36
     assert "owl/0.png" in sides(module)
-    assert list(notes(module)) == ["cat/self.png"]
+    assert list(notes(module)) == ["cat/self.png", "cat/far/", "cat/up/"]
 
 
 @pytest.mark.parametrize("classes_in", ["photos/train", "photos"])

@@ -128,7 +128,11 @@ class Images(Kind):
             return False
 
     def read_file(self, path: Path) -> Any:
-        if path.suffix.lower() in (".tif", ".tiff") and (floats := decode.open_float_colour(path)) is not None:
+        if (
+            isinstance(path, Path)
+            and path.suffix.lower() in (".tif", ".tiff")
+            and (floats := decode.open_float_colour(path)) is not None
+        ):
             return floats
         return decode.open_image(path)  # still unread, so that a large JPEG can be decoded at reduced size
 

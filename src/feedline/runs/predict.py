@@ -8,6 +8,7 @@ from jsonargparse import ArgumentParser
 from feedline.core import Prepared, Tally
 from feedline.core.prepare import inputs
 from feedline.errors import DataError, counted
+from feedline.files import written
 from feedline.runs.data import Known, must_be_ours
 from feedline.runs.line import Line
 from feedline.runs.restore import restore
@@ -34,16 +35,18 @@ def main(arguments: list[str]) -> None:
         header = ["id", "prediction", "confidence", "note", *(prepared.target.names if config.probabilities else [])]
         tally = score(trainer, model, Known(module, prepared), "test", config.probabilities)
         lines += _lines(prepared, tally, len(header))
+    left = sum(line[1] == "" for line in lines)
+    if left == len(lines):
+        examples = "".join(f"\n  {id}: {note}" for id, _, _, note, *_ in lines[:3])
+        raise DataError(f"Nothing could be predicted, for any of {counted(left, 'input')}. For example:{examples}")
     if trainer.is_global_zero:
-        try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            write_csv(out, header, lines)
-        except OSError as error:
-            raise DataError(f"{out} cannot be written: {error.strerror}. Choose another --out.") from None
-        left = sum(line[1] == "" for line in lines)
+        with written(out) as draft:
+            write_csv(draft, header, lines)
+        noted = sum(line[1] != "" and line[3] != "" for line in lines)
         print(
             f"Wrote {counted(len(lines) - left, 'prediction')} to {out}."
             + f" {counted(left, 'input')} had none: see the notes." * bool(left)
+            + f" {counted(noted, 'prediction')} came with a note." * bool(noted)
         )
 
 

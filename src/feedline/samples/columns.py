@@ -110,6 +110,11 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 
+def legible(name: str) -> str:
+    """A tidy name that can be written anywhere: a byte of a file name that is not UTF-8 becomes, say, \\xe9."""
+    return re.sub("[\ud800-\udfff]", lambda odd: f"\\x{ord(odd[0]) & 255:02x}", tidy(name))
+
+
 def loosely(name: str) -> str:
     """A name without what people vary when they type it: case, spacing, width, a full stop, and the .0 of 7.0."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from feedline.digests import Array
 from feedline.errors import DataError
-from feedline.samples.columns import Column, as_text, cells, column_of, is_text, repeated, respell, tidy
+from feedline.samples.columns import Column, as_text, cells, column_of, is_text, legible, repeated, respell, tidy
 
 SPLITS = ("train", "val", "test", "skipped")
 TRAIN, VAL, TEST, SKIPPED = range(4)
@@ -59,6 +59,9 @@ class Samples:
         time: Numbers or dates. With a time, the split is one by time.
         split: A given split: `train`, `val` or `test`.
         inline: The samples themselves, where a table holds them rather than their paths.
+        file: The path of each row's file, where that is not its id.
+        embedded: Its bytes, where a table holds them.
+        unused: The other columns of the user's table, by the name or number to give for each.
         classes: All class names, where the source has already given them an order.
     """
 
@@ -71,6 +74,9 @@ class Samples:
         split: Iterable[Any] | None = None,
         *,
         inline: Iterable[Any] | None = None,
+        file: Iterable[str] | None = None,
+        embedded: Column | None = None,
+        unused: dict[str, Column] | None = None,
         classes: Sequence[str] = (),
     ) -> None:
         ids = pa.chunked_array(as_text(column_of(id))).combine_chunks()
@@ -78,15 +84,18 @@ class Samples:
         for name, values in {"label": label, "group": group, "time": time, "split": split}.items():
             if values is not None:
                 column = column_of(values)
-                columns[name] = respell(column, tidy) if is_text(column) else column
-        if inline is not None:
-            columns["inline"] = as_text(column_of(inline))
+                columns[name] = respell(column, legible if name == "label" else tidy) if is_text(column) else column
+        for name, values in {"inline": inline, "file": file}.items():
+            if values is not None:
+                columns[name] = as_text(column_of(values))
+        if embedded is not None:
+            columns["embedded"] = embedded
         for name, column in columns.items():
             if len(column) != len(ids):
                 raise DataError(f"Samples has {len(ids)} ids but {len(column)} values of {name}. Give one per id.")
         self.table = pa.table(columns)
-        self.classes = tuple(map(tidy, classes))
-        self.unused: dict[str, Column] = {}  # the other columns of the user's table, by the name or number to give
+        self.classes = tuple(map(legible, classes))
+        self.unused = unused or {}
         self.notes: tuple[Note, ...] = ()
         self.skipped = np.zeros(len(ids), bool)
 

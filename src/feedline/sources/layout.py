@@ -1,25 +1,34 @@
 """From `root` to the table of samples: folders, tables, a pattern, or a sheet joined to files.
 
-On the way, a table has the columns of `Samples`, and under `skip` any reason to leave a row out.
+On the way, a table has the columns of `Samples`, and under `skip` any reason to leave a row out. Whatever else lies
+under the root gets a line with such a reason.
 """
 
-import re
+import os
+import posixpath
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
 from feedline.errors import DataError, some
 from feedline.options import Options
-from feedline.samples import SPLITS, Reason, Samples
-from feedline.samples.columns import alike, as_text, cells, factorize, is_blank, numbered, repeated, strings, tidy
+from feedline.samples import TRAIN, Reason, Samples
+from feedline.samples.columns import alike, as_text, cells, factorize, is_blank, loosely, strings
+from feedline.sources import finding
 from feedline.sources.cells import SUFFIXES
-from feedline.sources.folders import list_files, read_layout, split_names
-from feedline.sources.join import join, stack, with_columns
-from feedline.sources.tables import read_table
+from feedline.sources.folders import NoLabels, read_layout
+from feedline.sources.join import join, name_the_same, settle, skipping, stack, with_columns
+from feedline.sources.names import key, name_splits, split_names
+from feedline.sources.pattern import apply_pattern, pattern_roles
+from feedline.sources.rows import Rows
+from feedline.sources.tables import UNUSED
+from feedline.sources.tree import Tree
 
-ROLES = ("label", "group", "time", "split")
+OTHER_TABLE = "a table that is not used. If it is a split, name it in split_folders, such as {train: [train, NAME]}"
 
 
 @dataclass(frozen=True)
@@ -29,87 +38,189 @@ class Layout:
     options: Options
     is_sample: Callable[[str], bool]  # given a path below the root
     inline: bool  # a table holds the samples themselves, not their paths
+    own_read: bool = False  # the user's code reads the entries of a table, which need not be files
+    restored: bool = False  # the options are a run's, and may be about another root
 
     def labelled(self) -> Samples:
         """The rows to train on or to score."""
-        options, roles = self.options, _pattern_roles(self.options.pattern)
-        own_labels = not options.table and "label" not in roles  # rather than from the pattern or the sheet
-        if tables := self._tables():
-            # A test.csv without labels is listed, as an unlabelled test folder is.
-            needs = {path: own_labels and (split != "test" or len(tables) == 1) for path, split in tables.items()}
-            found = stack([self._rows(path, self._read(path, needs[path]), split) for path, split in tables.items()])
-        else:
-            found = self._in_folders(own_labels, {} if "split" in roles else split_names(options.split_folders))
-        if options.pattern:
-            found = _apply_pattern(found, options.pattern)
-        if options.table:
-            found = join(found, self._sheet(options.table, found, "label" in roles), options.table)
-        return _samples(found)
+        options = self.options
+        if not options.root.exists():
+            raise DataError(f"{options.root} does not exist. Set root to a folder or a table of your data.")
+        if options.root.is_file():
+            rows = self._in_tables({options.root.name: ""})
+            return _samples(self._joined(rows, [])[0] if options.table else rows)
+        if not options.table and (tables := self._split_tables()):
+            return _samples(self._with_the_rest(self._in_tables(tables), tables))
+        try:
+            return _samples(self._in_folders())
+        except NoLabels:
+            if options.table or not (tables := self._other_split_tables()):
+                raise
+        return _samples(self._with_the_rest(self._in_tables(tables), tables))
 
     def inputs(self) -> Samples:
         """The rows to predict, which need no labels."""
         root = self.options.root
         if root.is_file() and (root.suffix.lower() not in SUFFIXES or self.is_sample(root.name)):
             return Samples([root.name])
-        if (root.is_file() or self.inline) and (tables := self._tables()):
-            wanted = {"input": self._input_column("text" if self.inline else "path")}
-            read = {path: read_table(path, wanted, ["input"], self.options.encoding) for path in tables}
-            return _samples(stack([self._rows(path, table, "") for path, table in read.items()]))
-        return _samples(self._files())
+        if root.is_file():
+            return _samples(self._with_files(self._rows.unlabelled(root, spacers=True), root, strict=False))
+        tables = finding.split_tables(self._tables, self._meanings) if self.inline else {}
+        if not tables and not self._tree.samples:
+            tables = finding.other_split_tables(self._tables, self._meanings)
+        if not tables:
+            return _samples(self._with_the_rest(self._files(), {}))
+        parts = [self._with_files(self._rows.unlabelled(root / name, True), root / name, False) for name in tables]
+        return _samples(self._with_the_rest(stack(parts), tables))
 
-    def _tables(self) -> dict[Path, str]:
-        """The root if it is a table, or else those such as train.csv and test.csv in it, each with its split."""
-        options, names = self.options, split_names(self.options.split_folders)
-        if not options.root.exists():
-            raise DataError(f"{options.root} does not exist. Set root to a folder or a table of your data.")
-        if options.root.is_file():
-            return {options.root: ""}
-        found = sorted(
-            (names[key], path)
-            for path in options.root.iterdir()
-            if (key := tidy(path.stem).casefold()) in names and path.suffix.lower() in SUFFIXES
-            # A train.txt is often something else, so it counts only when its columns are given.
-            if path.suffix.lower() != ".txt" or options.input_column is not None
-        )
-        return {} if options.table else {path: SPLITS[split] for split, path in found}
+    @cached_property
+    def _tree(self) -> Tree:
+        return Tree(self.options, self.is_sample)
 
-    def _input_column(self, default: str) -> str | int:
-        return default if self.options.input_column is None else self.options.input_column
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows(self.options, self.inline)
 
-    def _read(self, path: Path, needs_label: bool, input: str = "", expected: tuple[str, ...] = ()) -> pa.Table:
-        given = {role: column for role in ROLES if (column := getattr(self.options, f"{role}_column")) is not None}
-        wanted = {"input": self._input_column(input or ("text" if self.inline else "path"))}
-        wanted |= {"label": "label", "group": "group", "split": "split"} | given
-        required = ["input", *["label"] * needs_label, *(role for role in given if role != "label")]
-        return read_table(path, wanted, required, self.options.encoding, expected)
+    @cached_property
+    def _meanings(self) -> dict[str, int]:
+        return split_names(self.options.split_folders)
 
-    def _rows(self, path: Path, table: pa.Table, split: str) -> pa.Table:
-        """A table's rows with their ids."""
-        count, rest = len(table), table.drop_columns("input")
-        if self.inline:
-            ids = numbered(f"{path.name}:", count)
-            rows = with_columns(rest, id=ids, inline=as_text(table["input"]), skip=repeated("", count))
-        else:
-            ids = _paths(table["input"])
-            skips = strings(f"no path in {path.name}" if blank else "" for blank in is_blank(ids))
-            rows = with_columns(rest, id=ids, skip=skips)
-        return with_columns(rows, split=repeated(split, count)) if split else rows
+    @cached_property
+    def _roles(self) -> list[str]:
+        return pattern_roles(self.options.pattern)
+
+    @cached_property
+    def _tables(self) -> list[str]:
+        """Where tables hold the samples, `include` chooses among them. Otherwise it is about the files they name."""
+        tables = finding.tables_among(self._tree.listing[0], self.options.input_column is not None)
+        return list(filter(self._tree.includes, tables)) if self.inline else tables
+
+    # Tables of rows.
+
+    def _split_tables(self) -> finding.Tables:
+        """Beside train.csv, a test_set.csv counts too if it has the columns."""
+        tables = finding.split_tables(self._tables, self._meanings)
+        if tables and "train" not in tables.values() and not self.inline:
+            tops = {key(file.partition("/")[0]) for file in self._tree.samples if file.count("/") > 1}
+            tables = {} if TRAIN in map(self._meanings.get, tops) else tables  # the training rows are in class folders
+        return tables and tables | self._other_split_tables()
+
+    def _other_split_tables(self) -> finding.Tables:
+        tables = finding.other_split_tables(self._tables, self._meanings)
+        return {name: split for name, split in tables.items() if self._rows.has_labels(self.options.root / name)}
+
+    def _in_tables(self, tables: finding.Tables) -> pa.Table:
+        options, parts = self.options, []
+        own_labels = not options.table and "label" not in self._roles  # rather than from the pattern or the sheet
+        for name, split in tables.items():
+            path = options.base_folder / name
+            if own_labels and split == "test" and len(tables) > 1 and not self._rows.has_labels(path):
+                parts.append(self._with_files(self._rows.unlabelled(path), path, strict=False))
+            else:
+                parts.append(self._with_files(self._rows.labelled(path, own_labels, split), path, strict=True))
+        return apply_pattern(_with_distinct_ids(stack(parts)), options)
+
+    def _with_files(self, rows: pa.Table, table: Path, strict: bool) -> pa.Table:
+        if self.inline or self.own_read or "embedded" in rows.column_names:
+            return rows
+        return self._tree.with_paths(rows, table, strict)
+
+    def _with_the_rest(self, rows: pa.Table, tables: finding.Tables) -> pa.Table:
+        """Add a line for all under the root that has none yet."""
+        (files, others), base = self._tree.listing, os.path.abspath(self.options.root)
+        paths = [] if self.inline and tables else cells(rows["file" if "file" in rows.column_names else "id"])
+        known = {*tables, *(os.path.relpath(p, base) if p.startswith("/") else posixpath.normpath(p) for p in paths)}
+        unused_tables = set(finding.tables_among(files, numbered=False))
+        rest = {
+            file: OTHER_TABLE if file in unused_tables else self._tree.reasons[file] or f"not in {some(tables, 3)}"
+            for file in files
+            if file not in known
+        } | {path: reason for path, reason in others.items() if path not in known}
+        return stack([rows, pa.table({"id": strings(rest), "skip": strings(rest.values())})]) if rest else rows
+
+    # Files, with what their folders, the pattern and any sheet say.
 
     def _files(self) -> pa.Table:
-        root, reader = self.options.root, type(self.options).__name__
-        ids = list_files(root)
-        skips = ["" if self.is_sample(id) else f"not a kind of file that {reader} reads" for id in ids]
-        if all(skips):
-            sheets = [id for id in ids if Path(id).suffix.lower() in SUFFIXES]
+        reasons, root = self._tree.reasons, self.options.root
+        if not self._tree.samples:
+            sheets = [str(root / file) for file in reasons if file.lower().endswith(SUFFIXES)]
             hint = f" To use a table, set root to it: {some(sheets)}." if sheets else ""
-            raise DataError(f"{root} holds no file that {reader} reads.{hint}")
-        return pa.table({"id": strings(ids), "skip": strings(skips)})
+            if self.options.include and any(map(self.is_sample, reasons)):
+                hint = f" None matches include, and they are like {some(reasons, 3)}. Change it, or set it to null."
+            raise NoLabels(f"{root} holds no file that {type(self.options).__name__} reads.{hint}")
+        return pa.table({"id": strings(reasons), "skip": strings(reasons.values())})
 
-    def _in_folders(self, own_labels: bool, splits: dict[str, int]) -> pa.Table:
-        options, files = self.options, self._files()
-        listed = [(id.rpartition("/")[0], skip) for id, skip in zip(*map(cells, files.columns), strict=True)]
+    def _in_folders(self) -> pa.Table:
+        options, rows = self.options, self._files()
+        rows, sheets = self._joined(rows, self._tree.samples)
+        if not sheets and not self.restored:
+            self._refuse_idle_columns()
+        rows = self._with_folders(apply_pattern(rows, options))
+        if not sheets and len(set(cells(as_text(rows["label"]))) - {""}) < 2 and self._other_split_tables():
+            raise NoLabels(f"{options.root} has one folder of files, and tables.")
+        return self._with_the_rest(rows, dict.fromkeys(sheets, ""))
+
+    def _joined(self, rows: pa.Table, files: list[str]) -> tuple[pa.Table, list[str]]:
+        """With the columns of `table`, or else of the sheets among the files. Also returns those sheets' paths."""
+        options, paths = self.options, Rows(self.options, inline=False)
+        if options.table:
+            sheet, sheets = self._sheet(options.table, rows), [os.path.relpath(options.table, options.base_folder)]
+            name = options.table.name
+        else:
+            found = finding.sheets(finding.tables_among(self._tree.listing[0], False), self._meanings)
+            parts = {
+                name: self._tree.with_matches(
+                    paths.labelled(options.root / name, True, split),
+                    options.root / name,
+                    files,
+                    name[: name.rfind("/") + 1],
+                )
+                for name, split in found.items()
+                if paths.has_labels(options.root / name)
+            }
+            if not parts:
+                return rows, []
+            sheet, sheets, name = stack(list(parts.values())), list(parts), posixpath.basename(next(iter(parts)))
+        return join(rows.filter([id not in sheets for id in cells(rows["id"])]), sheet, name), sheets
+
+    def _sheet(self, table: Path, rows: pa.Table) -> pa.Table:
+        if not table.is_file():
+            raise DataError(f"The table {table} does not exist. Its path is not relative to root.")
+        files = cells(rows["id"].filter(is_blank(rows["skip"])))
+        splits = name_splits({file.partition("/")[0] for file in files if "/" in file}, self._meanings)
+        if TRAIN in splits.values() and len(splits) > 1:  # a namesake outside the split folders is no rival
+            files = [file for file in files if file.partition("/")[0] in splits]
+        elsewhere = "label" in self._roles or "label" in rows.column_names or any("/" in file for file in files)
+        needs_label = self.options.label_column is not None or not elsewhere
+        # The folders may give the labels, but not if they could be in a column of the sheet under another name.
+        expected = () if "label" in self._roles or needs_label else ("label",)
+        return self._tree.with_matches(
+            Rows(self.options, False).labelled(table, needs_label, "", expected), table, files
+        )
+
+    def _refuse_idle_columns(self) -> None:
+        for name in ("group_column", "time_column", "split_column"):
+            if getattr(self.options, name) is not None:
+                sheets = some(self.options.root / table for table in self._tables)
+                raise NoLabels(
+                    f"{self.options.root}: {name} is set, but no table is read, so it would do nothing. Set table to "
+                    f"the sheet that has that column{f', such as {sheets}' if sheets else ''}, or leave {name} out."
+                )
+
+    def _with_folders(self, rows: pa.Table) -> pa.Table:
+        options, own_labels = self.options, "label" not in rows.column_names
+        listed = [
+            (id.rpartition("/")[0], skip) for id, skip in zip(cells(rows["id"]), cells(rows["skip"]), strict=True)
+        ]
+        meanings = {} if "split" in self._roles else self._meanings
+        if not own_labels:  # train may be the vehicle
+            meanings = {name: split for name, split in meanings.items() if name not in _named_for_their_class(rows)}
         holding = {folder for folder, skip in listed if not skip}
-        layout = read_layout(options.root, holding, splits, own_labels, bool(options.split_folders))
+        try:
+            layout = read_layout(options.root, holding, meanings, own_labels, bool(options.split_folders))
+        except NoLabels as error:
+            sheets = some(options.root / table for table in self._tables)
+            raise NoLabels(f"{error} The tables here are {sheets}." if sheets else str(error)) from None
         # Samples would strip the spaces, and merge two folders unasked.
         spaced = alike({label for label, _, _ in layout.values()}, str.strip)
         if spaced and own_labels and options.similar_classes != "merge":
@@ -117,56 +228,33 @@ class Layout:
                 f"{options.root}: the class folders {some(map(repr, spaced))} differ only in outer spaces. Rename "
                 "them, or set similar_classes to merge."
             )
-        labels, sides, skips = zip(
-            *(("", "", skip) if skip else layout[folder] for folder, skip in listed), strict=True
+        labels, splits, skips = map(
+            list, zip(*(("", "", "") if skip else layout[folder] for folder, skip in listed), strict=True)
         )
-        return with_columns(files, label=strings(labels), split=strings(sides), skip=strings(skips))
-
-    def _sheet(self, table: Path, files: pa.Table, in_pattern: bool) -> pa.Table:
-        if not table.is_file():
-            raise DataError(f"The table {table} does not exist. Its path is not relative to root.")
-        in_folders = "label" in files.column_names and not is_blank(files["label"]).all()
-        needs_label = self.options.label_column is not None or not (in_pattern or in_folders)
-        # The folders may give the labels, but not if they could be in a column of the sheet under another name.
-        sheet = self._read(table, needs_label, "path", () if in_pattern else ("label",))
-        return with_columns(sheet.drop_columns("input"), id=_paths(sheet["input"]))
+        rows = settle(skipping(rows, skips), "split", splits, "folders", options)
+        if own_labels or ("label" not in self._roles and name_the_same(rows, labels)):
+            rows = settle(rows, "label", labels, "folders", options)
+        return rows
 
 
-def _samples(found: pa.Table) -> Samples:
-    reasons, reason = factorize(found["skip"])
-    samples = Samples(**{name: found[name] for name in found.column_names if name != "skip"})
+def _named_for_their_class(rows: pa.Table) -> set[str]:
+    labels = defaultdict(set)
+    for id, label in zip(cells(rows["id"]), cells(as_text(rows["label"])), strict=True):
+        labels[key(id.partition("/")[0])].add(label)
+    return {top for top, names in labels.items() if set(map(loosely, names - {""})) == {top}}
+
+
+def _with_distinct_ids(rows: pa.Table) -> pa.Table:
+    """An id is the table's own entry, unless one entry means two files, as 1 may in train.csv and in test.csv."""
+    if "file" not in rows.column_names or "embedded" in rows.column_names:
+        return rows
+    ids, files = cells(rows["id"]), cells(rows["file"])
+    return with_columns(rows, id=rows["file"]) if len(set(zip(ids, files, strict=True))) > len(set(ids)) else rows
+
+
+def _samples(rows: pa.Table) -> Samples:
+    reasons, reason = factorize(rows["skip"])
+    columns = {name: rows[name] for name in rows.column_names if name != "skip"}
+    unused = {name.removeprefix(UNUSED): columns.pop(name) for name in list(columns) if name.startswith(UNUSED)}
+    samples = Samples(**columns, unused=unused)
     return samples.noting(*(Reason(text).at(reason == n) for n, text in enumerate(reasons) if text))
-
-
-def _paths(entries: pa.Array) -> pa.Array:
-    return strings(entry.strip().replace("\\", "/") for entry in cells(as_text(entries)))
-
-
-def _pattern_roles(pattern: str | None) -> list[str]:
-    if not pattern:
-        return []
-    try:
-        roles = list(re.compile(pattern).groupindex)
-    except re.error as error:
-        raise DataError(f"The pattern {pattern!r} is not a regular expression: {error}.") from None
-    if not roles or set(roles) - set(ROLES):
-        raise DataError(
-            f"The groups of a pattern are named {some(ROLES)}, as in (?P<label>...). "
-            f"This one has {some(roles) or 'none'}."
-        )
-    return roles
-
-
-def _apply_pattern(found: pa.Table, pattern: str) -> pa.Table:
-    ids, search = cells(found["id"]), re.compile(tidy(pattern)).search
-    matches = [search(tidy(id)) for id in ids]
-    if not any(matches):
-        raise DataError(f"The pattern {pattern!r} matches no path. The paths are like {some(ids, 3)}.")
-    columns = {
-        role: strings((match[role] or "") if match else "" for match in matches) for role in _pattern_roles(pattern)
-    }
-    skips = (
-        reason or ("" if match else "does not match the pattern")
-        for reason, match in zip(cells(found["skip"]), matches, strict=True)
-    )
-    return with_columns(found, **columns, skip=strings(skips))

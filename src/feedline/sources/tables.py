@@ -1,48 +1,96 @@
-"""Find the header of a table by its column names, and take out the wanted columns."""
+"""Take the wanted columns out of a table file."""
 
-from collections.abc import Collection, Mapping
-from itertools import chain, islice
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from feedline.errors import DataError, counted, some
-from feedline.samples.columns import Column, cells, column_of, end_to_end, strings, text, tidy
-from feedline.sources.cells import HEAD, Row, is_empty, read_rows
+from feedline.errors import DataError
+from feedline.samples.columns import Column, cells, column_of, end_to_end, strings, text
+from feedline.sources.cells import read_rows
+from feedline.sources.header import Header, Wanted, fit, locate, plain
+from feedline.sources.separated import HEAD, Row, is_empty
 
-Wanted = Mapping[str, str | int]  # a role, such as "label", to the name or number of its column
 BLOCK = 20_000  # rows that are Python objects at one time
+UNUSED = "unused:"  # goes before the name of a column that has no role
+MOST_UNUSED, LONGEST_UNUSED = 24, 100  # columns, and characters in a cell: these could be groups that nobody named
 
 
-def read_table(
-    path: Path, wanted: Wanted, required: Collection[str], encoding: str = "utf-8", expected: Collection[str] = ()
-) -> pa.Table:
-    """The cells under each role's column. A role that is not required is left out if it has no column.
+@dataclass(frozen=True)
+class TableFile:
+    """A role that is not `required` is left out if it has no column. `locate` explains `expected`."""
 
-    An `expected` role is required if the table has a column that no role claims.
-    """
-    rows = read_rows(path, encoding, lambda head: _fit(_as_text(head), wanted, required))
-    head = list(islice(rows, HEAD))
-    if not any(row for _, row in head):
-        raise DataError(f"{path} is empty.")
-    start, header, places = _locate(path, _as_text(head), wanted, required, expected)
-    width = len(header) if header else _usual_width(head)
-    blocks: dict[str, list[Column | list[Any]]] = {role: [] for role in places}
-    values: dict[str, list[Any]] = {role: [] for role in places}
-    for count, (line, row) in enumerate(chain(head[start:], rows), 1):
-        if row != header or width == 1:  # tables that were joined end to end repeat their header
-            row = row if len(row) == width else _of_width(path, line, row, width)
-            for role, place in places.items():
-                values[role].append(row[place])
-        if count % BLOCK == 0:
-            for role in places:
-                blocks[role].append(_packed(values[role]))
-                values[role] = []
-    table = pa.table({role: _joined([*parts, _packed(values[role])]) for role, parts in blocks.items()})
-    if places and not len(table):
-        raise DataError(f"{path} has a header but no rows.")
-    return table
+    path: Path
+    wanted: Wanted
+    required: Collection[str]
+    encoding: str = "utf-8"
+    expected: Collection[str] = ()
+    spaces: bool = False  # may part the cells
+
+    def header(self) -> Header:
+        return self._open()[0]
+
+    def read(self, unused: bool = False) -> tuple[pa.Table, list[int]]:
+        """The cells under each role's column, and for each spacer the number of rows above it."""
+        header, head, rows = self._open()
+        places = header.places | (_unused(header, head) if unused else {})
+        blocks: dict[str, list[Column | list[Any]]] = {role: [] for role in places}
+        values: dict[str, list[Any]] = {role: [] for role in places}
+        count, spacers, width = 0, [], header.width
+        repeated = _repeats(header)
+        for line, row in rows:
+            if not row or (row == [""] and width > 1):
+                spacers.append(count)
+            elif not repeated(row):
+                row = row if len(row) == width else _of_width(self.path, line, row, width)
+                for role, place in places.items():
+                    values[role].append(row[place])
+                if (count := count + 1) % BLOCK == 0:
+                    for role in places:
+                        blocks[role].append(_packed(values[role]))
+                        values[role] = []
+        if not count:
+            raise DataError(f"{self.path} has a header but no rows.")
+        return pa.table({role: _joined([*parts, _packed(values[role])]) for role, parts in blocks.items()}), spacers
+
+    def _open(self) -> tuple[Header, list[Row], Iterator[Row]]:
+        """Also returns the first rows of data, and all rows below the header."""
+        rows = read_rows(self.path, self.encoding, lambda head: fit(head, self.wanted, self.required), self.spaces)
+        seen, head = [], []
+        for row in rows:
+            seen.append(row)
+            head += [row] if row[1] else []
+            if len(head) == HEAD:
+                break
+        header = locate(self.path, head, self.wanted, self.required, self.expected)
+        head, seen = ([row for row in some if row[0] > header.line] for some in (head, seen))
+        return header, head, chain(seen, rows)
+
+
+def read_table(path: Path, wanted: Wanted, required: Collection[str], encoding: str = "utf-8") -> pa.Table:
+    return TableFile(path, wanted, required, encoding).read()[0]
+
+
+def _repeats(header: Header) -> Callable[[list[Any]], bool]:
+    """Tells the header where it comes again, as in tables that were joined end to end."""
+    names = list(map(plain, header.names))
+    if len(names) < 2:
+        return lambda row: False
+    last = {names[-1], header.names[-1], names[-1].title(), names[-1].upper()}  # a quick first look
+    return lambda row: isinstance(row[-1], str) and row[-1] in last and list(map(plain, row)) == names
+
+
+def _unused(header: Header, head: list[Row]) -> dict[str, int]:
+    def is_short(cell: object) -> bool:
+        return not isinstance(cell, bytes | dict | list) and len(text(cell)) <= LONGEST_UNUSED
+
+    free = [place for place in range(header.width) if place not in header.places.values()]
+    short = [place for place in free if all(is_short(row[place]) for _, row in head if len(row) > place)]
+    names = {header.names[place].strip() if header.names else str(place): place for place in short[:MOST_UNUSED]}
+    return {UNUSED + name: place for name, place in names.items() if name}
 
 
 def _of_width(path: Path, line: int, row: list[Any], width: int) -> list[Any]:
@@ -62,67 +110,14 @@ def _joined(parts: list[Column | list[Any]]) -> Column:
     """Blocks of text stay as they are. Any others need the whole column to settle on one type."""
     if all(isinstance(part, Column) for part in parts):
         return end_to_end(parts)
-    return column_of(value for part in parts for value in (part if isinstance(part, list) else cells(part)))
+    values = [value for part in parts for value in (part if isinstance(part, list) else cells(part))]
+    if not any(map(_is_file, values)):
+        return column_of(values)
+    files = [value if isinstance(value, dict) else {"bytes": value} for value in values]
+    contents = pa.array([file.get("bytes") for file in files], pa.binary())
+    return pa.StructArray.from_arrays([contents, strings(text(file.get("path")) for file in files)], ["bytes", "path"])
 
 
-def _as_text(rows: list[Row]) -> list[Row]:
-    return [(line, [text(cell) for cell in row]) for line, row in rows]
-
-
-def _plain(name: str | int) -> str:
-    return " ".join(tidy(str(name)).casefold().split())
-
-
-def _numbers(wanted: Wanted) -> dict[str, int]:
-    return {role: column for role, column in wanted.items() if isinstance(column, int)}
-
-
-def _usual_width(head: list[Row]) -> int:
-    widths = [len(row) for _, row in head]
-    return max(sorted(set(widths), reverse=True), key=widths.count, default=0)
-
-
-def _matches(row: list[str], wanted: Wanted, required: Collection[str]) -> float:
-    names = {_plain(cell) for cell in row}
-    return sum(1 if role in required else 0.1 for role, name in wanted.items() if _plain(name) in names)
-
-
-def _fit(head: list[Row], wanted: Wanted, required: Collection[str]) -> float:
-    """Above 0 if these rows hold wanted columns. Otherwise higher the more they look like a table."""
-    width = _usual_width(head)
-    regular = sum(len(row) == width for _, row in head) / len(head) if width > 1 else 0
-    if numbers := _numbers(wanted):
-        return regular if width > max(numbers.values()) else -1
-    return max((_matches(row, wanted, required) for _, row in head), default=0) or regular - 2
-
-
-def _locate(
-    path: Path, head: list[Row], wanted: Wanted, required: Collection[str], expected: Collection[str]
-) -> tuple[int, list[str], dict[str, int]]:
-    """Where the data starts, the header if there is one, and the position of each role."""
-    width = _usual_width(head)
-    if numbers := _numbers(wanted):
-        if unnumbered := [f"{role}_column" for role in required if role not in numbers]:
-            raise DataError(f"{path}: a column number means there is no header, so number {some(unnumbered)} too.")
-        if beyond := [f"{role}_column {number}" for role, number in numbers.items() if not 0 <= number < width]:
-            raise DataError(f"{path} has {counted(width, 'column')}, numbered from 0, so change {some(beyond)}.")
-        return int(head[0][0] == 0), [], numbers  # Parquet and JSON Lines give their names as row 0
-
-    at = max(range(len(head)), key=lambda index: _matches(head[index][1], wanted, required))
-    if not _matches(head[at][1], wanted, required):  # the first of the fullest rows is the likely header
-        at = max(range(len(head)), key=lambda index: min(width, sum(map(bool, head[index][1]))))
-    line, header = head[at]
-    names = [_plain(cell) for cell in header]
-    if set(filter(None, names)) - set(map(_plain, wanted.values())):
-        required = [*required, *(role for role in expected if role not in required)]
-    if missing := [role for role in required if _plain(wanted[role]) not in names]:
-        raise DataError(
-            f"{path} has no column named {' or '.join(repr(wanted[role]) for role in missing)}. Its columns are "
-            f"{some((repr(cell.strip()[:40]) for cell in header), 20)}. Set "
-            f"{' and '.join(f'{role}_column' for role in missing)} to the right name or, if the table has no "
-            "header, to a number from 0."
-        )
-    for name in map(_plain, wanted.values()):
-        if names.count(name) > 1:
-            raise DataError(f"{path}, row {line}: {names.count(name)} columns are named {name!r}. Rename all but one.")
-    return (at + 1, header, {role: names.index(_plain(name)) for role, name in wanted.items() if _plain(name) in names})
+def _is_file(cell: object) -> bool:
+    """A cell may hold a file's bytes, alone or, as Hugging Face has it, beside its path."""
+    return isinstance(cell, bytes) or (isinstance(cell, dict) and cell.keys() >= {"bytes", "path"})

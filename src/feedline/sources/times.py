@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from itertools import takewhile
 
 import numpy as np
 
@@ -15,15 +16,43 @@ _YEAR_FIRST = re.compile(r"(\d{4})[._年] ?(\d{1,2})[._月] ?(\d{1,2})日?(.*)")
 _HAS_YEAR = re.compile(r"\d{4}|\d{1,2}[ -][^\W\d]{3,}\.?[ -]\d{2}|[^\W\d]{3,}\.? \d{1,2},? \d{2}")
 _ADVICE = "Set time_format, such as '%d/%m/%Y' or '%m/%d/%Y', or write the dates as 2024-01-31."
 
+_YEAR, _SHORT_YEAR = r"(?P<Y>(19|20)\d\d)", r"(?P<y>\d\d)"
+_MONTH, _DAY = r"(?P<m>0[1-9]|1[0-2])", r"(?P<d>0[1-9]|[12]\d|3[01])"
+_ANY_MONTH, _ANY_DAY = _MONTH.replace("0[1-9]", "0?[1-9]"), _DAY.replace("0[1-9]", "0?[1-9]")
+_LIKE_NUMBERS = {
+    "%d%m%Y": _ANY_DAY + _MONTH + _YEAR,
+    "%m%d%Y": _ANY_MONTH + _DAY + _YEAR,
+    "%d%m%y": _ANY_DAY + _MONTH + _SHORT_YEAR,
+    "%m%d%y": _ANY_MONTH + _DAY + _SHORT_YEAR,
+    "%d%m%Y%H%M": _ANY_DAY + _MONTH + _YEAR + r"[0-2]\d[0-5]\d",
+    "%d%m%Y%H%M%S": _ANY_DAY + _MONTH + _YEAR + r"[0-2]\d([0-5]\d){2}",
+    "%m%Y": _ANY_MONTH + _YEAR,
+    "%m%y": _MONTH + _SHORT_YEAR,
+    "%Y%m": _YEAR + _ANY_MONTH,
+    "%m.%Y": _ANY_MONTH + r"\.(?P<Y>19\d\d?|20\d\d?)",
+    "%m.%y": _ANY_MONTH + r"\." + _SHORT_YEAR,
+    "%Y.%m": _YEAR + r"\." + _ANY_MONTH,
+    "%y.%m": _SHORT_YEAR + r"\." + _ANY_MONTH,
+    "%d.%m": _ANY_DAY + r"\." + _MONTH,
+}
+
 
 def read_times(column: Column, time_format: str | None = None) -> Array:
     """Numbers in the order of the times, and NaN for an empty cell."""
     values, codes = factorize(column)
     empty = [np.nan] if values[:1] == [""] else []
     values = values[len(empty) :]
-    if time_format is None and all(map(_NUMBER.fullmatch, values)):
-        _refuse_packed_dates(values)
+    odd = next((value for value in values if not _NUMBER.fullmatch(value)), None)
+    if time_format == "number" and odd:
+        raise DataError(f"The time {odd!r} is not a number. Leave time_format out.")
+    if time_format in (None, "number") and not odd:
+        if time_format is None:
+            _refuse_dates(values)
         return np.asarray(np.array([*empty, *map(float, values)])[codes])
+    if time_format and re.fullmatch("(%[dmyYHMS])+", time_format):  # a spreadsheet drops the leading zero
+        values = [value.zfill(len(time_format) + 2 * time_format.count("%Y")) for value in values]
+    elif time_format == "%m.%Y":  # and the trailing one
+        values = [value.ljust(value.find(".") + 5, "0") for value in values]
 
     import pandas as pd
 
@@ -40,12 +69,28 @@ def read_times(column: Column, time_format: str | None = None) -> Array:
     return np.asarray(np.concatenate([empty, dates.rank(method="dense").to_numpy()])[codes])
 
 
-def _refuse_packed_dates(values: list[str]) -> None:
-    """31012024 is a number, but not one that grows with time."""
-    if values and all(re.fullmatch(r"[0-3]?\d[0-3]\d(19|20)\d\d", value) for value in values):
+def _refuse_dates(values: list[str]) -> None:
+    """31012024 and 2024.10 are numbers, but as such they do not grow with time."""
+    values = sorted(values, key=float)
+    if all(re.fullmatch(_YEAR + _MONTH, value) for value in values):
+        return
+    rivals = []
+    for name, form in _LIKE_NUMBERS.items():
+        matches = list(takewhile(bool, map(re.compile(form).fullmatch, values)))
+        if len(matches) == len(values):
+            dates = [_date_of(match.groupdict()) for match in matches if match]
+            if dates != sorted(dates):
+                rivals.append(repr(name))
+    if rivals:
         raise DataError(
-            f"Times such as {values[0]} look like dates with the year last. Set time_format, such as '%d%m%Y'."
+            f"Times such as {values[-1]} could be numbers or dates, and the orders differ. Set time_format to "
+            f"{' or '.join(rivals)} if they are dates, or else to number."
         )
+
+
+def _date_of(parts: dict[str, str]) -> tuple[int, ...]:
+    year = int(parts["Y"].ljust(4, "0")) if "Y" in parts else (int(parts.get("y", 0)) + 31) % 100  # 69 is 1969
+    return year, int(parts.get("m", 0)), int(parts.get("d", 0))
 
 
 def _year_first(values: list[str]) -> list[str]:

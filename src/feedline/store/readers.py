@@ -1,5 +1,6 @@
 """Where a row's sample comes from, and what tells that an earlier decoding of it still holds."""
 
+import io
 import os
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import xxhash
 
 from feedline.digests import Array, digest, digest_file, mix
 from feedline.errors import DataError
@@ -50,16 +52,23 @@ class Files(Reader):
     max_bytes: int
     columns: tuple[str, ...] = ("id",)
 
-    def entries(self, rows: Array) -> list[list[Path]]:
-        names = zip(*(self.samples.texts(column, rows) for column in self.columns), strict=True)
-        return [[self.folder / name for name in row] for row in names]
+    def entries(self, rows: Array) -> list[list[Path | bytes]]:
+        names = zip(*(self._paths(column, rows) for column in self.columns), strict=True)
+        entries: list[list[Path | bytes]] = [[self.folder / name for name in row] for row in names]
+        if "embedded" in self.samples:
+            for row, entry in zip(rows.tolist(), entries, strict=True):
+                entry[0] = self.samples.cell("embedded", row) or entry[0]
+        return entries
 
-    def read(self, entry: list[Path]) -> Any:
-        return self.read_files(*entry)
+    def read(self, entry: list[Path | bytes]) -> Any:
+        return self.read_files(*(io.BytesIO(file) if isinstance(file, bytes) else file for file in entry))
 
-    def identify(self, entry: list[Path]) -> tuple[int, int]:
+    def identify(self, entry: list[Path | bytes]) -> tuple[int, int]:
         digests = []
         for path in entry:
+            if isinstance(path, bytes):
+                digests.append(xxhash.xxh3_64_intdigest(path))
+                continue
             if not os.path.isfile(path):
                 raise DataError(f"there is no such file in {os.path.join(self.folder, '')}")
             if os.path.getsize(path) > self.max_bytes:
@@ -69,7 +78,7 @@ class Files(Reader):
 
     def file_statuses(self, rows: Array) -> Array:
         """Any write moves a file's change time, which a program cannot set back."""
-        if os.name != "posix":  # Windows has no such time
+        if os.name != "posix" or "embedded" in self.samples:  # Windows has no such time
             return super().file_statuses(rows)
         now, prefix = time.time_ns(), os.path.join(self.folder, "")
 
@@ -85,9 +94,12 @@ class Files(Reader):
 
         together, known = np.zeros(len(rows), np.uint64), np.ones(len(rows), bool)
         for column in self.columns:
-            statuses = np.fromiter(map(status_of, self.samples.texts(column, rows)), np.uint64, len(rows))
+            statuses = np.fromiter(map(status_of, self._paths(column, rows)), np.uint64, len(rows))
             together, known = mix(together, statuses), known & (statuses != 0)
         return together * known
+
+    def _paths(self, column: str, rows: Array) -> list[str]:
+        return self.samples.texts("file" if column == "id" and "file" in self.samples else column, rows)
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,13 @@ from feedline.options import Options
 from feedline.samples import SPLITS, TEST, TRAIN, UNREADABLE, VAL, Note, Reason, Samples
 from feedline.samples.columns import alike, factorize, is_blank, loosely, respell
 from feedline.samples.screen import too_broken
+from feedline.sources.names import key, split_names
 from feedline.split.findings import GRAVE, THIN, Finding
 from feedline.targets.interval import accuracy_interval
 
 NO_LABEL = Reason("no label")
 UNKNOWN_CLASS = Reason("a class that the run does not know")
+WITHHELD = Reason("no label, as its part shares no class with training", grave=True)
 FEW_ROWS = 20  # for training
 MOST_CLASSES_LOGGED = 30  # one curve each; metrics.json has them all
 
@@ -41,8 +43,9 @@ class Classes:
             )
         if options.similar_classes == "merge":
             usual = {loosely(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-            return samples.with_column("label", respell(samples["label"], lambda name: usual.get(loosely(name), name)))
-        return samples
+            merged = respell(samples["label"], lambda name: usual.get(loosely(name), name))
+            samples = samples.with_column("label", merged)
+        return samples.noting(*_withheld(samples, options))
 
     def refuse_lost(self, samples: Samples, root: Path) -> None:
         broken = samples.reasons.get(UNREADABLE, np.zeros(0, np.int64))
@@ -146,6 +149,19 @@ class Classes:
             "prediction": [self.names[n] if n < len(self.names) else str(n) for n in tally["prediction"].tolist()],
             "confidence": [round(share, 6) for share in tally["confidence"].tolist()],
         }
+
+
+def _withheld(samples: Samples, options: Options) -> Iterator[Note]:
+    """A competition fills its test labels with -1, or puts the files in a folder called unknown."""
+    meanings, (names, which) = split_names(options.split_folders), factorize(samples["split"])
+    given = np.array([meanings.get(key(name), -1) if name else TRAIN for name in names])[which]
+    trained = _uses(samples, np.flatnonzero((given == TRAIN) & ~samples.skipped))
+    for part in (VAL, TEST):
+        rows = np.flatnonzero((given == part) & ~samples.skipped)
+        held = _uses(samples, rows)
+        # With a new split, a part of other classes is only more data.
+        if len(trained) > 1 and not held.keys() & trained.keys() and not (options.resplit and len(held) > 1):
+            yield WITHHELD.at(rows)
 
 
 def _uses(samples: Samples, rows: Array) -> Counter[str]:
