@@ -8,7 +8,8 @@ from torchvision.transforms.v2 import functional
 
 from feedline import DataError
 from feedline.delivery.job import Job
-from feedline.images.augment import Crops, Normal, jitter
+from feedline.images.augment import Normal, jitter
+from feedline.images.crops import Crops
 
 PLAIN = Normal((0, 0, 0), (1, 1, 1))
 FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
@@ -42,7 +43,7 @@ def test_a_large_jpeg_decoded_at_reduced_size_stays_close():
 
 def test_resized_crops_agree_with_torchvision():
     image, job = np.array(photo(0, (340, 256))), Job(np.arange(16), (0,), raw=True)
-    crops = Crops(224, PLAIN, True, (0.1, 1))
+    crops = Crops((224, 224), PLAIN, True, (0.1, 1))
     boxes = crops.boxes(np.tile([256, 340], (16, 1)), job.random())
     for box, made in zip(boxes.tolist(), crops([{"input": image}] * 16, job)["input"], strict=True):
         expected = functional.resized_crop(functional.to_image(image), *box, [224, 224], antialias=True)
@@ -51,7 +52,7 @@ def test_resized_crops_agree_with_torchvision():
 
 def test_resized_crops_are_drawn_as_torchvision_draws_them():
     torch.manual_seed(0)
-    ours = Crops(8, PLAIN, True, (0.3, 1)).boxes(np.tile([60, 90], (1500, 1)), np.random.default_rng(0))
+    ours = Crops((8, 8), PLAIN, True, (0.3, 1)).boxes(np.tile([60, 90], (1500, 1)), np.random.default_rng(0))
     drawn = [v2.RandomResizedCrop(8, (0.3, 1)).make_params([torch.zeros(3, 60, 90)]) for _ in range(1500)]
     theirs = np.array([[draw[key] for key in ("top", "left", "height", "width")] for draw in drawn])
     assert np.abs(ours.mean(axis=0) - theirs.mean(axis=0)).max() < 1.5
@@ -70,7 +71,7 @@ def test_jitter_agrees_with_torchvision(brightness, contrast):
 @pytest.mark.parametrize("options", [{}, {"scale": (0.3, 1)}, {"jitter": 0.4}])
 def test_each_image_has_its_own_draw(options):
     image = np.asarray(photo(0, (32, 32) if "jitter" in options else (80, 60)))
-    batch = Crops(32, PLAIN, True, **options)([{"input": image}] * 8, Job(np.arange(8), (0,)))["input"]
+    batch = Crops((32, 32), PLAIN, True, **options)([{"input": image}] * 8, Job(np.arange(8), (0,)))["input"]
     assert len(batch.unique(dim=0)) == 8
     assert batch.is_contiguous()
 
@@ -78,7 +79,7 @@ def test_each_image_has_its_own_draw(options):
 def test_flip_mirrors_about_half_and_is_off_unless_asked_for():
     image, job = photo(0, (32, 32)), Job(np.arange(64), (0,), raw=True)
     upright, entries = functional.to_image(image), [{"input": np.asarray(image)}] * 64
-    batch = Crops(32, PLAIN, True, flip=True)(entries, job)["input"]
+    batch = Crops((32, 32), PLAIN, True, flip=True)(entries, job)["input"]
     mirrored = sum(torch.equal(one, upright.flip(2)) for one in batch)
     assert 20 < mirrored == 64 - sum(torch.equal(one, upright) for one in batch) < 44
     assert not images(image_folders()).for_training().batches("train").batcher.flip

@@ -1,7 +1,7 @@
 """The DataModule for images, and their kind."""
 
 import copy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -17,20 +17,22 @@ from feedline.core.datamodule import Learnt
 from feedline.delivery.job import Job
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
-from feedline.images import decode, likeness
-from feedline.images.augment import Crops, Normal
+from feedline.images import decode, likeness, strays
+from feedline.images.augment import Normal
+from feedline.images.crops import Crops, shape_for
 from feedline.images.depth import note_depth, refuse_depth
 from feedline.images.pipeline import Pipeline, Transform
 from feedline.images.profile import of_images
+from feedline.images.strays import note_masks, variety
 from feedline.options import pick
 from feedline.samples import Note, Reason, Samples
+from feedline.samples.usual import Measures, note_unusual, usual_ranges
 from feedline.split.likeness import Likeness
 from feedline.store import Decoded, Fields, Sample, Store, pool
 
-LONGEST = 8  # times the short side; of a longer image only the middle is stored
+LONGEST = 16  # times the usual side; a longer image is stored smaller
 FRAMES = Reason("has several frames, of which only one is used", skips=False)
-TOO_LONG = Reason(f"cut to {LONGEST} times its short side", skips=False)
-CODE = digest_code(__file__, decode.__file__, likeness.__file__)
+CODE = digest_code(__file__, decode.__file__, likeness.__file__, strays.__file__)
 
 
 @dataclass(eq=False)
@@ -38,8 +40,8 @@ class ImageDataModule(DataModule):
     """Photos or other images, in class folders, split folders or a table of paths."""
 
     _: KW_ONLY
-    size: int = 64
-    """The side of the square that the model sees."""
+    size: int | tuple[int, int] = 64
+    """What the model sees: [height, width], or the side of a square. For a set of strips, their short side."""
     scale: tuple[float, float] | None = None
     """The range of areas for a random resized crop, such as [0.5, 1]. By default, a plain random crop."""
     crop: float = 7 / 8
@@ -70,7 +72,9 @@ class ImageDataModule(DataModule):
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("size", 1 <= self.size <= 4096, "from 1 to 4096")
+        self.require(
+            "size", np.size(self.size) <= 2 and 1 <= np.min(self.size) <= np.max(self.size) <= 4096, "from 1 to 4096"
+        )
         self.require("scale", not self.scale or 0 < self.scale[0] <= self.scale[1] <= 1, "a range within 0 to 1")
         self.require("crop", 0.25 <= self.crop <= 1, "from 0.25 to 1")
         self.require("jitter", 0 <= self.jitter <= 1, "from 0 to 1")
@@ -92,7 +96,7 @@ class ImageDataModule(DataModule):
 class Images(Kind):
     """`ImageDataModule` explains the fields."""
 
-    size: int
+    size: int | tuple[int, int]
     scale: tuple[float, float] | None
     crop: float
     interpolation: str
@@ -103,6 +107,7 @@ class Images(Kind):
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
     pixel_range: tuple[float, float] | None
+    include: list[str] | str | None
     normalize: str
 
     parts = ("input", *likeness.PARTS)
@@ -113,13 +118,26 @@ class Images(Kind):
         ("range", "f4", 2),  # and the range of their type
         ("mean", "f4", 3),
         ("deviation", "f4", 3),
+        ("variety", "f4"),
         *likeness.FACTS,
     ]
 
     @property
-    def short_side(self) -> int:
-        """Of the stored images, which leaves room to crop."""
-        return round(self.size / self.crop)
+    def sides(self) -> tuple[int, int]:
+        """`size` as a height and a width."""
+        height, width = np.broadcast_to(self.size, 2).tolist()
+        return height, width
+
+    @property
+    def covered(self) -> tuple[int, int]:
+        """The least height and width of the stored images, which leave room to crop."""
+        return round(self.sides[0] / self.crop), round(self.sides[1] / self.crop)
+
+    def stored_size(self, width: int, height: int) -> tuple[int, int]:
+        tall, wide = self.covered
+        size = (tall * width // height, tall) if tall * width >= wide * height else (wide, wide * height // width)
+        shrink = min(1, LONGEST * max(tall, wide) / max(size))
+        return max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
 
     def recognises(self, path: Path) -> bool:
         try:
@@ -149,7 +167,7 @@ class Images(Kind):
             area = sample.width * sample.height
             with sample:
                 facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
-                pixels = decode.load(sample, max(self.short_side, likeness.NEEDED_SIDE))
+                pixels = decode.load(sample, max(*self.covered, likeness.NEEDED_SIDE))
         else:
             pixels, area = decode.from_array(sample), 0
         if not isinstance(pixels, Image.Image):
@@ -158,18 +176,15 @@ class Images(Kind):
         image = decode.flatten(pixels)
         width, height = image.size
         facts["original"] = np.rint(np.multiply(image.size, np.sqrt(area / (width * height)) or 1))
+        facts["variety"] = variety(image)
 
-        short = min(width, height)
-        kept = min(width, LONGEST * short), min(height, LONGEST * short)
-        box = ((width - kept[0]) / 2, (height - kept[1]) / 2, (width + kept[0]) / 2, (height + kept[1]) / 2)
-        target = (self.short_side * kept[0] // short, self.short_side * kept[1] // short)
-        stored = np.asarray(image.resize(target, Image.Resampling[self.interpolation.upper()], box))
+        stored = np.asarray(image.resize(self.stored_size(width, height), Image.Resampling[self.interpolation.upper()]))
         likeness_parts, likeness_facts = likeness.describe(image)
         facts["mean"], facts["deviation"] = (np.resize(values, 3) / 255 for values in cv2.meanStdDev(stored))
         return Decoded({"input": stored, **likeness_parts}, facts | likeness_facts)
 
     def recipe(self) -> object:
-        options = self.short_side, self.interpolation, self.pixel_range and tuple(self.pixel_range)
+        options = self.covered, self.interpolation, self.pixel_range and tuple(self.pixel_range)
         return options, CODE, PIL.__version__, pillow_heif.__version__, cv2.__version__
 
     def refuse(self, samples: Samples, store: Store) -> None:
@@ -177,10 +192,15 @@ class Images(Kind):
             refuse_depth(samples, store.index)
 
     def inspect(self, samples: Samples, store: Store, fitted: Fitted) -> list[Note]:
-        used, sides = ~samples.skipped, store.index["original"]
-        notes = [] if self.pixel_range else [note_depth(samples, store.index)]
-        too_long = sides.max(axis=1) > LONGEST * sides.min(axis=1)
-        return [*notes, FRAMES.at(used & store.index["pages"]), TOO_LONG.at(used & too_long)]
+        rows, index = samples.used, store.index
+        notes = [FRAMES.at(rows[index["pages"][rows]])]
+        if not self.pixel_range:
+            notes.append(note_depth(samples, index))
+        if self.include not in ("*", ["*"]):
+            notes.append(note_masks(samples, index))
+        if "usual" in fitted:
+            notes.append(note_unusual(rows, _measures(index, rows, fitted), fitted))
+        return notes
 
     def likeness(self) -> Likeness:
         return likeness.Photos()
@@ -195,15 +215,23 @@ class Images(Kind):
         given = {name: values for name, values in {"mean": self.mean, "std": self.std}.items() if values is not None}
         colour = shapes[:, 2].any() or self.train_transform or self.eval_transform or 3 in map(np.size, given.values())
         values = {"mean": mean[: 3 if colour else 1], "std": std[: 3 if colour else 1]}
-        return {name: np.broadcast_to(given.get(name, own), own.shape).tolist() for name, own in values.items()}
+        fitted = {name: np.broadcast_to(given.get(name, own), own.shape).tolist() for name, own in values.items()}
+        if not (self.train_transform or self.eval_transform):  # these do their own cropping
+            shape = shape_for(shapes, self.size, LONGEST) if isinstance(self.size, int) else self.sides
+            fitted["shape"] = list(shape)
+        return fitted | usual_ranges(_measures(store.index, rows, fitted))
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         option = "train_transform" if training else "eval_transform"
         if transform := getattr(self, option):
-            return Pipeline(option, copy.deepcopy(transform), self.size, _normal(fitted))
-        if training:
-            return Crops(self.size, _normal(fitted), True, self.scale, self.flip, self.jitter)
-        return Crops(self.size, _normal(fitted))
+            return Pipeline(option, copy.deepcopy(transform), max(self.sides), _normal(fitted))
+        plain = Crops(self._shape(fitted), _normal(fitted), pads="shape" in fitted)
+        return replace(plain, random=True, scale=self.scale, flip=self.flip, jitter=self.jitter) if training else plain
+
+    def _shape(self, fitted: Fitted) -> tuple[int, int]:
+        """A square follows `size`, which may be changed for a finished run. The shape of strips is the run's."""
+        height, width = fitted.get("shape", self.sides)
+        return self.sides if height == width else (height, width)
 
     def check_batches(self, training: Batches, scored: Batches, rows: Array) -> None:
         if not (self.train_transform or self.eval_transform):
@@ -231,6 +259,13 @@ class Images(Kind):
 
     def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
         return dict(zip(("Width in pixels", "Height in pixels"), store.index["original"][rows].T, strict=True))
+
+
+def _measures(index: Array, rows: Array, fitted: Fitted) -> Measures:
+    means, deviations = (index[name][rows].astype(np.float64) for name in ("mean", "deviation"))
+    scale = np.mean(fitted["std"])
+    tint = np.ptp(means, axis=1) / scale
+    return {"brightness": means.mean(axis=1) / scale, "contrast": np.log(deviations.mean(axis=1) + 0.01), "tint": tint}
 
 
 def _normal(fitted: Fitted) -> Normal:

@@ -18,10 +18,14 @@ from feedline.sequences.datamodule import Arrays, SequenceDataModule
 from feedline.sequences.likeness import of_clips
 from feedline.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, read_sound
 from feedline.sequences.pad import Frames
+from feedline.sequences.steps import in_blocks
 from feedline.split.likeness import Likeness
-from feedline.store import Decoded
+from feedline.store import Decoded, Store
 
 NEPERS_PER_DECIBEL = np.log(10) / 10
+LACKING = 50  # decibels below the loudest band
+SHUT, LEAST_DEVIATION = 1e6, 1.0  # what a band is divided by
+HISS = 35, 70  # decibels below a usual clip's peak
 CODE = digest_code(__file__, mel.__file__)
 
 
@@ -40,6 +44,8 @@ class AudioDataModule(SequenceDataModule):
     """How far to vary loudness and tone in training. Off by default, as it can change a label."""
     stretch: float = 0.0
     """How far to vary the pace in training: 0.2 is up to 20% either way."""
+    hiss: bool = True
+    """Add faint noise to half of the training clips, so that another recorder's does no harm."""
 
     extensions: ClassVar[tuple[str, ...]] = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 
@@ -61,6 +67,9 @@ class Clips(Arrays):
     bands: int
     decibels: float
     stretch: float
+    hiss: bool
+
+    measured = False
 
     def read_file(self, path: Path) -> Any:
         return read_sound(path, self._seconds)
@@ -76,8 +85,10 @@ class Clips(Arrays):
             raise DataError(f"read must return a wave of shape [T] or [T,channels], not {list(wave.shape)}")
         if not wave.size:
             raise DataError("the clip has no length")
-        full_scale = np.iinfo(wave.dtype).max + 1 if wave.dtype.kind == "i" else 1
-        wave = wave.reshape(len(wave), -1)[: round(self._seconds * rate)].mean(axis=1, dtype=np.float32) / full_scale
+        full_scale = 2 ** (8 * wave.dtype.itemsize - 1) if wave.dtype.kind in "iu" else 1
+        middle = 1 if wave.dtype.kind == "u" else 0
+        wave = wave.reshape(len(wave), -1)[: round(self._seconds * rate)].mean(axis=1, dtype=np.float32)
+        wave = wave / np.float32(full_scale) - middle
         frames = log_mel(wave, rate, self.sample_rate, self.bands)
         decoded = super().decode(frames)
         if len(frames) > self.max_length:
@@ -90,9 +101,24 @@ class Clips(Arrays):
     def likeness(self) -> Likeness:
         return of_clips()
 
+    def divisors(self, store: Store, rows: Array, std: Array) -> Array:
+        """A band that no training clip has, as above 4 kHz on a telephone, is shut: it would only magnify noise."""
+        loudest = np.full(self.bands, np.log(FLOOR))
+        for _, starts, frames in in_blocks(store, rows):
+            edges = np.add.outer(starts, np.arange(-2, 2)).ravel() % len(frames)  # where a clip is cut off, it clicks
+            loudest = np.maximum(loudest, np.delete(frames, edges, axis=0).max(axis=0, initial=-np.inf))
+        lacking = loudest < min(loudest.max() - LACKING * NEPERS_PER_DECIBEL, np.log(FLOOR) + 5)
+        return np.where(lacking, SHUT, np.maximum(std, LEAST_DEVIATION))
+
+    def fit(self, store: Store, rows: Array) -> Fitted:
+        fitted = super().fit(store, rows)
+        peaks = [np.maximum.reduceat(frames.max(axis=1), starts) for _, starts, frames in in_blocks(store, rows)]
+        return fitted | {"peak": float(np.median(np.concatenate(peaks)))}
+
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
-        if training and (self.decibels or self.stretch):
-            return Recordings(np.array(fitted["mean"]), np.array(fitted["std"]), self.decibels, self.stretch)
+        peak = fitted.get("peak") if self.hiss else None
+        if training and (self.decibels or self.stretch or peak is not None):
+            return Recordings(np.array(fitted["mean"]), np.array(fitted["std"]), self.decibels, self.stretch, peak)
         return super().batcher(fitted, training)
 
     @property
@@ -107,6 +133,7 @@ class Recordings(Frames):
 
     decibels: float
     stretch: float
+    peak: float | None  # of a usual clip, below which the noise lies
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
         random, bands = job.random(), len(self.mean)
@@ -118,5 +145,11 @@ class Recordings(Frames):
         varied = []
         for array, gain in zip(arrays, gains.astype(np.float32), strict=True):
             frames = array[np.arange(0, len(array) - 1e-6, pace).astype(np.int64)]
-            varied.append(np.log(np.maximum(np.exp(frames) - FLOOR, 0) * np.exp(gain) + FLOOR))
+            power = np.maximum(np.exp(frames) - FLOOR, 0) * np.exp(gain)
+            if self.peak is not None and random.random() < 0.5:
+                level = (
+                    self.peak - random.uniform(*HISS) * NEPERS_PER_DECIBEL + random.uniform(-1.5, 1.5) * waves[1] * 2
+                )
+                power += np.exp(level + random.standard_normal(power.shape, np.float32) / 2)
+            varied.append(np.log(power + FLOOR))
         return varied

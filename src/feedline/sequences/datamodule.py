@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from feedline.digests import Array, digest_code
 from feedline.errors import DataError
 from feedline.options import pick
 from feedline.samples import UNREADABLE, Note, Reason, Samples
+from feedline.samples.usual import note_unusual, usual_ranges
 from feedline.sequences.draw import draw
 from feedline.sequences.likeness import of_arrays
 from feedline.sequences.pad import Frames, Tokens
 from feedline.sequences.profile import of_sequences
+from feedline.sequences.steps import in_blocks, levels, note_fills, refuse_transposed
 from feedline.split.likeness import Likeness
 from feedline.store import Decoded, Fields, Sample, Store, pool
 
@@ -37,12 +39,17 @@ class SequenceDataModule(DataModule):
     """Batch training rows of like length together, which saves padding."""
     tokens: bool = False
     """Take the arrays as ids to embed, rather than as measurements to scale."""
+    time_axis: Literal["first", "last"] | None = None
+    """Where the steps are. By default first, unless the set looks transposed: then the run asks."""
+    fill_values: list[float] | None = None
+    """Values that stand for missing ones, whose rows are left out. By default, a stray -9999 or the like."""
 
     extensions: ClassVar[tuple[str, ...]] = (".npy",)
 
     def check_options(self) -> None:
         super().check_options()
         self.require("max_length", self.max_length >= 1, "at least 1")
+        self.require("time_axis", self.time_axis in (None, "first", "last"), "first or last")
 
     def make_kind(self) -> "Arrays":
         return pick(Arrays, self)
@@ -55,15 +62,20 @@ class Arrays(Kind):
     max_length: int
     bucket: bool
     tokens: bool
+    time_axis: str | None
+    fill_values: list[float] | None
 
+    measured: ClassVar[bool] = True  # the steps are the user's own numbers, unless they are tokens
     facts: ClassVar[Fields] = [("length", "i8")]  # before any cut
 
     def read_file(self, path: Path) -> Any:
+        if not isinstance(path, Path):  # the bytes in a table's cell
+            return np.load(path, allow_pickle=False)
         # Mapped, so that only the steps that are kept are read. This reader cannot unpickle.
         return np.lib.format.open_memmap(path, "r")
 
     def decode(self, sample: Any) -> Decoded:
-        whole = np.asarray(sample)
+        whole = np.asarray(sample).T if self.time_axis == "last" and self.measured else np.asarray(sample)
         if whole.dtype.kind not in "buif" or whole.ndim not in ((1,) if self.tokens else (1, 2)):
             raise DataError(
                 f"expected numbers of shape [T]{'' if self.tokens else ' or [T,F]'}, "
@@ -81,22 +93,31 @@ class Arrays(Kind):
         if self.tokens and not np.all((array >= 0) & (array <= MAX_TOKEN) & (array == np.floor(array))):
             raise DataError(f"with tokens, the values must be whole numbers from 0 to {MAX_TOKEN:,}")
         floats = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-        return Decoded({"input": array.astype(np.int32 if self.tokens else floats)}, {"length": len(whole)})
+        return Decoded({"input": array.astype(np.int32 if self.tokens else floats, order="C")}, {"length": len(whole)})
 
     def recipe(self) -> object:
-        return self.max_length, self.tokens, CODE
+        return self.max_length, self.tokens, self.time_axis == "last", CODE
 
     def inspect(self, samples: Samples, store: Store, fitted: Fitted) -> list[Note]:
-        rows = samples.used
+        rows, measured = samples.used, self.measured and not self.tokens
+        if measured and not fitted and self.time_axis is None:
+            refuse_transposed(samples, store)
         steps, features = store.index["input"]["shape"][rows, :2].T
         features, whole = np.maximum(features, 1), store.index["length"][rows]
         usual = np.size(fitted["mean"]) if "mean" in fitted else np.bincount(features, minlength=1).argmax()
         odd = features != usual
         cut = (whole > steps) & ~odd
-        return [
+        notes = [
             UNREADABLE.at(rows[odd], (f"{count} features, where the others have {usual}" for count in features[odd])),
             CUT.at(rows[cut], (f"from {length:,} to {self.max_length:,}" for length in whole[cut])),
         ]
+        rows, known = rows[~odd], [np.ravel(fitted[name]) for name in ("mean", "std") if name in fitted]
+        if measured:
+            reach = known[0] + np.outer((-4, 4), known[1]) if known else None
+            notes.append(note_fills(samples, store, rows, self.fill_values, reach))
+        if known and "usual" in fitted:
+            notes.append(note_unusual(rows, levels(store, rows, *known), fitted))
+        return notes
 
     def likeness(self) -> Likeness:
         return of_arrays(self.tokens)
@@ -112,7 +133,13 @@ class Arrays(Kind):
         parts = [(len(part := steps - origin), part.mean(axis=0), part.var(axis=0)) for steps in stretches(store, rows)]
         mean, std = pool(*map(np.array, zip(*parts, strict=True)))
         shape = (-1,) if store.index["input"]["shape"][rows, 1].any() else ()
-        return {"mean": (mean + origin).reshape(shape).tolist(), "std": std.reshape(shape).tolist()}
+        mean, std = mean + origin, self.divisors(store, rows, std)
+        fitted = {"mean": mean.reshape(shape).tolist(), "std": std.reshape(shape).tolist()}
+        return fitted | usual_ranges(levels(store, rows, mean, std))
+
+    def divisors(self, store: Store, rows: Array, std: Array) -> Array:
+        """What to divide each feature by, given its deviation over these rows."""
+        return std
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         return (
@@ -132,8 +159,4 @@ class Arrays(Kind):
 
 def stretches(store: Store, rows: Array) -> Iterator[Array]:
     """The steps of these rows end to end as [step, feature], a few megabytes at a time."""
-    reach = np.cumsum(store.index["size"][rows]) >> 22
-    for some in np.split(rows, np.flatnonzero(np.diff(reach)) + 1):
-        arrays = [sample["input"] for sample in store.read(some, ["input"])]
-        yield np.concatenate(arrays, axis=None).reshape(sum(map(len, arrays)), -1)
-        store.let_go()
+    return (steps for _, _, steps in in_blocks(store, rows))

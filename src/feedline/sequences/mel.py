@@ -2,6 +2,7 @@
 
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
@@ -13,20 +14,30 @@ from feedline.errors import DataError
 FRAMES_PER_SECOND = 100
 WINDOW_SECONDS = 0.025
 MAX_HOURS = 6
+NO_LENGTH = 2**63 - 1  # what libsndfile gives for a file that was written to a stream
 FLOOR = 1e-7  # of power, so that silence has a finite logarithm
 
 
-def read_sound(path: Path, seconds: float | None) -> tuple[Array, int, float]:
+class _Sound(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """After each read soundfile would seek, which fails at the end of a FLAC file that states no length."""
+        return self.frames != NO_LENGTH and bool(super().seekable())
+
+
+def read_sound(path: Path | BinaryIO, seconds: float | None) -> tuple[Array, int, float]:
     """The first seconds of a file as one channel, its sample rate, and the seconds in the whole file."""
-    with open(path, "rb") as handle, soundfile.SoundFile(handle) as file:  # by content, whatever its name
-        if file.frames > MAX_HOURS * 3600 * file.samplerate:
+    with open(path, "rb") if isinstance(path, Path) else path as handle, _Sound(handle) as file:  # whatever its name
+        most, stated = MAX_HOURS * 3600 * file.samplerate, file.frames != NO_LENGTH
+        wanted = min(file.frames, most + 1 if seconds is None else round(seconds * file.samplerate))
+        if stated and file.frames > most:
             raise DataError(f"past the limit of {MAX_HOURS} hours, or its header is damaged")
-        wanted = file.frames if seconds is None else min(file.frames, round(seconds * file.samplerate))
-        blocks = [np.zeros(0, np.float32)]
-        while wanted > 0 and len(block := file.read(min(wanted, 1 << 16), "float32", always_2d=True)):
+        blocks, count = [np.zeros(0, np.float32)], 0
+        while count < wanted and len(block := file.read(min(wanted - count, 1 << 16), "float32", always_2d=True)):
             blocks.append(block.mean(axis=1))
-            wanted -= len(block)
-        return np.concatenate(blocks), file.samplerate, file.frames / file.samplerate
+            count += len(block)
+        if count > most:
+            raise DataError(f"past the limit of {MAX_HOURS} hours")
+        return np.concatenate(blocks), file.samplerate, (file.frames if stated else count) / file.samplerate
 
 
 def log_mel(wave: Array, rate: int, sample_rate: int, bands: int) -> Array:

@@ -17,6 +17,10 @@ _USUAL_NAME = re.compile(
 )
 
 
+class NoColumn(DataError):
+    """A table lacks a wanted column."""
+
+
 @dataclass(frozen=True)
 class Header:
     line: int  # the data comes after this one
@@ -54,10 +58,12 @@ def locate(path: Path, head: list[Row], wanted: Wanted, required: Collection[str
     if any(name and place not in places.values() for place, name in enumerate(names)):
         required = [*required, *(role for role in expected if role not in required)]
     if missing := [role for role in required if role not in places]:
-        raise DataError(
+        raise NoColumn(
             f"{path} has no column named {' or '.join(repr(_choices(wanted[role])[0]) for role in missing)}. Its "
             f"columns are {some((repr(cell.strip()[:40]) for cell in header), 20)}. Set "
             f"{' and '.join(_options(missing))} to the right name or, if the table has no header, to a number from 0."
+            + " With a column for each class, set label_column to a list of them."
+            * ("label" in missing and len(names) > 2)
         )
     for name in (names[place] for place in places.values()):
         if names.count(name) > 1:
@@ -72,7 +78,7 @@ def _numbered(path: Path, head: list[Row], wanted: Wanted, required: Collection[
     if unnumbered := _options([role for role in required if role not in numbers]):
         raise DataError(f"{path}: a column number means there is no header, so number {some(unnumbered)} too.")
     if beyond := [f"{_options([role])[0]} {number}" for role, number in numbers.items() if not 0 <= number < width]:
-        raise DataError(f"{path} has {counted(width, 'column')}, numbered from 0, so change {some(beyond)}.")
+        raise NoColumn(f"{path} has {counted(width, 'column')}, numbered from 0, so change {some(beyond)}.")
     rows = [list(map(text, row)) for _, row in head if len(row) == width]
     if head[0][0] and {"input", "label"} <= numbers.keys() and _is_header(rows, numbers["input"], numbers["label"]):
         options = " and ".join(f"{_options([role])[0]} to {rows[0][at]!r}" for role, at in numbers.items())

@@ -21,6 +21,7 @@ from feedline.samples.columns import alike, as_text, cells, factorize, is_blank,
 from feedline.sources import finding
 from feedline.sources.cells import SUFFIXES
 from feedline.sources.folders import NoLabels, read_layout
+from feedline.sources.header import NoColumn
 from feedline.sources.join import join, name_the_same, settle, skipping, stack, with_columns
 from feedline.sources.names import key, name_splits, split_names
 from feedline.sources.pattern import apply_pattern, pattern_roles
@@ -54,7 +55,11 @@ class Layout:
         try:
             return _samples(self._in_folders())
         except NoLabels:
-            if options.table or not (tables := self._other_split_tables()):
+            if options.table:
+                raise
+            if not (tables := self._other_split_tables()):
+                for table in self._likely_tables():  # its message names the columns that it has
+                    self._rows.has_labels(options.root / table, unless=NoLabels)
                 raise
         return _samples(self._with_the_rest(self._in_tables(tables), tables))
 
@@ -109,12 +114,15 @@ class Layout:
         tables = finding.other_split_tables(self._tables, self._meanings)
         return {name: split for name, split in tables.items() if self._rows.has_labels(self.options.root / name)}
 
+    def _likely_tables(self) -> finding.Tables:
+        return finding.sheets(self._tables, self._meanings) or finding.other_split_tables(self._tables, self._meanings)
+
     def _in_tables(self, tables: finding.Tables) -> pa.Table:
         options, parts = self.options, []
         own_labels = not options.table and "label" not in self._roles  # rather than from the pattern or the sheet
         for name, split in tables.items():
             path = options.base_folder / name
-            if own_labels and split == "test" and len(tables) > 1 and not self._rows.has_labels(path):
+            if own_labels and split == "test" and len(tables) > 1 and not self._rows.has_labels(path, NoColumn):
                 parts.append(self._with_files(self._rows.unlabelled(path), path, strict=False))
             else:
                 parts.append(self._with_files(self._rows.labelled(path, own_labels, split), path, strict=True))

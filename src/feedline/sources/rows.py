@@ -27,11 +27,11 @@ class Rows:
     options: Options
     inline: bool  # the input column holds the samples themselves, not their paths
 
-    def has_labels(self, path: Path) -> bool:
-        """Whether a table has both the input and the label column."""
+    def has_labels(self, path: Path, unless: type[DataError] = DataError) -> bool:
+        """Whether a table has both the input and the label column. Any fault but `unless` is raised."""
         try:
             self._file(path, True, [], ()).header()
-        except DataError:
+        except unless:
             return False
         return True
 

@@ -179,3 +179,52 @@ def test_a_column_number_beyond_the_table_names_its_option():
     Path("one.csv").write_text("a\nb\n")
     with pytest.raises(DataError, match="has 1 column, numbered from 0, so change input_column 1"):
         read_table(Path("one.csv"), {"input": 1}, ["input"])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("apart", [1, 200])
+def test_two_stray_quotes_never_swallow_the_rows_between_them(order, apart):
+    rows = [[["red", "green"][n % 2], f"text {n}"] for n in range(300)]
+    rows[20][1], rows[20 + apart][1], rows[250] = '"Fine sound it says', 'the screen is 15"', ["red", ""]
+    lines = [["label", "text"][::order], *(row[::order] for row in rows)]
+    tabs = "\n".join("\t".join(line).strip("\t" * (order == 1)) for line in lines)
+    assert read_content(tabs, "t.tsv")["input"] == [row[1] for row in rows]
+    with pytest.raises(DataError, match=r"row 22: a stray quote.*in quotes"):
+        read_content("\n".join(map(",".join, lines)))
+    assert read(write_table("t.csv", lines))["input"] == [row[1] for row in rows]
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_a_text_may_span_lines_that_hold_the_separator(separator):
+    texts = ["Dear all,\nwell, thanks,\nbye", "def f():\n\treturn 1\n\n\tpass", "a,1\nb", "plain"] * 5
+    table = write_table(
+        "t.csv", [["text", "label"], *([text, n % 2] for n, text in enumerate(texts))], delimiter=separator
+    )
+    assert read(table)["input"] == texts
+
+
+def test_a_null_or_an_empty_quote_is_a_row_and_a_blank_line_is_not():
+    frame, wanted = pd.DataFrame({"text": ["a", None, "b", None]}), {"input": "text"}
+    (
+        frame.to_csv("t.csv", index=False),
+        frame.to_parquet("t.parquet"),
+        frame.to_json("t.jsonl", orient="records", lines=True),
+    )
+    for name in ("t.csv", "t.jsonl"):
+        Path(name).write_text(Path(name).read_text().replace("\n", "\n\n  \n"))
+    assert [read(name, wanted)["input"] for name in ("t.csv", "t.parquet", "t.jsonl")] == [["a", "", "b", ""]] * 3
+
+
+def test_rows_above_the_header_are_not_taken_for_a_title():
+    with pytest.raises(DataError, match="row 1: rows of data stand above the header"):
+        read_content("a,cat\nb,dog\nc,cat\ntext,label\nd,cat\ne,dog\n")
+    assert read_content("text,label\na,cat\nText,Label\nd,dog\n")["label"] == ["cat", "dog"]
+
+
+def test_the_other_columns_are_kept_for_the_search_for_groups():
+    image_folders()
+    rows = [[f"{c}/{n}.png", c, n, "x" * 200] for c in ("cat", "dog") for n in range(14)]
+    samples = images(write_table("photos/t.csv", [["path", "label", "Camera", "essay"], *rows])).for_training().samples
+    assert {name: values.to_pylist() for name, values in samples.unused.items()} == {
+        "Camera": [str(row[2]) for row in rows]
+    }
