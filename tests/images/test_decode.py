@@ -159,8 +159,8 @@ def test_an_image_past_the_limit_is_refused_from_its_header(side):
         decoded("a.png")
 
 
-def test_a_very_long_image_is_cut_and_listed():
+def test_a_very_long_image_is_stored_whole_at_a_bounded_size():
     save(image_folders() / "cat/strip.png", pixels(1, size=(1, 50_000)))
     module = images()
-    assert "cut" in notes(module)["cat/strip.png"]
-    assert module.open_corpus().store.index["input"]["shape"].max() == 8 * 18
+    assert notes(module) == {}
+    assert module.open_corpus().store.index["input"]["shape"].max() == 16 * 18

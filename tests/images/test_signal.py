@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from makers import command, image_folders, images, pixels, read_csv, save, train
+from makers import command, image_folders, images, photo, pixels, read_csv, save, train
 
 
 def strip(seed, shape):
-    """Dim noise, with a bright mark at each end."""
-    array = np.random.default_rng(seed).integers(0, 60, shape, np.uint8)
+    """A dim photo, with a bright mark at each end."""
+    array = np.array(photo(seed, shape[::-1]).convert("L")) // 3
     lying = array if shape[1] > shape[0] else array.T
     lying[:, : max(shape) // 16] = lying[:, -max(shape) // 16 :] = 255
     return array
@@ -25,7 +25,7 @@ def marks(image):
 def test_a_set_of_strips_is_seen_whole_in_its_own_shape(shape, seen):
     for n in range(20):
         save(f"photos/{'ab'[n % 2]}/{n}.png", strip(n, shape))
-    module = images(scale=(0.3, 1), copies="exact")
+    module = images(scale=(0.3, 1))
     for loader in (module.train_dataloader(), module.val_dataloader()):
         inputs = torch.cat([batch["input"] for batch in loader])
         assert inputs.shape[2:] == seen
@@ -35,7 +35,7 @@ def test_a_set_of_strips_is_seen_whole_in_its_own_shape(shape, seen):
 def test_strips_train_and_predict_beside_a_square():
     for n in range(20):
         save(f"photos/{'ab'[n % 2]}/{n}.png", strip(n, (40, 160)))
-    command("predict", train("--data.copies", "exact") / "checkpoints/best.ckpt", "photos", save("one.png", pixels(1)))
+    command("predict", train() / "checkpoints/best.ckpt", "photos", save("one.png", pixels(1)))
     assert all(line["prediction"] for line in read_csv("predictions.csv"))
 
 

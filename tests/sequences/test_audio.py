@@ -77,7 +77,7 @@ def test_a_clip_past_the_limit_is_refused(monkeypatch):
 def test_it_passes_the_checks_and_shows_spectrograms():
     tones()
     check_datamodule(AudioDataModule("sounds", decibels=10, stretch=0.2))
-    for tile in ready(AudioDataModule("sounds")).show_batch().tiles:
+    for tile in ready(AudioDataModule("sounds", hiss=False)).show_batch().tiles:
         loudest = np.asarray(tile.shown.convert("L"))[:, 100].argmax() / tile.shown.height
         assert (loudest > 0.65) == (tile.caption == "low")
 

@@ -15,7 +15,7 @@ DAYS = [datetime.date(2019, 6, 1) + datetime.timedelta(3 * n) for n in range(400
 @pytest.mark.parametrize("form", ["%m.%Y", "%d%m%y", "%m%d%y", "%d%m%Y", "%m%d%Y", "%m%Y"])
 def test_dates_that_look_like_numbers_ask_and_the_answer_orders_them(form, as_saved):
     column = column_of([as_saved(day.strftime(form)) for day in DAYS])
-    with pytest.raises(DataError, match="time_format.*number") as refusal:
+    with pytest.raises(DataError, match=r"time_format.*number") as refusal:
         read_times(column)
     assert form in re.findall("'(%.*?)'", str(refusal.value))
     assert np.all(np.diff(read_times(column, form)) >= 0)

@@ -24,7 +24,7 @@ from feedline.store import Decoded, Store
 
 NEPERS_PER_DECIBEL = np.log(10) / 10
 LACKING = 50  # decibels below the loudest band
-SHUT, LEAST_DEVIATION = 1e6, 1.0  # what a band is divided by
+SHUT = 1e6  # what such a band is divided by
 HISS = 35, 70  # decibels below a usual clip's peak
 CODE = digest_code(__file__, mel.__file__)
 
@@ -108,7 +108,7 @@ class Clips(Arrays):
             edges = np.add.outer(starts, np.arange(-2, 2)).ravel() % len(frames)  # where a clip is cut off, it clicks
             loudest = np.maximum(loudest, np.delete(frames, edges, axis=0).max(axis=0, initial=-np.inf))
         lacking = loudest < min(loudest.max() - LACKING * NEPERS_PER_DECIBEL, np.log(FLOOR) + 5)
-        return np.where(lacking, SHUT, np.maximum(std, LEAST_DEVIATION))
+        return np.where(lacking, SHUT, np.maximum(std, std.max() / 2))  # nor may a faint band
 
     def fit(self, store: Store, rows: Array) -> Fitted:
         fitted = super().fit(store, rows)

@@ -17,13 +17,13 @@ def join(files: pa.Table, sheet: pa.Table, name: str) -> pa.Table:
     """A line for each file and each row of the sheet that has it as its `file`, then the rows that have none."""
     ids, reasons = cells(files["id"]), cells(files["skip"])
     rows_of: dict[str, list[int | None]] = defaultdict(list)
-    strays = ~is_blank(sheet["skip"])
+    strays, own_reasons = is_blank(sheet["file"]), cells(sheet["skip"])
     for row, file in enumerate(cells(sheet["file"])):
         if not strays[row]:
             rows_of[file].append(row)
     pairs = [(file, match) for file, id in enumerate(ids) for match in rows_of.get(id) or [None]]
     joined, matched = files.take([file for file, _ in pairs]), sheet.take(pa.array([row for _, row in pairs], "int64"))
-    skips = [reasons[file] or (f"not in {name}" if match is None else "") for file, match in pairs]
+    skips = [reasons[file] or (f"not in {name}" if match is None else own_reasons[match]) for file, match in pairs]
     joined = with_columns(joined, **_columns(matched.drop_columns(["id", "file", "skip"])), skip=strings(skips))
     return stack([joined, sheet.drop_columns("file").filter(strays)])
 

@@ -35,7 +35,7 @@ def words_of(name: str) -> list[str]:
 
 def split_in(name: str, meanings: Mapping[str, int]) -> int | None:
     """The split that a name is, or holds as one of its words."""
-    splits = {meanings[word] for word in words_of(name) if word in SPLIT_NAMES}
+    splits = {meanings[word] for word in words_of(name) if word in SPLIT_NAMES and word in meanings}
     return meanings.get(key(name), splits.pop() if len(splits) == 1 else None)
 
 
