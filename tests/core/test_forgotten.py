@@ -1,4 +1,5 @@
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 from makers import PHOTOS, command, image_folders, images, read_csv, ready, save, write_table
 
-from feedline import Samples, SequenceDataModule
+from feedline import Samples, SequenceDataModule, TextDataModule
 from feedline.sequences import datamodule
 from feedline.split.findings import FIRST
 
@@ -74,6 +75,12 @@ def test_nothing_is_suggested_where_names_mean_nothing_or_are_on_one_side_alread
     assert not suggestions(SequenceDataModule(write_table("set/t.csv", [["path", "label", "split"], *rows])))
 
 
+def test_a_value_that_would_make_whole_classes_one_group_is_not_suggested():
+    people = recordings("{person}/{take}.npy")
+    rows = [[id, "both" if person in PEOPLE[:3] else person] for id, person in people.items()]
+    assert not suggestions(SequenceDataModule(write_table("set/t.csv", [["path", "label"], *rows])))
+
+
 def test_photos_of_one_place_are_noticed_and_shown_first_in_the_report():
     image_folders()
     assert not [finding for finding in images().for_training().findings if finding.urgency == FIRST]
@@ -86,6 +93,18 @@ def test_photos_of_one_place_are_noticed_and_shown_first_in_the_report():
     command("audit", *PHOTOS, "--data.root", "places", "--data.pattern", "^(?P<label>.)", "--out", "audit")
     page = Path("audit/report.html").read_text()
     assert page.index("folder level 2 (&lt;b&gt;0") < page.index("<code>--data.pattern") < page.index("unreadable")
+
+
+def test_an_unused_column_is_suggested_and_others_are_not():
+    random, rows = np.random.default_rng(0), []
+    words = ["".join(random.choice(list("abcdefghij"), 5)) for _ in range(300)]
+    for n in range(240):
+        habits = words[n // 20 * 8 :][:8]
+        rows.append([" ".join([*random.choice(habits, 3), *random.choice(words, 6)]), n % 2, n // 20, n % 7, n])
+    table = write_table("t.csv", [["text", "label", "written by", "weekday", "serial"], *rows])
+    (found,) = suggestions(TextDataModule(table))
+    assert shlex.split(found.paste) == ["--data.group_column", "written by"]
+    assert not suggestions(TextDataModule(table, group_column="written by"))
 
 
 def test_a_module_that_lists_its_own_samples_is_told_to_return_the_groups():

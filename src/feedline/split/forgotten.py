@@ -28,6 +28,7 @@ Profile = Callable[[Store, Array], Array | None]
 MOST_ROWS = 20_000  # that are looked at, however many there are
 TRIALS, RIVALS = 200, 10  # rows that are tried for each candidate, and rows with and without the value for each
 FAR_MORE, SURE = 0.78, 4.5  # the share of trials that a candidate must win, and by how many standard errors
+FINER = 0.75  # of its rows must be in classes with several values. A class that is one group could never be tested
 AS_GOOD = 0.03  # shares that differ by less than this
 FEWEST_VALUES, MOST_FINDINGS = 3, 2
 _CODE = digest_code(__file__, places.__file__)
@@ -86,6 +87,8 @@ def _suspects(samples: Samples, dealt: Deal, strata: Array, rows: Array, options
         if len(names) < FEWEST_VALUES or digest(value) in tried or splits_a_group:
             continue
         tried.add(digest(value))
+        if varies(value, strata[rows])[value >= 0].mean() < FINER:
+            continue
         in_training, held_out = totals(np.stack([trained, ~trained], axis=1), value).T
         leaking = (in_training > 0)[~trained & (value >= 0) & (in_training + held_out > 1)]
         if leaking.sum() > 0.1 * len(leaking):

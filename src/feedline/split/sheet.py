@@ -6,12 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from feedline.digests import Array
-from feedline.samples import SPLITS, Samples
+from feedline.samples import SKIPPED, SPLITS, Samples
 from feedline.sources.cells import write_csv
 from feedline.sources.tables import BLOCK
 
-COLUMNS = ("id", "split", "label", "group", "note")
-FAMILY, FAMILY_MARK = "family", "f"
+COLUMNS = ("id", "split", "label", "group", "note")  # those that every release has written
+FAMILY = "family"
+FAMILY_MARK = "f"  # before the key, so that no spreadsheet takes it for a number
+
+
+def family_name(key: int) -> str:
+    return f"{FAMILY_MARK}{key:016x}"
 
 
 def write_split(path: Path, samples: Samples, split: Array, families: Array) -> None:
@@ -19,9 +24,9 @@ def write_split(path: Path, samples: Samples, split: Array, families: Array) -> 
         for start in range(0, len(samples), BLOCK):
             rows = np.arange(start, min(start + BLOCK, len(samples)))
             ids, labels, groups = (samples.texts(name, rows) for name in ("id", "label", "group"))
-            splits = (SPLITS[part] for part in split[rows].tolist())
-            yield from zip(
-                ids, splits, labels, groups, (samples.said.get(row, "") for row in rows.tolist()), strict=True
-            )
+            parts, keys = split[rows].tolist(), families[rows].tolist()
+            notes = (samples.said.get(row, "") for row in rows.tolist())
+            names = ("" if part == SKIPPED else family_name(key) for part, key in zip(parts, keys, strict=True))
+            yield from zip(ids, (SPLITS[part] for part in parts), labels, groups, notes, names, strict=True)
 
-    write_csv(path, COLUMNS, lines())
+    write_csv(path, (*COLUMNS, FAMILY), lines())
