@@ -61,7 +61,7 @@ def test_the_largest_families_are_shown_first_as_pictures():
         for k in range(count):
             shutil.copy(root / f"dog/{n}.png", root / f"dog/{n}-{k}.png")
     command("audit", "--data", "ImageDataModule", "--data.root", root, "--data.size", 16, "--out", "audit")
-    page = Page(Path("audit/report.html").read_text().split("<h2>Families")[1])
+    page = Page(Path("audit/report.html").read_text().split("<h2>Copies")[1])
     shown = [attributes["alt"].split("-")[0].removesuffix(".png") for tag, attributes in page.tags if tag == "img"]
     assert shown[:10] == ["dog/14"] * 6 + ["dog/15"] * 4 and len(set(shown)) == 12
     assert "41 rows make 16" in page.text and "9 rows, of which 6 are shown" in page.text
