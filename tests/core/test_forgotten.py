@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from makers import PHOTOS, command, image_folders, images, read_csv, ready, save, write_table
+from makers import PHOTOS, column, command, image_folders, images, read_csv, ready, save, write_table
 
 from feedline import Samples, SequenceDataModule, TextDataModule
 from feedline.sequences import datamodule
@@ -73,6 +73,14 @@ def test_nothing_is_suggested_where_names_mean_nothing_or_are_on_one_side_alread
     side = {"anna": "val", "ben": "test"}
     rows = [[id, id[:4], side.get(person, "train")] for id, person in people.items()]
     assert not suggestions(SequenceDataModule(write_table("set/t.csv", [["path", "label", "split"], *rows])))
+
+
+def test_the_pattern_is_for_the_files_where_a_table_has_only_their_stems():
+    people = recordings("{person}/{take}{person}.npy")
+    rows = [[Path(id).stem, n % 2] for n, id in enumerate(people)]
+    table = write_table("set/t.csv", [["path", "label"], *rows])
+    (found,) = suggestions(SequenceDataModule(table))
+    assert column(ready(SequenceDataModule(table, pattern=shlex.split(found.paste)[1])), "group") == [*people.values()]
 
 
 def test_a_value_that_would_make_whole_classes_one_group_is_not_suggested():

@@ -67,8 +67,9 @@ def _match(then: Record, sheet: Samples, now: Record, samples: Samples, rows: Ar
     match(then.decoded, now.decoded)
 
     # A row that was edited has only its id. Ids count unless files were renamed, or a table's rows have shifted.
-    old_names, new_names = np.zeros(len(lost), np.uint64), _names(samples, rows, "inline" in samples)
-    old_names[kept] = _names(sheet, np.arange(len(sheet)), "inline" in samples)
+    inline = "inline" in samples or "embedded" in samples
+    old_names, new_names = np.zeros(len(lost), np.uint64), _names(samples, rows, inline)
+    old_names[kept] = _names(sheet, np.arange(len(sheet)), inline)
     at = find(digest_each(sheet.texts("id")), digest_each(samples.texts("id", rows)))
     elsewhere = np.isin(then.raw[kept], now.raw) & (then.raw[kept] != now.raw[at])
     if np.sum((at >= 0) & (elsewhere | (old_names[kept] != new_names[at]))) <= MOST_AT_ODDS * np.sum(at >= 0):
