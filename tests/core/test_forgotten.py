@@ -46,23 +46,26 @@ def suggestions(module):
         ("{label}_{person}_{take}.npy", r"^(?P<group>(?P<label>[a-z]+)_[a-z]+_\d+)"),
     ],
 )
-def test_the_suggested_pattern_comes_first_and_works_when_pasted_into_a_shell(name, pattern, capsys):
-    people, own = recordings(name), ["--data.pattern", pattern] if pattern else []
+def test_the_suggested_pattern_finds_the_people_and_keeps_what_the_users_own_did(name, pattern):
+    people, before = recordings(name), SequenceDataModule("set", pattern=pattern)
+    (found,) = suggestions(before)
+    words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {found.paste}"], text=True).splitlines()
+    assert words[0] == "--data.pattern" and words[2:] == ["--data.resplit", "true"] * ("part" in name)
+    after = SequenceDataModule("set", pattern=words[1], resplit=len(words) > 2)
+    assert not suggestions(after) and column(after, "label") == column(before, "label")
+    rows = after.for_training().samples.used
+    assert np.array_equal(rows, before.for_training().samples.used)
+    groups = {(people[column(after, "id")[row]], column(after, "group")[row]) for row in rows}
+    assert len(groups) == len({group for _, group in groups}) == 8
+
+
+def test_the_suggestion_comes_first_in_the_summary_and_leads_to_a_run(capsys):
+    people, own = recordings("{label}_{person}_{take}.npy"), ["--data.pattern", "(?P<label>calm|busy)"]
+    Path("set/calm_broken.npy").write_text("x")
     command("audit", *SERIES, *own, "--out", "before")
     paste = re.search(r"Attention +Rows that share .* add: (--data.*)", capsys.readouterr().out)[1]
-    words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {paste}"], text=True).splitlines()
-    command("audit", *SERIES, *own, *words, "--out", "after")
-    assert "Rows that share" not in capsys.readouterr().out
-    before, after = (
-        [line for line in read_csv(f"{out}/split.csv") if line["split"] != "skipped"] for out in ("before", "after")
-    )
-    assert [(line["id"], line["label"]) for line in after] == [(line["id"], line["label"]) for line in before]
-    assert not any(line["group"] in PEOPLE for line in before)
-    assert (
-        len({(people[line["id"]], line["group"], line["split"]) for line in after})
-        == len({line["group"] for line in after})
-        == 8
-    )
+    command("audit", *SERIES, *own, *shlex.split(paste), "--out", "after")
+    assert {line["id"]: line["group"] for line in read_csv("after/split.csv") if line["family"]} == people
 
 
 def test_nothing_is_suggested_where_names_mean_nothing_or_are_on_one_side_already():

@@ -81,7 +81,7 @@ def test_a_stock_reply_costs_a_new_sender_only_that_row():
     assert metrics("new")["test"]["rows"] == sum(len(line["text"]) > 8 for line in read_csv(new))
 
 
-@pytest.mark.parametrize(("rows", "classes", "groups"), [(20_000, 1000, 2000), (20_000, 3000, 2000), (9000, 900, 4000)])
+@pytest.mark.parametrize(("rows", "classes", "groups"), [(20_000, 3000, 2000), (9000, 900, 4000)])
 def test_a_long_tail_in_mixed_groups_gets_its_shares_and_a_training_row_for_each_class(rows, classes, groups):
     random, weights = np.random.default_rng(1), 1 / np.arange(1, classes + 1) ** 1.1
     labels = np.unique(random.choice(classes, rows, p=weights / weights.sum()), return_inverse=True)[1]

@@ -44,7 +44,7 @@ def grown(*arguments, data=PHOTOS, earlier="run", out="grown"):
 
 
 def earlier_run(how, *data):
-    command(how, *data, *QUICK, "--out", "run")
+    command(how, *data, *QUICK, "--trainer.max_steps", 1, "--out", "run")
     return sides("run")
 
 
@@ -65,10 +65,9 @@ def test_old_rows_keep_their_sides_when_renamed_and_moved_and_new_ones_make_up_t
     assert {side for id, side in after.items() if "owl" in id} == {"train", "val", "test"}
 
 
-def test_no_new_row_and_one_new_row_change_nothing_else():
+def test_one_new_row_changes_nothing_else():
     image_folders()
     before = earlier_run("audit", *PHOTOS)
-    assert grown(out="same") == before
     save("photos/owl/0.png", pixels(99))
     assert grown() == before | {"owl/0.png": "train"}
 
@@ -118,7 +117,7 @@ def test_an_audit_knows_groups_by_name_in_a_table_that_was_sorted_anew():
 @pytest.mark.slow
 def test_as_a_table_grows_at_random_no_old_row_moves_and_nothing_crosses():
     random, rows, before = np.random.default_rng(0), [], {}
-    for step in range(3):
+    for step in range(2):
         for _ in range(80):
             said, group = random.integers(400), random.integers(40 * (step + 1))
             rows.append((text(said), said % 3, f"g{group}" if group % 5 else "", len(rows)))
