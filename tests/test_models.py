@@ -25,6 +25,25 @@ def test_the_cnn_takes_any_size(size):
     assert SmallCNN(3, size, 4, width=4)(torch.randn(2, 3, size, size + 3)).shape == (2, 4)
 
 
+@pytest.mark.parametrize(("device", "channels_last"), [("cpu", True), ("mps", False)])
+def test_apple_gpus_get_no_channels_last(device, channels_last):
+    class On(torch.Tensor):
+        pass
+
+    On.device, net, layouts = torch.device(device), SmallCNN(3, 8, 2, width=4), []
+    net.body.register_forward_pre_hook(lambda _, inputs: layouts.append(inputs[0].stride(1) == 1))
+    net(torch.randn(2, 3, 8, 8).as_subclass(On))
+    assert layouts == [channels_last]
+
+
+def test_a_state_dict_brings_the_sizes_of_its_network():
+    model, fresh, inputs = Classifier(width=4), Classifier(width=4), torch.randn(2, 3, 16, 16)
+    trainer().fit(model, images(image_folders()))
+    torch.save(model.state_dict(), "weights.pt")
+    fresh.load_state_dict(torch.load("weights.pt", weights_only=True))
+    assert torch.equal(fresh.eval()(inputs), model.eval()(inputs))
+
+
 def test_balancing_by_loss_weights_each_row_by_its_class():
     module = images(image_folders(counts=(24, 6)), balance="loss")
     model = Classifier(width=4, label_smoothing=0)

@@ -19,8 +19,18 @@ def cores() -> int:
 
 def ranks_here() -> int:
     """The training processes on this machine, as torchrun or SLURM state them."""
-    stated = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE", "")
-    return int(stated) if stated.isdigit() else 1
+    return _stated("LOCAL_WORLD_SIZE") or _stated("SLURM_NTASKS_PER_NODE") or 1
+
+
+def cores_for_each(ranks: int) -> int:
+    """One process's share of this machine. SLURM may have bound it to its share, which must not be divided again."""
+    granted = _stated("SLURM_CPUS_PER_TASK") * _stated("SLURM_NTASKS_PER_NODE") or _stated("SLURM_CPUS_ON_NODE")
+    return max(1, min(cores(), (granted or cores()) // ranks))
+
+
+def _stated(variable: str) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdigit() else 0
 
 
 def in_threads(

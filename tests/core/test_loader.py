@@ -10,8 +10,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from makers import column, image_folders, images, same_batches, stored, trainer
 from torchvision.transforms import v2
 
-from feedline import Classifier, DataError, ImageDataModule
-from feedline.delivery import loader
+from feedline import Classifier, DataError, ImageDataModule, workers
 
 AUGMENTED = {"scale": (0.4, 1), "flip": True, "jitter": 0.3}
 
@@ -95,14 +94,14 @@ def test_loading_leaves_the_global_generator_alone():
         assert torch.equal(before, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_an_exception_in_a_worker_names_the_sample(workers):
+@pytest.mark.parametrize("count", [0, 2])
+def test_an_exception_in_a_worker_names_the_sample(count):
     image_folders()
-    module = images(num_workers=workers)
+    module = images(num_workers=count)
     row = module.for_training().rows_in("train")[5]
     poisoned = stored(module, row).tobytes()
     module = images(
-        num_workers=workers,
+        num_workers=count,
         train_transform=lambda image: 1 / 0 if image.tobytes() == poisoned else image.resize((16, 16)),
     )
     with pytest.raises(DataError, match=f"^{column(module, 'id')[row]}: ZeroDivisionError"):
@@ -111,7 +110,7 @@ def test_an_exception_in_a_worker_names_the_sample(workers):
 
 def test_auto_follows_the_work_the_cores_and_the_ranks(monkeypatch):
     image_folders()
-    monkeypatch.setattr(loader, "cores", lambda: 6)
+    monkeypatch.setattr(workers, "cores", lambda: 6)
     built_in = images(num_workers="auto", batch_size=2).train_dataloader()
     assert (built_in.num_workers, built_in.delivery.threads) == (6, True)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
@@ -119,12 +118,29 @@ def test_auto_follows_the_work_the_cores_and_the_ranks(monkeypatch):
     assert (own.num_workers, own.delivery.threads) == (2, False)
 
 
+@pytest.mark.parametrize(
+    ("stated", "usable", "expected"),
+    [
+        ({"SLURM_NTASKS_PER_NODE": 4, "SLURM_CPUS_PER_TASK": 6}, 6, 6),  # each task is bound to its own cores
+        ({"SLURM_NTASKS_PER_NODE": 4, "SLURM_CPUS_PER_TASK": 6}, 24, 6),  # or is not
+        ({"SLURM_NTASKS_PER_NODE": 4, "SLURM_CPUS_ON_NODE": 24}, 6, 6),
+        ({"SLURM_NTASKS_PER_NODE": 1, "SLURM_CPUS_PER_TASK": 24, "LOCAL_WORLD_SIZE": 4}, 24, 6),  # torchrun in a task
+    ],
+)
+def test_cores_that_slurm_has_dealt_out_are_not_divided_again(monkeypatch, stated, usable, expected):
+    module = images(image_folders(), num_workers="auto", batch_size=2)
+    monkeypatch.setattr(workers, "cores", lambda: usable)
+    for name, value in stated.items():
+        monkeypatch.setenv(name, str(value))
+    assert module.train_dataloader().num_workers == expected
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 def test_cores_follow_the_affinity():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert loader.cores() == 1
+        assert workers.cores() == 1
     finally:
         os.sched_setaffinity(0, allowed)
 

@@ -18,6 +18,14 @@ def test_all_ranks_take_equal_steps_and_each_row_comes_once(seed):
         assert all(len(batch) <= max(size, 3) and (len(batch) > 1 or not training) for batch in shares[-1])
 
 
+@pytest.mark.parametrize("ranks", [2, 3, 8])
+def test_no_process_gets_an_empty_batch_to_score_while_there_is_a_row_for_each(ranks):
+    for size in (1, 2, 8):
+        for count in range(ranks, 140):
+            sizes = Plan(np.arange(count), size, ranks).sizes
+            assert sizes.sum() == count and 1 <= sizes.min() <= sizes.max() <= max(size, 2)
+
+
 def test_an_epoch_depends_on_seed_and_epoch_alone():
     def order(seed, epoch):
         return np.concatenate(Plan(np.arange(50), 8, training=True, seed=seed).batches(epoch)).tolist()

@@ -72,6 +72,42 @@ def test_a_plain_trainer_is_refused_images_prepared_in_another_way(folder):
     trainer().fit(model, images(**model.preprocessing))
 
 
+VIT = {"img_size": 32, "embed_dim": 24, "depth": 1, "num_heads": 1}
+LEVIT = {"img_size": 32, "embed_dim": (32,), "depth": (1,), "num_heads": (2,)}
+# One architecture for each kind of head that timm has, with what makes it small.
+HEADS = {
+    "vit_tiny_patch16_224": VIT,  # a linear layer
+    "test_byobnet": {},  # ClassifierHead
+    "test_convnext": {},  # NormMlpClassifierHead
+    "resnetv2_50": {"layers": (1, 1), "channels": (32, 64)},  # a convolution
+    "caformer_s18": {},  # MlpHead, which has a hidden layer
+    "repvit_m0_9": {"embed_dim": (16, 32), "depth": (1, 1)},  # two pairs of a norm and a layer
+    "crossvit_tiny_240": {"img_size": 32, "img_scale": (1, 1), "patch_size": (8, 16), "depth": [[1, 1, 0]]},  # a list
+    "deit_tiny_distilled_patch16_224": VIT,  # and three that give a tuple
+    "levit_128s": LEVIT,
+    "efficientformer_l1": {"depths": (1, 1, 1, 1), "embed_dims": (16, 16, 16, 16), "num_vit": 1},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HEADS)
+def test_each_kind_of_head_learns_and_only_its_last_layer_is_new(name):
+    torch.manual_seed(0)
+    net, size = timm.create_model(name, **HEADS[name]), 224 if "efficientformer" in name else 32
+    net.pretrained_cfg.update(input_size=(3, size, size))
+    with torch.no_grad():  # in place of pretraining, this gives the norms their statistics
+        torch.optim.swa_utils.update_bn([torch.randn(16, 3, 1, 1) + torch.randn(16, 3, size, size)], net)
+    Path("weights").mkdir()
+    timm.models._hub.save_for_hf(net, "weights", model_args=HEADS[name], safe_serialization=True)
+    model, runner = Pretrained(weights="weights", lr=0.05), trainer(max_epochs=4, limit_val_batches=0)
+    data = images(image_folders(), **model.preprocessing)
+    runner.fit(model, data)
+    (scores,) = runner.test(model, data, verbose=False)
+    assert scores["test/accuracy"] == 1 and scores["test/loss"] < 0.5
+    before, after = net.state_dict(), model.net.state_dict()
+    assert {len(after[key]) for key in before if not torch.equal(before[key], after[key])} == {2}
+
+
 def test_an_unknown_name_and_a_missing_extra_get_a_message(monkeypatch):
     with pytest.raises(SystemExit, match="no_such_net cannot be loaded"):
         command("train", "--config", "configs/pretrained.yaml", "--model.name", "no_such_net")

@@ -54,6 +54,10 @@ class Batches(Dataset[Any]):
     store: Store
     batcher: Batcher
     columns: dict[str, Array]  # for every row: its label, its number, and whatever else a kind adds
+    length: int = 0  # a loader's rows, as Lightning's Tuner and many a training loop ask `len(loader.dataset)`
+
+    def __len__(self) -> int:
+        return self.length
 
     def __getitem__(self, job: Job) -> Any:
         try:

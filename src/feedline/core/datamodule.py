@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
@@ -20,7 +19,8 @@ from feedline.core.target import Target
 from feedline.core.wrapped import Items
 from feedline.delivery.job import Job
 from feedline.delivery.loader import Loader, Schedule, make_loader
-from feedline.delivery.nodes import refuse_different_data
+from feedline.delivery.nodes import refuse_different_data, together
+from feedline.delivery.trainer import in_precision, reopen_cut_epoch, running
 from feedline.errors import DataError
 from feedline.gallery import Gallery
 from feedline.options import Options
@@ -164,8 +164,10 @@ class DataModule(Options, Traced, LightningDataModule):
     # What Lightning calls.
 
     def setup(self, stage: str | None = None) -> None:
-        prepared = self.__holding(stage)
-        if self.trainer and self.trainer.world_size > 1 and self.trainer.state.status == "running":
+        trainer = running(self.trainer)
+        with together(trainer):
+            prepared = self.__holding(stage)
+        if trainer and trainer.world_size > 1:
             refuse_different_data(prepared.run.record, prepared.target.names)
 
     def train_dataloader(self) -> Loader:
@@ -186,12 +188,14 @@ class DataModule(Options, Traced, LightningDataModule):
 
     def __loader(self, split: str) -> Loader:
         prepared = self.__holding(split)
-        plan = partial(prepared.plan, split, self)
-        return make_loader(self, prepared.batches(split), plan, prepared.corpus.kind.normalize)
+        return make_loader(self, prepared.batches(split), prepared.plan(split, self), prepared.corpus.kind.normalize)
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         prepared = self.__test or self.for_training()
-        finish = partial(prepared.corpus.kind.on_device, fitted=prepared.fitted)
+
+        def finish(input: Any) -> Any:
+            return in_precision(self.trainer, prepared.corpus.kind.on_device(input, prepared.fitted))
+
         if isinstance(batch, dict):
             return batch | {"input": finish(batch["input"])} if "input" in batch else batch
         keys = self.batch_keys
@@ -210,6 +214,7 @@ class DataModule(Options, Traced, LightningDataModule):
         target, record = Classes(tuple(state_dict["classes"])), Record.from_tensors(state_dict["rows"])
         self.__run = Run(target, dict(state_dict["fitted"]), record, state_dict["root"])
         self.__training = self.__test = None  # Lightning restores after setup, and the run's values must win
+        reopen_cut_epoch(self.trainer)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, **options: Any) -> Self:  # type: ignore[override]

@@ -36,10 +36,10 @@ class Plan:
             raise DataError(f"{counted(count, 'training row')} cannot fill one step. {advice}")
         steps, left = divmod(count, full)
         last_steps = int(left > 0 and not (self.training and self.drop_last))
-        if self.training and last_steps and left < 2 * self.ranks and steps:
-            # Batch normalisation fails on one row, so the last two steps share their rows out.
+        fewest = (2 if self.training else 1) * self.ranks  # batch normalisation fails on one row, and most nets on none
+        if last_steps and left < fewest and steps:  # so the last two steps share their rows out
             steps, left = steps - 1, left + full
-            last_steps = 2 if left >= 4 * self.ranks else 1
+            last_steps = 2 if left >= 2 * fewest else 1
         batches = last_steps * self.ranks
         last = (left + np.arange(batches)[::-1]) // max(batches, 1)
         return np.concatenate([np.full(steps * self.ranks, self.batch_size), last]).reshape(-1, self.ranks)

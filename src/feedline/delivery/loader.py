@@ -1,19 +1,22 @@
 """A DataLoader that makes the batches of a plan, in threads or in processes."""
 
+import copy
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from feedline.delivery.job import Job
+from feedline.delivery.trainer import calls_hooks_of, rank_among, running, takes_from
 from feedline.errors import DataError
 from feedline.store import Store
-from feedline.workers import cores, in_threads, ranks_here
+from feedline.workers import cores_for_each, in_threads, ranks_here
 
 Plan = Any  # that of core/plan.py, which builds on this package
 
@@ -21,29 +24,37 @@ Plan = Any  # that of core/plan.py, which builds on this package
 class Schedule(DistributedSampler[Any]):
     """The jobs of one process. Lightning leaves a sampler of this class alone, where it would reshuffle others."""
 
-    def __init__(self, plan: Plan, rank: int, ranks: int, store: Store) -> None:
-        self.plan, self.rank, self.num_replicas, self.store = plan, rank, ranks, store
-        self.shuffle = plan.training
+    def __init__(self, plan: Plan, store: Store, module: LightningDataModule) -> None:
+        self.plan, self.store, self.module = plan, store, module
+        self.shuffle = plan.training  # without it, every epoch is the first
         self.epoch = self.start = 0
         self.raw = False
         self.pin_to: int | None = None
 
     def __len__(self) -> int:
+        self._find_rank()
         return len(self.plan)
 
     def __iter__(self) -> Iterator[Job]:
-        epoch = self.epoch if self.plan.training else 0
+        self._find_rank()
+        epoch = self.epoch if self.shuffle else 0
         seed = self.plan.seed if self.plan.training else 0
         batches = self.plan.batches(epoch, self.rank)[self.start :]
         for step, (rows, fetched) in enumerate(zip(batches, self.store.fetch_ahead(batches), strict=True), self.start):
             yield Job(rows, (seed, epoch, step, self.rank), self.raw, self.pin_to, fetched)
+
+    def _find_rank(self) -> None:
+        """Asked at each use, because a loader may be made before the processes that will share it exist."""
+        self.rank, self.num_replicas = rank_among(self.module.trainer)
+        if self.plan.ranks != self.num_replicas:
+            self.plan = replace(self.plan, ranks=self.num_replicas)
 
 
 @dataclass
 class Delivery:
     """How batches are made and handed over. Nothing here changes their values."""
 
-    module: LightningDataModule
+    schedule: Schedule
     threads: bool
     normalize: str
     keys: tuple[str, ...] | None
@@ -56,25 +67,38 @@ class Loader(DataLoader[Any]):
     sampler: Schedule
 
     def __init__(self, dataset: Any, delivery: Delivery, **options: Any) -> None:
+        # For `overfit_batches` Lightning makes the loader again with this sampler, to get the same batches each epoch.
+        if isinstance(options["sampler"], SequentialSampler):
+            options["sampler"] = repeating = copy.copy(delivery.schedule)
+            repeating.shuffle = False
         super().__init__(dataset, **options)
         self.delivery = delivery
         self._pool: ThreadPoolExecutor | None = None
+        self._process: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """None of these can be sent to a spawned process."""
+        return vars(self) | dict.fromkeys(("_pool", "_iterator", "generator", "_process"))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # Being a generator, this starts at the first batch. Lightning calls iter() before it knows the epoch.
         began = time.perf_counter()
-        schedule, delivery, trainer = self.sampler, self.delivery, self.delivery.module.trainer
-        driven = self._is_driven()
+        if self._process != os.getpid():  # workers belong to the process that started them
+            self._pool, self._iterator, self._process = None, None, os.getpid()
+            self.generator = torch.Generator()  # or starting workers would draw from the model's generator
+        schedule, delivery, trainer = self.sampler, self.delivery, running(self.sampler.module.trainer)
+        driven = trainer is not None and takes_from(trainer, self)
         schedule.start = 0
-        if driven and trainer and schedule.plan.training:
+        if trainer and driven and schedule.plan.training and trainer.training:
             schedule.epoch = trainer.current_epoch
             schedule.start = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        hooked = trainer is not None and driven and calls_hooks_of(trainer, schedule.module)
         in_process = self.num_workers > 0 and not delivery.threads
         pin_to = (
             torch.cuda.current_device() if self.pin_memory and not in_process and torch.cuda.is_available() else None
         )
         schedule.pin_to = pin_to
-        schedule.raw = delivery.normalize == "device" or (delivery.normalize == "auto" and driven)
+        schedule.raw = delivery.normalize == "device" or (delivery.normalize == "auto" and hooked)
 
         batches: Iterator[Any]
         if in_process:
@@ -102,40 +126,25 @@ class Loader(DataLoader[Any]):
     def check_worker_number_rationality(self) -> None:
         """`num_workers` is either the user's own choice or already fits the cores."""
 
-    def _is_driven(self) -> bool:
-        """Whether a running Trainer takes these batches, and will pass them through the module's hooks."""
-        trainer: Any = self.delivery.module.trainer
-        if trainer is None or trainer.datamodule is not self.delivery.module or trainer.state.status != "running":
-            return False
-        loop = trainer._active_loop
-        return bool(loop and loop._combined_loader and any(self is one for one in loop._combined_loader.flattened))
 
-
-def make_loader(module: Any, batches: Any, plan_for: Callable[[int], Plan], normalize: str) -> Loader:
-    """`module` has the options, and `plan_for` gives the plan for so many processes."""
-    trainer = module.trainer
-    rank, ranks, sharing = 0, 1, ranks_here()
-    if trainer:
-        rank, ranks, sharing = trainer.global_rank, trainer.world_size, trainer.num_devices
-    elif torch.distributed.is_available() and torch.distributed.is_initialized():
-        rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
-    plan = plan_for(ranks)
-
+def make_loader(module: Any, batches: Any, plan: Plan, normalize: str) -> Loader:
+    """`module` has the options."""
+    trainer, schedule = running(module.trainer), Schedule(plan, batches.store, module)
     user_code = batches.batcher.runs_user_code
     processes = module.worker_type == "process" or (module.worker_type == "auto" and user_code)
     workers = module.num_workers
     if workers == "auto":
-        workers = min(max(1, cores() // sharing), batches.batcher.most_workers, len(plan))
+        cores = cores_for_each(trainer.num_devices if trainer else ranks_here())
+        workers = min(cores, batches.batcher.most_workers, len(schedule))
     if user_code and not processes:  # threads would share its random generator with each other and the model
         workers = 0
     on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
     return Loader(
-        batches,
-        Delivery(module, not processes, normalize, module.batch_keys),
-        sampler=Schedule(plan, rank, ranks, batches.store),
+        replace(batches, length=len(plan.rows)),
+        Delivery(schedule, not processes, normalize, module.batch_keys),
+        sampler=schedule,
         batch_size=None,
         collate_fn=_unchanged,
-        generator=torch.Generator(),  # or starting workers would draw from the model's generator
         num_workers=workers,
         pin_memory=on_gpu if module.pin_memory is None else module.pin_memory,
         prefetch_factor=module.prefetch_factor if workers else None,

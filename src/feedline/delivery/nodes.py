@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -13,13 +14,19 @@ from feedline.digests import digest
 from feedline.errors import DataError, counted
 from feedline.split.record import Record
 
+PATIENCE = timedelta(days=30)  # a first decoding can take far longer than the half hour that DDP waits
 
-def from_all(value: Any) -> list[Any]:
+
+class EchoError(DataError):
+    """A fault that another process on this machine is reporting too."""
+
+
+def from_all(value: Any, group: Any = None) -> list[Any]:
     """This value as each process has it, by rank."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if not _connected():
         return [value]
     values = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(values, value)
+    torch.distributed.all_gather_object(values, value, group)
     return values
 
 
@@ -34,22 +41,31 @@ def refuse_different_data(record: Record, names: tuple[str, ...]) -> None:
 
 
 @contextmanager
-def together(trainer: Trainer) -> Iterator[None]:
-    """Raise any one process's DataError in all of them. The others would wait for it until a time-out."""
-    # Lightning starts its own processes only later, and ends them all itself.
-    if (
-        isinstance(
-            getattr(trainer.strategy, "cluster_environment", None) or LightningEnvironment(), LightningEnvironment
-        )
-        or trainer.world_size == 1
-    ):
+def together(trainer: Trainer | None) -> Iterator[None]:
+    """Wait for every process to finish the block, however long it takes. Any one's DataError is raised in all."""
+    if trainer is None or not _connect(trainer):
         yield
         return
-    fault = ""
+    group, fault = torch.distributed.new_group(backend="gloo", timeout=PATIENCE), ""
     try:
         yield
     except DataError as error:
         fault = f"{error} (Met by rank {trainer.global_rank}.)"
-    trainer.strategy.setup_environment()
-    if faults := list(filter(None, from_all(fault))):
-        raise DataError(faults[0])
+    faults = list(filter(None, from_all(fault, group)))
+    torch.distributed.destroy_process_group(group)
+    if faults:
+        raise (EchoError if trainer.local_rank else DataError)(faults[0])
+
+
+def _connect(trainer: Trainer) -> bool:
+    """Whether there are other processes yet. Those that Lightning starts itself come only with `fit` or `test`."""
+    if trainer.world_size == 1:
+        return False
+    launcher = getattr(trainer.strategy, "cluster_environment", None)
+    if launcher and not isinstance(launcher, LightningEnvironment) and not _connected():
+        trainer.strategy.setup_environment()
+    return _connected()
+
+
+def _connected() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -32,11 +31,16 @@ def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Te
 
 def apply(net: nn.Module, input: torch.Tensor, length: torch.Tensor | None) -> torch.Tensor:
     """The logits of a network, which is given the lengths if it has a parameter for them."""
-    name = _length_parameter(type(net).forward)
-    logits: torch.Tensor = net(input, **({name: length} if name and length is not None else {}))
+    name = None if length is None else _length_parameter(net)
+    logits: torch.Tensor = net(input, **({name: length} if name else {}))
     return logits
 
 
-@cache
-def _length_parameter(forward: Any) -> str | None:
-    return next((name for name in inspect.signature(forward).parameters if name in _USUAL_KEYS["length"]), None)
+def _length_parameter(net: nn.Module) -> str | None:
+    if schema := getattr(net.forward, "schema", None):  # a scripted network has this in place of a signature
+        return next((one.name for one in schema.arguments if one.name in _USUAL_KEYS["length"]), None)
+    parameters, inner = inspect.signature(net.forward).parameters, list(net.children())
+    name = next((name for name in parameters if name in _USUAL_KEYS["length"]), None)
+    # torch.compile, DataParallel and the like take any keyword, and hand it on to the one network inside them.
+    hands_on = len(inner) == 1 and any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    return _length_parameter(inner[0]) if hands_on and not name else name

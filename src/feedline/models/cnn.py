@@ -20,7 +20,9 @@ class SmallCNN(nn.Module):
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * features, num_classes))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        maps = self.body(images.contiguous(memory_format=torch.channels_last))
+        if images.device.type != "mps":  # this layout is faster, but on Apple's GPUs spoils batch norm's gradients
+            images = images.contiguous(memory_format=torch.channels_last)
+        maps = self.body(images)
         logits: torch.Tensor = self.head(torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], dim=1))
         return logits
 

@@ -92,7 +92,7 @@ class Timm(Body):
             raise DataError(f"The checkpoint's architecture {sizes['architecture']!r} is not the name of a timm model.")
         net = _create(self.source if fresh else sizes["architecture"], pretrained=fresh, **options)
         net.requires_grad_(self.body_lr > 0)
-        for weight in net.get_classifier().parameters():
+        for weight in _new_weights(net):
             nn.init.zeros_(weight.requires_grad_())  # a random last layer would send noise into good features
         return cast(nn.Module, net)
 
@@ -100,9 +100,19 @@ class Timm(Body):
         if not self.body_lr:  # so that batch normalisation keeps its statistics too
             net.eval()
 
-    def learning_rates(self, net: nn.Module, lr: float) -> dict[nn.Parameter, float]:
-        head = cast(Any, net).get_classifier()
-        return dict.fromkeys(net.parameters(), self.body_lr) | dict.fromkeys(head.parameters(), lr)
+    def learning_rates(self, net: nn.Module) -> dict[nn.Parameter, float]:
+        return dict.fromkeys(set(net.parameters()) - set(_new_weights(net)), self.body_lr)
+
+
+def _new_weights(net: Any) -> list[nn.Parameter]:
+    """Those of the last layer, or of the two that a distilled model has.
+
+    `get_classifier` may give a whole head, whose norm and hidden layer are pretrained and must not be zeroed.
+    """
+    if not (names := net.pretrained_cfg.get("classifier")):
+        raise DataError(f"{type(net).__name__} is an encoder with no last layer for classes. Choose another model.")
+    layers = map(net.get_submodule, [names] if isinstance(names, str) else names)
+    return [weight for layer in layers for weight in layer.parameters()]
 
 
 def _create(source: str, **options: Any) -> Any:

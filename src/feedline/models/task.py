@@ -10,6 +10,8 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import nn
 
 from feedline.core import Target
+from feedline.delivery.loader import Loader
+from feedline.delivery.trainer import given_data
 from feedline.errors import DataError
 from feedline.models.batches import apply, as_dict
 from feedline.models.scorer import Scorer, metrics_of
@@ -28,7 +30,7 @@ class Body:
     def build(self, sizes: Sizes) -> nn.Module:
         raise NotImplementedError
 
-    def learning_rates(self, net: nn.Module, lr: float) -> dict[nn.Parameter, float]:
+    def learning_rates(self, net: nn.Module) -> dict[nn.Parameter, float]:
         """For the weights that are not to have the task's own."""
         return {}
 
@@ -57,6 +59,8 @@ class Task(LightningModule):
         self.logs_scores = True
         self.class_weights: torch.Tensor | None
         self.register_buffer("class_weights", None, persistent=False)
+        nn.Module.register_state_dict_post_hook(self, _note_sizes)
+        nn.Module.register_load_state_dict_pre_hook(self, _build_to_noted_sizes)
 
     def setup(self, stage: str) -> None:
         if stage == "fit" and getattr(self._data, "balance", None) == "loss":
@@ -72,9 +76,10 @@ class Task(LightningModule):
             self._build(checkpoint["sizes"])
 
     def forward(self, input: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
-        if self.net is None:
-            self._build(self._measure(self._data))
-            self.to(input.device).train(self.training)
+        if self.net is None:  # scored before any training, and with no checkpoint
+            with torch.inference_mode(False):  # or these weights could never be trained
+                self._build(self._measure(self._data))
+                self.trainer.precision_plugin.convert_module(self).to(input.device).train(self.training)
         assert self.net is not None
         return apply(self.net, input, length)
 
@@ -107,6 +112,8 @@ class Task(LightningModule):
 
     def predict_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
         parts = self._parts(batch)
+        if not len(parts["label"]):
+            return torch.zeros(0, len(self._target.names), device=self.device)
         return self._target.predict(self(parts["input"], parts.get("length")))
 
     def on_validation_epoch_start(self) -> None:
@@ -122,13 +129,14 @@ class Task(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         assert self.net is not None
-        rates = self.body.learning_rates(self.net, self.lr)
+        rates = self.body.learning_rates(self.net)
         together: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
         for weight in self.parameters():
             if weight.requires_grad:
                 together[rates.get(weight, self.lr), self.weight_decay * (weight.ndim > 1)].append(weight)
         groups = [{"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in together.items()]
-        optimizer = torch.optim.AdamW(groups, self.lr)
+        half = any(weight.dtype == torch.float16 for weight in self.parameters())  # in which the usual eps is 0
+        optimizer = torch.optim.AdamW(groups, self.lr, eps=1e-3 if half else 1e-8)
         steps = self.trainer.estimated_stepping_batches
 
         def share(step: int) -> float:
@@ -141,7 +149,9 @@ class Task(LightningModule):
 
     @property
     def _data(self) -> Any:
-        return getattr(self._trainer, "datamodule", None)
+        """The DataModule, also where the Trainer was given one of its loaders in its place."""
+        given = given_data(self._trainer) if self._trainer else None
+        return given.sampler.module if isinstance(given, Loader) else getattr(self._trainer, "datamodule", None)
 
     @property
     def _target(self) -> Target:
@@ -175,6 +185,16 @@ class Task(LightningModule):
             # All processes have the same figures, and the largest of equals is not rounded as their mean would be.
             self.log_dict(main, prog_bar=True, sync_dist=True, reduce_fx="max")
             self.log_dict(details, sync_dist=True, reduce_fx="max")
+
+
+def _note_sizes(task: Task, weights: Any, prefix: str, notes: dict[str, Any]) -> None:
+    """Under ddp_fork and ddp_spawn only the children build the network, and only a state dict comes back."""
+    notes["sizes"] = task.sizes
+
+
+def _build_to_noted_sizes(task: Task, weights: Any, prefix: str, notes: dict[str, Any], *_: Any) -> None:
+    if notes.get("sizes") and not task.sizes:
+        task._build(dict(notes["sizes"]))
 
 
 def target_of(data: Any, outputs: int = 0) -> Target:

@@ -1,0 +1,58 @@
+"""What the data needs to know of a Trainer. For much of it, Lightning has no public way to ask."""
+
+from typing import Any
+
+import torch
+from lightning import Trainer
+
+
+def running(trainer: Trainer | None) -> Trainer | None:
+    """A module keeps its last Trainer, which says nothing about what is done with the module afterwards."""
+    return trainer if trainer and trainer.state.status == "running" else None
+
+
+def rank_among(trainer: Trainer | None) -> tuple[int, int]:
+    """This process's rank, and how many processes there are."""
+    if trainer := running(trainer):
+        return trainer.global_rank, trainer.world_size
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+def takes_from(trainer: Trainer, loader: object) -> bool:
+    """Whether it is this loader that the Trainer is reading."""
+    loop = trainer._active_loop
+    return bool(loop and loop._combined_loader and any(loader is one for one in loop._combined_loader.flattened))
+
+
+def calls_hooks_of(trainer: Trainer, module: object) -> bool:
+    """A Trainer that is given loaders keeps its earlier `datamodule`, but no longer passes batches through it."""
+    return getattr(trainer._data_connector._datahook_selector, "datamodule", None) is module
+
+
+def given_data(trainer: Trainer) -> Any:
+    """What the current `fit`, `validate`, `test` or `predict` was given: a DataModule, or loaders."""
+    loops = {"validate": trainer.validate_loop, "test": trainer.test_loop, "predict": trainer.predict_loop}
+    loop: Any = loops.get(trainer.state.fn or "", trainer.fit_loop)
+    return loop._data_source.instance
+
+
+def in_precision(trainer: Trainer | None, input: Any) -> Any:
+    """For bf16-true and the like, Lightning converts a batch before it crosses to the device, while it is bytes."""
+    return trainer.precision_plugin.convert_input(input) if trainer else input
+
+
+def reopen_cut_epoch(trainer: Trainer | None) -> None:
+    """Lightning counts an epoch that `max_steps` or `max_time` cut short as done, and would skip the rest of it.
+
+    This mends the count in a checkpoint that is being restored, before Lightning reads it.
+    """
+    restoring = trainer._checkpoint_connector._loaded_checkpoint if trainer else {}
+    if not (loop := restoring.get("loops", {}).get("fit_loop")):
+        return
+    batches = loop["epoch_loop.batch_progress"]
+    for epochs in loop["epoch_progress"].values():
+        if batches["current"]["completed"] and epochs["processed"] == epochs["started"] > 0:
+            epochs["completed"] = epochs["started"] - 1
+            epochs["processed"] -= not batches["is_last_batch"]
