@@ -12,6 +12,10 @@ from feedline.errors import DataError
 DRAFTS = ".*.new"  # what a killed process may leave behind
 
 
+class WriteError(DataError):
+    """The disk is full or read-only."""
+
+
 @contextmanager
 def written(path: Path) -> Iterator[Path]:
     """Yields a draft, to be made as a file or a folder. It takes the place of `path` once the block has ended well."""
@@ -26,7 +30,7 @@ def writing_to(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         reason = error.strerror or error
-        raise DataError(f"{path} cannot be written: {reason}. Make room there, or choose another place.") from None
+        raise WriteError(f"{path} cannot be written: {reason}. Make room there, or choose another place.") from None
 
 
 @contextmanager

@@ -3,8 +3,9 @@
 import argparse
 import inspect
 import json
+import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,10 +39,27 @@ def refuse_classes(value: Any, place: str) -> None:
             refuse_classes(item, place)
 
 
-def refuse_functions(parsed: Namespace, place: str, trusted: Collection[str] = ()) -> None:
+def vetted(stored: dict[str, Any], place: str, typed: Mapping[str, str | None]) -> dict[str, Any]:
+    """A stored class with its options, less those that the command line gives. What is left is looked through."""
+    held, named_again = stored.get("init_args", {}), {}
+    options = {name: value for name, value in held.items() if f"{place}.{name}" not in typed}
+    if _names_net(typed.get(f"{place}.net")) and isinstance(net := held.get("net"), dict):
+        named_again["net"] = vetted(net, f"{place}.net", typed)  # it keeps its options, such as num_classes
+    # A class that the line names has been renamed since, or is vouched for by the user.
+    refuse_classes({"init_args": options} | ({} if place in typed else {"class_path": stored["class_path"]}), place)
+    return {"class_path": typed.get(place, stored["class_path"]), "init_args": options | named_again}
+
+
+def _names_net(value: str | None) -> bool:
+    return bool(value and re.fullmatch(r"\w+(\.\w+)+", value) and not value.endswith((".yaml", ".yml", ".json")))
+
+
+def refuse_functions(parsed: Namespace, place: str, trusted: Mapping[str, str | None]) -> None:
     """Look through a class's parsed options, in which the name of a function has become the function."""
     for name, value in vars(parsed).items():
-        if f"{place}.{name}" not in trusted and _holds_function(value):
+        if name == "net" and _names_net(trusted.get(f"{place}.net")):  # its own options are still the stored ones
+            refuse_functions(value.get("init_args", Namespace()), f"{place}.net", trusted)
+        elif f"{place}.{name}" not in trusted and _holds_function(value):
             raise DataError(
                 f"The stored option {place}.{name} names a function, and none is called unasked. If you trust it, "
                 f"give it yourself with --{place}.{name}."
@@ -110,7 +128,7 @@ def make_module(kind: type[Module], stored: Mapping[str, Any], given: Mapping[st
         parsed = parser.parse_object({"data": stored})
     except argparse.ArgumentError as error:
         raise DataError(f"The stored options do not suit {kind.__name__}: {cause(error)}") from None
-    refuse_functions(parsed.get("data", Namespace()), "data")
+    refuse_functions(parsed.get("data", Namespace()), "data", {})
     return kind(**vars(parser.instantiate(parsed).get("data", Namespace())), **given)
 
 

@@ -1,15 +1,26 @@
 """How many cores there are to work with, and work spread over threads."""
 
 import os
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 import joblib
+from filelock import FileLock
+
+from feedline.digests import digest
+from feedline.errors import DataError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+
+class EchoError(DataError):
+    """A fault that another process on this machine is reporting too."""
 
 
 def cores() -> int:
@@ -31,6 +42,16 @@ def cores_for_each(ranks: int) -> int:
 def _stated(variable: str) -> int:
     value = os.environ.get(variable, "")
     return int(value) if value.isdigit() else 0
+
+
+@contextmanager
+def one_at_a_time(*work: object) -> Iterator[None]:
+    """Of the processes on this machine that are about to do this work, the later ones wait, and then find it done."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # without a lock, the work is only done twice
+            name = f"feedline-{digest([Path.home(), *work]):016x}.lock"
+            stack.enter_context(FileLock(Path(tempfile.gettempdir(), name)))
+        yield
 
 
 def in_threads(

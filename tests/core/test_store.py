@@ -1,4 +1,5 @@
 import errno
+import gc
 import importlib
 import os
 import shutil
@@ -107,6 +108,26 @@ def test_superseded_entries_are_reclaimed_while_an_earlier_run_reads_on():
     images(Path("photos").rename("moved"))
     assert cache_bytes() < 1.3 * size
     assert same_batches(expected, earlier.val_dataloader())
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="finds the open files as Linux lists them")
+@pytest.mark.parametrize("in_use", [False, True])
+def test_the_cache_stays_whole_where_an_open_file_cannot_be_replaced(decoded, monkeypatch, in_use):
+    replace = Path.replace
+
+    def as_on_windows(source, target):
+        if {source.resolve(), target.resolve()} & {link.resolve() for link in Path("/proc/self/fd").iterdir()}:
+            raise PermissionError(errno.EACCES, "The file is being used")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    earlier, size = images(image_folders()), cache_bytes()
+    if not in_use:
+        del earlier
+        gc.collect()
+    image_folders(seed=1)
+    assert [len(decoded()), len(decoded())] == [28, 0]
+    assert cache_bytes() < (2.1 if in_use else 1.1) * size
 
 
 @pytest.mark.parametrize("fault", ["no room", "fills up", "read-only"])

@@ -64,6 +64,14 @@ def test_weights_from_a_folder_are_used_and_the_checkpoint_needs_neither_folder_
     assert metrics("again")["test"] == metrics("run")["test"] and len(read_csv("predictions.csv")) == 28
 
 
+def test_with_another_optimizer_the_body_keeps_its_own_rate(folder):
+    options = ["--model.weights", "weights", "--model.body_lr", 1e-4, "--optimizer", "SGD", "--optimizer.lr", 0.1]
+    line = ["--config", "configs/pretrained.yaml", "--data.root", image_folders(), "--trainer.max_epochs", 1]
+    command("train", *line, *options, "--out", "run")
+    body, head = torch.load("run/checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]["param_groups"]
+    assert (body["lr"], head["lr"], len(head["params"])) == (1e-4, 0.1, 2)
+
+
 def test_a_plain_trainer_is_refused_images_prepared_in_another_way(folder):
     image_folders()
     model = Pretrained(weights="weights")

@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 from feedline import DataError, DataModule
 
 MINE = '''
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,6 +83,10 @@ def wrapped(count: int = 40) -> DataModule:
 class Net(nn.Sequential):
     def __init__(self, num_classes: int):
         super().__init__(nn.Flatten(), nn.LazyLinear(4), nn.Linear(4, num_classes))
+
+
+def made(num_classes: int = 1000, hidden: int = 8, act: Callable | None = None) -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(768, hidden), nn.Linear(hidden, num_classes))
 
 
 class Silent(lightning.LightningModule):
@@ -158,6 +163,29 @@ def test_a_users_model_is_sized_trained_and_scored(model):
     assert metrics("again")["test"] == metrics("run")["test"]
     command("predict", BEST, "photos", "--probabilities")
     assert sum(float(read_csv("predictions.csv")[0][name]) for name in ("cat", "dog")) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_net_inside_the_classifier_keeps_its_size_in_the_checkpoint():
+    image_folders()
+    command("train", *PHOTOS, "--model.net", "mine.Net", "--trainer.max_epochs", 1, "--out", "run")
+    command("evaluate", BEST, "--out", "again")
+    assert metrics("again")["test"] == metrics("run")["test"]
+
+
+@pytest.mark.parametrize("option", ["--model", "--model.net"])
+def test_a_network_from_a_function_predicts_once_it_is_named_again(option):
+    image_folders()
+    command("train", *PHOTOS, option, "mine.made", f"{option}.hidden", 3, "--trainer.max_epochs", 1, "--out", "run")
+    with pytest.raises(SystemExit, match=f"give it yourself with {option}\\."):
+        command("evaluate", BEST)
+    command("evaluate", BEST, option, "mine.made", "--out", "again")
+    assert metrics("again")["test"] == metrics("run")["test"]
+    saved = torch.load(BEST, weights_only=True)
+    stored = saved["feedline"]["options"]["model"]["init_args"]
+    (stored["net"]["init_args"] if "net" in stored else stored)["act"] = "os.mkdir"
+    torch.save(saved, "odd.ckpt")
+    with pytest.raises(SystemExit, match="act names a function"):
+        command("predict", "odd.ckpt", "photos", option, "mine.made")
 
 
 def test_a_model_with_no_forward_gets_the_metrics_that_it_logs(capsys):

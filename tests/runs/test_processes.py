@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from makers import (
     DYING,
     PHOTOS,
@@ -113,6 +114,38 @@ def test_any_number_of_processes_counts_each_row_once():
     assert [list(line.values())[:2] for line in read_csv("predictions.csv")] == [
         list(line.values())[:2] for line in read_csv("one.csv")
     ]
+
+
+TWO = """
+import os, signal
+import numpy as np
+from lightning import Callback
+from feedline import ImageDataModule, Samples
+
+class Own(ImageDataModule):
+    def find_samples(self):
+        return Samples(range(40), np.arange(40) % 2)
+
+    def read(self, id):
+        with open("reads", "a") as file:
+            print(id, file=file)
+        return np.random.default_rng(int(id)).random((9, 9))
+
+class Term(Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == 1 and trainer.global_rank == 1:
+            signal.raise_signal(signal.SIGTERM)
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_decode_once_and_stop_together_at_a_signal_to_one():
+    Path("mine.py").write_text(TWO)
+    line = ["--data", "mine.Own", "--data.size", 8, "--data.batch_size", 4, "--trainer.callbacks", "mine.Term"]
+    done = script("train", *line, *QUICK, "--trainer.devices", 2, "--out", "run", succeeds=False)
+    assert done.stderr.count("Stopped by SIGTERM after step 2") == 1 and "Traceback" not in done.stderr
+    assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["global_step"] == 2
+    assert Path("reads").read_text().split().count("1") == 1  # a row that is not among those tried for randomness
 
 
 @pytest.mark.slow

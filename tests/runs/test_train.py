@@ -100,6 +100,9 @@ def test_a_used_folder_is_never_overwritten():
         (["--data", "mine.Missing"], "mine"),
         (["--trainer.devices", "[7]"], "trainer's options"),
         (["--model.lr", 0], "lr"),
+        (["stray"], "unrecognized arguments: stray"),
+        (["--print_config=coments"], "not coments"),
+        (["--optimizer", "SGD", "--model.lr", 0.1], "--optimizer.lr"),
         (["--config", "missing.yaml"], "missing.yaml"),
     ],
 )
@@ -243,3 +246,46 @@ def test_the_scorer_agrees_with_scikit_learn():
     assert scores["macro_f1"] == pytest.approx(expected["macro avg"]["f1-score"])
     for name, figures in scores["per_class"].items():
         assert list(figures.values()) == pytest.approx(list(expected[name].values()))
+
+
+def test_the_printed_config_may_have_comments(capsys):
+    pytest.importorskip("ruamel.yaml")
+    with pytest.raises(SystemExit, match="0"):
+        command("train", "--print_config=comments")
+    printed = capsys.readouterr().out
+    assert "# Of the weights, order and augmentation" in printed and yaml.safe_load(printed)["seed"] == 0
+
+
+def optimizer_groups(run):
+    return torch.load(f"{run}/checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]["param_groups"]
+
+
+def test_the_optimizer_and_its_schedule_may_be_chosen_and_are_resumed():
+    image_folders()
+    halving = ["--lr_scheduler", "ExponentialLR", "--lr_scheduler.gamma", 0.5]
+    chosen = ["--optimizer", "SGD", "--optimizer.lr", 0.08, "--optimizer.momentum", 0.7, *halving]
+    train(*chosen, "--trainer.max_epochs", 2, out="whole"), train(*chosen)
+    with pytest.raises(SystemExit, match="change to optimizer"):
+        command("train", "--resume", "run", "--optimizer.lr", 1)
+    command("train", "--resume", "run", "--trainer.max_epochs", 2)
+    assert [(group["lr"], group["momentum"]) for group in optimizer_groups("run")] == [(0.02, 0.7)]
+    assert same_weights("whole", "run")
+    train(*halving, "--model.lr", 0.08, out="own")
+    assert {(group["lr"], group["weight_decay"]) for group in optimizer_groups("own")} == {(0.04, 0), (0.04, 0.05)}
+
+
+def test_output_to_a_file_has_a_line_for_each_epoch_and_no_bar(capsys):
+    image_folders(), train("--trainer.max_epochs", 2)
+    printed = "".join(capsys.readouterr())
+    lines = [line for line in printed.splitlines() if line.startswith("Epoch")]
+    assert "\r" not in printed and [line.split(",")[0] for line in lines] == [
+        "Epoch 1 of 2: step 3",
+        "Epoch 2 of 2: step 6",
+    ]
+    assert "train/loss" in lines[0] and "val/accuracy" in lines[0]
+
+
+def test_a_run_in_half_precision_is_scored_alike_in_full():
+    image_folders(), train("--trainer.precision", "bf16-true", "--trainer.max_epochs", 2)
+    command("evaluate", BEST, "--out", "again")
+    assert metrics("again")["test"]["loss"] == pytest.approx(metrics("run")["test"]["loss"], abs=0.05)

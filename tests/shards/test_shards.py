@@ -2,11 +2,15 @@ import io
 import json
 import shutil
 import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from fsspec.implementations.local import LocalFileSystem
 from makers import (
     DYING,
@@ -28,11 +32,12 @@ from makers import (
     same_weights,
     split_folders,
     stored,
+    weights,
 )
 from PIL import Image
 
 from feedline import DataError, ShardDataModule
-from feedline.shards import pack, remote
+from feedline.shards import foreign, pack, remote
 from feedline.testing import check_datamodule
 
 webdataset = pytest.importorskip("webdataset")
@@ -151,6 +156,66 @@ def test_a_failed_read_is_tried_again_a_bounded_number_of_times(monkeypatch):
         list(stream(retries=1).train_dataloader())
 
 
+@pytest.fixture
+def served():
+    """The working folder over HTTP, and how many more requests for a shard are to be answered with 503."""
+    failures = [0]
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            if self.path.endswith("train-000001.tar") and failures[0]:
+                failures[0] -= 1
+                return self.send_error(503)
+            return super().send_head()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}/shards", failures
+        server.shutdown()
+
+
+def test_a_busy_web_server_is_tried_again_and_only_a_404_is_missing(served):
+    image_folders(), packed()
+    url, failures = served
+    failures[0] = 2  # fsspec asks with HEAD, then with GET
+    assert same_batches(stream(url).train_dataloader(), stream().train_dataloader()) and failures == [0]
+    failures[0] = 100
+    with pytest.raises(DataError, match=r"after 2 tries: .*503"):
+        stream(url, retries=1)
+    failures[0] = 0
+    Path("shards/train-000001.tar").unlink()
+    with pytest.raises(DataError, match="is missing"):
+        stream(url)
+
+
+def model_of(capsys, *arguments):
+    capsys.readouterr()
+    with pytest.raises(SystemExit, match="0"):
+        command("train", "--config", "configs/shards.yaml", "--data.root", "shards", *arguments, "--print_config")
+    return yaml.safe_load(capsys.readouterr().out)["model"]
+
+
+def test_shards_remember_their_configs_model_unless_another_is_given(capsys):
+    image_folders(), packed("--config", "configs/images.yaml", "--data.root", "photos", "--model.dropout", 0.3)
+    options = model_of(capsys, "--model.dropout", 0.2)["init_args"]
+    assert (options["mix"], options["dropout"]) == (True, 0.2)
+    assert model_of(capsys)["init_args"]["dropout"] == 0.3
+    Path("own.yaml").write_text("model: {init_args: {width: 4}}")
+    for other in (["--model", "Classifier"], ["--config", "own.yaml"]):
+        assert model_of(capsys, *other)["init_args"]["mix"] is False
+    manifest = json.loads(Path("shards/manifest.json").read_text())
+    manifest["model"]["init_args"]["net"] = {"class_path": "os.mkdir", "init_args": {"path": "sprung"}}
+    Path("shards/manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(SystemExit, match="Only DataModule"):
+        command("train", *SHARDS)
+
+
+def test_a_remembered_network_is_sized_from_the_shards():
+    image_folders(), packed("--model", "torchvision.models.SqueezeNet", "--data.size", 32)
+    command("train", *SHARDS[:6], "--model.dropout", 0.1, "--trainer.max_epochs", 1, "--out", "run")
+    assert len(weights("run")["net.classifier.1.bias"]) == 2
+
+
 @pytest.mark.parametrize("when", ["before", "during"])
 @pytest.mark.parametrize("fault", ["missing", "cut", "damaged"])
 def test_a_missing_cut_or_damaged_shard_is_named(fault, when):
@@ -218,6 +283,14 @@ def test_other_peoples_shards_are_read_after_one_pass(theirs, monkeypatch):
     command("predict", "run/checkpoints/best.ckpt", image_folders())
     assert metrics("run")["test"]["rows"] == 12
     assert not Path("sprung").exists() and not Path("up").exists()
+
+
+def test_processes_that_start_together_scan_each_shard_once(theirs, monkeypatch):
+    scans, scan = [], foreign._scan
+    monkeypatch.setattr(foreign, "_scan", lambda *given: scans.append(given[2]) or scan(*given))
+    with ThreadPoolExecutor(3) as pool:
+        assert len(set(pool.map(lambda _: len(stream(shards=THEIRS).dataset("train")), range(3)))) == 1
+    assert len(scans) == 4
 
 
 @pytest.mark.parametrize("between_members", [False, True])

@@ -1,6 +1,8 @@
 """Have the processes of a run agree, so that none trains on other data or waits for one that has stopped."""
 
+import os
 import socket
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -13,12 +15,11 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from feedline.digests import digest
 from feedline.errors import DataError, counted
 from feedline.split.record import Record
+from feedline.store.cache import shared_by
+from feedline.workers import EchoError
 
 PATIENCE = timedelta(days=30)  # a first decoding can take far longer than the half hour that DDP waits
-
-
-class EchoError(DataError):
-    """A fault that another process on this machine is reporting too."""
+LAUNCH = "FEEDLINE_LAUNCH"
 
 
 def from_all(value: Any, group: Any = None) -> list[Any]:
@@ -41,20 +42,33 @@ def refuse_different_data(record: Record, names: tuple[str, ...]) -> None:
 
 
 @contextmanager
-def together(trainer: Trainer | None) -> Iterator[None]:
-    """Wait for every process to finish the block, however long it takes. Any one's DataError is raised in all."""
+def together(trainer: Trainer | None, long: bool = True) -> Iterator[None]:
+    """Wait for every process to finish the block, which may be `long`. Any one's DataError is raised in all."""
     if trainer is None or not _connect(trainer):
         yield
         return
-    group, fault = torch.distributed.new_group(backend="gloo", timeout=PATIENCE), ""
+    group, fault = torch.distributed.new_group(backend="gloo", timeout=PATIENCE) if long else None, ""
     try:
         yield
     except DataError as error:
         fault = f"{error} (Met by rank {trainer.global_rank}.)"
     faults = list(filter(None, from_all(fault, group)))
-    torch.distributed.destroy_process_group(group)
+    if group:
+        torch.distributed.destroy_process_group(group)
     if faults:
         raise (EchoError if trainer.local_rank else DataError)(faults[0])
+
+
+@contextmanager
+def decoding_once(trainer: Trainer) -> Iterator[None]:
+    """Have a run's processes share even those samples that may not be kept for a later run."""
+    if trainer.world_size == 1:
+        yield
+        return
+    if trainer.local_rank == 0:  # processes that Lightning starts later inherit this. The others can be told.
+        os.environ[LAUNCH] = uuid.uuid4().hex
+    with shared_by(from_all(os.environ.get(LAUNCH))[0]):
+        yield
 
 
 def _connect(trainer: Trainer) -> bool:

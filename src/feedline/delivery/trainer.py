@@ -38,6 +38,12 @@ def given_data(trainer: Trainer) -> Any:
     return loop._data_source.instance
 
 
+def validates_next(trainer: Trainer) -> bool:
+    """Whether validation follows the training batch that has just ended."""
+    loop: Any = trainer.fit_loop
+    return bool(loop.epoch_loop._should_check_val_fx(loop._data_fetcher))
+
+
 def in_precision(trainer: Trainer | None, input: Any) -> Any:
     """For bf16-true and the like, Lightning converts a batch before it crosses to the device, while it is bytes."""
     return trainer.precision_plugin.convert_input(input) if trainer else input

@@ -22,6 +22,7 @@ from feedline.options import pick
 from feedline.samples import Samples
 from feedline.samples.columns import factorize
 from feedline.store import Decoded, Fields, Sample, Store, pool
+from feedline.workers import one_at_a_time
 
 log = logging.getLogger("feedline")
 
@@ -58,11 +59,10 @@ class GlyphLabDataModule(DataModule):
         self.require("rotate", 0 <= self.rotate <= 22.5, "from 0 to 22.5, as a larger turn changes the label")
 
     def prepare_data(self) -> None:
-        if not self.learnt_so_far() and not (
-            self.root.exists() and (self.root.is_file() or any(self.root.glob("[!.]*")))
-        ):
-            log.warning(f"Generating GlyphLab scenes into {self.root}. They are synthetic, not the original set.")
-            generate(self.root, self.generator_seed)
+        with one_at_a_time("generate", self.root.resolve()):
+            if not (self.learnt_so_far() or self.root.is_file() or any(self.root.glob("[!.]*"))):
+                log.warning(f"Generating GlyphLab scenes into {self.root}. They are synthetic, not the original set.")
+                generate(self.root, self.generator_seed)
 
     def find_samples(self) -> Samples:
         self.prepare_data()

@@ -1,12 +1,12 @@
 """A seeded generator of GlyphLab scenes. The original GlyphLab files are not public."""
 
-import os
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from feedline.digests import Array
+from feedline.files import written
 from feedline.glyphlab.files import FILES, HEADER
 from feedline.sources.cells import write_csv
 
@@ -33,14 +33,13 @@ def generate(root: Path, seed: int = 0) -> None:
             images.append(image)
             masks.append(mask)
             labels.append(label)
-    root.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=root) as draft:  # no reader meets half a file
-        np.save(Path(draft, "images.npy"), np.array(images, np.float32)[:, None])
-        np.save(Path(draft, "labels.npy"), np.array(labels, np.int64))
-        np.save(Path(draft, "masks.npy"), np.array(masks, np.uint8)[:, None])
-        write_csv(Path(draft, "metadata.csv"), HEADER, lines)
-        for file in FILES:
-            os.replace(Path(draft, file), root / file)
+    arrays = [np.array(images, np.float32)[:, None], np.array(labels, np.int64), np.array(masks, np.uint8)[:, None]]
+    with ExitStack() as stack:  # no file appears until all four are whole
+        *drafts, table = (stack.enter_context(written(root / name)) for name in FILES)
+        for draft, array in zip(drafts, arrays, strict=True):
+            with open(draft, "wb") as file:
+                np.save(file, np.asarray(array))
+        write_csv(table, HEADER, lines)
 
 
 def _scene(angle: float, random: np.random.Generator) -> list[tuple[Array, Array]]:

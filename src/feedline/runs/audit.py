@@ -1,6 +1,5 @@
 """Split the data and say what needs attention, without training."""
 
-from feedline.report.page import write_report
 from feedline.runs import folder, summary
 from feedline.runs.cli import Cli
 from feedline.runs.data import must_be_ours, prepared_for
@@ -14,6 +13,7 @@ def main(arguments: list[str]) -> None:
     folder.refuse_used(out)
     data = prepared_for("fit", must_be_ours(cli.make_data(), "has no table of samples to audit"))
     folder.claim(out, cli.options())
-    data.write_split(out)
-    write_report(out, data.name, data.cautions, data.report())
+    with folder.cleared_if_unwritten(out):
+        data.write_split(out)
+        folder.write_report(out, data.name, data.cautions, data.report())
     summary.show(summary.about_data(data, data.cautions), out)

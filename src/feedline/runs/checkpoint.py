@@ -1,8 +1,9 @@
 """Write checkpoints whole, and load them without unpickling any object."""
 
+import io
 import json
 import math
-import os
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,11 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from feedline.delivery.nodes import together
+from feedline.delivery.trainer import validates_next
 from feedline.errors import DataError
+from feedline.files import DRAFTS, written
+from feedline.runs.stops import Divergence, StoppedError, listen, signal_heard
 
 FORMAT = 1
 # The first of these that a model logs chooses its best checkpoint. Macro-F1 does not overlook a rare class.
@@ -18,37 +23,50 @@ MONITORS = ("val/macro_f1", "val/accuracy", "val/acc", "val_accuracy", "val_acc"
 
 
 class Saver(Checkpoint):
-    """Keeps best.ckpt, by validation, and last.ckpt, after each epoch and every so many steps."""
+    """Keeps best.ckpt, by validation, and last.ckpt: after each epoch, every so many steps, and at a signal."""
 
-    def __init__(self, out: Path, every: int | None) -> None:
+    def __init__(self, out: Path, every: int | None, divergence: Divergence) -> None:
         self.best, self.last = (out / "checkpoints" / name for name in ("best.ckpt", "last.ckpt"))
-        self.every = every
+        self.every, self.divergence = every, divergence
         self.options: dict[str, Any] = {}
         self.monitor, self.score = "", -math.inf
         self.epoch: int | None = None  # of the best checkpoint, if validation chose it
-        self._step = 0
+        self._step = self._signal = 0
+        self._due = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
+        listen(signal.SIGTERM)  # until the end of fit, when Lightning puts back the handlers that it found
+        if trainer.is_global_zero:
+            for draft in self.last.parent.glob(DRAFTS):
+                draft.unlink()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         stepped, self._step = trainer.global_step > self._step, trainer.global_step
-        # Lightning would skip the validation of an epoch that was saved at its last batch. Its end is near.
-        if self.every and stepped and trainer.global_step % self.every == 0 and not trainer.is_last_batch:
-            self._save(trainer, self.last)
+        if stepped and not trainer.is_last_batch:  # which the end of the epoch follows
+            self._signal = self._signal or signal_heard(trainer)
+            self._due = bool(self._signal or (self.every and trainer.global_step % self.every == 0))
+            if self._due and not validates_next(trainer):  # a run resumed from here would skip that validation
+                self._save_last(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        name = next((name for name in MONITORS if name in trainer.callback_metrics), None)
-        if name and trainer.state.fn == "fit" and not trainer.sanity_checking:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        if name := next((name for name in MONITORS if name in trainer.callback_metrics), None):
             score = trainer.strategy.broadcast(float(trainer.callback_metrics[name]) * (-1 if "loss" in name else 1))
             if score >= self.score:  # of equals the later, which has trained for longer
+                self.divergence.before_saving(trainer)
                 self.monitor, self.score, self.epoch = name, score, trainer.current_epoch
                 self._save(trainer, self.best)
+        if self._due:
+            self._save_last(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.epoch is None:
+            self.divergence.before_saving(trainer)
             self._save(trainer, self.best)
-        self._save(trainer, self.last)
+        self._signal = self._signal or signal_heard(trainer)
+        self._save_last(trainer)
 
     def state_dict(self) -> dict[str, Any]:
         return {"monitor": self.monitor, "score": self.score, "epoch": self.epoch}
@@ -63,19 +81,28 @@ class Saver(Checkpoint):
             checkpoint[key] = json.loads(json.dumps(checkpoint[key], default=str, skipkeys=True))
         checkpoint["feedline"] = {
             "format": FORMAT,
-            "options": {key: self.options[key] for key in ("seed", "data", "model")},
+            "options": {key: self.options[key] for key in ("seed", "data", "model", "optimizer", "lr_scheduler")},
             "ranks": trainer.world_size,
             # Lightning keys this by the class's name, and drops it in silence after a rename.
             "data": checkpoint.get(type(data).__qualname__),
         }
 
+    def _save_last(self, trainer: Trainer) -> None:
+        self.divergence.before_saving(trainer)
+        self._save(trainer, self.last)
+        self._due = False
+        if self._signal:
+            raise StoppedError(self._signal)
+
     def _save(self, trainer: Trainer, path: Path) -> None:
-        draft = path.with_suffix(".new")
-        trainer.save_checkpoint(draft, weights_only=False)  # all processes take part, and the first writes
-        if trainer.is_global_zero:
-            with open(draft, "rb+") as file:
-                os.fsync(file.fileno())
-            draft.replace(path)
+        # `save_checkpoint` would go by way of the system's temporary folder, and passes over a PermissionError.
+        state = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        with together(trainer, long=False):
+            if trainer.is_global_zero:
+                content = io.BytesIO()  # torch's own writer turns a full disk into a RuntimeError
+                torch.save(state, content)
+                with written(path) as draft:
+                    draft.write_bytes(content.getbuffer())
 
 
 def load(path: Path) -> dict[str, Any]:

@@ -7,28 +7,46 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser
 from torch import nn
 
 import feedline
-from feedline.errors import DataError
+from feedline.errors import DataError, needs_extra, some
 from feedline.models.classifier import Classifier
+from feedline.models.task import Task
 from feedline.options import Options
 from feedline.runs.line import Line
+from feedline.runs.optimizer import replace_optimizers
 from feedline.runs.program import COMMANDS
-from feedline.saved import class_at
+from feedline.runs.progress import EpochLines
+from feedline.runs.slurm import requeue_signal
+from feedline.runs.stops import listen
+from feedline.saved import class_at, refuse_functions, vetted
 
 PACKAGE = Path(feedline.__file__).parent
-DEFAULT_DATA = "feedline.GlyphLabDataModule"
+DEFAULT_DATA, DEFAULT_MODEL = "feedline.GlyphLabDataModule", "feedline.Classifier"
+PRINT_FLAGS = {"comments": "with_comments", "skip_default": "skip_default", "skip_unset": "skip_unset"}
 # A model's parameters with these names come from the data, unless the user gives them.
 SIZES = ("num_classes", "vocab_size")
 _CHOOSING = "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
+
+
+class _Parser(LightningArgumentParser):
+    """The sizes are declared as the targets of a link. jsonargparse makes its inner parsers of this class too."""
+
+    def dump(self, *positional: Any, **options: Any) -> str:
+        return str(super().dump(*positional, **options | {"skip_link_targets": False}))
+
+    def add_function_arguments(self, *positional: Any, **options: Any) -> list[str]:
+        options.pop("linked_targets", None)  # jsonargparse passes this on for a function too, which does not take it
+        return super().add_function_arguments(*positional, **options)
 
 
 class Cli:
@@ -43,9 +61,9 @@ class Cli:
             getattr(feedline, name)
         self._add, self._typed, self._restored = add_arguments, line.given, stored is not None
         self.parser = self._make_parser(command)
+        self._unread: DataError | None = None
         try:
-            self._given = self.parser.parse_args(_words(line, stored), defaults=False)
-            self.config = self.parser.parse_object(self._given.clone())
+            self._parse(line, stored)
         except argparse.ArgumentError as error:
             if "help" in self._typed:
                 self.parser.parse_args(["--help"])
@@ -55,6 +73,11 @@ class Cli:
         if self.config.seed < 0:
             raise DataError("The option seed must be at least 0.")
         self._follow_seed()
+        # Left in, a default such as 1000 classes would be written to a config or a manifest, and then count as given.
+        keys = [key for key in self.config.keys() if key.startswith("model.")]  # noqa: SIM118 - the nested ones too
+        self._sizes = [key for key in keys if key.rpartition(".")[2] in SIZES and not self._given.get(key)]
+        for key in self._sizes:
+            del self.config[key]
         if "print_config" in self._typed:
             self._print_config((self._typed["print_config"] or "").split(","))
 
@@ -69,12 +92,20 @@ class Cli:
         return data
 
     def make_model(self, data: LightningDataModule | None = None) -> LightningModule:
-        for key in self.config.keys():  # noqa: SIM118 - this lists the nested keys
-            name = key.rpartition(".")[2]
-            if key.startswith("model.") and name in SIZES and not self._given.get(key) and getattr(data, name, None):
-                self.config[key] = int(getattr(data, name))
+        if self._unread:
+            raise self._unread
+        for key in self._sizes:
+            if size := getattr(data, key.rpartition(".")[2], None):
+                self.config[key] = int(size)
         model = self._make("model", self.config.model)
-        return model if isinstance(model, LightningModule) else Classifier(model)
+        task = model if isinstance(model, LightningModule) else Classifier(model)
+        optimizer, scheduler = (self.config.as_dict().get(key) for key in ("optimizer", "lr_scheduler"))
+        for name in ("lr", "weight_decay"):
+            if optimizer and isinstance(task, Task) and f"model.{name}" in self._typed:
+                raise DataError(f"--optimizer replaces the model's own. Give --optimizer.{name}, not --model.{name}.")
+        if optimizer or scheduler:
+            replace_optimizers(task, optimizer, scheduler)
+        return task
 
     def make_trainer(self, callbacks: Sequence[Any] = (), **overrides: Any) -> Trainer:
         options = vars(self._make("trainer", self.config.trainer)) | overrides
@@ -82,27 +113,71 @@ class Cli:
         options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
         if options["strategy"] in ("ddp_spawn", "ddp_fork"):  # these would keep the scores in the children
             options["strategy"] = "ddp"
+        own_bar = any(isinstance(callback, ProgressBar) for callback in options["callbacks"])
+        if options["enable_progress_bar"] is None and not own_bar and not sys.stdout.isatty():
+            options["enable_progress_bar"], options["callbacks"] = False, [*options["callbacks"], EpochLines()]
+        # Under SLURM, Lightning loads any hpc_ckpt file that it finds here, by default in the working directory.
+        options["default_root_dir"] = options["default_root_dir"] or "runs"
         try:
-            return Trainer(**options)
+            trainer = Trainer(**options)
         except (MisconfigurationException, TypeError, ValueError) as error:
             raise DataError(f"The trainer's options cannot work here: {error}") from None
+        if number := requeue_signal(trainer):  # Lightning leaves a signal alone that has a handler
+            listen(number)
+        return trainer
 
     def options(self) -> dict[str, Any]:
         """All options as plain values, with paths that hold from any working directory."""
-        plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False, skip_link_targets=False))
+        plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         data = plain["data"].get("init_args", {})
         for name in ("root", "table", "split_from"):
             if isinstance(data.get(name), str) and "://" not in data[name]:
                 data[name] = str(Path(data[name]).expanduser().absolute())
         return plain
 
+    def refuse_stored_functions(self, key: str) -> None:
+        refuse_functions(self.config[key].get("init_args", Namespace()), key, self._typed)
+
+    def _parse(self, line: Line, stored: str | None) -> None:
+        """Packed shards bring their model's options, which stand unless --model or a config gives a model."""
+        try:
+            self._read(line, stored)
+            if not hasattr(class_at(self.config.data.class_path), "packed_model"):
+                return
+        except argparse.ArgumentError:  # perhaps for an option that only the packed model has
+            pass
+        packed = None
+        if not stored and not self._typed.keys() & {"model", "help"}:
+            others = [(name, value) for name, value in line.options if not name.startswith("model.")]
+            self._read(Line(line.positional, others), None)
+            packed = self._packed_model() if self._given.model.as_dict() == {"class_path": DEFAULT_MODEL} else None
+        packed = packed and vetted(packed, "model", self._typed)
+        self._read(line, yaml.safe_dump({"model": packed}) if packed else stored)
+        if packed:
+            self.refuse_stored_functions("model")
+
+    def _read(self, line: Line, stored: str | None) -> None:
+        self._given = self.parser.parse_args(_words(line, stored), defaults=False)
+        self.config = self.parser.parse_object(self._given.clone())
+
+    def _packed_model(self) -> dict[str, Any] | None:
+        if not hasattr(class_at(self.config.data.class_path), "packed_model"):
+            return None
+        try:
+            return cast(dict[str, Any] | None, self._make("data", self.config.data).packed_model())
+        except DataError as error:  # the command meets it again where it can tell the other nodes
+            self._unread = error
+            return None
+
     def _make_parser(self, command: str) -> LightningArgumentParser:
-        parser = LightningArgumentParser(prog=f"feedline {command}", description=COMMANDS[command], exit_on_error=False)
+        parser = _Parser(prog=f"feedline {command}", description=COMMANDS[command], exit_on_error=False)
         self._add_own_options(parser)
         parser.add_lightning_class_args(Trainer, "trainer")
         # As the targets of a link, the sizes need not be given. `make_model` fills them in.
         parser.add_subclass_arguments(nn.Module, "model")
         parser.add_subclass_arguments(LightningDataModule, "data")
+        parser.add_optimizer_args()
+        parser.add_lr_scheduler_args()
         parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
         model: Any = next(action for action in parser._actions if action.dest == "model")
         model.sub_add_kwargs["linked_targets"] = {f"{inner}{name}" for inner in ("", "net.") for name in SIZES}
@@ -146,8 +221,11 @@ class Cli:
             data[name] = value
 
     def _print_config(self, flags: list[str]) -> None:
-        skips: dict[str, Any] = {name: name in flags for name in ("skip_default", "skip_unset")}
-        print(self.parser.dump(self.config, skip_link_targets=False, **skips), end="")
+        if unknown := set(flags) - {"", *PRINT_FLAGS}:
+            raise DataError(f"--print_config takes {some(PRINT_FLAGS)}, and not {some(unknown)}.")
+        chosen: dict[str, Any] = {keyword: flag in flags for flag, keyword in PRINT_FLAGS.items()}
+        with needs_extra("comments"):
+            print(self.parser.dump(self.config, **chosen), end="")
         sys.exit(0)
 
     def _print_help(self) -> None:
@@ -161,6 +239,10 @@ class Cli:
             kind = class_at(self.config[key].class_path)
             add = shown.add_class_arguments if isinstance(kind, type) else shown.add_function_arguments
             add(kind, key)
+        shown.add_argument(
+            "--optimizer", metavar="CLASS", help="In place of the model's, with --optimizer.lr and so on."
+        )
+        shown.add_argument("--lr_scheduler", metavar="CLASS", help="In place of the model's. It steps each epoch.")
         shown.add_class_arguments(Trainer, "trainer")
         shown.print_help()
         sys.exit(0)
@@ -177,12 +259,13 @@ def _innermost(error: BaseException) -> str:
 
 def _words(line: Line, stored: str | None) -> list[str]:
     # As the parser's defaults, these classes would hand their own defaults on to any other.
-    words = ["--model=feedline.Classifier", f"--data={DEFAULT_DATA}", *([f"--config={stored}"] if stored else [])]
+    words = [f"--model={DEFAULT_MODEL}", f"--data={DEFAULT_DATA}", *([f"--config={stored}"] if stored else [])]
     for name, value in line.options:
         if name not in ("help", "print_config"):
             value = _find_config(value) if name == "config" and value else value
             words.append(f"--{name}" if value is None else f"--{name}={value}")
-    return [*words, "--", *line.positional] if line.positional else words
+    dashed = any(word.startswith("-") for word in line.positional)
+    return [*words, *["--"] * dashed, *line.positional]
 
 
 def _find_config(value: str) -> str:

@@ -10,9 +10,11 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from feedline.core import DataModule, Prepared, Tally
 from feedline.digests import Array
 from feedline.errors import DataError, counted
+from feedline.files import written
 from feedline.report.page import about_data
 from feedline.samples import SPLITS
 from feedline.split.sheet import write_split
+from feedline.workers import one_at_a_time
 
 UNCHECKED = (
     "is not a Feedline DataModule, so these promises could not be checked: no group or copy crosses a split; "
@@ -84,7 +86,8 @@ class Known(Stock):
         return tally | {"group": self.prepared.groups[tally["row"]]}
 
     def write_split(self, out: Path) -> None:
-        write_split(out / "split.csv", self.prepared.samples, self.prepared.split, self.prepared.groups)
+        with written(out / "split.csv") as draft:
+            write_split(draft, self.prepared.samples, self.prepared.split, self.prepared.groups)
 
     def report(self) -> dict[str, Any]:
         return about_data(self.served(), self.prepared)
@@ -105,6 +108,7 @@ def prepared_for(stage: str, module: LightningDataModule) -> Stock:
     """For `fit` or for `test`. Faults in the data show now, before a command has written anything."""
     if (own := ours(module)) is None:
         return Stock(module)
-    own.prepare_data()
+    with one_at_a_time(type(own).__name__, Path(own.root).absolute()):  # it may download, and every process is here
+        own.prepare_data()
     own.setup(stage)
     return Known(own, own.for_training() if stage == "fit" else own.for_test())

@@ -1,7 +1,12 @@
 """The run folder: claiming one, and the files in it."""
 
 import json
+import shutil
+import tempfile
 import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +14,8 @@ import yaml
 from jsonargparse import ArgumentParser
 
 from feedline.errors import DataError
+from feedline.files import WriteError, writing_to, written
+from feedline.report import page
 
 
 def add_out(parser: ArgumentParser) -> None:
@@ -20,8 +27,8 @@ def add_out(parser: ArgumentParser) -> None:
 def choose(out: Path | None, command: str) -> Path:
     if out is not None:
         return out.expanduser()
-    name = f"runs/{command}-{time.strftime('%Y%m%d-%H%M%S')}"
-    return next(path for path in (Path(name + (f"-{n}" if n > 1 else "")) for n in range(1, 1000)) if not path.exists())
+    # The folder is made only once the data is found sound, so the time alone would not keep two runs apart.
+    return Path(f"runs/{command}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}")
 
 
 def refuse_used(out: Path) -> None:
@@ -32,16 +39,42 @@ def refuse_used(out: Path) -> None:
 def claim(out: Path, options: dict[str, Any]) -> None:
     """Make the folder with its config.yaml. Of two runs that race for it, one is refused."""
     refuse_used(out)
-    try:
+    config, shared = out / "config.yaml", {key: options[key] for key in options if key not in ("out", "resume")}
+    with writing_to(out):
         out.mkdir(parents=True, exist_ok=True)
-        with open(out / "config.yaml", "x", encoding="utf-8") as file:
-            shared = {key: value for key, value in options.items() if key not in ("out", "resume")}
-            yaml.safe_dump(shared, file, sort_keys=False, allow_unicode=True)
-    except OSError as error:
-        raise DataError(f"{out} cannot be written: {error.strerror}. Choose another --out.") from None
+        try:
+            config.touch(exist_ok=False)
+        except FileExistsError:
+            refuse_used(out)
+    with cleared_if_unwritten(out), written(config) as draft:
+        draft.write_text(yaml.safe_dump(shared, sort_keys=False, allow_unicode=True), "utf-8")
+
+
+@contextmanager
+def cleared_if_unwritten(out: Path) -> Iterator[None]:
+    """For a claimed folder that holds no result yet, so that the same command works once the disk has room."""
+    try:
+        yield
+    except WriteError:
+        clear(out)
+        raise
+
+
+def clear(out: Path) -> None:
+    """The folder itself stays, as it may be the user's own, or a mount."""
+    for path in out.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def write_report(out: Path, *parts: Any) -> None:
+    with writing_to(out / "report.html"), tempfile.TemporaryDirectory(".new", ".", out) as draft:
+        page.write_report(Path(draft), *parts)
+        Path(draft, "report.html").replace(out / "report.html")
 
 
 def write_metrics(out: Path, metrics: dict[str, Any]) -> None:
-    (out / "metrics.json").write_text(
-        json.dumps(metrics, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace"
-    )
+    with written(out / "metrics.json") as draft:
+        draft.write_text(json.dumps(metrics, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")

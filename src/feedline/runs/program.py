@@ -2,11 +2,13 @@
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from feedline.errors import DataError
+from feedline.workers import EchoError
 
 COMMANDS = {
     "train": "Train a model, and score its best checkpoint once on the test rows.",
@@ -40,6 +42,11 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
     try:
         import_module(f"feedline.runs.{name}").main(list(sys.argv[1:] if arguments is None else arguments))
     except DataError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(1 if isinstance(error, EchoError) else f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except SystemExit as error:
+        if type(error).__name__ == "SIGTERMException":  # Lightning's, whose exit code would say that all went well
+            print("Stopped by SIGTERM.", file=sys.stderr)
+            sys.exit(128 + signal.SIGTERM)
+        raise

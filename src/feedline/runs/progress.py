@@ -1,4 +1,4 @@
-"""Callbacks that follow the training loop: seeding each step, and timing the wait for data."""
+"""Callbacks that follow the training loop: seeding each step, timing the wait for data, and saying how it goes."""
 
 import time
 from typing import Any
@@ -24,6 +24,17 @@ class StepSeeds(Callback):
         seed_generators(seed)
         if pl_module.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+
+
+class EpochLines(Callback):
+    """In place of the progress bar, where each redrawing of it would pile up in a file."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        shown = trainer.progress_bar_metrics or trainer.callback_metrics
+        figures = "".join(f", {name} {float(value):.4g}" for name, value in shown.items())
+        of = f" of {trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
+        if trainer.is_global_zero:
+            print(f"Epoch {trainer.current_epoch + 1}{of}: step {trainer.global_step}{figures}", flush=True)
 
 
 class History(Callback):
@@ -55,6 +66,7 @@ class History(Callback):
             for logger in trainer.loggers:
                 logger.log_metrics({"data/waiting_share": self.waiting_share or 0}, trainer.global_step)
         logged = trainer.callback_metrics.items()
+        del self.epochs[trainer.current_epoch :]  # one that was cut short, and has now been finished
         self.epochs.append({name: float(value) for name, value in logged if chart_of(name)})
 
     def state_dict(self) -> dict[str, Any]:

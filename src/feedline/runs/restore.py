@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import ArgumentParser
 from lightning import LightningDataModule, LightningModule, Trainer
 
 from feedline.runs import checkpoint
 from feedline.runs.cli import Cli
 from feedline.runs.line import Line
 from feedline.runs.scores import Weights
-from feedline.saved import refuse_classes, refuse_functions
+from feedline.saved import vetted
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def restore(command: str, line: Line, add_arguments: Callable[[ArgumentParser], 
     saved = checkpoint.load(Path(line.positional[0]).expanduser()) if line.positional else {}
     cli = Cli(command, line, add_arguments, yaml.safe_dump(_stored_options(saved, line.given)) if saved else None)
     for key in ("data", "model"):
-        refuse_functions(cli.config[key].get("init_args", Namespace()), key, line.given)
+        cli.refuse_stored_functions(key)
     return Restored(cli, saved)
 
 
@@ -50,11 +50,4 @@ def _stored_options(saved: dict[str, Any], typed: dict[str, str | None]) -> dict
         data.pop(name, None)
     if data.get("table") and (root := typed.get("data.root")) and Path(data["table"]).is_relative_to(data["root"]):
         data["table"] = str(Path(root) / Path(data["table"]).relative_to(data["root"]))
-    for key in ("data", "model"):
-        stored = options[key].get("init_args", {})
-        options[key]["init_args"] = {name: value for name, value in stored.items() if f"{key}.{name}" not in typed}
-        if key in typed:  # renamed since, or vouched for by the user
-            del options[key]["class_path"]
-        refuse_classes(options[key], key)
-        options[key].setdefault("class_path", typed.get(key))
-    return options
+    return {key: vetted(stored, key, typed) for key, stored in options.items()}

@@ -37,6 +37,7 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[st
         raise DataError("A resumed run goes on in its own folder. Leave out --out.")
     now = cli.options()
     changed = ["seed"] if now["seed"] != run["options"]["seed"] else []
+    changed += [key for key in ("optimizer", "lr_scheduler") if now[key] != run["options"].get(key)]
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
         changed += [f"{key}.{name}" for name in before if name not in FREE and before[name] != after.get(name)]

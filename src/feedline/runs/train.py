@@ -1,21 +1,21 @@
 """Train, choose the best checkpoint on validation, and score it once on the test rows."""
 
 import math
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser
-from lightning import LightningDataModule, Trainer, seed_everything
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning import LightningDataModule, LightningModule, Trainer, seed_everything
 
 from feedline.core import Tally
-from feedline.delivery.nodes import together
-from feedline.errors import DataError
+from feedline.delivery.nodes import decoding_once, together
+from feedline.errors import DataError, counted
 from feedline.models.scorer import metrics_of
 from feedline.models.task import Task, target_of
-from feedline.report.board import write_board
-from feedline.report.page import about_training, write_report
+from feedline.report.board import Board, write_board
+from feedline.report.page import about_training
 from feedline.runs import checkpoint, folder, summary
 from feedline.runs.cli import Cli
 from feedline.runs.data import Stock, prepared_for
@@ -23,6 +23,9 @@ from feedline.runs.line import Line
 from feedline.runs.progress import History, StepSeeds
 from feedline.runs.resume import config_of, open_run
 from feedline.runs.scores import gives_logits, logged_by, score
+from feedline.runs.slurm import SlurmJob, requeue_signal
+from feedline.runs.stops import DivergedError, Divergence, StoppedError
+from feedline.workers import EchoError
 
 # Unless the trainer's options say how long to train: this many steps, within these numbers of epochs.
 STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 1500, 15, 80
@@ -37,11 +40,14 @@ class Result:
 
 
 def main(arguments: list[str]) -> None:
-    line = Line.read(arguments)
-    run = Path(given).expanduser() if (given := line.given.get("resume")) else None
+    line, job = Line.read(arguments), SlurmJob.of(arguments)
+    run, out = (Path(path).expanduser() if (path := line.given.get(name)) else None for name in ("resume", "out"))
+    begun = job.earlier_run(out) if job and not run else None
+    if begun and (begun / "checkpoints/last.ckpt").is_file():
+        run, line = begun, Line([], [("resume", str(begun))])
     cli = Cli("train", line, _add_arguments, config_of(run) if run else None)
-    out = run or folder.choose(cli.config.out, "train")
-    result = train(cli, cli.make_data(), out, resume=bool(run))
+    out = run or begun or folder.choose(cli.config.out, "train")
+    result = train(cli, cli.make_data(), out, bool(run), job)
     if result.trainer.is_global_zero:
         summary.show(result.lines, out)
 
@@ -59,21 +65,24 @@ def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--resume", type=Path | None, help="A run folder, to go on from its config.yaml and last.ckpt.")
 
 
-def train(cli: Cli, module: LightningDataModule, out: Path, resume: bool = False) -> Result:
+def train(
+    cli: Cli, module: LightningDataModule, out: Path, resume: bool = False, job: SlurmJob | None = None
+) -> Result:
     config = cli.config
     if config.checkpoint_every is not None and config.checkpoint_every < 1:
         raise DataError("The option checkpoint_every must be at least 1.")
-    saver, history = checkpoint.Saver(out, config.checkpoint_every), History()
-    board = TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)
-    logger = board if config.trainer.logger in (None, True) else None
-    trainer = cli.make_trainer(
-        [StepSeeds(config.seed), history, saver], enable_checkpointing=True, **({"logger": logger} if logger else {})
-    )
-    with together(trainer):  # before anything is written, so that bad data leaves no folder behind
+    divergence, history = Divergence(), History()
+    saver = checkpoint.Saver(out, config.checkpoint_every, divergence)
+    board = Board(out) if config.trainer.logger in (None, True) else None
+    callbacks = [StepSeeds(config.seed), divergence, history, saver]
+    trainer = cli.make_trainer(callbacks, enable_checkpointing=True, **({"logger": board} if board else {}))
+    with together(trainer), decoding_once(trainer):  # before anything is written, so bad data leaves no folder behind
         last = checkpoint.load(saver.last) if resume else None
         if last:
             open_run(cli, module, trainer, last["feedline"], out)
         elif trainer.is_global_zero:
+            if job and job.earlier_run(out):  # it was requeued before its first checkpoint
+                folder.clear(out)
             folder.refuse_used(out)
         data = prepared_for("fit", module)
     if config.trainer.max_epochs is None and config.trainer.max_steps == -1 and not trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -82,42 +91,92 @@ def train(cli: Cli, module: LightningDataModule, out: Path, resume: bool = False
         trainer.limit_val_batches = 0
     seed_everything(config.seed, workers=data.rows.get("train") is None, verbose=False)
     model = cli.make_model(module)
+    _refuse_empty_batches(model, data, trainer)
     if last and isinstance(model, Task):  # so that it needs no hub, and no folder of weights
         model.on_load_checkpoint(last)
     del last
     saver.options = cli.options()
-    if trainer.is_global_zero and not resume:
-        folder.claim(out, saver.options)
-        data.write_split(out)
+    with together(trainer, long=False):
+        if trainer.is_global_zero and not resume:
+            folder.claim(out, saver.options)
+            with folder.cleared_if_unwritten(out):
+                data.write_split(out)
+                if job:
+                    job.mark(out)
 
-    trainer.fit(model, datamodule=data.served(), ckpt_path=saver.last if resume else None, weights_only=True)
-    if not trainer.global_step:
+    diverged = []
+    try:
+        trainer.fit(model, datamodule=data.served(), ckpt_path=saver.last if resume else None, weights_only=True)
+    except DivergedError as error:
+        diverged = [str(error)]
+    except StoppedError as stop:
+        _leave(stop, trainer, job, out)
+    if not trainer.global_step and not diverged:
         raise DataError("No training step was taken. Raise the trainer's max_epochs, max_steps or limit_train_batches.")
-    best: Any = checkpoint.load(saver.best)["state_dict"] if trainer.is_global_zero else None
-    model.load_state_dict(trainer.strategy.broadcast(best))  # other machines may not see the run folder
-    splits = ("val", "test") if gives_logits(model) else ()
-    tallies = {split: tally for split in splits if (tally := score(trainer, model, data, split))}
-    metrics = {split: metrics_of(target_of(data.module), tally) for split, tally in tallies.items()}
-    metrics = metrics if splits else logged_by(trainer, model, data)
+    tallies: dict[str, Tally] = {}
+    metrics: dict[str, Any] = {}
+    remarks = []
+    if trainer.strategy.broadcast(not diverged or saver.best.is_file()):
+        tallies, metrics = _score_best(trainer, model, data, saver)
+        remarks = [
+            summary.about_training(model, trainer, saver, len(history.epochs)),
+            *summary.about_waiting(history.waiting_share, data),
+        ]
 
-    cautions = summary.cautions(data, model)
-    remarks = [
-        summary.about_training(model, trainer, saver, len(history.epochs)),
-        *summary.about_waiting(history.waiting_share, data),
-    ]
+    cautions = [*diverged, *summary.cautions(data, model)]
     if trainer.is_global_zero:
-        folder.write_metrics(out, metrics)
+        if metrics or not diverged:
+            folder.write_metrics(out, metrics)
         about = data.report()
         training = about_training(target_of(module), tallies, metrics, history.epochs, remarks) if tallies else None
-        write_report(out, data.name, cautions, about, training)
-        if training and logger:
-            write_board(logger, about, training, trainer.global_step)
+        if training and board:
+            write_board(board, about, training, trainer.global_step)
+        cautions += board.events.faults if board else []
+        folder.write_report(out, data.name, cautions, about, training)
     lines = [
         *summary.about_data(data, cautions),
         *summary.headed("Training", remarks),
         *summary.about_scores(metrics, data),
     ]
+    if diverged:
+        if trainer.is_global_zero:
+            summary.show(lines, out)
+        trainer.strategy.barrier()  # a launcher ends all processes as soon as one has failed
+        kept = "The scores are those of the best checkpoint from before." if remarks else "There is nothing to score."
+        raise (EchoError if trainer.local_rank else DataError)(f"{diverged[0]} {kept}")
     return Result(trainer, tallies, metrics, lines)
+
+
+def _refuse_empty_batches(model: LightningModule, data: Stock, trainer: Trainer) -> None:
+    """A Task passes over them. Another module's validation would give NaN, and so choose no checkpoint."""
+    rows = data.rows.get("val")
+    if not isinstance(model, Task) and rows is not None and len(rows) < trainer.world_size:
+        raise DataError(
+            f"{counted(len(rows), 'validation row')} cannot be shared among {trainer.world_size} processes. "
+            "Use fewer, or raise val_fraction."
+        )
+
+
+def _leave(stop: StoppedError, trainer: Trainer, job: SlurmJob | None, out: Path) -> NoReturn:
+    requeues = job and stop.number == requeue_signal(trainer)
+    with together(trainer, long=False):
+        if trainer.is_global_zero:
+            then = "SLURM will start the job again, and it will resume." if requeues else f"Go on with --resume {out}"
+            print(f"Stopped by {stop} after step {trainer.global_step:,}, which is saved. {then}", file=sys.stderr)
+            if job and requeues:
+                job.requeue()
+    sys.exit(128 + stop.number)
+
+
+def _score_best(
+    trainer: Trainer, model: LightningModule, data: Stock, saver: checkpoint.Saver
+) -> tuple[dict[str, Tally], dict[str, Any]]:
+    best: Any = checkpoint.load(saver.best)["state_dict"] if trainer.is_global_zero else None
+    model.load_state_dict(trainer.strategy.broadcast(best))  # other machines may not see the run folder
+    if not gives_logits(model):
+        return {}, logged_by(trainer, model, data)
+    tallies = {split: tally for split in ("val", "test") if (tally := score(trainer, model, data, split))}
+    return tallies, {split: metrics_of(target_of(data.module), tally) for split, tally in tallies.items()}
 
 
 def _epochs(data: Stock, trainer: Trainer) -> int:

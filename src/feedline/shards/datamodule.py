@@ -1,5 +1,6 @@
 """The DataModule that streams shards. They name their own kind of data."""
 
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from feedline.saved import class_at, make_module, refuse_classes
 from feedline.shards.foreign import Foreign
 from feedline.shards.manifest import Packed, read_manifest
 from feedline.shards.remote import Remote
+from feedline.workers import one_at_a_time
 
 
 @dataclass(eq=False)
@@ -63,7 +65,13 @@ class ShardDataModule(DataModule):
             raise DataError(
                 "kind_options changes how samples are decoded, and packed ones are decoded already. Pack again."
             )
-        return replace(super().open_corpus(), kind=kind)
+        # One process scans other people's shards, and the rest find its index in the cache.
+        with one_at_a_time("scan", self.root) if self.shards and self.cache_dir else nullcontext():
+            return replace(super().open_corpus(), kind=kind)
+
+    def packed_model(self) -> dict[str, Any] | None:
+        """The model's options in the config that the shards were packed with."""
+        return None if self.shards else self._manifest.get("model")
 
     def open_inputs(self, path: Path) -> Corpus:
         """Inputs are ordinary files, so a checkpoint needs no shards to predict."""

@@ -2,9 +2,7 @@
 
 import io
 import json
-import shutil
 import tarfile
-import uuid
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
@@ -18,6 +16,7 @@ from tqdm import tqdm
 from feedline.core import DataModule, Prepared
 from feedline.digests import Array, digest_file
 from feedline.errors import DataError
+from feedline.files import written
 from feedline.options import Options
 from feedline.samples import SKIPPED, SPLITS
 from feedline.shards.manifest import FORMAT, INDEX, MANIFEST, NOTES, SPLIT, extra_part, index_to_pack, notes_to_pack
@@ -30,22 +29,15 @@ MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, rough
 
 
 def pack(module: DataModule, options: dict[str, Any], out: Path, shard_bytes: int) -> dict[str, Any]:
-    """`options` are the module's own, as plain values. `out` appears only once it is whole."""
+    """`options` are the config's, as plain values. `out` appears only once it is whole."""
     if not isinstance(module.for_training().corpus.store, LocalStore):
         raise DataError(
             f"{type(module).__name__} has no decoded samples of its own to pack. "
             "Subclass a kind, with find_samples and read."
         )
-    draft = out.absolute().with_name(f".{out.absolute().name}-{uuid.uuid4().hex[:8]}")
-    try:
-        draft.mkdir(parents=True)
-        manifest = _write(module, options, draft, shard_bytes)
-        draft.replace(out)
-    except OSError as error:
-        raise DataError(f"{out} cannot be written: {error.strerror}.") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    return manifest
+    with written(out) as draft:
+        draft.mkdir()
+        return _write(module, options, draft, shard_bytes)
 
 
 def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_bytes: int) -> dict[str, Any]:
@@ -60,7 +52,7 @@ def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_byte
             (split, f"{split}-{n:06d}.tar", part) for n, part in enumerate(np.array_split(rows, count) if count else [])
         ]
 
-    with tqdm(total=int(np.sum(prepared.split != SKIPPED)), desc="Packing", unit="sample") as progress:
+    with tqdm(total=int(np.sum(prepared.split != SKIPPED)), desc="Packing", unit="sample", disable=None) as progress:
 
         def write_shard(number: int) -> dict[str, Any]:
             split, name, rows = shards[number]
@@ -68,16 +60,17 @@ def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_byte
             _write_tar(prepared, rows, index, folder / name, progress)
             return {"name": name, "split": split, "rows": len(rows), "bytes": (folder / name).stat().st_size}
 
-        written = list(in_threads(write_shard, range(len(shards)), cores()))
+        listed = list(in_threads(write_shard, range(len(shards)), cores()))
     save_arrays(folder / INDEX, index=index)
     write_split(folder / SPLIT, prepared.samples, prepared.split, prepared.groups)
     (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")
     tensors = [name for name, value in prepared.fitted.items() if torch.is_tensor(value)]
     manifest = {
         "format": FORMAT,
-        "kind": _kind(module, options),
+        "kind": _kind(module, options["data"].get("init_args", {})),
+        "model": options["model"],
         "classes": module.classes,
-        "shards": written,
+        "shards": listed,
         "digests": {name: f"{digest_file(folder / name):016x}" for name in (INDEX, SPLIT, NOTES)},
         "fitted_tensors": tensors,
         "fitted": {name: value.tolist() if name in tensors else value for name, value in prepared.fitted.items()},

@@ -45,8 +45,12 @@ class Remote:
                 return work(storage, path)
             except DataError:
                 raise
-            except FileNotFoundError:
-                raise MissingError(f"{self.place(name)} is missing.") from None
+            except FileNotFoundError as error:
+                # Over HTTP, fsspec raises this for any failure to get a file's details, with the true one as its cause.
+                hidden = error.__cause__ if "http" in storage.protocol else None
+                if hidden is None or getattr(hidden, "status", None) in (404, 410):
+                    raise MissingError(f"{self.place(name)} is missing.") from None
+                fault = cause(hidden)
             except Exception as error:  # each kind of storage has exceptions of its own
                 fault = cause(error)
             if tried < self.retries:

@@ -78,7 +78,7 @@ def _fill(index: Array, reader: Reader, known: Array, write: Write) -> Note:
     rest = rows[untouched < 0]
     chunks = [rest[start : start + reader.chunk] for start in range(0, len(rest), reader.chunk)]
     results = in_threads(decode, chunks, cores()) if reader.threaded else map(decode, chunks)
-    with tqdm(total=len(rest), desc="Decoding", unit="sample", delay=0.5, leave=False) as progress:
+    with tqdm(total=len(rest), desc="Decoding", unit="sample", delay=0.5, leave=False, disable=None) as progress:
         left = len(rest)
         for chunk, blobs in zip(chunks, results, strict=True):
             left -= len(chunk)

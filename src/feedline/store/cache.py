@@ -1,11 +1,13 @@
 """The folder in which a store is kept between runs: locked, checked when opened, and kept small."""
 
+import atexit
+import itertools
 import os
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -15,10 +17,12 @@ import xxhash
 from filelock import FileLock
 
 from feedline.digests import Array, digest
+from feedline.files import drafted
 
 ALIGN = 64
 RECIPES_KEPT = 2  # for each root: this one and the one before, so that two configs can take turns
 _MARK = "feedline-root"
+_stand_in_recipes: ContextVar[Iterator[str] | None] = ContextVar("stand_in_recipes", default=None)
 
 
 @dataclass
@@ -35,8 +39,13 @@ class Cache:
         end = self.file.seek(0, os.SEEK_END)
         padded = [blob + bytes(-len(blob) % ALIGN) for blob in blobs]
         content = b"".join([bytes(-end % ALIGN), *padded])
-        if self.file.write(content) != len(content):
-            raise OSError(0, "the disk is full")
+        try:
+            if self.file.write(content) != len(content):
+                raise OSError(0, "the disk is full")
+        except OSError:
+            with suppress(OSError):
+                self.file.truncate(end)
+            raise
         return np.cumsum([end + -end % ALIGN, *map(len, padded[:-1])])
 
     def commit(self, index: Array) -> None:
@@ -48,30 +57,28 @@ class Cache:
             np.array_equal(index[name][held], self.index[name]) for name in ("file_status", "cache_key", "offset")
         ):
             return
-        with suppress(OSError):  # the run has its samples, and the next one checks what it finds
-            offsets, first = np.unique(index["offset"][held], return_index=True)
-            sizes = index["size"][held][first]
-            if _status(self.file)[0] > 1.2 * np.sum(sizes + -sizes % ALIGN):
-                moved = self._compact(self.folder, offsets, sizes)
+        offsets, first = np.unique(index["offset"][held], return_index=True)
+        sizes = index["size"][held][first]
+        if _status(self.file)[0] > 1.2 * np.sum(sizes + -sizes % ALIGN):
+            with suppress(OSError):  # there is no room for the copy or, on Windows, another run has the file open
+                moved = self._compact(self.folder / "data", offsets, sizes)
                 index["offset"][held] = moved[np.searchsorted(offsets, index["offset"][held])]
+        with suppress(OSError):  # the run has its samples, and the next one checks what it finds
             os.fsync(self.file.fileno())  # or after a power cut the index could vouch for blocks that were lost
             save_arrays(
                 self.folder / "index.npz", index=index if held.all() else index[held], status=_status(self.file)
             )
 
-    def _compact(self, folder: Path, offsets: Array, sizes: Array) -> Array:
+    def _compact(self, path: Path, offsets: Array, sizes: Array) -> Array:
         """Copy the live entries to a new file. A run that has the old one open reads on from that."""
-        draft = folder / "data.new"
-        fresh = Cache(open(draft, "a+b", buffering=0), self.index)  # noqa: SIM115
         try:
-            moved = [fresh.append([self.read(offset, size)])[0] for offset, size in zip(offsets, sizes, strict=True)]
-            draft.replace(folder / "data")
-        except OSError:
-            fresh.file.close()
-            draft.unlink()
-            raise
-        self.file.close()
-        self.file = fresh.file
+            with drafted(path) as draft, open(draft, "a+b", buffering=0) as file:
+                fresh = Cache(file, self.index)
+                moved = [fresh.append([self.read(at, size)])[0] for at, size in zip(offsets, sizes, strict=True)]
+                self.file.close()  # Windows can neither replace an open file nor rename one
+        finally:
+            self.file.close()
+            self.file = open(path, "a+b", buffering=0)  # noqa: SIM115
         return np.array(moved, np.int64)
 
     def read(self, offset: int, size: int) -> bytes:
@@ -80,15 +87,30 @@ class Cache:
 
 
 @contextmanager
+def shared_by(launch: str | None) -> Iterator[None]:
+    """In this block, a store with no recipe is kept for the processes of this launch, until they end."""
+    token = _stand_in_recipes.set((f"{launch} {n}" for n in itertools.count()) if launch else None)
+    try:
+        yield
+    finally:
+        _stand_in_recipes.reset(token)
+
+
+@contextmanager
 def open_cache(cache_dir: Path | None, root: Path, recipe: str | None, dtype: np.dtype[np.void]) -> Iterator[Cache]:
     """Lock and open the cache of this root as decoded by this recipe. With no recipe, nothing is kept."""
     if cache_dir is not None:
         cache_dir.mkdir(parents=True, exist_ok=True)
+    stand_ins = _stand_in_recipes.get() if recipe is None else None
+    recipe = next(stand_ins) if stand_ins else recipe
     if cache_dir is None or recipe is None:
         yield Cache(tempfile.TemporaryFile(dir=cache_dir, buffering=0), np.zeros(0, dtype))  # noqa: SIM115
         return
     root = root.resolve()
     folder = cache_dir / f"{digest(root):016x}-{digest(recipe):016x}"
+    if stand_ins:
+        atexit.register(Path(f"{folder}.lock").absolute().unlink, missing_ok=True)
+        atexit.register(shutil.rmtree, folder.absolute(), ignore_errors=True)
     with FileLock(f"{folder}.lock"):
         folder.mkdir(exist_ok=True)
         (folder / _MARK).write_bytes(os.fsencode(root))  # its time says when the cache was last used
@@ -118,12 +140,8 @@ def load_arrays(path: Path) -> dict[str, Array]:
 
 def save_arrays(path: Path, **arrays: Array) -> None:
     """Write arrays whole or not at all."""
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.new")
-    with open(draft, "wb") as file:
+    with drafted(path) as draft, open(draft, "wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _status(file: IO[bytes]) -> Array:
