@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import pickle
 import random
 
 import numpy as np
@@ -170,6 +171,13 @@ def test_bytes_cross_to_the_device_and_no_model_gets_them():
     for seen, expected in zip(watch.batches, images().train_dataloader(), strict=True):
         torch.testing.assert_close(seen["input"], expected["input"])
     assert next(iter(module.val_dataloader()))["input"].dtype == torch.float32  # by hand, after the Trainer
+
+
+def test_a_loader_that_was_used_can_be_sent_to_another_process():
+    batches = images(image_folders(), num_workers=2).val_dataloader()
+    expected = list(batches)
+    assert same_batches(expected, pickle.loads(pickle.dumps(batches)))
+    assert len(batches.dataset) == 4
 
 
 def test_a_last_batch_of_one_row_does_not_break_training():

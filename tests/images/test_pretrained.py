@@ -116,6 +116,16 @@ def test_each_kind_of_head_learns_and_only_its_last_layer_is_new(name):
     assert {len(after[key]) for key in before if not torch.equal(before[key], after[key])} == {2}
 
 
+def test_a_transformer_takes_images_that_are_not_square():
+    net = timm.create_model("vit_tiny_patch16_224", **VIT)
+    Path("weights").mkdir()
+    timm.models._hub.save_for_hf(net, "weights", model_args=VIT, safe_serialization=True)
+    options = ["--model.weights", "weights", "--data.size", "[16, 48]", "--trainer.max_epochs", 1]
+    command("train", "--config", "configs/pretrained.yaml", "--data.root", image_folders(), *options, "--out", "run")
+    command("evaluate", "run/checkpoints/best.ckpt", "--out", "again")
+    assert weights("run")["net.pos_embed"].shape[1] == 1 + 3 and metrics("again")["test"] == metrics("run")["test"]
+
+
 def test_an_unknown_name_and_a_missing_extra_get_a_message(monkeypatch):
     with pytest.raises(SystemExit, match="no_such_net cannot be loaded"):
         command("train", "--config", "configs/pretrained.yaml", "--model.name", "no_such_net")

@@ -31,7 +31,7 @@ def test_the_run_folder_and_the_summary(capsys):
     image_folders()
     run = train("--trainer.max_epochs", 4, "--data.pattern", r"(?P<group>\w+/\d+)")
     lines = read_csv(run / "split.csv")
-    assert list(lines[0]) == ["id", "split", "label", "group", "note"] and len(lines) == 28
+    assert list(lines[0]) == ["id", "split", "label", "group", "note", "family"] and len(lines) == 28
     for split in ("val", "test"):
         scores = metrics(run)[split]
         assert scores["rows"] == sum(line["split"] == split for line in lines) == 4

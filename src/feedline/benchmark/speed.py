@@ -81,7 +81,7 @@ def feedline(setting: Setting, work: Work, **options: Any) -> ImageDataModule:
 
 
 def _on_gpu(module: ImageDataModule) -> dict[str, Epoch]:
-    net = SmallCNN(3, module.size, module.num_classes).cuda()
+    net = SmallCNN(3, min(module.make_kind().sides), module.num_classes).cuda()
     optimizer, loader = torch.optim.AdamW(net.parameters()), module.train_dataloader()
 
     def moved(batch: dict[str, torch.Tensor]) -> Any:

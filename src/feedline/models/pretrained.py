@@ -19,7 +19,7 @@ class Pretrained(Task):
     Args:
         name: A timm model, such as resnet18.a1_in1k. Its weights come from the Hugging Face hub.
         weights: A folder with config.json and model.safetensors, as timm saves them, in place of name and hub.
-        size: The side of the images, in place of the one that the weights were trained at.
+        size: The images' side, or [height, width], in place of what the weights were trained at.
         lr: The highest learning rate of the new last layer.
         body_lr: That of the pretrained layers, such as 5e-5 to fine-tune them. With 0 they stay as they are.
         weight_decay: Of AdamW, on matrices and not on biases.
@@ -30,7 +30,7 @@ class Pretrained(Task):
         self,
         name: str = "vit_small_patch16_224.augreg_in21k_ft_in1k",
         weights: str | None = None,
-        size: int | None = None,
+        size: int | tuple[int, int] | None = None,
         lr: float = 3e-3,
         body_lr: float = 0.0,
         weight_decay: float = 0.05,
@@ -49,7 +49,7 @@ class Pretrained(Task):
 @dataclass(frozen=True)
 class Timm(Body):
     source: str
-    size: int | None
+    size: int | tuple[int, int] | None
     body_lr: float
 
     @cached_property
@@ -87,7 +87,8 @@ class Timm(Body):
             sizes["arguments"] = _folder_arguments(self.source)
             sizes["architecture"] = self._config["architecture"]
             if self._config.get("fixed_input_size"):
-                options["img_size"] = sizes["arguments"]["img_size"] = sizes["shape"][-1]
+                height, width = sizes["shape"][1:]
+                options["img_size"] = sizes["arguments"]["img_size"] = height if height == width else (height, width)
         elif not sizes["architecture"].isidentifier():
             raise DataError(f"The checkpoint's architecture {sizes['architecture']!r} is not the name of a timm model.")
         net = _create(self.source if fresh else sizes["architecture"], pretrained=fresh, **options)
