@@ -184,12 +184,13 @@ def test_different_objects_on_a_plain_background_are_not_copies(radius):
     assert len(set(images().for_training().groups)) == 60
 
 
-def test_digits_are_not_copies_at_any_size():
+@pytest.mark.parametrize("enlarged", [Image.Resampling.BICUBIC, Image.Resampling.NEAREST])
+def test_digits_are_not_copies_at_any_size(enlarged):
     assert len(set(ready(DigitsDataModule()).for_training().groups)) == 1797
     digits = load_digits()
     for n in np.flatnonzero(np.isin(digits.target, (0, 1))):
         image = Image.fromarray((digits.images[n] * 15).astype(np.uint8))
-        save(f"photos/{digits.target[n]}/{n}.png", image.resize((64, 64), Image.Resampling.BICUBIC))
+        save(f"photos/{digits.target[n]}/{n}.png", image.resize((64, 64), enlarged))
     assert not notes(images())
 
 

@@ -106,9 +106,10 @@ def test_a_clip_in_another_format_rate_or_gain_is_a_relative_and_another_take_is
     assert_a_family_for_each_original(ready(AudioDataModule("set")))
 
 
-def test_silent_clips_are_not_relatives():
+@pytest.mark.parametrize("tone", [0, 0.5])
+def test_silent_clips_and_plain_tones_are_not_relatives(tone):
     for n in range(24):
         Path(f"set/{n % 2}").mkdir(parents=True, exist_ok=True)
         hiss = np.random.default_rng(n).normal(0, 10.0 ** -(2 + n % 4), 4000 + n)
-        soundfile.write(f"set/{n % 2}/{n}-0.wav", hiss, 16000, "FLOAT")
+        soundfile.write(f"set/{n % 2}/{n}-0.wav", hiss + tone * np.sin(0.2 * np.arange(len(hiss))), 16000, "FLOAT")
     assert_a_family_for_each_original(ready(AudioDataModule("set")))

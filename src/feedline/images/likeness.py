@@ -18,6 +18,7 @@ NEEDED_SIDE = 2 * DETAILED  # a large JPEG is decoded no smaller than this
 SKETCH = 96
 GREY = 96  # the grey picture has about as many pixels as a square of this side
 MOST_ZOOM = 1.3  # but a small one is enlarged no further, or its finest detail would be all noise
+FEWEST_LINES = 20
 CLOSE_SKETCH, CLOSE_SPOT = 0.95, 0.75  # the cosines from which a pair is worth comparing
 PARTS = ("thumbnail", "grey")
 FACTS: Fields = [("sketch", "i1", SKETCH)]
@@ -37,7 +38,13 @@ class Photos(Likeness):
         return [Search(_close_sketches, _views_differ), Search(_close_spots, _overlaps_differ, allowed=0.45)]
 
     def marks(self, part: Array) -> Array:
-        return spots.find_spots(part) if part.size else np.zeros(0, spots.SPOT)
+        return spots.find_spots(part) if part.size and not _is_blocky(part) else np.zeros(0, spots.SPOT)
+
+
+def _is_blocky(grey: Array) -> bool:
+    """Whether it changes at only a few rows and columns, as a tiny image does whose pixels were enlarged to squares."""
+    changes = [np.linalg.norm(np.diff(lines, axis=0), axis=1) for lines in (grey.astype(float), grey.T.astype(float))]
+    return all(change.sum() ** 2 <= FEWEST_LINES * np.sum(change**2) for change in changes)
 
 
 def _close_sketches(searched: Searched) -> Array:
@@ -45,7 +52,7 @@ def _close_sketches(searched: Searched) -> Array:
 
 
 def _views_differ(searched: Searched, one: int, other: int) -> float:
-    thumbs = searched.sample(one)["thumbnail"], searched.sample(other)["thumbnail"]
+    thumbs = searched.part(one, "thumbnail"), searched.part(other, "thumbnail")
     return 0.0 if thumbs[0].size and thumbs[1].size and are_copies(*thumbs) else 1.0
 
 
@@ -57,7 +64,7 @@ def _overlaps_differ(searched: Searched, one: int, other: int) -> float:
     matrix = spots.align(searched.marks_of(one), searched.marks_of(other))
     if matrix is None:
         return 1.0
-    return overlap.difference(searched.sample(one)["grey"], searched.sample(other)["grey"], matrix)
+    return overlap.difference(searched.part(one, "grey"), searched.part(other, "grey"), matrix)
 
 
 def describe(image: Image.Image) -> Decoded:

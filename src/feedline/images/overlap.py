@@ -7,7 +7,8 @@ from feedline.digests import Array
 
 TILE = 8  # pixels
 AGREES = 0.75  # the correlation from which a tile is the same in both
-FAINT = 0.3  # the variance of detail that compression may have put there
+NOISE = 1.0  # the variance of detail that compression may have put there
+FLAT = 0.1  # and that below which a tile has hardly any
 EDGE = 0.1  # where detail runs nearly one way only, it is an edge, and any other edge would match it
 LEAST_DETAIL = 3.5  # that must agree. A digit or a plain shape has less, and another one could match it by chance.
 
@@ -20,7 +21,8 @@ def difference(one: Array, other: Array, matrix: Array) -> float:
         return 1.0
     theirs = _detail(other)
     ours = _detail(_laid(one, matrix, other))
-    if np.sum(_agreeing(ours, theirs)) < 6:  # most wrong pairs end here
+    busy = np.minimum(_tiles(ours**2), _tiles(theirs**2)) > NOISE
+    if np.sum(_agreeing(ours, theirs)) < max(6, 0.3 * busy.sum()):  # most wrong pairs end here
         return 1.0
     matrix = _refined(ours, theirs, matrix)
     laid = _laid(one, matrix, other)
@@ -30,7 +32,7 @@ def difference(one: Array, other: Array, matrix: Array) -> float:
     blacked_out = (np.minimum(laid, other) < 8) & (cv2.absdiff(laid, other) > 24)  # as the corners that a tilt leaves
     compared = _tiles((outside | blacked_out).astype(np.float32)) == 0
     agrees = _agreeing(ours, theirs)
-    compared &= agrees | (_tiles((ours - theirs) ** 2) > FAINT)
+    compared &= agrees | (_tiles((ours - theirs) ** 2) > NOISE)
     amount = np.maximum(_amount(ours), _amount(theirs)) * compared
     same = float(amount[agrees].sum())
     return 1 - same / float(amount.sum()) if same >= LEAST_DETAIL else 1.0
@@ -60,7 +62,7 @@ def _amount(detail: Array) -> Array:
     across, down = (cv2.Sobel(detail, -1, *way, ksize=1, scale=0.5) for way in ((1, 0), (0, 1)))
     xx, yy, xy = _tiles(across**2), _tiles(down**2), _tiles(across * down)
     both_ways = np.sqrt(np.maximum(xx * yy - xy**2 - EDGE * (xx + yy) ** 2, 0))
-    return np.asarray(both_ways / (_tiles(detail**2) + FAINT))
+    return np.asarray(both_ways / (_tiles(detail**2) + FLAT))
 
 
 def _refined(ours: Array, theirs: Array, matrix: Array) -> Array:

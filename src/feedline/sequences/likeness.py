@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from feedline.digests import Array, digest_code, mix
 from feedline.split.likeness import Likeness, Search, Searched
@@ -19,6 +19,7 @@ STRETCH = np.dtype([("key", "u8"), ("step", "i4")])
 
 LOUD = 7.0  # nepers below a clip's loudest moment, which is 30 dB. What is fainter may be lost when it is saved.
 LOW_BANDS = 0.6  # the share of the bands that even a telephone's rate keeps
+LEAST_GRAIN = 15  # values that carry a clip's grain. A plain tone has fewer, and any other of its pitch would match.
 PERIODS, PITCHES = 8, 8  # of an outline
 OUTLINE = np.dtype([("look", "i1", PERIODS * PITCHES)])
 
@@ -61,7 +62,7 @@ class Stretches(Likeness):
     def _differ(self, searched: Searched, one: int, other: int, whole: bool) -> float:
         ours, theirs = searched.marks_of(one), searched.marks_of(other)
         _, here, there = np.intersect1d(ours["key"], theirs["key"], assume_unique=True, return_indices=True)
-        first, second = (searched.sample(position)["input"] for position in (one, other))
+        first, second = (searched.part(position, "input") for position in (one, other))
         first, second = first.reshape(len(first), -1), second.reshape(len(second), -1)
         places = dict(
             zip((ours["step"][here] - theirs["step"][there]).tolist(), ours["step"][here].tolist(), strict=True)
@@ -115,13 +116,13 @@ class Sounds(Likeness):
     code = CODE
 
     def searches(self) -> list[Search]:
-        return [Search(_close_outlines, _sounds_differ, allowed=0.2)]
+        return [Search(_close_outlines, _sounds_differ, allowed=0.22)]
 
     def marks(self, part: Array) -> Array:
         """The clip's outline: a coarse spectrum for each of some periods that hold equal shares of its sound."""
         loud = _loud(part)
         weights = loud.sum(axis=1)
-        if len(loud) < 2 * PERIODS or loud.shape[1] < 4:
+        if min(loud.shape) < 4:
             return np.zeros(0, OUTLINE)
         progress = (np.cumsum(weights) - weights / 2) / weights.sum()
         outline = _spread(progress, PERIODS) * weights @ loud @ _spread(np.linspace(0, 1, loud.shape[1]), PITCHES).T
@@ -140,7 +141,9 @@ def _spread(places: Array, count: int) -> Array:
 def _loud(frames: Array) -> Array:
     """The low bands, from 0 for all that is faint up to LOUD. So neither gain nor silence shows."""
     low = frames[:, : max(1, round(LOW_BANDS * frames.shape[1]))]
-    return np.asarray(np.maximum(low - low.max() + LOUD, 0))
+    loud = np.maximum(low - low.max() + LOUD, 0)
+    heard = np.flatnonzero(loud.any(axis=1))
+    return np.asarray(loud[heard[0] : heard[-1] + 1])
 
 
 def _close_outlines(searched: Searched) -> Array:
@@ -149,10 +152,12 @@ def _close_outlines(searched: Searched) -> Array:
 
 def _sounds_differ(searched: Searched, one: int, other: int) -> float:
     """How much of their fine grain two clips do not share, at the best delay."""
-    ours, theirs = (_grain(searched.sample(position)["input"]) for position in (one, other))
-    size = len(ours) + len(theirs)
-    spectra = np.fft.rfft(ours, size, axis=0) * np.fft.rfft(theirs, size, axis=0).conj()
-    shared = np.fft.irfft(spectra.sum(axis=1), 4 * size).max() * 4  # a delay need not be a whole number of frames
+    ours, theirs = (_grain(searched.part(position, "input")) for position in (one, other))
+    if any(np.sum(grain**2) ** 2 <= LEAST_GRAIN * np.sum(grain**4) for grain in (ours, theirs)):
+        return 1.0
+    size = fft.next_fast_len(len(ours) + len(theirs), real=True)
+    spectra = fft.rfft(ours, size, axis=0) * fft.rfft(theirs, size, axis=0).conj()
+    shared = fft.irfft(spectra.sum(axis=1), 4 * size).max() * 4  # a delay need not be a whole number of frames
     return float(1 - shared / (np.linalg.norm(ours) * np.linalg.norm(theirs) + 1e-9))
 
 

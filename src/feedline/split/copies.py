@@ -15,8 +15,9 @@ from feedline.store import Store
 
 __all__ = ["close_pairs", "components", "find_copies"]
 
-LARGE = 10  # rows. A smaller family is never put down to the set's nature.
+LARGE = 10  # rows. Fewer are never put down to the nature of the set.
 MUCH, MOST = 0.2, 0.4  # shares of the set
+STRAY = 0.05  # the share of a family that may simply be labelled wrongly
 ALL_ALIKE = Reason(
     "too alike as a whole to be searched for altered copies. If they are frames or windows of a few recordings, "
     "declare groups or a time. If they are separate samples, set copies to exact",
@@ -35,15 +36,12 @@ def find_copies(samples: Samples, store: Store, likeness: Likeness, options: Opt
 
     alike = np.zeros(len(rows), bool)
     for number in reversed(range(len(links))):  # the loosest search gives way first
-        family = components(len(rows), *np.concatenate(links[: number + 1]).T)
-        large = np.bincount(family) >= LARGE
-        if not (large.any() or alike.any()):
+        if not any(map(len, links[: number + 1])):
             break
-        families = _Families(samples, family[content], large)
-        swallows = families.swallowing(options, searches[number].proves)[family]
+        family = components(len(rows), *np.concatenate(links[: number + 1]).T)
+        swallows, odd = (each[family] for each in _judged(samples, family, content, options, searches[number].proves))
         # Among rows that are all alike, a stricter search is believed only if nothing that it joins there is odd.
-        odd = large | (families.others > 0)
-        dropped = swallows | (alike & odd[family[alike]].any() & (not searches[number].proves))
+        dropped = swallows | (alike & odd[alike].any())
         links[number] = links[number][~dropped[links[number][:, 0]]]
         alike |= swallows
 
@@ -53,31 +51,31 @@ def find_copies(samples: Samples, store: Store, likeness: Likeness, options: Opt
     return samples.noting(ALL_ALIKE.at(used[alike[content]])), copies
 
 
-class _Families:
-    """`family` has a number for each used row, and the other arrays a value for each family."""
+def _judged(samples: Samples, family: Array, content: Array, options: Options, proved: bool) -> tuple[Array, Array]:
+    """Which families would leave no fair split, alone or together, and which are large or have several labels."""
+    contents, sizes = np.bincount(family), np.bincount(family[content])
+    large, shares = contents >= LARGE, sizes / len(content)
+    giant = large & (shares > MOST)
+    if proved:
+        return giant, giant
 
-    def __init__(self, samples: Samples, family: Array, large: Array) -> None:
-        self.samples, self.family, self.large = samples, family, large
-        self.sizes = np.bincount(family)
-        labels = self._counts("label")
-        self.others = self.sizes - labels.max(axis=1).toarray().ravel()  # rows that are not of its commonest label
-        self.fills = (labels / np.maximum(labels.sum(axis=0), 1)).max(axis=1).toarray().ravel()  # share of a label
-
-    def swallowing(self, options: Options, proved: bool) -> Array:
-        """Those that would leave no fair split, alone or together."""
-        shares = self.sizes / len(self.family) * self.large
-        if proved:
-            return np.asarray(shares > MOST)
-        mixed, whole_class = self.others >= np.maximum(2, 0.02 * self.sizes), self.fills > 0.75
-        # Many mixed families can each go to a side, unless the sides are fixed: then their rows would be skipped.
-        crosses = (self._counts("split").max(axis=1).toarray().ravel() < self.sizes) & (not options.resplit)
-        costly = self.large & (whole_class | (mixed & (crosses | ("time" in self.samples))))
-        return np.asarray((mixed & (shares > MUCH)) | (costly & (shares[costly].sum() > MUCH)))
-
-    def _counts(self, column: str) -> sparse.csr_array:
+    def rows_by(column: str) -> sparse.csr_array:
         """[family, value of this column]"""
-        values = factorize(self.samples[column])[1][self.samples.used]
-        return sparse.csr_array((np.ones(len(values)), (self.family, values)))
+        values = factorize(samples[column])[1][samples.used]
+        return sparse.csr_array((np.ones(len(values), np.float32), (family[content], values)))
+
+    def largest(counts: sparse.csr_array) -> Array:
+        return np.asarray(counts.max(axis=1).toarray().ravel())
+
+    labels = rows_by("label")
+    others = (sizes - largest(labels)) * (contents > 1)  # rows that are not of the family's commonest label
+    mixed = others > STRAY * sizes
+    whole_class = large & (largest(labels / np.maximum(labels.sum(axis=0), 1)) > 0.75)
+    # Many mixed families can each go to a side, unless the sides are fixed: then their rows would be skipped.
+    held_apart = "time" in samples or (not options.resplit) & (largest(rows_by("split")) < sizes)
+    costly = whole_class | (mixed & held_apart)
+    too_costly = shares[costly].sum() > MUCH and contents[costly].sum() >= LARGE
+    return giant | (large & mixed & (shares > MUCH)) | (costly & too_costly), large | (others > 0)
 
 
 def components(count: int, one: Array, other: Array) -> Array:

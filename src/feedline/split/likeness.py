@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from feedline.digests import Array
-from feedline.store import Sample, Store
+from feedline.store import Store
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Searched:
     def marks_of(self, position: int) -> Array:
         return self.marks[self.starts[position] : self.starts[position + 1]]
 
-    def sample(self, position: int) -> Sample:
-        return self.store[self.rows[position]]
+    def part(self, position: int, name: str) -> Array:
+        return self.store.read(self.rows[position : position + 1], [name])[0][name]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from feedline.split.likeness import Likeness, Search, Searched
 from feedline.store import Store
 from feedline.store.cache import load_arrays, save_arrays
 
-TRIES = 4  # comparisons that may fail for each row
+TRIES = 3  # comparisons that may fail for each row
 SAMPLED = 15  # pairs that tell how much the rows of a set usually differ
 LEAST_USUAL = 0.1  # where they hardly do, the whole set is joined, and so found to be all alike
 CHUNK = 64  # rows that are read at a time
