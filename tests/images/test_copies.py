@@ -11,6 +11,7 @@ from feedline.images.digits import DigitsDataModule
 from feedline.images.likeness import Photos
 from feedline.split.copies import ALL_ALIKE
 from feedline.split.nearby import close_pairs
+from feedline.split.search import SAMPLED, TRIES
 
 CHANGES = {
     "mirrored": ImageOps.mirror,
@@ -114,6 +115,16 @@ def test_on_one_patterned_background_a_pair_must_be_more_alike_than_is_usual():
         save(f"photos/{n % 2}/{n}.png", image, compress_level=0)
     save("photos/1/mirrored.png", ImageOps.mirror(image))
     assert [family for family in families(images()) if len(family) > 1] == [{"39", "mirrored"}]
+
+
+def test_look_alikes_cost_a_few_comparisons_each_and_not_one_for_each_pair(monkeypatch):
+    compared = []
+    monkeypatch.setattr("feedline.images.spots.align", lambda *_: compared.append(1))
+    scene = photo(0)
+    for n in range(60):
+        save(f"photos/{n % 2}/{n}.jpg", scene.rotate(6 * n))
+    assert len(families(images())) == 60
+    assert 60 < len(compared) <= TRIES * 60 + SAMPLED
 
 
 def test_odd_shapes_and_blank_images_are_searched_without_fault():

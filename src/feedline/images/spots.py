@@ -6,6 +6,7 @@ import numpy as np
 from feedline.digests import Array
 
 MOST = 50  # of the strongest spots are kept
+FEWEST = 5  # must agree on how two pictures lie
 BLURS = 1.1 * 1.35 ** np.arange(7)  # in pixels; a spot stands out between two of them
 FAINTEST = 1.0  # in levels of 255
 RINGS, ANGLES, WAVES = np.array([1.0, 2.0, 3.1, 4.3]), 16, 4  # where a spot's surroundings are read, in its own size
@@ -77,12 +78,12 @@ def _peaks(bands: Array) -> tuple[Array, Array, Array]:
 
 
 def align(one: Array, other: Array) -> Array | None:
-    """The affine matrix that takes the places of one picture to the other's, if three or more spots agree on it."""
-    if min(len(one), len(other)) < 3:
+    """The affine matrix that takes the places of one picture to the other's, if enough spots agree on it."""
+    if min(len(one), len(other)) < FEWEST:
         return None
     alike = one["look"].astype(np.float32) @ other["look"].astype(np.float32).T / 127**2
     matched = alike.max(axis=1) > 0.8
-    if matched.sum() < 3:
+    if matched.sum() < FEWEST:
         return None
     one, other = one[matched], other[alike.argmax(axis=1)[matched]]
     # Each match is a whole guess: mirror or not, turn and scale, then shift. Take the one that most others bear out.
@@ -93,7 +94,7 @@ def align(one: Array, other: Array) -> Array | None:
     agrees = np.abs(expected - (end - end[:, None])) < 1.5 + 0.2 * np.abs(expected)
     agrees &= (mirror == mirror[:, None]) & (np.abs(turn / turn[:, None] - 1) < 0.4)
     best = agrees.sum(axis=1).argmax()
-    if agrees[best].sum() < 3:
+    if agrees[best].sum() < FEWEST:
         return None
     start, end = (places[agrees[best]].view(np.float32).reshape(-1, 2) for places in (start, end))
     matrix, _ = cv2.estimateAffinePartial2D(start, end, ransacReprojThreshold=1.0, maxIters=30)

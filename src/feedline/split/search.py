@@ -12,7 +12,7 @@ from feedline.split.likeness import Likeness, Search, Searched
 from feedline.store import Store
 from feedline.store.cache import load_arrays, save_arrays
 
-TRIES = 3  # comparisons that may fail for each row
+TRIES = 3  # families that a row may be compared with in vain
 SAMPLED = 15  # pairs that tell how much the rows of a set usually differ
 LEAST_USUAL = 0.1  # where they hardly do, the whole set is joined, and so found to be all alike
 CHUNK = 64  # rows that are read at a time
@@ -58,17 +58,24 @@ class _Judge:
         most = search.allowed
         if most and count >= 2 * SAMPLED:  # neighbours in the order of digests are as good as drawn at random
             most *= max(median(difference(2 * n, 2 * n + 1) for n in range(SAMPLED)), LEAST_USUAL)
-        misses, links = [0] * count, []
+        links = []
+        strangers: list[tuple[int, ...]] = [()] * count  # the families that each row was compared with in vain
         each = zip(pairs[:, 0].data, pairs[:, 1].data, strict=True)
         for one, other in tqdm(each, "Comparing", len(pairs), unit="pair", delay=2, leave=False):
-            if min(misses[one], misses[other]) >= TRIES or self._head(one) == self._head(other):
+            ours, theirs = self._head(one), self._head(other)
+            askers = [
+                (row, family)
+                for row, family in ((one, theirs), (other, ours))
+                if len(strangers[row]) < TRIES and family not in strangers[row]
+            ]
+            if ours == theirs or not askers:
                 continue
             if difference(one, other) <= most:
-                self.joined[self._head(one)] = self._head(other)
+                self.joined[max(ours, theirs)] = min(ours, theirs)
                 links.append((one, other))
             else:
-                misses[one] += 1
-                misses[other] += 1
+                for row, family in askers:
+                    strangers[row] += (family,)
         return np.array(links, np.int64).reshape(-1, 2)
 
     def _head(self, position: int) -> int:
