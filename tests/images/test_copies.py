@@ -107,11 +107,12 @@ def test_copies_are_still_found_beside_a_fixed_camera():
     assert {family for family in families(images()) if len(family) > 1} == expected
 
 
-def test_on_one_patterned_background_a_pair_must_be_more_alike_than_is_usual():
+@pytest.mark.parametrize("size", [(60, 50), (90, 80), (120, 100)])
+def test_on_one_patterned_background_a_pair_must_be_more_alike_than_is_usual(size):
     background = photo(99)
     for n in range(40):
         image = background.copy()
-        image.paste(photo(n).crop((0, 0, 90, 80)), (55, 40))
+        image.paste(photo(n).crop((0, 0, *size)), (55, 40))
         save(f"photos/{n % 2}/{n}.png", image, compress_level=0)
     save("photos/1/mirrored.png", ImageOps.mirror(image))
     assert [family for family in families(images()) if len(family) > 1] == [{"39", "mirrored"}]

@@ -66,7 +66,9 @@ def test_released_shards_stream_as_they_did(case):
     for split, batches in torch.load("streamed.pt").items():
         torch.testing.assert_close(list(getattr(stream, f"{split}_dataloader")()), batches, atol=1e-4, rtol=0)
     command("audit", "--data", "ShardDataModule", "--data.root", "shards", "--out", "audit")
-    assert read_csv("audit/split.csv") == read_csv("shards/split.csv")
+    lines = read_csv("audit/split.csv")
+    assert all(line.pop("family") for line in lines if line["split"] != "skipped")  # a column that 0.1.0 lacked
+    assert [{name: line[name] for name in line if name != "family"} for line in lines] == read_csv("shards/split.csv")
 
 
 def test_a_released_checkpoint_of_a_plain_trainer_scores_as_it_did():

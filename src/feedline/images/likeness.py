@@ -35,7 +35,8 @@ class Photos(Likeness):
 
     def searches(self) -> list[Search]:
         """Copies of the same view, however plain; then those with enough detail to be laid over each other."""
-        return [Search(_close_sketches, _views_differ), Search(_close_spots, _overlaps_differ, allowed=0.45)]
+        altered = Search(_close_spots, _overlaps_differ, allowed=0.45, usual=_differ_as_framed)
+        return [Search(_close_sketches, _views_differ), altered]
 
     def marks(self, part: Array) -> Array:
         return spots.find_spots(part) if part.size and not _is_blocky(part) else np.zeros(0, spots.SPOT)
@@ -65,6 +66,14 @@ def _overlaps_differ(searched: Searched, one: int, other: int) -> float:
     if matrix is None:
         return 1.0
     return overlap.difference(searched.part(one, "grey"), searched.part(other, "grey"), matrix)
+
+
+def _differ_as_framed(searched: Searched, one: int, other: int) -> float:
+    """Edge to edge, which shows a background that the set shares."""
+    ours, theirs = searched.part(one, "grey"), searched.part(other, "grey")
+    if not (ours.size and theirs.size):
+        return 1.0
+    return overlap.difference(cv2.resize(ours, theirs.shape[::-1]), theirs, np.eye(2, 3))
 
 
 def describe(image: Image.Image) -> Decoded:

@@ -116,7 +116,7 @@ class Sounds(Likeness):
     code = CODE
 
     def searches(self) -> list[Search]:
-        return [Search(_close_outlines, _sounds_differ, allowed=0.235)]
+        return [Search(_close_outlines, _sounds_differ, allowed=0.235, usual=_sounds_differ)]
 
     def marks(self, part: Array) -> Array:
         """The clip's outline: a coarse spectrum for each of some periods that hold equal shares of its sound."""

@@ -31,11 +31,15 @@ class Searched:
         return self.store.read(self.rows[position : position + 1], [name])[0][name]
 
 
+Differ = Callable[[Searched, int, int], float]  # from 0 to 1, and from that pair alone
+
+
 @dataclass(frozen=True)
 class Search:
     propose: Callable[[Searched], Array]  # [pair, 2], the likeliest first, and at most some dozens for each row
-    differ: Callable[[Searched, int, int], float] | None = None  # 0 to 1, from that pair alone. None confirms all.
-    allowed: float = 0.0  # how much relatives may differ, as a share of what is usual between the set's rows
+    differ: Differ | None = None  # with None, all that it proposes are relatives
+    allowed: float = 0.0  # how much relatives may differ
+    usual: Differ | None = None  # asked of random pairs. Where those differ by less than 1, so must relatives.
     proves: bool = False  # what it finds cannot be mere likeness, however much of the set it joins
 
 

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from feedline.digests import Array, digest, digest_code, find
 from feedline.split import nearby
-from feedline.split.likeness import Likeness, Search, Searched
+from feedline.split.likeness import Differ, Likeness, Search, Searched
 from feedline.store import Store
 from feedline.store.cache import load_arrays, save_arrays
 
@@ -50,14 +50,14 @@ class _Judge:
         if differ is None or not len(pairs):
             return pairs
 
-        def difference(one: int, other: int) -> float:
-            key = digest((number, int(self.contents[one]), int(self.contents[other])))
-            self.asked[key] = self.known[key] if key in self.known else differ(self.searched, one, other)
+        def difference(measure: Differ, one: int, other: int) -> float:
+            key = digest((number, measure is differ, int(self.contents[one]), int(self.contents[other])))
+            self.asked[key] = self.known[key] if key in self.known else measure(self.searched, one, other)
             return self.asked[key]
 
         most = search.allowed
-        if most and count >= 2 * SAMPLED:  # neighbours in the order of digests are as good as drawn at random
-            most *= max(median(difference(2 * n, 2 * n + 1) for n in range(SAMPLED)), LEAST_USUAL)
+        if search.usual and count >= 2 * SAMPLED:  # neighbours in the order of digests are as good as random
+            most *= max(median(difference(search.usual, 2 * n, 2 * n + 1) for n in range(SAMPLED)), LEAST_USUAL)
         links = []
         strangers: list[tuple[int, ...]] = [()] * count  # the families that each row was compared with in vain
         each = zip(pairs[:, 0].data, pairs[:, 1].data, strict=True)
@@ -70,7 +70,7 @@ class _Judge:
             ]
             if ours == theirs or not askers:
                 continue
-            if difference(one, other) <= most:
+            if difference(differ, one, other) <= most:
                 self.joined[max(ours, theirs)] = min(ours, theirs)
                 links.append((one, other))
             else:
