@@ -26,6 +26,7 @@ from feedline.samples.screen import screen_rows
 from feedline.shards.remote import Remote
 from feedline.shards.stream import PLACES, READERS, StreamStore
 from feedline.split.copies import find_copies
+from feedline.split.search import Marked
 from feedline.store import Sample, describe, new_index
 from feedline.store.cache import load_arrays, save_arrays
 from feedline.workers import cores, in_threads
@@ -45,7 +46,10 @@ class Foreign(Source):
             raise DataError("Shards with no manifest hold images, and the run was not on images.")
         named = [(split, name) for split, pattern in self.patterns.items() for name in expand(pattern)]
         shards = list(in_threads(lambda pair: (pair[1], self.remote.size(pair[1])), named, READERS))
-        passes = in_threads(lambda shard: index_shard(self.remote, shard[0], kind, self.cache_dir), shards, cores())
+        marked: Marked | None = {} if options.copies == "near" else None  # or the search would need a second pass
+        passes = in_threads(
+            lambda shard: index_shard(self.remote, shard[0], kind, self.cache_dir, marked), shards, cores()
+        )
         found = list(tqdm(passes, "Indexing", len(shards), unit="shard", delay=0.5, leave=False))
         index, keys, labels, faults = (
             np.concatenate([one[name] for one in found]) for name in ("index", "key", "label", "fault")
@@ -56,15 +60,15 @@ class Foreign(Source):
         samples = screen_rows(target.screen(samples, options), options.root)
         samples = samples.noting(UNREADABLE.at(faults != "", faults[faults != ""]))
         store = StreamStore(index, kind.parts, self.remote, shards, partial(_decode, kind), self.buffer)
-        store.folder = self._folder()
-        samples, copies = find_copies(samples, store, kind.likeness(), options)
+        store.folder = self._folder(kind)
+        samples, copies = find_copies(samples, store, kind.likeness(), options, marked)
         return Corpus(options.root, kind, samples, store, copies)
 
-    def _folder(self) -> Path | None:
+    def _folder(self, kind: Kind) -> Path | None:
         """Where the search for copies keeps its results."""
         if self.cache_dir is None:
             return None
-        folder = self.cache_dir / "shards" / f"{digest([self.remote.place(''), self.patterns]):016x}"
+        folder = self.cache_dir / "shards" / f"{digest([self.remote.place(''), self.patterns, kind.recipe()]):016x}"
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -87,7 +91,9 @@ def expand(pattern: str) -> list[str]:
     return names
 
 
-def index_shard(remote: Remote, name: str, kind: Kind, cache_dir: Path | None) -> dict[str, Array]:
+def index_shard(
+    remote: Remote, name: str, kind: Kind, cache_dir: Path | None, marked: Marked | None
+) -> dict[str, Array]:
     """Each sample's key, label, fault and row of the index. Kept until the shard or the decoder changes."""
     version = remote.attempt(name, _version)
     valid = np.array(digest([version, kind.recipe(), _new_record(kind).dtype]), np.uint64)
@@ -97,7 +103,7 @@ def index_shard(remote: Remote, name: str, kind: Kind, cache_dir: Path | None) -
 
     def scan(storage: Any, at: str) -> dict[str, Array]:
         with storage.open(at, "rb") as file:
-            return _scan(file, remote.size(name), remote.place(name), kind)
+            return _scan(file, remote.size(name), remote.place(name), kind, marked)
 
     found = remote.attempt(name, scan)
     with suppress(OSError):
@@ -121,8 +127,9 @@ def _new_record(kind: Kind) -> Array:
     return new_index(1, kind.parts, kind.facts + PLACES)
 
 
-def _scan(file: IO[bytes], size: int, place: str, kind: Kind) -> dict[str, Array]:
+def _scan(file: IO[bytes], size: int, place: str, kind: Kind, marked: Marked | None) -> dict[str, Array]:
     keys, labels, faults, records = [], [], [], []
+    likeness = kind.likeness()
     for key, members in groupby(_members(file, size, place, kind), lambda member: member[0]):
         record, label, fault = _new_record(kind), "", "it has no image member"
         for _, ending, start, content in members:
@@ -133,7 +140,9 @@ def _scan(file: IO[bytes], size: int, place: str, kind: Kind) -> dict[str, Array
                 record["start"], record["end"] = start, start + len(content)
                 record["span_check"] = record["raw_digest"] = check
                 try:
-                    describe(record, [0], [kind.decode(open_image(io.BytesIO(content)))])
+                    describe(record, [0], [decoded := kind.decode(open_image(io.BytesIO(content)))])
+                    if marked is not None:
+                        marked[check] = likeness.marks(decoded.parts[likeness.marked])
                     fault = ""
                 except Exception as error:  # listed, like any broken file
                     fault = cause(error)

@@ -10,7 +10,7 @@ from feedline.samples import Reason, Samples
 from feedline.samples.columns import factorize
 from feedline.split.likeness import Likeness
 from feedline.split.nearby import close_pairs, equal_pairs
-from feedline.split.search import find_links
+from feedline.split.search import Marked, find_links
 from feedline.store import Store
 
 __all__ = ["close_pairs", "components", "find_copies"]
@@ -26,18 +26,20 @@ ALL_ALIKE = Reason(
 )
 
 
-def find_copies(samples: Samples, store: Store, likeness: Likeness, options: Options) -> tuple[Samples, Array]:
+def find_copies(
+    samples: Samples, store: Store, likeness: Likeness, options: Options, marked: Marked | None = None
+) -> tuple[Samples, Array]:
     """The samples, with a note on those that are all alike, and a number that each row shares with its family."""
     used, searches = samples.used, likeness.searches() if options.copies == "near" else []
     # Each content is searched once, and in an order that neither names nor the kind's options affect.
     _, first, content = np.unique(store.index["raw_digest"][used], return_index=True, return_inverse=True)
     rows = used[first]
-    links = find_links(store, rows, likeness) if searches and len(rows) > 1 else []
+    links = find_links(store, rows, likeness, marked or {}) if searches and len(rows) > 1 else []
 
     alike = np.zeros(len(rows), bool)
     for number in reversed(range(len(links))):  # the loosest search gives way first
-        if not any(map(len, links[: number + 1])):
-            break
+        if 2 * sum(map(len, links[: number + 1])) <= MUCH * len(rows) and not alike.any():
+            break  # so few links cannot swallow much
         family = components(len(rows), *np.concatenate(links[: number + 1]).T)
         swallows, odd = (each[family] for each in _judged(samples, family, content, options, searches[number].proves))
         # Among rows that are all alike, a stricter search is believed only if nothing that it joins there is odd.

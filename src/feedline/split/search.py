@@ -17,16 +17,17 @@ SAMPLED = 15  # pairs that tell how much the rows of a set usually differ
 LEAST_USUAL = 0.1  # where they hardly do, the whole set is joined, and so found to be all alike
 CHUNK = 64  # rows that are read at a time
 CODE = digest_code(__file__)
+Marked = dict[int, Array]  # marks that a source worked out while it had the samples at hand, by `raw_digest`
 
 
-def find_links(store: Store, rows: Array, likeness: Likeness) -> list[Array]:
+def find_links(store: Store, rows: Array, likeness: Likeness, marked: Marked) -> list[Array]:
     """For each search, the pairs of positions in `rows` that it joins. The rows come in order of `raw_digest`."""
     contents, searches = store.index["raw_digest"][rows], likeness.searches()
     kept = _Kept(store, digest([CODE, nearby.CODE, likeness, likeness.code]))
     if (result := kept.load("links")).get("of") == digest(contents):
         return [result[f"search_{number}"] for number in range(len(searches))]
 
-    searched = Searched(store, rows, *_marks(store, rows, likeness, kept))
+    searched = Searched(store, rows, *_marks(store, rows, likeness, marked, kept))
     judge = _Judge(searched, kept.load("differences"))
     links = [judge.confirmed(search, number) for number, search in enumerate(searches)]
     store.let_go()
@@ -86,15 +87,16 @@ class _Judge:
         return position
 
 
-def _marks(store: Store, rows: Array, likeness: Likeness, kept: "_Kept") -> tuple[Array, Array]:
+def _marks(store: Store, rows: Array, likeness: Likeness, marked: Marked, kept: "_Kept") -> tuple[Array, Array]:
     """The marks of these rows end to end, and where each row's begin. Only new rows are read."""
     if not likeness.marked:
         return np.zeros(0), np.zeros(1, np.int64)
     contents, old = store.index["raw_digest"][rows], kept.load("marks")
-    at, marks = find(contents, old.get("contents", contents[:0])), {}
+    at = find(contents, old.get("contents", contents[:0]))
+    marks = {n: marked[content] for n, content in enumerate(contents.tolist()) if content in marked}
     for n in np.flatnonzero(at >= 0).tolist():
         marks[n] = old["marks"][old["starts"][at[n]] : old["starts"][at[n] + 1]]
-    new = np.flatnonzero(at < 0)
+    new = np.array([n for n in range(len(rows)) if n not in marks], np.int64)
     new = new[np.argsort(rows[new])]  # as they lie in the store
     chunks = [new[start : start + CHUNK] for start in range(0, len(new), CHUNK)]
     with tqdm(total=len(new), desc="Searching", unit="sample", delay=2, leave=False) as progress:
@@ -105,7 +107,7 @@ def _marks(store: Store, rows: Array, likeness: Likeness, kept: "_Kept") -> tupl
             progress.update(len(chunk))
     starts = np.cumsum([0, *(len(marks[n]) for n in range(len(rows)))])
     joined = np.frombuffer(b"".join([marks[n].data for n in range(len(rows))]), marks[0].dtype)
-    if len(new):
+    if np.any(at < 0):
         kept.save("marks", contents=contents, marks=joined, starts=starts)
     return joined, starts
 
