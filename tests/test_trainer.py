@@ -4,7 +4,9 @@ import itertools
 import json
 import subprocess
 import sys
+import time
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 import torch
 from lightning import Callback, LightningModule, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.tuner import Tuner
 from makers import image_folders, trainer
 
@@ -146,6 +149,17 @@ def check_use(kind, use, loaders=False):
     assert_learnt(tester, model, data, data.test_dataloader() if loaders else None)
 
 
+def check_slow_start():
+    class Slow(feedline.ImageDataModule):
+        def find_samples(self):
+            time.sleep(5 * self.trainer.global_rank)
+            return super().find_samples()
+
+    impatient = DDPStrategy(start_method="fork", timeout=timedelta(seconds=4))
+    watched(devices=2, strategy=impatient, max_epochs=1).fit(make_model(), Slow("images", size=8))
+    assert counts(*take_seen()["train"]) == each(make_data("images"), "train")
+
+
 @pytest.mark.parametrize("use", [use for use in USES if "ddp" not in use])
 def test_common_uses_of_the_trainer(kind, use):
     check_use(kind, use)
@@ -165,7 +179,8 @@ def test_a_notebooks_strategies_share_the_rows_and_return_the_trained_weights():
     Path("notebook.py").write_text(
         f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
         "if __name__ == '__main__':\n"
-        "    from test_trainer import check_use\n"
+        "    from test_trainer import check_slow_start, check_use\n"
+        "    check_slow_start()\n"
         f"    for case in {cases}: check_use(*case)\n"
     )
     done = subprocess.run([sys.executable, "notebook.py"], capture_output=True, text=True, timeout=300)

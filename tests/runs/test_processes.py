@@ -149,7 +149,8 @@ def test_two_processes_decode_once_and_stop_together_at_a_signal_to_one():
 
 
 @pytest.mark.slow
-def test_ctrl_c_leaves_no_process_behind(dying):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_or_sigterm_to_the_group_leaves_no_process_behind(dying, number):
     line = script_line("train", *RUN, "--trainer.max_epochs", 10_000, "--data.worker_type", "process", "--out", "run")
     with open("log", "w") as log:
         run = subprocess.Popen(
@@ -164,8 +165,8 @@ def test_ctrl_c_leaves_no_process_behind(dying):
             assert run.poll() is None
             time.sleep(0.1)
         workers = psutil.Process(run.pid).children(recursive=True)
-        os.killpg(run.pid, signal.SIGINT)
-        assert run.wait(60) != 0
+        os.killpg(run.pid, number)
+        assert run.wait(60) == 143 if number == signal.SIGTERM else run.wait(60) != 0
         assert workers and not psutil.wait_procs(workers, timeout=10)[1]
     finally:
         run.kill()

@@ -12,6 +12,7 @@ import torch
 from lightning import Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 
+from feedline.delivery.trainer import running
 from feedline.digests import digest
 from feedline.errors import DataError, counted
 from feedline.split.record import Record
@@ -76,7 +77,7 @@ def _connect(trainer: Trainer) -> bool:
     if trainer.world_size == 1:
         return False
     launcher = getattr(trainer.strategy, "cluster_environment", None)
-    if launcher and not isinstance(launcher, LightningEnvironment) and not _connected():
+    if launcher and not isinstance(launcher, LightningEnvironment) and not (_connected() or running(trainer)):
         trainer.strategy.setup_environment()
     return _connected()
 

@@ -47,6 +47,6 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
         sys.exit(130)
     except SystemExit as error:
         if type(error).__name__ == "SIGTERMException":  # Lightning's, whose exit code would say that all went well
-            print("Stopped by SIGTERM.", file=sys.stderr)
+            print("Stopped by SIGTERM. A run that has a last.ckpt can go on with --resume.", file=sys.stderr)
             sys.exit(128 + signal.SIGTERM)
         raise

@@ -1,5 +1,6 @@
 """Go on with a run: its own options, classes, statistics and split, or not at all."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[st
     if changed:
         raise DataError(f"A run cannot be resumed with a change to {some(changed)}. Start a new run for that.")
     if (module := ours(data)) is not None:
+        warnings.filterwarnings("ignore", ".*your dataloader is not resumable")  # it asks the Trainer where to begin
         module.load_state_dict(run["data"])
         restored, split = module.restored_run(), out / "split.csv"
         assert restored is not None

@@ -61,7 +61,18 @@ def _stop_if(trainer: Trainer, found: bool, what: str) -> None:
 
 def listen(number: int) -> None:
     """Only take note of this signal. Lightning's handlers would act in mid-step, and on one process alone."""
-    signal.signal(number, lambda heard, _: _heard.add(heard))
+    signal.signal(number, _note)
+
+
+def _note(number: int, frame: object) -> None:
+    _heard.add(number)
+    if number == signal.SIGTERM and hasattr(signal, "SIGCHLD"):
+        # Worker processes may have got it too, and torch's handler for their end would raise in the midst of saving.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def was_terminated() -> bool:
+    return signal.SIGTERM in _heard
 
 
 def signal_heard(trainer: Trainer) -> int:

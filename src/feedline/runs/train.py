@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser
 from lightning import LightningDataModule, LightningModule, Trainer, seed_everything
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from feedline.core import Tally
 from feedline.delivery.nodes import decoding_once, together
@@ -24,7 +25,7 @@ from feedline.runs.progress import History, StepSeeds
 from feedline.runs.resume import config_of, open_run
 from feedline.runs.scores import gives_logits, logged_by, score
 from feedline.runs.slurm import SlurmJob, requeue_signal
-from feedline.runs.stops import DivergedError, Divergence, StoppedError
+from feedline.runs.stops import DivergedError, Divergence, StoppedError, was_terminated
 from feedline.workers import EchoError
 
 # Unless the trainer's options say how long to train: this many steps, within these numbers of epochs.
@@ -111,6 +112,10 @@ def train(
         diverged = [str(error)]
     except StoppedError as stop:
         _leave(stop, trainer, job, out)
+    except Exception:
+        if was_terminated():  # and so were its worker processes, before this step could be saved
+            raise SIGTERMException from None
+        raise
     if not trainer.global_step and not diverged:
         raise DataError("No training step was taken. Raise the trainer's max_epochs, max_steps or limit_train_batches.")
     tallies: dict[str, Tally] = {}
