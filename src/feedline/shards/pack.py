@@ -28,8 +28,10 @@ from feedline.workers import cores, in_threads
 MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, roughly
 
 
-def pack(module: DataModule, options: dict[str, Any], out: Path, shard_bytes: int) -> dict[str, Any]:
-    """`options` are the config's, as plain values. `out` appears only once it is whole."""
+def pack(
+    module: DataModule, options: dict[str, Any], out: Path, shard_bytes: int, model: object = None
+) -> dict[str, Any]:
+    """`options` are the module's own, and `model` the config's, as plain values. `out` appears only once it is whole."""
     if not isinstance(module.for_training().corpus.store, LocalStore):
         raise DataError(
             f"{type(module).__name__} has no decoded samples of its own to pack. "
@@ -37,10 +39,12 @@ def pack(module: DataModule, options: dict[str, Any], out: Path, shard_bytes: in
         )
     with written(out) as draft:
         draft.mkdir()
-        return _write(module, options, draft, shard_bytes)
+        return _write(module, options, draft, shard_bytes, model)
 
 
-def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_bytes: int) -> dict[str, Any]:
+def _write(
+    module: DataModule, options: dict[str, Any], folder: Path, shard_bytes: int, model: object
+) -> dict[str, Any]:
     prepared = module.for_training()
     index = index_to_pack(prepared)
     shards = []
@@ -67,8 +71,8 @@ def _write(module: DataModule, options: dict[str, Any], folder: Path, shard_byte
     tensors = [name for name, value in prepared.fitted.items() if torch.is_tensor(value)]
     manifest = {
         "format": FORMAT,
-        "kind": _kind(module, options["data"].get("init_args", {})),
-        "model": options["model"],
+        "kind": _kind(module, options),
+        "model": model,
         "classes": module.classes,
         "shards": listed,
         "digests": {name: f"{digest_file(folder / name):016x}" for name in (INDEX, SPLIT, NOTES)},
