@@ -31,7 +31,7 @@ MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, rough
 def pack(
     module: DataModule, options: dict[str, Any], out: Path, shard_bytes: int, model: object = None
 ) -> dict[str, Any]:
-    """`options` are the module's own, and `model` the config's, as plain values. `out` appears only once it is whole."""
+    """`options` are the module's and `model` the config's, as plain values. `out` appears only once it is whole."""
     if not isinstance(module.for_training().corpus.store, LocalStore):
         raise DataError(
             f"{type(module).__name__} has no decoded samples of its own to pack. "
