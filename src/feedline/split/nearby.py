@@ -19,25 +19,25 @@ def close_pairs(vectors: Array, least: float, owners: Array | None = None) -> Ar
 
     Where each vector has an owner, the pairs are of owners, and those with the most close vectors come first.
     """
-    owners = np.arange(len(vectors)) if owners is None else owners
+    owners = np.arange(len(vectors), dtype=np.int32) if owners is None else owners
     count = int(owners.max(initial=0)) + 1
-    votes = sparse.coo_array((count, count))
+    votes = sparse.csr_array((count, count), dtype=np.float32)
     for one, other, cosine in _neighbours(vectors, least):
         low, high = np.minimum(owners[one], owners[other]), np.maximum(owners[one], owners[other])
-        weights = (cosine - least + 1e-6) * (low != high)
-        votes = (votes + sparse.csr_array((weights, (low, high)), shape=votes.shape)).tocoo()
+        votes += sparse.csr_array(((cosine - least + 1e-6) * (low != high), (low, high)), shape=votes.shape)
         if (spare := votes.nnz - MOST_PAIRS * count) > 0:  # where all looks alike, they would outgrow the memory
             votes.data[votes.data < np.partition(votes.data, spare)[spare]] = 0
             votes.eliminate_zeros()
-    return np.stack(votes.coords, axis=1).astype(np.int64)[np.argsort(-votes.data, kind="stable")]
+    votes = votes.tocoo()
+    return np.stack(votes.coords, axis=1)[np.argsort(-votes.data, kind="stable")]
 
 
 def _neighbours(vectors: Array, least: float) -> Iterator[tuple[Array, Array, Array]]:
     """Close vectors fall on the same side of most random planes.
 
-    So sort by those sides, several times over, and compare each vector with its next few alone.
+    So sort by those sides, several times over, and pair each vector with the closest of its next few.
     """
-    usable = np.flatnonzero(vectors.any(axis=1))
+    usable = np.flatnonzero(vectors.any(axis=1)).astype(np.int32)
     if len(usable) < 2:
         return
     vectors, width = vectors if len(usable) == len(vectors) else vectors[usable], vectors.shape[1]
@@ -54,10 +54,14 @@ def _neighbours(vectors: Array, least: float) -> Iterator[tuple[Array, Array, Ar
             block = order[start : start + BLOCK + NEIGHBOURS]
             some = vectors.take(block, axis=0).astype(np.float32)
             lengths = np.sqrt(np.einsum("ij,ij->i", some, some))
+            cosines = np.full((len(block), NEIGHBOURS), -1, np.float32)
             for step in range(1, NEIGHBOURS + 1):
-                cosine = np.einsum("ij,ij->i", some[:-step], some[step:]) / (lengths[:-step] * lengths[step:])
-                close = np.flatnonzero(cosine[:BLOCK] >= least)
-                found.append((block[close], block[close + step], cosine[close]))
+                products = np.einsum("ij,ij->i", some[:-step], some[step:])
+                cosines[:-step, step - 1] = products / (lengths[:-step] * lengths[step:])
+            best = cosines[:BLOCK].argmax(axis=1)
+            cosine = cosines[np.arange(len(best)), best]
+            close = np.flatnonzero(cosine >= least)
+            found.append((block[close], block[close + best[close] + 1], cosine[close]))
         one, other, cosine = map(np.concatenate, zip(*found, strict=True))
         yield usable[one], usable[other], cosine
 
