@@ -187,6 +187,14 @@ def test_a_users_read_is_kept_between_runs_only_with_a_fingerprint(monkeypatch):
     assert reads(Fingerprinted(gain=2)) == 40
 
 
+def test_without_a_fingerprint_only_the_processes_of_one_launch_share_their_reads():
+    def process(launch):
+        with cache.shared_by(launch):
+            return reads(Own())
+
+    assert [process("one"), process("one"), process("next"), reads(Own())] == [40, 0, 40, 40]
+
+
 def test_a_users_option_is_noticed_however_it_is_kept():
     class Private(Fingerprinted):
         def __init__(self, table):

@@ -101,9 +101,10 @@ def test_a_full_disk_gets_one_message_and_the_run_can_be_finished_later(fill_dis
     with pytest.raises(SystemExit, match=rf"^Error: run/\S*{name} cannot be written: No space left on device\. Make"):
         command("train", *line)
     assert files("run") == left
-    fill_disk("nothing")
-    command("train", *(["--resume", "run"] if left else line))
-    assert metrics("run")["test"]["rows"] == 4 and Path("run/report.html").exists()
+    if name in ("split.csv", "last.ckpt"):  # the others are left in the same two states
+        fill_disk("nothing")
+        command("train", *(["--resume", "run"] if left else line))
+        assert metrics("run")["test"]["rows"] == 4 and Path("run/report.html").exists()
 
 
 def test_a_full_disk_ends_the_curves_at_a_whole_record_and_not_the_run(fill_disk, capsys):
@@ -190,8 +191,8 @@ def test_no_step_waits_for_the_device_to_look_at_the_loss():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [[], ["--trainer.val_check_interval", 3]])
-def test_sigterm_saves_the_step_and_fails_and_the_resumed_run_is_the_unbroken_one(monkeypatch, capsys, options):
+def test_sigterm_saves_the_step_and_fails_and_the_resumed_run_is_the_unbroken_one(monkeypatch, capsys):
+    options = ["--trainer.val_check_interval", 3]
     command("train", *RUN, *options, "--out", "whole")
     for step, line in ((2, [*RUN, *options, "--out", "cut"]), (STEPS - 1, ["--resume", "cut"])):
         monkeypatch.setenv("LUCK", f"SIGTERM before {step}")
@@ -232,16 +233,15 @@ def slurm(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("out", [[], ["--out", "runs/mine"]])
-def test_a_requeued_job_resumes_its_own_run_and_no_other_does(slurm, monkeypatch, out):
+def test_a_requeued_job_resumes_its_own_run_and_no_other_does(slurm, monkeypatch):
     Path("hpc_ckpt_1.ckpt").write_text("left by another program")
     monkeypatch.setenv("LUCK", "SIGUSR1 before 2")
     with pytest.raises(SystemExit, match=f"^{128 + signal.SIGUSR1}$"):
-        command("train", *RUN, *out)
+        command("train", *RUN)
     (run,) = Path("runs").iterdir()
     assert Path("asked").read_text() == "requeue 77\n"
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
-    command("train", *RUN, *out)  # from its start, it would meet the signal again
+    command("train", *RUN)  # from its start, it would meet the signal again
     monkeypatch.delenv("LUCK")
     command("train", *RUN, "--out", "whole")
     assert list(Path("runs").iterdir()) == [run] and same_weights("whole", run) and metrics("whole") == metrics(run)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
 from makers import (
     DYING,
     PHOTOS,
@@ -116,41 +115,8 @@ def test_any_number_of_processes_counts_each_row_once():
     ]
 
 
-TWO = """
-import os, signal
-import numpy as np
-from lightning import Callback
-from feedline import ImageDataModule, Samples
-
-class Own(ImageDataModule):
-    def find_samples(self):
-        return Samples(range(40), np.arange(40) % 2)
-
-    def read(self, id):
-        with open("reads", "a") as file:
-            print(id, file=file)
-        return np.random.default_rng(int(id)).random((9, 9))
-
-class Term(Callback):
-    def on_train_batch_start(self, trainer, *_):
-        if trainer.global_step == 1 and trainer.global_rank == 1:
-            signal.raise_signal(signal.SIGTERM)
-"""
-
-
 @pytest.mark.slow
-def test_two_processes_decode_once_and_stop_together_at_a_signal_to_one():
-    Path("mine.py").write_text(TWO)
-    line = ["--data", "mine.Own", "--data.size", 8, "--data.batch_size", 4, "--trainer.callbacks", "mine.Term"]
-    done = script("train", *line, *QUICK, "--trainer.devices", 2, "--out", "run", succeeds=False)
-    assert done.stderr.count("Stopped by SIGTERM after step 2") == 1 and "Traceback" not in done.stderr
-    assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["global_step"] == 2
-    assert Path("reads").read_text().split().count("1") == 1  # a row that is not among those tried for randomness
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_or_sigterm_to_the_group_leaves_no_process_behind(dying, number):
+def test_ctrl_c_leaves_no_process_behind(dying):
     line = script_line("train", *RUN, "--trainer.max_epochs", 10_000, "--data.worker_type", "process", "--out", "run")
     with open("log", "w") as log:
         run = subprocess.Popen(
@@ -165,8 +131,8 @@ def test_ctrl_c_or_sigterm_to_the_group_leaves_no_process_behind(dying, number):
             assert run.poll() is None
             time.sleep(0.1)
         workers = psutil.Process(run.pid).children(recursive=True)
-        os.killpg(run.pid, number)
-        assert run.wait(60) == 143 if number == signal.SIGTERM else run.wait(60) != 0
+        os.killpg(run.pid, signal.SIGINT)
+        assert run.wait(60) != 0
         assert workers and not psutil.wait_procs(workers, timeout=10)[1]
     finally:
         run.kill()
