@@ -196,7 +196,7 @@ def test_two_stray_quotes_never_swallow_the_rows_between_them(order, apart):
 
 @pytest.mark.parametrize("separator", ",\t")
 def test_a_text_may_span_lines_that_hold_the_separator(separator):
-    texts = ["Dear all,\nwell, thanks,\nbye", "def f():\n\treturn 1\n\n\tpass", "a,1\nb", "plain"] * 5
+    texts = ["Dear all,\nwell, thanks,\nbye", "def f():\n\treturn 1\n\n\tpass", "a,1\nb", "x, y\nz, w\nv, u\n."] * 5
     table = write_table(
         "t.csv", [["text", "label"], *([text, n % 2] for n, text in enumerate(texts))], delimiter=separator
     )

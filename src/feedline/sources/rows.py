@@ -54,7 +54,10 @@ class Rows:
     def unlabelled(self, path: Path, spacers: bool = False) -> pa.Table:
         """With `spacers`, a row of separators alone has a line too, so that all lines keep their places."""
         file = self._file(path, False, [], ())
-        table, above = replace(file, wanted={"input": file.wanted["input"]}).read()
+        wanted = {"input": file.wanted["input"]}
+        if spacers and not isinstance(file.wanted["split"], int):  # for the rows that it marks as skipped
+            wanted["split"] = file.wanted["split"]
+        table, above = replace(file, wanted=wanted).read()
         rows = self._with_ids(table, path)
         if not spacers or not above:
             return rows

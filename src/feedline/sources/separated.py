@@ -63,7 +63,7 @@ def read_separated(path: Path, encoding: str, fit: Fit, spaces: bool) -> Iterato
         return ((line, _with_whole_paths(cells)) for line, cells in parse(" "))
     if not any('"' in line for line in read_lines(path, encoding)):
         return parse(separator)
-    rows = _refusing_swallowed(path, parse(separator), head_of(parse(separator, quotes=False)), separator)
+    rows = _refusing_swallowed(path, parse(separator), head_of(parse(separator, strict=False)), separator)
     if separator != "\t":
         return rows
     return parse("\t", quotes=not _quotes_are_text(rows, parse("\t", quotes=False)))
@@ -105,9 +105,9 @@ def _with_whole_paths(cells: list[str]) -> list[str]:
     return [" ".join(cells[: last + 1]), *cells[last + 1 :]] if is_path else cells
 
 
-def _refusing_swallowed(path: Path, rows: Iterator[Row], plain: list[Row], separator: str) -> Iterator[Row]:
+def _refusing_swallowed(path: Path, rows: Iterator[Row], head: list[Row], separator: str) -> Iterator[Row]:
     """Two stray quotes make one cell of all the rows between them. Its lines then start or end as rows do."""
-    edges = [{_kind_of(cells[side]) for _, cells in plain if len(cells) > 1} - {""} for side in (0, -1)]
+    edges = [{_kind_of(cells[side]) for _, cells in head if len(cells) > 1} - {""} for side in (0, -1)]
     for number, cells in rows:
         for at, cell in enumerate(cells):
             if separator in cell and ("\n" in cell or "\r" in cell):
