@@ -55,7 +55,7 @@ class _Trial:
 
     def make(self, methods: dict[str, Any] | None = None, **options: Any) -> DataModule:
         kind, (positional, named) = type(self.original), self.original.made_with
-        module: DataModule = (type(kind.__name__, (kind,), methods) if methods else kind)(*positional, **named)
+        module: DataModule = (type(f"Varied{kind.__name__}", (kind,), methods) if methods else kind)(*positional, **named)
         vars(module).update({"cache_dir": None, "num_workers": 0, "batch_keys": None} | options)
         module.prepare_data()
         module.setup("fit")
@@ -168,6 +168,8 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
         def read(self: DataModule, id: str) -> Any:
             id = stand_in if swap and id in others else id
             own = kind.read is not DataModule.read
+            if "file" in found and not own:
+                return self.read_file(self.base_folder / found.cell("file", found.row_of[id]))
             return found.cell("inline", found.row_of[id]) if "inline" in found and not own else kind.read(self, id)
 
         return trial.make({"find_samples": find_samples, "read": read}, val_fraction=0, resplit=False, fold=None)

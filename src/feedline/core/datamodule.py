@@ -29,7 +29,7 @@ from feedline.saved import load_module, storable_options
 from feedline.sources.dataset import list_items
 from feedline.sources.layout import Layout
 from feedline.split.record import Record
-from feedline.store.own import Traced
+from feedline.store.own import OwnCode, Traced
 from feedline.targets.classes import Classes
 
 log = logging.getLogger("feedline")
@@ -87,16 +87,20 @@ class DataModule(Options, Traced, LightningDataModule):
     def find_samples(self) -> Samples:
         """The table of samples. By default it comes from `root`, `table` and `pattern`."""
         kind, folder, endings = self.make_kind(), self.base_folder, tuple(self.extensions)
-        layout = Layout(
-            self, lambda name: name.lower().endswith(endings) or kind.recognises(folder / name), kind.inline
-        )
-        self.__listed = self.__find(layout)
+
+        def is_sample(name: str) -> bool:
+            return name.lower().endswith(endings) or kind.recognises(folder / name)
+
+        own_read = OwnCode(self, DataModule).has("read")
+        self.__listed = self.__find(Layout(self, is_sample, kind.inline, own_read, restored=bool(self.__run)))
         return self.__listed
 
     def read(self, id: str) -> Any:
         """One sample. It is called once for each, from several threads, and must not be random."""
         if self.__listed and "inline" in self.__listed:
             return self.__listed.cell("inline", self.__listed.row_of[id])
+        if self.__listed and "file" in self.__listed and id in self.__listed.row_of:
+            id = self.__listed.cell("file", self.__listed.row_of[id])
         return self.read_file(self.base_folder / id)
 
     def read_file(self, path: Path) -> Any:

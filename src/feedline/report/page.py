@@ -10,6 +10,7 @@ import numpy as np
 from feedline.core import DataModule, Prepared, Tally, Target
 from feedline.digests import Array
 from feedline.errors import some
+from feedline.files import written
 from feedline.gallery import Gallery
 from feedline.report import charts
 from feedline.samples import SKIPPED, SPLITS
@@ -28,7 +29,9 @@ def write_report(
         loader=jinja2.PackageLoader("feedline", "report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     view = {"module": module, "cautions": cautions, "chart": charts, "data": data, "training": training}
-    (out / "report.html").write_text(pages.get_template("page.html.jinja").render(view), "utf-8", "backslashreplace")
+    page = pages.get_template("page.html.jinja").render(view)
+    with written(out / "report.html") as draft:
+        draft.write_text(page, "utf-8", "backslashreplace")
 
 
 def about_training(

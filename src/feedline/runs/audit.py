@@ -1,5 +1,6 @@
 """Split the data and say what needs attention, without training."""
 
+from feedline.report.page import write_report
 from feedline.runs import folder, summary
 from feedline.runs.cli import Cli
 from feedline.runs.data import must_be_ours, prepared_for
@@ -15,5 +16,5 @@ def main(arguments: list[str]) -> None:
     folder.claim(out, cli.options())
     with folder.cleared_if_unwritten(out):
         data.write_split(out)
-        folder.write_report(out, data.name, data.cautions, data.report())
+        write_report(out, data.name, data.cautions, data.report())
     summary.show(summary.about_data(data, data.cautions), out)

@@ -69,10 +69,6 @@ def clear(out: Path) -> None:
             path.unlink()
 
 
-def write_report(out: Path, *parts: Any) -> None:
-    with writing_to(out / "report.html"), tempfile.TemporaryDirectory(".new", ".", out) as draft:
-        page.write_report(Path(draft), *parts)
-        Path(draft, "report.html").replace(out / "report.html")
 
 
 def write_metrics(out: Path, metrics: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import yaml
 from jsonargparse import ArgumentParser
 from lightning import LightningDataModule, LightningModule, Trainer
 
+from feedline.errors import DataError
 from feedline.runs import checkpoint
 from feedline.runs.cli import Cli
 from feedline.runs.line import Line
@@ -48,6 +49,18 @@ def _stored_options(saved: dict[str, Any], typed: dict[str, str | None]) -> dict
     # Where to write, and how to train, are not for a checkpoint to say.
     for name in ("train_transform", "batch_keys", "pin_memory", *(["cache_dir"] if data.get("cache_dir") else [])):
         data.pop(name, None)
-    if data.get("table") and (root := typed.get("data.root")) and Path(data["table"]).is_relative_to(data["root"]):
-        data["table"] = str(Path(root) / Path(data["table"]).relative_to(data["root"]))
+    if (root := typed.get("data.root")) and Path(root).expanduser().resolve() != Path(data.get("root", "")).resolve():
+        data.pop("conflicts", None)  # that was said of other files
+        if data.get("table") and "data.table" not in typed:
+            data["table"] = _own_table(Path(root).expanduser(), Path(data["root"]), Path(data["table"]))
     return {key: vetted(stored, key, typed) for key, stored in options.items()}
+
+
+def _own_table(root: Path, runs_root: Path, runs_table: Path) -> str:
+    """The sheet that lies in a new root where the run's lay in its own. Names recur, so the run's is not applied."""
+    if runs_table.is_relative_to(runs_root) and (table := root / runs_table.relative_to(runs_root)).is_file():
+        return str(table)
+    raise DataError(
+        f"The run's table {runs_table} is about the files in {runs_root}. For {root}, set table to its own sheet, to "
+        "that one if it covers both, or to null if the folders or the pattern say all."
+    )

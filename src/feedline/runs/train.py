@@ -17,6 +17,7 @@ from feedline.models.scorer import metrics_of
 from feedline.models.task import Task, target_of
 from feedline.report.board import Board, write_board
 from feedline.report.page import about_training
+from feedline.report.page import write_report
 from feedline.runs import checkpoint, folder, summary
 from feedline.runs.cli import Cli
 from feedline.runs.data import Stock, prepared_for
@@ -137,7 +138,7 @@ def train(
         if training and board:
             write_board(board, about, training, trainer.global_step)
         cautions += board.events.faults if board else []
-        folder.write_report(out, data.name, cautions, about, training)
+        write_report(out, data.name, cautions, about, training)
     lines = [
         *summary.about_data(data, cautions),
         *summary.headed("Training", remarks),

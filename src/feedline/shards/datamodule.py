@@ -43,7 +43,8 @@ class ShardDataModule(DataModule):
         self.require("shuffle_buffer", self.shuffle_buffer >= 1, "at least 1")
         self.require("retries", self.retries >= 0, "at least 0")
         self.require("shards", set(self.shards or ()) <= set(SPLITS[:SKIPPED]), "keyed by train, val or test")
-        for name in ("table", "pattern", "group_column", "time_column", *(() if self.shards else ("resplit", "fold"))):
+        dealing = () if self.shards else ("resplit", "fold", "split_from")
+        for name in ("table", "pattern", "group_column", "time_column", *dealing):
             self.require(name, not getattr(self, name), "left out for these shards: give it when packing")
 
     def make_source(self) -> Source:

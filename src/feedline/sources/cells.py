@@ -18,8 +18,6 @@ MAX_ROWS = 10_000_000
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
-__all__ = ["SUFFIXES", "read_lines", "read_rows", "write_csv"]
-
 
 def read_rows(path: Path, encoding: str, fit: Fit, spaces: bool = False) -> Iterator[Row]:
     """All but the blank lines. `fit` picks among separators, which may be `spaces`, or among a workbook's sheets."""

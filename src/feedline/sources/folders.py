@@ -8,9 +8,7 @@ from pathlib import Path
 
 from feedline.errors import DataError, some
 from feedline.samples import SPLITS, TEST, TRAIN
-from feedline.sources.listing import list_files as list_files
 from feedline.sources.names import are_parts, key, name_splits
-from feedline.sources.names import split_names as split_names
 
 _TOP_AS_LABEL = "set pattern to '^(?P<label>[^/]+)/'"
 

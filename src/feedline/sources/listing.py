@@ -46,10 +46,6 @@ def list_folder(root: Path) -> tuple[list[str], dict[str, str]]:
     return sorted(files), dict(sorted(others.items()))
 
 
-def list_files(root: Path) -> list[str]:
-    return list_folder(root)[0]
-
-
 def includer(globs: str | Sequence[str] | None) -> Callable[[str], bool]:
     """Tells the paths that match, as in .gitignore but in any letter case. A glob after ! leaves out."""
     lines = [key(glob).replace("\\", "/") for glob in ([globs] if isinstance(globs, str) else globs or [])]

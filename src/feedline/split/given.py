@@ -7,7 +7,7 @@ from feedline.errors import DataError, some
 from feedline.options import Options
 from feedline.samples import SKIPPED, SPLITS, TRAIN, VAL, Note, Reason, Samples
 from feedline.samples.columns import factorize
-from feedline.sources.folders import split_names
+from feedline.sources.names import split_names
 from feedline.split.groups import group_digests
 
 NOT_GIVEN = -1
