@@ -55,7 +55,9 @@ class _Trial:
 
     def make(self, methods: dict[str, Any] | None = None, **options: Any) -> DataModule:
         kind, (positional, named) = type(self.original), self.original.made_with
-        module: DataModule = (type(f"Varied{kind.__name__}", (kind,), methods) if methods else kind)(*positional, **named)
+        module: DataModule = (type(f"Varied{kind.__name__}", (kind,), methods) if methods else kind)(
+            *positional, **named
+        )
         vars(module).update({"cache_dir": None, "num_workers": 0, "batch_keys": None} | options)
         module.prepare_data()
         module.setup("fit")

@@ -65,6 +65,15 @@ def test_under_a_fixed_camera_a_sketch_is_no_sign_that_a_photo_was_seen():
     assert run.holds(run.split == 0, new, near=True).all() and not run.holds(run.split == 0, new, near=False).any()
 
 
+def test_mirrored_and_turned_copies_of_seen_photos_are_skipped_without_the_originals():
+    for n in range(28):
+        save(f"photos/{n % 2}/{n}.png", photo(n))
+        save(f"turned/{n % 2}/{n}.png", photo(n).transpose(Image.Transpose(n % 7)), format="JPEG")
+    train()
+    shutil.rmtree("photos")
+    assert evaluate("--data.root", "turned") == ids_in("run", "test")
+
+
 def test_the_rest_of_a_seen_group_is_skipped():
     image_folders(), train("--data.pattern", r"/(?P<group>\d+)")
     seen, also_seen = sorted({id[4:-4] for id in ids_in("run", "train")})[:2]

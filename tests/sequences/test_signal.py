@@ -187,3 +187,13 @@ def test_predictions_join_to_a_table_by_position():
         (True, False),
         (False, True),
     ] * 8
+
+
+def test_a_text_in_another_language_gets_a_note_and_a_skipped_one_no_prediction():
+    rows = ([f"my {['card', 'loan'][n % 2]} is {'very ' * n}late", n % 2] for n in range(30))
+    write_table("old.csv", [["text", "label"], *rows])
+    command("train", "--data", "TextDataModule", "--data.root", "old.csv", *QUICK, "--out", "run")
+    new = [["my new card is late", ""], ["mi tarjeta llega muy tarde", ""], ["my loan", "skipped"]]
+    command("predict", "run/checkpoints/best.ckpt", write_table("new.csv", [["text", "split"], *new]))
+    found = [(bool(line["prediction"]), line["note"][:11]) for line in read_csv("predictions.csv")]
+    assert found == [(True, ""), (True, "far outside"), (False, "marked as s")]

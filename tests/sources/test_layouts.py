@@ -358,3 +358,27 @@ def test_rows_used_and_rows_listed_are_the_rows_put_in(seed):
     assert sorted(Path(id).name for id in column(module, "id")) == sorted(put_in)
     assert {Path(id).name for id, side in sides(module).items() if side != "skipped"} == good
     assert all(id in notes(module) for id, side in sides(module).items() if side == "skipped")
+
+
+def test_a_runs_sheet_is_never_applied_to_another_root():
+    files("photos", 30), files("flat", 6, seed=1)
+    for n in range(6):
+        save(f"sorted/{NAMES[1 - n % 2]}/{n}.png", pixels([2, n], 1 - n % 2))
+    table = write_table("t.csv", [["path", "label"], *([f"{n}.png", NAMES[n % 2]] for n in range(30))])
+    checkpoint = train("--data.table", table) / "checkpoints/best.ckpt"
+    for root in ("flat", "sorted"):
+        with pytest.raises(SystemExit, match=r"set table to its own sheet, to that one if it covers both, or to null"):
+            command("evaluate", checkpoint, "--data.root", root)
+    command("evaluate", checkpoint, "--data.root", "sorted", "--data.table", "null", "--out", "by-folder")
+    assert all(line["id"].startswith(line["label"]) for line in read_csv("by-folder/split.csv"))
+    command("evaluate", checkpoint, "--data.root", "flat", "--data.table", table, "--out", "by-sheet")
+    assert metrics("by-sheet")["test"]["rows"] == 6
+
+
+def test_the_entries_of_a_table_need_be_no_files_for_a_read_of_your_own():
+    class Mine(ImageDataModule):
+        def read(self, id):
+            return pixels(int(id))
+
+    module = Mine(write_table("t.csv", [["path", "label"], *([n, n % 2] for n in range(20))]), size=8)
+    assert len(labels(module)) == 20

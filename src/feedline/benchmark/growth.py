@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from feedline.images.datamodule import ImageDataModule
-from feedline.sources.folders import list_files
+from feedline.sources.listing import list_folder
 from feedline.split.copies import find_copies
 from feedline.split.deal import deal
 from feedline.split.tickets import split_groups
@@ -36,7 +36,7 @@ def measure(root: Path, scratch: Path, counts: tuple[int, ...]) -> None:
 def write_crops(root: Path, folder: Path, count: int) -> None:
     """Pictures of 48 pixels in ten classes. Each blends two crops, as plain crops of one photo would be copies."""
     random, photos = np.random.default_rng(0), []
-    for name in [name for name in list_files(root) if name.lower().endswith(ImageDataModule.extensions)][:1000]:
+    for name in [name for name in list_folder(root)[0] if name.lower().endswith(ImageDataModule.extensions)][:1000]:
         with Image.open(root / name) as opened:
             photos.append(opened.convert("RGB").resize((160, 160)))
 

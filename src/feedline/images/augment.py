@@ -1,19 +1,12 @@
 """What is done to pixels once they are cropped: jitter, and normalisation."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import cv2
-import numpy as np
 import torch
 
-from feedline.core import Batch, Batcher
-from feedline.delivery.job import Job, empty
 from feedline.digests import Array
-from feedline.store import Sample
-
 
 
 @dataclass(frozen=True)

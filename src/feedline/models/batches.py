@@ -8,13 +8,9 @@ import torch
 from torch import nn
 
 from feedline.errors import DataError
+from feedline.sources.dataset import INPUT_KEYS, LABEL_KEYS
 
-_USUAL_KEYS = {
-    "input": ("input", "inputs", "x", "image", "images", "img", "pixel_values", "features", "input_ids"),
-    "label": ("label", "labels", "y", "target", "targets"),
-    "length": ("length", "lengths"),
-    "row": ("row",),
-}
+_USUAL_KEYS = {"input": INPUT_KEYS, "label": LABEL_KEYS, "length": ("length", "lengths"), "row": ("row",)}
 
 
 def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Tensor]:

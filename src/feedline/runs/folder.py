@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from jsonargparse import ArgumentParser
 
 from feedline.errors import DataError
 from feedline.files import WriteError, writing_to, written
-from feedline.report import page
 
 
 def add_out(parser: ArgumentParser) -> None:
@@ -67,8 +65,6 @@ def clear(out: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
-
-
 
 
 def write_metrics(out: Path, metrics: dict[str, Any]) -> None:

@@ -16,8 +16,7 @@ from feedline.errors import DataError, counted
 from feedline.models.scorer import metrics_of
 from feedline.models.task import Task, target_of
 from feedline.report.board import Board, write_board
-from feedline.report.page import about_training
-from feedline.report.page import write_report
+from feedline.report.page import about_training, write_report
 from feedline.runs import checkpoint, folder, summary
 from feedline.runs.cli import Cli
 from feedline.runs.data import Stock, prepared_for

@@ -9,15 +9,19 @@ from typing import Any, ClassVar
 import numpy as np
 import regex
 import torch
+from scipy import stats
 
 from feedline.core import Batch, Batcher, Fitted
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
 from feedline.options import pick
+from feedline.samples import Note, Samples
+from feedline.samples.usual import UNUSUAL
 from feedline.sequences import words
 from feedline.sequences.datamodule import Arrays, SequenceDataModule, stretches
 from feedline.sequences.pad import Tokens
-from feedline.sources.cells import read_lines
+from feedline.sequences.steps import in_blocks
+from feedline.sources.separated import read_lines
 from feedline.split.likeness import Likeness, Search, Searched
 from feedline.split.nearby import equal_pairs
 from feedline.store import Decoded, Fields, Sample, Store
@@ -88,7 +92,19 @@ class Texts(Arrays):
             distinct, counts = np.unique(steps, return_counts=True)
             uses.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
         kept = sorted(sorted(uses, key=lambda word: (-uses[word], word))[: self.max_vocab])
-        return {"vocab_size": FIRST_WORD + len(kept), "vocabulary": torch.tensor(kept)}
+        # A new text has about as many unknown words as these have words that are dropped or come only once.
+        unknown = 1 - sum(uses[word] for word in kept if uses[word] > 1) / uses.total()
+        return {"vocab_size": FIRST_WORD + len(kept), "vocabulary": torch.tensor(kept), "unknown_share": unknown}
+
+    def inspect(self, samples: Samples, store: Store, fitted: Fitted) -> list[Note]:
+        notes = super().inspect(samples, store, fitted)
+        for rows, starts, steps in in_blocks(store, samples.used) if "unknown_share" in fitted else ():
+            unknown = np.add.reduceat(~np.isin(steps[:, 0], fitted["vocabulary"].cpu().numpy()), starts, dtype=np.int64)
+            lengths, usual = np.diff(np.r_[starts, len(steps)]), fitted["unknown_share"]
+            far = (unknown > lengths * (1 + usual) / 2) & (stats.binom.sf(unknown - 1, lengths, usual) < 1e-4)
+            noted = rows[far & (unknown > 2)]
+            notes.append(UNUSUAL.at(noted, ["most of its words are unknown"] * len(noted)))
+        return notes
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         return Words(fitted["vocab_size"], fitted["vocabulary"].cpu().numpy())

@@ -50,7 +50,7 @@ class Foreign(Source):
         passes = in_threads(
             lambda shard: index_shard(self.remote, shard[0], kind, self.cache_dir, marked), shards, cores()
         )
-        found = list(tqdm(passes, "Indexing", len(shards), unit="shard", delay=0.5, leave=False))
+        found = list(tqdm(passes, "Indexing", len(shards), unit="shard", disable=None, delay=0.5, leave=False))
         index, keys, labels, faults = (
             np.concatenate([one[name] for one in found]) for name in ("index", "key", "label", "fault")
         )
@@ -118,7 +118,9 @@ def _version(storage: Any, path: str) -> str:
     storage.invalidate_cache(path)
     details = storage.info(path)
     marks = [
-        details[key] for key in ("ETag", "etag", "generation", "mtime", "created", "LastModified") if key in details
+        details[key]
+        for key in ("ETag", "etag", "generation", "mtime", "created", "LastModified", "Last-Modified")
+        if key in details
     ]
     return str([details["size"], *marks]) if marks else ""
 

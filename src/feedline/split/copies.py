@@ -9,11 +9,9 @@ from feedline.options import Options
 from feedline.samples import Reason, Samples
 from feedline.samples.columns import factorize
 from feedline.split.likeness import Likeness
-from feedline.split.nearby import close_pairs, equal_pairs
+from feedline.split.nearby import equal_pairs
 from feedline.split.search import Marked, find_links
 from feedline.store import Store
-
-__all__ = ["close_pairs", "components", "find_copies"]
 
 LARGE = 10  # rows. Fewer are never put down to the nature of the set.
 MUCH, MOST = 0.2, 0.4  # shares of the set

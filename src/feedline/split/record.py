@@ -9,11 +9,13 @@ import torch
 from feedline.digests import Array, digest_each, find, mix
 from feedline.errors import counted, some
 from feedline.samples import SKIPPED, TEST, TRAIN, VAL, Samples
-from feedline.split.copies import close_pairs
 from feedline.split.groups import group_digests
+from feedline.split.nearby import close_pairs
 
 SAME_SKETCH = 0.998  # stricter than the search for copies, as there is no sample here to confirm it
 MOST_ALIKE = 0.25  # of the held-out rows
+PHOTO_SKETCH = 96
+_WAVES = sorted(np.ndindex(13, 13), key=sum)[1:91]  # its first values: how many half waves down and across each is
 # What a checkpoint calls each field.
 _STORED = {"row": "row", "raw": "content", "decoded": "digest", "group": "group", "sketch": "sketch", "split": "side"}
 
@@ -64,7 +66,7 @@ class Record:
         return "; ".join(changes) or "the rows are in another order"
 
     def holds(self, chosen: Array, now: "Record", near: bool) -> Array:
-        """Which of the rows now are among the chosen ones: renamed, re-encoded or, with `near`, resized."""
+        """Which of the rows now are among the chosen ones: renamed, re-encoded or, with `near`, resized or turned."""
         held = np.isin(now.raw, self.raw[chosen]) | np.isin(now.decoded, self.decoded[chosen])
         strangers = np.flatnonzero(~held & ~np.isin(now.raw, self.raw[self.split != SKIPPED]))
         if near and len(strangers) and chosen.any() and now.sketch.shape[1] and self._sketches_tell:
@@ -90,6 +92,17 @@ class Record:
 
 def _close_to(known: Array, sketches: Array) -> Array:
     known = np.unique(known, axis=0)
-    distinct, which = np.unique(sketches, axis=0, return_inverse=True)
+    views = [sketches]
+    if sketches.shape[1] == PHOTO_SKETCH:
+        known, views = known[:, : len(_WAVES)], _views(sketches[:, : len(_WAVES)])
+    distinct, which = np.unique(np.concatenate(views), axis=0, return_inverse=True)
     pairs = close_pairs(np.concatenate([known, distinct]), SAME_SKETCH)
-    return np.isin(which, pairs[pairs[:, 0] < len(known), 1] - len(known))
+    close = np.isin(which, pairs[pairs[:, 0] < len(known), 1] - len(known))
+    return np.asarray(close.reshape(len(views), -1).any(axis=0))
+
+
+def _views(sketches: Array) -> list[Array]:
+    """A photo's sketch as it would be after each quarter turn and mirroring, which only swap and negate its waves."""
+    swapped = sketches[:, [_WAVES.index((across, down)) for down, across in _WAVES]]
+    down, across = (-1) ** np.array(_WAVES, np.int8).T
+    return [one * signs for one in (sketches, swapped) for signs in (1, down, across, down * across)]

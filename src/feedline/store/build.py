@@ -7,7 +7,6 @@ from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from tqdm import tqdm
@@ -26,12 +25,6 @@ DISK_RESERVE = 256 << 20
 Write = Callable[[list[bytes], int], Array | int]  # given entries and how many rows are left, returns their offsets
 
 
-class SharedStore(LocalStore):
-    def __deepcopy__(self, memo: object) -> Self:
-        """It never changes, and a copy would lose the open file. ddp_spawn copies a DataModule in each process."""
-        return self
-
-
 def build_store(
     reader: Reader, parts: tuple[str, ...], facts: Fields, recipe: str | None, cache_dir: Path | None, root: Path
 ) -> tuple[LocalStore, Note]:
@@ -46,7 +39,7 @@ def build_store(
             return LocalStore(index, parts, None, reader), unreadable
         unreadable = _fill(index, reader, cache.index, _writer(cache, cache_dir))
         cache.commit(index)
-        return SharedStore(index, parts, cache.file, reader, cache.folder), unreadable
+        return LocalStore(index, parts, cache.file, reader, cache.folder), unreadable
 
 
 def _fill(index: Array, reader: Reader, known: Array, write: Write) -> Note:

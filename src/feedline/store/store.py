@@ -111,6 +111,10 @@ class LocalStore(Store):
             raise DataError(f"{id} has changed since the run began. Start it again.")
         return sample
 
+    def __deepcopy__(self, memo: object) -> "LocalStore":
+        """It never changes, and a copy would lose the open file. ddp_spawn copies a DataModule in each process."""
+        return self
+
     def _map(self, file: IO[bytes] | None) -> None:
         self._file = file
         self._bytes: mmap.mmap | None = None
