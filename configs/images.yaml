@@ -3,7 +3,6 @@ data:
   class_path: feedline.ImageDataModule
   init_args:
     root: data/images
-    size: 64
     scale: [0.5, 1]
     jitter: 0.1
 model:

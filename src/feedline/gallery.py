@@ -5,7 +5,10 @@ import io
 from dataclasses import dataclass
 from html import escape
 
+import numpy as np
 from PIL import Image
+
+from feedline.digests import Array
 
 SIDE = 112  # of a tile, in CSS pixels
 
@@ -26,6 +29,15 @@ class Gallery:
         return f'<div style="display:flex;flex-wrap:wrap;gap:10px">{"".join(map(_figure, self.tiles))}</div>'
 
     __html__ = _repr_html_  # and what a Jinja template inserts
+
+
+def overlaid(image: Image.Image, classes: Array) -> Image.Image:
+    """An image under a colour for each pixel's class. The first is left clear, and what is unlabelled is dark."""
+    hues = Image.fromarray((classes * 97 % 256).astype(np.uint8))
+    full = Image.new("L", hues.size, 255)
+    colours = Image.merge("HSV", (hues, full, Image.fromarray(np.uint8(255) * (classes >= 0)))).convert("RGB")
+    cover = Image.fromarray(np.uint8(120) * (classes != 0))
+    return Image.composite(colours.resize(image.size, 0), image.convert("RGB"), cover.resize(image.size, 0))
 
 
 def data_address(image: Image.Image) -> str:

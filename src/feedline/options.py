@@ -14,6 +14,8 @@ class Options:
     root: Path = Path()
     """Class folders; split folders of class folders; a table; or a folder of train.csv, test.csv and so on."""
     _: KW_ONLY
+    target: str = "class"
+    """What is learnt: class, labels, numbers, mask, steps or own."""
     table: Path | None = None
     """A sheet to join to the files under root: by relative path, else file name, else stem."""
     pattern: str | None = None
@@ -25,7 +27,17 @@ class Options:
     input_column: int | str | None = None
     """The column of paths or texts: path or text by default. Numbers, from 0, mean there is no header."""
     label_column: list[int | str] | int | str | None = None
-    """The column of class names: label by default. Or a list of columns, with a 1 in that of the row's class."""
+    """The column of labels: label by default. Or a list: a column of 0 or 1 for each class, or several numbers."""
+    label_separator: str | None = None
+    """What parts the labels in a cell. By default a comma, a semicolon or a bar."""
+    decimal: str | None = None
+    """The decimal sign of numbers, where 1,234 could be read in two ways."""
+    masks: str | None = None
+    """The path of an image's mask below root, from {folder}, {stem}, {name} and the groups of pattern."""
+    mask_classes: list[Any] | dict[Any, Any] | None = None
+    """The names of the masks' values in order, or each by its value or colour: {0: sky, '#ff0000': roof}."""
+    mask_ignore: int | list[int] | str | None = None
+    """The value or colour of unlabelled pixels."""
     group_column: int | str | None = None
     """The column of groups to keep whole, such as patients: group, if there is one."""
     split_column: int | str | None = None
@@ -103,6 +115,8 @@ class Options:
         self.require(
             "fold", not self.fold or 0 <= self.fold[0] < self.fold[1] > 1, "a number from 0, then the count of folds"
         )
+        self.require("decimal", self.decimal in (None, ".", ","), "a point or a comma")
+        self.require("masks", not self.masks or self.target == "mask", "null, unless target is mask")
         workers = self.num_workers
         self.require("num_workers", workers == "auto" or (isinstance(workers, int) and workers >= 0), "auto, 0 or more")
         self.require(

@@ -18,6 +18,7 @@ from feedline.errors import DataError, cause, some
 from feedline.samples import SKIPPED, SPLITS, TRAIN, Samples
 from feedline.store import LocalStore
 from feedline.store.own import OwnCode
+from feedline.store.readers import Reader
 from feedline.workers import in_threads
 
 USED = SPLITS[:SKIPPED]
@@ -158,13 +159,15 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
     held_out = np.flatnonzero(~training & (prepared.split != SKIPPED))
     if not len(held_out):
         return
-    one_of_each = held_out[np.unique(prepared.target.strata(found)[held_out], return_index=True)[1]]
+    one_of_each = held_out[np.unique(prepared.target.tags(found).strata()[held_out], return_index=True)[1]]
     others, stand_in = set(found.texts("id", held_out)), found.cell("id", held_out[0])
 
     def variant(rows: Array, swap: bool) -> DataModule:
         def find_samples(self: DataModule) -> Samples:
             kind.find_samples(self)  # for whatever it opens or works out
-            columns = {name: found[name].take(rows) for name in ("id", "label", "group")}
+            columns = {
+                name: found[name].take(rows) for name in ("id", "label", "group", "target_file") if name in found
+            }
             return Samples(**columns, split=np.where(training[rows], "train", "test"), classes=found.classes)
 
         def read(self: DataModule, id: str) -> Any:
@@ -174,12 +177,20 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
                 return self.read_file(self.base_folder / found.cell("file", found.row_of[id]))
             return found.cell("inline", found.row_of[id]) if "inline" in found and not own else kind.read(self, id)
 
-        return trial.make({"find_samples": find_samples, "read": read}, val_fraction=0, resplit=False, fold=None)
+        return trial.make(
+            {"find_samples": find_samples, "read": read},
+            val_fraction=0,
+            resplit=False,
+            fold=None,
+            label_separator=None,
+            decimal=".",
+        )
 
     rows = np.flatnonzero(training)
     before, after = variant(np.union1d(rows, held_out), False), variant(np.union1d(rows, one_of_each), True)
     one, other = before.for_training().fitted, after.for_training().fitted
-    changed = [name for name in one if digest_batch(one[name]) != digest_batch(other[name])]
+    # A target's names come from all rows, and the rest of it is not the user's to fit.
+    changed = [name for name in one if name != "target" and digest_batch(one[name]) != digest_batch(other[name])]
     if changed or _digests(before, "train") != _digests(after, "train"):
         yield (
             f"changing validation and test rows changes {some(changed) or 'the training batches'}. Work out all "
@@ -194,7 +205,10 @@ def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
     state: dict[str, Any] = {"batcher": prepared.batches("train").batcher}
     if isinstance(store := prepared.corpus.store, LocalStore):
         reader, entries = store.reader, store.reader.entries(prepared.samples.used[:64])
-        for method in vars(reader).values():  # a user's code travels with its module
+        inner = [one for one in vars(reader).values() if isinstance(one, Reader)]
+        for method in (
+            value for one in (reader, *inner) for value in vars(one).values()
+        ):  # a user's code travels with its module
             if isinstance(own := getattr(method, "__self__", None), OwnCode):
                 state |= own.attributes
 

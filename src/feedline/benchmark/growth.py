@@ -87,7 +87,13 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
 
     def search_and_split() -> None:
         _, copies = find_copies(corpus.samples, store, corpus.kind.likeness(), module)
-        deal(corpus.samples, module.make_target().strata(corpus.samples), store.index["raw_digest"], copies, module)
+        deal(
+            corpus.samples,
+            module.make_target().tags(corpus.samples).strata(),
+            store.index["raw_digest"],
+            copies,
+            module,
+        )
 
     began = time.perf_counter()
     memory = peak_memory(lambda: sum(1 for _ in ready().train_dataloader()))

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
@@ -14,45 +15,23 @@ from torch.utils.data import default_collate
 from feedline.core.batch import SplitDataset
 from feedline.core.kind import Kind
 from feedline.core.prepare import Prepared, Run, prepare, resumed, unseen
-from feedline.core.source import Corpus, Listed, Local, Source
-from feedline.core.target import Target
-from feedline.core.wrapped import Items
+from feedline.core.source import Corpus, Local, Source
+from feedline.core.target import Target, restored_target, target_class
 from feedline.delivery.job import Job
 from feedline.delivery.loader import Loader, Schedule, make_loader
 from feedline.delivery.nodes import refuse_different_data, together
 from feedline.delivery.trainer import in_precision, reopen_cut_epoch, running
 from feedline.errors import DataError
 from feedline.gallery import Gallery
+from feedline.learnt import Learnt
 from feedline.options import Options
 from feedline.samples import Samples
 from feedline.saved import load_module, storable_options
-from feedline.sources.dataset import list_items
 from feedline.sources.layout import Layout
 from feedline.split.record import Record
 from feedline.store.own import OwnCode, Traced
-from feedline.targets.classes import Classes
 
 log = logging.getLogger("feedline")
-
-
-class Learnt:
-    """An attribute that reads as what was fitted or restored. Until there is that, it reads as it was set."""
-
-    def __init__(self, convert: Callable[[Any], Any]) -> None:
-        self.convert = convert
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __set__(self, module: "DataModule", value: Any) -> None:
-        vars(module)[self.name] = value
-
-    def __get__(self, module: "DataModule | None", owner: type) -> Any:
-        if module is None:
-            return None  # the default of an option
-        learnt = module.learnt_so_far()
-        values = {"classes": learnt.target.names, **learnt.fitted} if learnt else {}
-        return self.convert(values[self.name]) if self.name in values else vars(module).get(self.name)
 
 
 @dataclass(eq=False)
@@ -91,8 +70,10 @@ class DataModule(Options, Traced, LightningDataModule):
         def is_sample(name: str) -> bool:
             return name.lower().endswith(endings) or kind.recognises(folder / name)
 
-        own_read = OwnCode(self, DataModule).has("read")
-        self.__listed = self.__find(Layout(self, is_sample, kind.inline, own_read, restored=bool(self.__run)))
+        own, needs_labels = OwnCode(self, DataModule), not self.make_target().stored
+        masks = self.target == "mask" and not own.has("read_target")
+        layout = Layout(self, is_sample, kind.inline, needs_labels, masks, own.has("read"), bool(self.__run))
+        self.__listed = self.__find(layout)
         return self.__listed
 
     def read(self, id: str) -> Any:
@@ -105,6 +86,10 @@ class DataModule(Options, Traced, LightningDataModule):
 
     def read_file(self, path: Path) -> Any:
         return self.make_kind().read_whole(path)
+
+    def read_target(self, id: str) -> Any:
+        """A row's mask, its class for each step, or a target of your own."""
+        raise NotImplementedError
 
     def fingerprint(self, id: str) -> object:
         """A value that changes whenever `read(id)` would. With it, your own `read` is cached between runs."""
@@ -119,7 +104,7 @@ class DataModule(Options, Traced, LightningDataModule):
         raise DataError(f"{type(self).__name__} should subclass ImageDataModule or a sequence module.")
 
     def make_target(self) -> Target:
-        return Classes()
+        return target_class(self.target)()
 
     def open_corpus(self) -> Corpus:
         return self.__corpus or self.make_source().open(self.make_kind(), self.make_target(), self)
@@ -215,8 +200,8 @@ class DataModule(Options, Traced, LightningDataModule):
         return {**held, "root": run.root, **storable_options(self)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        target, record = Classes(tuple(state_dict["classes"])), Record.from_tensors(state_dict["rows"])
-        self.__run = Run(target, dict(state_dict["fitted"]), record, state_dict["root"])
+        fitted, record = dict(state_dict["fitted"]), Record.from_tensors(state_dict["rows"])
+        self.__run = Run(restored_target(state_dict["classes"], fitted), fitted, record, state_dict["root"])
         self.__training = self.__test = None  # Lightning restores after setup, and the run's values must win
         reopen_cut_epoch(self.trainer)
 
@@ -237,8 +222,9 @@ class DataModule(Options, Traced, LightningDataModule):
         **options: Any,
     ) -> "DataModule":
         """Splits, balancing and loaders for a map-style Dataset. `eval_dataset` is the same without augmentation."""
-        items = Items(dataset, eval_dataset, collate_fn or default_collate)
-        return DatasetModule(items=items, labels=labels, groups=groups, **options)
+        wrapped = import_module("feedline.wrapped")  # a kind like any other, which builds on this class
+        items = wrapped.Items(dataset, eval_dataset, collate_fn or default_collate)
+        return cast(DataModule, wrapped.DatasetModule(items=items, labels=labels, groups=groups, **options))
 
     @property
     def num_classes(self) -> int:
@@ -264,25 +250,3 @@ class DataModule(Options, Traced, LightningDataModule):
         else:  # spread out, as evaluation rows come class by class
             rows = rows[:: max(1, len(rows) // count)][:count]
         return prepared.show(rows, prepared.samples.texts("label", rows), split, self.seed)
-
-
-@dataclass(eq=False)
-class DatasetModule(DataModule):
-    """What `DataModule.from_dataset` returns."""
-
-    _: KW_ONLY
-    items: Items
-    labels: Any = None
-    groups: Any = None
-
-    def find_samples(self) -> Samples:
-        return list_items(self.items.dataset, self.items.eval_dataset, self.labels, self.groups)
-
-    def make_source(self) -> Source:
-        return Listed(self)
-
-    def make_kind(self) -> Kind:
-        return self.items
-
-    def open_inputs(self, path: Path) -> Corpus:
-        return Listed(self).open_inputs(self.items)

@@ -79,6 +79,10 @@ class Kind:
         """To batch rows of like length together."""
         return None
 
+    def extents(self, store: Store, rows: Array) -> Array:
+        """[rows, axes]: each input's height and width, or its steps, before any resizing or cut."""
+        return np.zeros((len(rows), 0), np.int64)
+
     def columns(self, samples: Samples, labels: Array) -> dict[str, Array]:
         """The numbers that go into a batch beside each row's input."""
         return {"label": labels, "row": np.arange(len(labels))}

@@ -12,7 +12,7 @@ from feedline.core.batch import Batches
 from feedline.core.kind import Fitted
 from feedline.core.plan import Plan
 from feedline.core.source import Corpus
-from feedline.core.target import Target
+from feedline.core.target import Target, restored_target
 from feedline.delivery.job import Job, is_random
 from feedline.digests import Array
 from feedline.errors import DataError, some
@@ -21,7 +21,7 @@ from feedline.options import Options
 from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples
 from feedline.samples.screen import refuse_widely_broken
 from feedline.split.deal import Deal, as_stored, deal
-from feedline.split.findings import Finding, about_notes, about_split
+from feedline.split.findings import Finding, about_notes, about_split, about_tags
 from feedline.split.forgotten import forgotten_groups
 from feedline.split.given import marked
 from feedline.split.recall import recall
@@ -66,7 +66,7 @@ class Prepared:
         rows, store, size = self.rows_in(split), self.corpus.store, options.batch_size
         if split != "train":
             return Plan(rows, size, ranks)
-        weights = self.target.row_weights(self.labels[rows], self.fitted) if options.balance == "sampler" else None
+        weights = self.target.tags(self.samples).row_weights(rows) if options.balance == "sampler" else None
         lengths = self.corpus.kind.lengths(store, rows)
         plan = Plan(rows, size, ranks, True, options.seed, weights, lengths, options.drop_last)
         if store.blocks is None:
@@ -74,9 +74,14 @@ class Prepared:
         return replace(plan, blocks=store.blocks[rows], window=max(1, store.buffer // size))
 
     def batches(self, split: str) -> Batches:
-        kind = self.corpus.kind
+        kind, store = self.corpus.kind, self.corpus.store
         batcher = kind.batcher(self.fitted, training=split == "train")
-        return Batches(self.samples, self.corpus.store, batcher, kind.columns(self.samples, self.labels))
+        columns, stored = kind.columns(self.samples, self.labels), "target" in store.parts
+        if stored or not self.labels.size:
+            columns.pop("label", None)
+        return Batches(
+            self.samples, store, self.target.batcher(batcher, split == "train") if stored else batcher, columns
+        )
 
     def show(self, rows: Array, captions: Sequence[str], split: str = "val", seed: int = 0) -> Gallery:
         batches, corpus, tiles = self.batches(split), self.corpus, []
@@ -88,12 +93,14 @@ class Prepared:
 
 def prepare(corpus: Corpus, target: Target, options: Options) -> Prepared:
     """For a new run: draw the split, and fit on its training rows alone."""
-    samples = _inspected(corpus, target, {})
-    target = target.named_by(samples, corpus.root)
-    prepared = _reviewed(corpus, samples, _deal(corpus, samples, target, options), target, {}, options)
-    rows, kind = prepared.rows_in("train"), corpus.kind
-    fitted = corpus.packed[1] if corpus.packed else target.fit(prepared.labels[rows]) | kind.fit(corpus.store, rows)
-    prepared = replace(prepared, fitted=fitted)
+    kind, fitted = corpus.kind, corpus.packed[1] if corpus.packed else {}
+    samples, target = _inspected(corpus, restored_target(corpus.samples.classes, fitted) if fitted else target, options)
+    dealt = _deal(corpus, samples, target, options)
+    rows = np.flatnonzero(dealt.split == TRAIN)
+    if not fitted:
+        target, fitted = target.fit(samples, rows)
+        fitted |= kind.fit(corpus.store, rows) | {"target": target.state(), "geometry": target.geometry}
+    prepared = _reviewed(corpus, samples, dealt, target, fitted, options)
 
     scored = prepared.batches("val")
     kind.check_batches(prepared.batches("train"), scored, rows)
@@ -109,7 +116,7 @@ def resumed(corpus: Corpus, run: Run, options: Options, earlier_ids: Iterable[st
     if changes := run.record.difference(now, [ids[row] for row in np.flatnonzero(readable)]):
         changes += f"; gone: {some(gone)}" if (gone := sorted(set(earlier_ids) - set(ids))) else ""
         raise DataError(f"{corpus.root} is not as it was in the run ({changes}). Put it back, or start a new run.")
-    samples = _inspected(corpus, run.target, run.fitted)
+    samples = _inspected(corpus, run.target, options, run.fitted)[0]
     dealt = as_stored(samples, corpus.store.index, corpus.copies, run.record)
     with suppress(DataError):  # dealing again gives the reasons for skipping too, as long as it comes out the same
         again = _deal(corpus, samples, run.target, options)
@@ -119,7 +126,7 @@ def resumed(corpus: Corpus, run: Run, options: Options, earlier_ids: Iterable[st
 
 def unseen(corpus: Corpus, run: Run, options: Options, new_groups: bool = False) -> Prepared:
     """To score a run: the test rows are those that it never saw."""
-    samples, index = _inspected(corpus, run.target, run.fitted), corpus.store.index
+    samples, index = _inspected(corpus, run.target, options, run.fitted)[0], corpus.store.index
     own_root, named = os.path.realpath(corpus.root) == run.root, corpus.kind.named_groups and not new_groups
     dealt = deal_unseen(samples, index, corpus.copies, run.record, options, own_root=own_root, named_groups=named)
     prepared = _reviewed(corpus, samples, dealt, run.target, run.fitted, options)
@@ -133,24 +140,25 @@ def inputs(corpus: Corpus, run: Run) -> Prepared:
     """To predict: all that can be read are test rows."""
     samples = corpus.samples.noting(marked(corpus.samples))
     samples = samples.noting(*corpus.kind.inspect(samples, corpus.store, run.fitted))
-    split, labels = np.where(samples.skipped, SKIPPED, TEST), run.target.parse(samples)[0]
+    split, labels = np.where(samples.skipped, SKIPPED, TEST), run.target.parse(samples.unlabelled())[0]
     return Prepared(corpus, samples, split, corpus.copies, labels, run.target, run.fitted, [])
 
 
-def _inspected(corpus: Corpus, target: Target, fitted: Fitted) -> Samples:
+def _inspected(corpus: Corpus, target: Target, options: Options, run: Fitted | None = None) -> tuple[Samples, Target]:
+    """Unless a `run` fitted it, the target gets its names here."""
     if corpus.packed:
-        return corpus.samples
+        return corpus.samples, target
     corpus.kind.refuse(samples := corpus.samples.noting(marked(corpus.samples)), corpus.store)
-    samples = samples.noting(*corpus.kind.inspect(samples, corpus.store, fitted))
+    samples = samples.noting(*corpus.kind.inspect(samples, corpus.store, run or {}))
     refuse_widely_broken(samples, corpus.root)
-    target.refuse_lost(samples, corpus.root)
-    return samples
+    target = target.named_by(samples, corpus.store, corpus.kind, options) if run is None else target
+    return target.inspect(samples, corpus.store, corpus.kind, options), target
 
 
 def _deal(corpus: Corpus, samples: Samples, target: Target, options: Options) -> Deal:
     if corpus.packed:
         return corpus.packed[0]
-    index, strata = corpus.store.index, target.strata(samples)
+    index, strata = corpus.store.index, target.tags(samples).strata()
     return deal(samples, strata, index["raw_digest"], corpus.copies, options, recall(samples, index, options))
 
 
@@ -158,12 +166,14 @@ def _reviewed(
     corpus: Corpus, samples: Samples, dealt: Deal, target: Target, fitted: Fitted, options: Options
 ) -> Prepared:
     samples = samples.noting(*dealt.notes)
-    labels, unknown = target.parse(samples)
-    samples, split = samples.noting(unknown), dealt.split.astype(np.int8)
-    split[unknown.rows] = SKIPPED
+    labels, notes = target.parse(samples)
+    samples, split = samples.noting(*notes), dealt.split.astype(np.int8)
+    for note in filter(lambda note: note.reason.skips, notes):
+        split[note.rows] = SKIPPED
     findings = about_notes(samples)
     if TRAIN in split:
-        findings += [*target.findings(labels, split), *about_split(samples, dealt, bool(options.fold))]
-        findings += forgotten_groups(samples, dealt, target.strata(samples), corpus.store, corpus.kind.profile, options)
+        tags = target.tags(samples)
+        findings += [*about_tags(tags, split, target.noun), *about_split(samples, dealt, bool(options.fold))]
+        findings += forgotten_groups(samples, dealt, tags.strata(), corpus.store, corpus.kind.profile, options)
     findings.sort(key=lambda finding: finding.urgency)
     return Prepared(corpus, samples, split, dealt.groups, labels, target, fitted, findings)

@@ -18,7 +18,7 @@ from feedline.split.copies import find_copies
 from feedline.split.deal import Deal
 from feedline.store import Store
 from feedline.store.build import build_store
-from feedline.store.own import OwnCode, refuse_random_reads
+from feedline.store.own import OwnCode, refuse_random_reads, with_targets
 from feedline.store.readers import Calls, Cells, Files, Reader
 from feedline.store.store import PositionStore
 
@@ -44,14 +44,14 @@ class Listed:
     module: Any
 
     def open(self, kind: Kind, target: Target, options: Options) -> Corpus:
-        samples, store = self.store(screen_rows(target.screen(self.find(), options), options.root), kind)
+        samples, store = self.store(screen_rows(target.screen(self.find(), options), options.root), kind, target)
         pa.default_memory_pool().release_unused()  # Arrow would keep what reading the tables took
         samples, copies = find_copies(samples, store, kind.likeness(), options)
         return Corpus(options.root, kind, samples, store, copies)
 
     def open_inputs(self, kind: Kind) -> Corpus:
         """To predict: the rows need no labels, and none is left out for what the others are."""
-        samples, store = self.store(self.find(), kind)
+        samples, store = self.store(self.find(), kind, Target())
         return Corpus(self.module.root, kind, samples, store, np.arange(len(samples)))
 
     def find(self) -> Samples:
@@ -60,7 +60,7 @@ class Listed:
             raise DataError(f"{type(self.module).__name__}.find_samples must return Samples with at least one row.")
         return samples
 
-    def store(self, samples: Samples, kind: Kind) -> tuple[Samples, Store]:
+    def store(self, samples: Samples, kind: Kind, target: Target) -> tuple[Samples, Store]:
         return samples, PositionStore(samples)
 
 
@@ -70,7 +70,7 @@ class Local(Listed):
 
     built_in: type  # the class whose `read`, `read_file` and `fingerprint` are not the user's own
 
-    def store(self, samples: Samples, kind: Kind) -> tuple[Samples, Store]:
+    def store(self, samples: Samples, kind: Kind, target: Target) -> tuple[Samples, Store]:
         module, own = self.module, OwnCode(self.module, self.built_in)
         reader: Reader
         if own.reads_by_id:
@@ -85,5 +85,9 @@ class Local(Listed):
             refuse_random_reads(reader, type(module).__name__)
             added = own.recipe(declared={field.name for field in (*fields(Options), *fields(kind))})
             recipe = added and f"{recipe} {added}"
-        store, unreadable = build_store(reader, kind.parts, kind.facts, recipe, module.cache_dir, module.root)
+        parts, facts = kind.parts, kind.facts
+        if target.stored and (paired := with_targets(reader, own, target.decode)):
+            reader, parts, facts = paired, (*parts, "target"), [*facts, ("target_digest", "u8")]
+            recipe = recipe and f"{recipe} {target.recipe()}"
+        store, unreadable = build_store(reader, parts, facts, recipe, module.cache_dir, module.root)
         return samples.noting(unreadable), store

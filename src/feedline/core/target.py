@@ -1,65 +1,129 @@
-"""What is learnt. A target is a frozen value that answers these, and nothing else knows what a label means."""
+"""What is learnt. A target is a frozen value, and nothing else knows what a label means."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, Protocol
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from typing import Any, ClassVar, Self
 
+import numpy as np
 from torch import Tensor
 
+from feedline.core.batch import Batch, Batcher
+from feedline.core.kind import Fitted, Kind
 from feedline.digests import Array
+from feedline.errors import DataError
 from feedline.options import Options
 from feedline.samples import Note, Samples
-from feedline.split.findings import Finding
+from feedline.samples.tags import Tags
+from feedline.store import Store
 
 Tally = dict[str, Array]  # a few numbers for each scored row, from which all metrics follow
 
 
-class Target(Protocol):
-    @property
-    def names(self) -> tuple[str, ...]:
-        """Of the model's outputs."""
+@dataclass(frozen=True)
+class Target:
+    """`targets/NAME.py` holds one as `TARGET`. Its fields are plain values, and go into the checkpoint."""
+
+    names: tuple[str, ...] = ()  # of the model's outputs
+
+    noun: ClassVar[str] = "class"  # what a name is
+    headline: ClassVar[tuple[str, str, str]]  # the first metric: its key, its name, and its format
+    scored: ClassVar[bool] = True  # otherwise the scores are what the user's model logs
+    stored: ClassVar[bool] = False  # it comes from a file or from `read_target`, and is a part of the stored sample
+    geometry: ClassVar[str] = ""  # if not free to be moved, the input is "paired" with its label, or "still"
+    epochs: ClassVar[tuple[int, int, int]] = 1500, 15, 80  # by default so many steps, within these numbers of epochs
+
+    # Read.
 
     def screen(self, samples: Samples, options: Options) -> Samples:
-        """Skip the rows with nothing to learn from, before any is decoded."""
+        """Write each label as plain text, and skip the rows with nothing to learn from, before any is decoded."""
+        return samples
 
-    def refuse_lost(self, samples: Samples, root: Path) -> None:
-        """Stop if the unreadable rows took a whole part of the target with them."""
+    def decode(self, raw: Any) -> Array:
+        """The bytes to store for what `read_target` or a file gave."""
+        raise NotImplementedError
 
-    def named_by(self, samples: Samples, root: Path) -> "Target":
-        """This target with its names."""
+    def recipe(self) -> object:
+        """The code that `decode` depends on. It keys the cache."""
+        return type(self).__name__
 
-    def parse(self, samples: Samples) -> tuple[Array, Note]:
+    def named_by(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Self:
+        """This target with its names, for a new run."""
+        return self
+
+    def inspect(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Samples:
+        """Skip or remark on rows, now that they are decoded."""
+        return samples
+
+    def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
         """Each row's label as a batch has it, and the rows that this target cannot express."""
+        return np.zeros(len(samples), np.int64), []
 
-    def strata(self, samples: Samples) -> Array:
-        """A number for each row. Rows that share one are spread over the splits in proportion."""
+    # Split, fit and batch.
 
-    def fit(self, labels: Array) -> dict[str, Any]:
-        """What is learnt from the training labels, for the checkpoint."""
+    def tags(self, samples: Samples) -> Tags:
+        """What each row is a case of. Each tag is spread over the splits in proportion, and counted in the report."""
+        raise NotImplementedError
 
-    def row_weights(self, labels: Array, fitted: dict[str, Any]) -> Array:
-        """How often to draw each row, to balance an epoch."""
+    def fit(self, samples: Samples, rows: Array) -> tuple[Self, Fitted]:
+        """This target with what it learnt from the training rows, and any `class_weights`."""
+        return self, {"class_weights": self.tags(samples).weights(self.names, rows)}
 
-    def findings(self, labels: Array, split: Array) -> Iterator[Finding]:
-        """What a person should know about how the labels fell."""
+    def batcher(self, inputs: Batcher, training: bool) -> Batcher:
+        """The kind's batcher, with the stored targets added."""
+        return inputs
+
+    def state(self) -> dict[str, Any]:
+        fields = {name: value for name, value in asdict(self).items() if name != "names"}
+        return {"name": type(self).__module__.rpartition(".")[2], **fields}
+
+    # Learn and score.
 
     def loss(self, logits: Tensor, labels: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
-        """Of a training batch."""
+        raise NotImplementedError
 
-    def predict(self, logits: Tensor) -> Tensor:
+    def predict(self, logits: Tensor, batch: Batch) -> Tensor:
         """Outputs as a person would use them, such as probabilities."""
+        raise NotImplementedError
 
-    def tally(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def tally(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
         """A batch's part of the tally, which includes `loss`."""
+        raise NotImplementedError
+
+    def choose(self, tally: Tally) -> dict[str, Any]:
+        """What the validation rows decide, such as thresholds. It stays with the model's weights."""
+        return {}
+
+    def decide(self, tally: Tally, chosen: dict[str, Any]) -> Tally:
+        return tally
 
     def metrics(self, tally: Tally, groups: Array) -> dict[str, Any]:
         """For metrics.json. Intervals take the groups, not the rows, to be independent."""
+        raise NotImplementedError
 
-    def curves(self, metrics: dict[str, Any], split: str) -> tuple[dict[str, float], dict[str, float]]:
-        """What is logged after each epoch: the main figures, and the details."""
+    # Tell.
 
-    def summary(self, metrics: dict[str, Any]) -> tuple[str, str]:
-        """The first metric in words, and the others."""
+    def remarks(self, metrics: dict[str, Any]) -> str:
+        """The metrics after the first, in words."""
+        raise NotImplementedError
 
-    def columns(self, tally: Tally) -> dict[str, list[Any]]:
-        """What `predict` writes."""
+    def mistakes(self, tally: Tally, count: int) -> dict[int, str]:
+        """The places in the tally of the worst predictions, each with a caption."""
+        raise NotImplementedError
+
+    def columns(self, outputs: Any, batch: Batch, sheet: Any) -> dict[str, list[Any]]:
+        """What `predict` writes for a batch. `targets/sheet.py` has what it may ask of the sheet."""
+        raise NotImplementedError
+
+
+def target_class(name: str) -> type[Target]:
+    module = f"feedline.targets.{'classes' if name == 'class' else name}"
+    try:
+        found: type[Target] = import_module(module).TARGET
+    except (ModuleNotFoundError, AttributeError):
+        raise DataError(f"There is no target {name!r}. Ours are class, labels, numbers, mask, steps and own.") from None
+    return found
+
+
+def restored_target(names: Any, fitted: Fitted) -> Target:
+    fields = dict(fitted.get("target", {}))
+    return target_class(fields.pop("name", "class"))(tuple(names), **fields)

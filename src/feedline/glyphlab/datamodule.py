@@ -73,6 +73,9 @@ class GlyphLabDataModule(DataModule):
     def read(self, id: str) -> Any:
         return self._files.images[int(id)], self._files.masks[int(id)]
 
+    def read_target(self, id: str) -> Any:
+        return self._files.masks[int(id), 0]
+
     def make_kind(self) -> "Glyphs":
         return pick(Glyphs, self, corruption="")
 
@@ -119,8 +122,12 @@ class Glyphs(Kind):
         transform = copy.deepcopy(self.train_transform if training else self.eval_transform)
         own = transform is not None
         if training:
-            return Scenes(mean, std, self.shift, self.rotate, transform, runs_user_code=own)
+            shift, rotate = (0, 0.0) if fitted.get("geometry") == "still" else (self.shift, self.rotate)
+            return Scenes(mean, std, shift, rotate, transform, runs_user_code=own)
         return Scenes(mean, std, 0, 0, transform, CORRUPTIONS.get(self.corruption), runs_user_code=own)
+
+    def extents(self, store: Store, rows: Array) -> Array:
+        return store.index["input"]["shape"][rows, 1:]
 
     def columns(self, samples: Samples, labels: Array) -> dict[str, Array]:
         return super().columns(samples, labels) | {"scene_id": factorize(samples["group"])[1]}
@@ -131,6 +138,7 @@ class Glyphs(Kind):
         shades = (values.mean(dim=0).clamp(0, 1) * 255).byte().numpy()
         zoom = np.ones((max(1, 120 // max(shades.shape)),) * 2, np.uint8)
         picture = np.dstack([np.kron(shades, zoom)] * 3).astype(np.uint8)
-        mask = np.kron(fed["mask"][0, 0].numpy(), zoom).astype(np.uint8)
+        shown = fed["label"][0] if fitted.get("geometry") == "paired" else fed["mask"][0, 0]
+        mask = np.kron(shown.numpy(), zoom).astype(np.uint8)
         picture[mask > cv2.erode(mask, np.ones((3, 3), np.uint8))] = 255, 90, 40
         return Image.fromarray(picture)

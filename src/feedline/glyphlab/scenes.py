@@ -51,7 +51,8 @@ class Scenes(Batcher):
                     image, mask = _apply(self.transform, image, mask)
             images.append(image)
             masks.append(mask)
-        return {"input": torch.from_numpy(np.stack(images)), "mask": torch.from_numpy(np.stack(masks))}
+        batch = {"input": torch.from_numpy(np.stack(images)), "mask": torch.from_numpy(np.stack(masks))}
+        return batch | {"label": batch["mask"][:, 0]} if "label" in samples[0] else batch
 
     def _move(self, image: Array, mask: Array, random: np.random.Generator) -> tuple[Array, Array]:
         height, width = image.shape[1:]

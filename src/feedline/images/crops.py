@@ -30,6 +30,7 @@ class Crops(Batcher):
     flip: bool = False
     jitter: float = 0
     pads: bool = False  # strips, and images of an odd shape, are shown whole
+    stretches: float = 0  # if above 0, all of each image fills the input. Training keeps at least so much of a side.
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         images = [sample["input"] for sample in samples]
@@ -39,7 +40,7 @@ class Crops(Batcher):
         boxes = self.boxes(shapes, random)
         flips = (random.random(count) < 0.5) & self.flip
         factors = random.uniform(1 - self.jitter, 1 + self.jitter, (count, 2))
-        for at in np.flatnonzero(shown_whole(shapes, shape)) if self.pads else ():
+        for at in np.flatnonzero(shown_whole(shapes, shape)) if self.pads and not self.stretches else ():
             images[at], boxes[at] = self.padded(images[at], random), (0, 0, *shape)
 
         resized = np.empty((*shape, channels), np.uint8)
@@ -62,12 +63,28 @@ class Crops(Batcher):
             if not job.raw:
                 for plane, target, (gain, offset) in zip(planes, out, self.normal.affine, strict=True):
                     cv2.addWeighted(plane, gain, plane, 0, offset, target, cv2.CV_32F)
-        return {"input": batch}
+        if "label" not in samples[0]:
+            return {"input": batch}
+        masks = map(self.moved, (sample["label"] for sample in samples), boxes / np.tile(shapes, 2), flips)
+        return {"input": batch, "label": torch.from_numpy(np.stack(list(masks)))}
+
+    def moved(self, mask: Array, box: Array, flip: bool) -> Array:
+        """A mask of any size, as its image is cropped to this share of itself. Values are picked, never blended."""
+        rows, columns = (
+            ((start + (np.arange(count) + 0.5) / count * length) * whole).astype(np.int64)
+            for start, length, count, whole in zip(box[:2], box[2:], self.shape, mask.shape, strict=True)
+        )
+        return np.asarray(mask[rows][:, columns[::-1] if flip else columns])
 
     def boxes(self, shapes: Array, random: np.random.Generator) -> Array:
         """Top, left, height and width of the crop of each image."""
         crops = np.minimum(shapes, np.rint(np.outer((shapes / self.shape).min(axis=1).clip(max=1), self.shape)))
-        if self.scale:
+        if self.stretches:
+            least, most = self.scale or (self.stretches**2, 1)
+            area = random.uniform(least, most, (len(shapes), 1))
+            skew = area ** random.uniform(-0.25, 0.25, area.shape)
+            crops = np.rint(shapes * np.sqrt(area) * np.hstack([skew, 1 / skew])) if self.random else shapes
+        elif self.scale:
             # Ten tries for each image at a crop that fits; failing that, the largest of an allowed shape.
             wide = self.shape[1] / self.shape[0]
             area = shapes.prod(axis=1)[:, None] * random.uniform(*self.scale, (len(shapes), 10))

@@ -13,17 +13,19 @@ import torch
 from PIL import Image
 
 from feedline.core import Batch, Batcher, Batches, DataModule, Fitted, Kind
-from feedline.core.datamodule import Learnt
 from feedline.delivery.job import Job
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
+from feedline.gallery import overlaid
 from feedline.images import decode, likeness, strays
 from feedline.images.augment import Normal
 from feedline.images.crops import Crops, shape_for
 from feedline.images.depth import note_depth, refuse_depth
+from feedline.images.paired import PairedPipeline
 from feedline.images.pipeline import Pipeline, Transform
 from feedline.images.profile import of_images
 from feedline.images.strays import note_masks, variety
+from feedline.learnt import Learnt
 from feedline.options import pick
 from feedline.samples import Note, Reason, Samples
 from feedline.samples.usual import Measures, note_unusual, usual_ranges
@@ -40,8 +42,8 @@ class ImageDataModule(DataModule):
     """Photos or other images, in class folders, split folders or a table of paths."""
 
     _: KW_ONLY
-    size: int | tuple[int, int] = 64
-    """What the model sees: [height, width], or the side of a square. For a set of strips, their short side."""
+    size: int | tuple[int, int] | None = None
+    """What the model sees: [height, width], or a side (for strips, the short one). By default 64, or 128 for masks."""
     scale: tuple[float, float] | None = None
     """The range of areas for a random resized crop, such as [0.5, 1]. By default, a plain random crop."""
     crop: float = 7 / 8
@@ -72,6 +74,7 @@ class ImageDataModule(DataModule):
 
     def check_options(self) -> None:
         super().check_options()
+        self.size = (128 if self.target == "mask" else 64) if self.size is None else self.size
         self.require(
             "size", np.size(self.size) <= 2 and 1 <= np.min(self.size) <= np.max(self.size) <= 4096, "from 1 to 4096"
         )
@@ -164,18 +167,18 @@ class Images(Kind):
     def decode(self, sample: Any) -> Decoded:
         facts: dict[str, Any] = {"pages": False, "found": (0, 0), "range": (0, 0)}
         if isinstance(sample, Image.Image):
-            area = sample.width * sample.height
+            stated = sample.size
             with sample:
                 facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
                 pixels = decode.load(sample, max(*self.covered, likeness.NEEDED_SIDE))
         else:
-            pixels, area = decode.from_array(sample), 0
+            pixels, stated = decode.from_array(sample), None
         if not isinstance(pixels, Image.Image):
             facts["range"] = decode.type_range(pixels.dtype)
             pixels, facts["found"] = decode.narrow(pixels, self.pixel_range or facts["range"])
         image = decode.flatten(pixels)
         width, height = image.size
-        facts["original"] = np.rint(np.multiply(image.size, np.sqrt(area / (width * height)) or 1))
+        facts["original"] = _upright(stated or image.size, image.size)
         facts["variety"] = variety(image)
 
         stored = np.asarray(image.resize(self.stored_size(width, height), Image.Resampling[self.interpolation.upper()]))
@@ -223,9 +226,15 @@ class Images(Kind):
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         option = "train_transform" if training else "eval_transform"
-        if transform := getattr(self, option):
-            return Pipeline(option, copy.deepcopy(transform), max(self.sides), _normal(fitted))
+        geometry, transform = fitted.get("geometry"), copy.deepcopy(getattr(self, option))
         plain = Crops(self._shape(fitted), _normal(fitted), pads="shape" in fitted)
+        plain = replace(plain, stretches=self.crop) if geometry else plain
+        if transform and geometry == "paired":
+            return PairedPipeline(option, transform, plain)
+        if transform:
+            return Pipeline(option, transform, max(self.sides), _normal(fitted))
+        if training and geometry == "still":
+            return replace(plain, jitter=self.jitter)
         return replace(plain, random=True, scale=self.scale, flip=self.flip, jitter=self.jitter) if training else plain
 
     def _shape(self, fitted: Fitted) -> tuple[int, int]:
@@ -245,6 +254,9 @@ class Images(Kind):
         if one.shape[1] != other.shape[1]:
             raise DataError("train_transform and eval_transform give different numbers of channels. Give both.")
 
+    def extents(self, store: Store, rows: Array) -> Array:
+        return store.index["original"][rows, ::-1]
+
     def on_device(self, input: Any, fitted: Fitted) -> Any:
         return _normal(fitted)(input) if input.dtype == torch.uint8 else input
 
@@ -255,10 +267,17 @@ class Images(Kind):
         else:
             values = values * fitted["std"] + fitted["mean"]
         shades = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
-        return Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
+        image = Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
+        return overlaid(image, fed["label"][0].numpy()) if fitted.get("geometry") == "paired" else image
 
     def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
         return dict(zip(("Width in pixels", "Height in pixels"), store.index["original"][rows].T, strict=True))
+
+
+def _upright(stated: tuple[int, int], decoded: tuple[int, int]) -> tuple[int, int]:
+    """A file's size, turned as its pixels were. Those may have been decoded smaller."""
+    straight, turned = (abs(one[0] * decoded[1] - one[1] * decoded[0]) for one in (stated, stated[::-1]))
+    return stated if straight <= turned else stated[::-1]
 
 
 def _measures(index: Array, rows: Array, fitted: Fitted) -> Measures:

@@ -10,11 +10,17 @@ from torch import nn
 from feedline.errors import DataError
 from feedline.sources.dataset import INPUT_KEYS, LABEL_KEYS
 
-_USUAL_KEYS = {"input": INPUT_KEYS, "label": LABEL_KEYS, "length": ("length", "lengths"), "row": ("row",)}
+_USUAL_KEYS = {
+    "input": INPUT_KEYS,
+    "label": LABEL_KEYS,
+    "length": ("length", "lengths"),
+    "row": ("row",),
+    "whole_mask": ("whole_mask",),
+}
 
 
 def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Tensor]:
-    """The `input`, `label` and any `length` and `row` of a batch. `keys` names the parts of a tuple."""
+    """The `input`, `label` and any `length`, `row` and `whole_mask` of a batch. `keys` names the parts of a tuple."""
     if isinstance(batch, tuple | list):
         batch = dict(zip(keys or ("input", "label"), batch, strict=False))
     named = batch if isinstance(batch, Mapping) else {}

@@ -8,18 +8,19 @@ from feedline.errors import DataError
 from feedline.models.cnn import SmallCNN
 from feedline.models.sequence import SequenceNet
 from feedline.models.task import Body, Sizes, Task
+from feedline.models.unet import UNet
 
 
 class Classifier(Task):
-    """One class for each row.
+    """Learns the data's target: classes, labels, numbers, masks or steps.
 
     Args:
-        net: Any network from inputs to logits. By default the small CNN or the sequence model, to suit the batches.
+        net: Any network from inputs to logits. By default a small CNN, U-Net or sequence model, to suit the batches.
         lr: The highest learning rate. It rises to this, then falls to nothing along a cosine.
         weight_decay: Of AdamW, on matrices and not on biases.
         label_smoothing: Of the training loss alone.
-        mix: Swap a strip of each training image, and as much of its label, for another's. Good for photos.
-        width: Of the default network: 24 for images and 128 for sequences, unless given.
+        mix: Swap a strip of each training image, and as much of its label, for another's. Good for classes of photos.
+        width: Of the default network: 24 for images, 16 for masks and 128 for sequences, unless given.
         dropout: Of the default network.
     """
 
@@ -46,9 +47,11 @@ class Scratch(Body):
 
     def build(self, sizes: Sizes) -> nn.Module:
         shape, outputs = sizes["shape"], sizes["num_classes"]
+        if len(shape) == 3 and sizes.get("dense"):
+            return UNet(shape[0], min(shape[1:]), outputs, self.width or 16, self.dropout)
         if len(shape) == 3:
             return SmallCNN(shape[0], min(shape[1:]), outputs, self.width or 24, self.dropout)
         if len(shape) not in (1, 2):
             raise DataError(f"The default networks take [C,H,W], [T] or [T,F], not {shape}. Give a model of your own.")
         features = shape[1] if len(shape) == 2 else 1
-        return SequenceNet(outputs, features, sizes["vocab_size"], self.width or 128, self.dropout)
+        return SequenceNet(outputs, features, sizes["vocab_size"], self.width or 128, self.dropout, "dense" in sizes)

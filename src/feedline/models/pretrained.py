@@ -69,6 +69,8 @@ class Timm(Body):
         }
 
     def check(self, data: Any, sizes: Sizes) -> None:
+        if sizes.get("dense"):
+            raise DataError("Pretrained gives one output for each image, and no mask. Use the default model.")
         if len(sizes["shape"]) != 3:
             raise DataError(f"Pretrained weights are for images, and the inputs have the shape {sizes['shape']}.")
         kind, wanted = data.for_training().corpus.kind if hasattr(data, "for_training") else None, self.preprocessing

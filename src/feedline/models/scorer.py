@@ -17,13 +17,12 @@ class Scorer:
     """Keeps a few numbers for each row, so the result is exact however the rows were shared among processes."""
 
     rows: Array | None = None  # for batches that do not carry theirs: each process gets the next stretch of these
-    outputs: bool = False  # also keep the model's whole output for each row
     tally: Tally = field(default_factory=dict)  # of the last pass
     batches: list[dict[str, torch.Tensor]] = field(default_factory=list)
 
     def add(self, target: Target, logits: torch.Tensor, batch: dict[str, torch.Tensor]) -> None:
-        counted = target.tally(logits, batch["label"]) | ({"row": batch["row"]} if "row" in batch else {})
-        self.batches.append(counted | ({"outputs": target.predict(logits.float())} if self.outputs else {}))
+        counted = target.tally(logits, batch)
+        self.batches.append(counted | ({"row": batch["row"]} if "row" in batch else {}))
 
     def end(self, processes: int) -> Tally:
         """Every process gets all rows. The numbers leave the device only now, so that no step waits for it."""

@@ -6,14 +6,20 @@ from torch.nn import functional
 
 
 class SequenceNet(nn.Module):
-    """Takes [B,T] ids if it has a `vocab_size`, else [B,T] or [B,T,F] measurements."""
+    """Takes [B,T] ids if it has a `vocab_size`, else [B,T] or [B,T,F] measurements. With `each_step`, gives [B,T,K]."""
 
     def __init__(
-        self, num_classes: int, features: int = 1, vocab_size: int | None = None, width: int = 128, dropout: float = 0.1
+        self,
+        num_classes: int,
+        features: int = 1,
+        vocab_size: int | None = None,
+        width: int = 128,
+        dropout: float = 0.1,
+        each_step: bool = False,
     ) -> None:
         super().__init__()
         self.tokens = vocab_size is not None
-        self.dropout = dropout
+        self.dropout, self.each_step = dropout, each_step
         if vocab_size is not None:
             self.embed: nn.Module = nn.Embedding(vocab_size, width)
             # An id that training never reaches stays near zero, which is how a dropped token looks.
@@ -21,8 +27,12 @@ class SequenceNet(nn.Module):
         else:
             self.embed = nn.Linear(2 * features, width)
         depth, kernel = (2, 3) if self.tokens else (4, 5)
+        # Where no step may be merged with another, the kernels spread out instead.
+        spreads = [2**level if each_step else 1 for level in range(depth)]
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(depth))
-        self.convolutions = nn.ModuleList(nn.Conv1d(width, width, kernel, padding="same") for _ in range(depth))
+        self.convolutions = nn.ModuleList(
+            nn.Conv1d(width, width, kernel, padding="same", dilation=apart) for apart in spreads
+        )
         self.head = nn.Sequential(nn.LayerNorm(2 * width), nn.Dropout(2 * dropout), nn.Linear(2 * width, num_classes))
 
     def forward(self, input: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
@@ -37,10 +47,13 @@ class SequenceNet(nn.Module):
             # Beside each frame goes its difference from the row's mean, in which a sensor's offset is gone.
             steps = self.embed(torch.cat([frames, frames - _mean(frames, real)[:, None]], dim=2))
         for depth, (norm, convolution) in enumerate(zip(self.norms, self.convolutions, strict=True)):
-            if depth and not self.tokens:  # frames are many and alike, so halve them
+            if depth and not (self.tokens or self.each_step):  # frames are many and alike, so halve them
                 steps, real = _halve(steps, real), real[:, ::2]
             change = convolution((norm(steps) * real).transpose(1, 2)).transpose(1, 2)
             steps = steps + functional.dropout(functional.gelu(change), self.dropout, self.training)
+        if self.each_step:
+            each: torch.Tensor = self.head(torch.cat([steps, _mean(steps, real)[:, None].expand_as(steps)], dim=2))
+            return each
         peak = steps.masked_fill(~real, -torch.inf).amax(dim=1)
         logits: torch.Tensor = self.head(torch.cat([_mean(steps, real), peak], dim=1))
         return logits

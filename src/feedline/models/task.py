@@ -18,6 +18,7 @@ from feedline.models.scorer import Scorer, metrics_of
 from feedline.targets.classes import Classes
 
 WARM_UP = 0.15  # of all steps
+MOST_CLASSES_LOGGED = 30  # one curve each; metrics.json has them all
 Sizes = dict[str, Any]  # all that a body needs to build its network again from a checkpoint
 
 
@@ -56,6 +57,7 @@ class Task(LightningModule):
         self.net, self.body, self.scorer = net, body or Body(), Scorer()
         self.lr, self.weight_decay, self.label_smoothing, self.mix = lr, weight_decay, label_smoothing, mix
         self.sizes: Sizes = {}
+        self.chosen: dict[str, Any] = {}  # on the validation rows, such as thresholds
         self.logs_scores = True
         self.class_weights: torch.Tensor | None
         self.register_buffer("class_weights", None, persistent=False)
@@ -69,9 +71,10 @@ class Task(LightningModule):
             self._build(self._measure(self._data))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["sizes"] = self.sizes
+        checkpoint["sizes"], checkpoint["chosen"] = self.sizes, self.chosen
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.chosen = checkpoint.get("chosen", {})
         if not self.sizes:
             self._build(checkpoint["sizes"])
 
@@ -90,7 +93,7 @@ class Task(LightningModule):
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
         parts, target = self._parts(batch), self._target
         input, labels, cut = parts["input"], parts["label"], 0
-        if self.mix and input.ndim == 4:  # so that no one place in the image can decide the label
+        if self.mix and input.ndim == 4 and isinstance(target, Classes):  # so that no one place decides the class
             cut = int(torch.randint(input.shape[3] // 2 + 1, ()))
             input = torch.cat([input[..., :cut].roll(1, 0), input[..., cut:]], dim=3)
         logits = self(input, parts.get("length"))
@@ -114,7 +117,7 @@ class Task(LightningModule):
         parts = self._parts(batch)
         if not len(parts["label"]):
             return torch.zeros(0, len(self._target.names), device=self.device)
-        return self._target.predict(self(parts["input"], parts.get("length")))
+        return self._target.predict(self(parts["input"], parts.get("length")), parts)
 
     def on_validation_epoch_start(self) -> None:
         self.scorer.batches.clear()  # of a pass that was interrupted
@@ -161,7 +164,9 @@ class Task(LightningModule):
         return as_dict(batch, getattr(self._data, "batch_keys", None))
 
     def _measure(self, data: Any) -> Sizes:
-        if not (outputs := len(target_of(data).names)):
+        if not (target := target_of(data)).scored:
+            raise DataError("With target own, the loss is yours. Give a LightningModule of your own as the model.")
+        if not (outputs := len(target.names)):
             raise DataError("The model sizes itself from the data. Pass the Trainer a datamodule that has num_classes.")
         batch = data.example_batch() if hasattr(data, "example_batch") else next(iter(data.train_dataloader()))
         input, vocab_size = as_dict(batch)["input"], getattr(data, "vocab_size", None)
@@ -170,6 +175,7 @@ class Task(LightningModule):
                 f"The inputs are {input.dtype}. Give floats or, for token ids, give the datamodule a vocab_size."
             )
         sizes = {"shape": list(input.shape[1:]), "num_classes": outputs, "vocab_size": vocab_size}
+        sizes |= {"dense": True} if target.geometry == "paired" else {}  # an output for each pixel or step
         self.body.check(data, sizes)
         return sizes
 
@@ -180,8 +186,17 @@ class Task(LightningModule):
 
     def _log_scores(self, split: str) -> None:
         tally, target = self.scorer.end(self.trainer.world_size), self._target
-        if tally and self.logs_scores:
-            main, details = target.curves(metrics_of(target, tally), split)
+        if not tally:
+            return
+        if split == "val" and not self.trainer.sanity_checking:
+            self.chosen = target.choose(tally)
+        self.scorer.tally = tally = target.decide(tally, self.chosen)
+        if self.logs_scores:
+            metrics = metrics_of(target, tally)
+            keys = dict.fromkeys([target.headline[0], "macro_f1", "loss"])
+            main = {f"{split}/{key}": metrics[key] for key in keys if key in metrics}
+            each = metrics.get("per_class", {}) if len(target.names) <= MOST_CLASSES_LOGGED else {}
+            details = {f"{split}_f1/{name}": one.get("f1", one.get("dice")) for name, one in each.items()}
             # All processes have the same figures, and the largest of equals is not rounded as their mean would be.
             self.log_dict(main, prog_bar=True, sync_dist=True, reduce_fx="max")
             self.log_dict(details, sync_dist=True, reduce_fx="max")
@@ -189,10 +204,11 @@ class Task(LightningModule):
 
 def _note_sizes(task: Task, weights: Any, prefix: str, notes: dict[str, Any]) -> None:
     """Under ddp_fork and ddp_spawn only the children build the network, and only a state dict comes back."""
-    notes["sizes"] = task.sizes
+    notes["sizes"], notes["chosen"] = task.sizes, task.chosen
 
 
 def _build_to_noted_sizes(task: Task, weights: Any, prefix: str, notes: dict[str, Any], *_: Any) -> None:
+    task.chosen = notes.get("chosen", task.chosen)
     if notes.get("sizes") and not task.sizes:
         task._build(dict(notes["sizes"]))
 

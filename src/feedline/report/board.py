@@ -73,9 +73,10 @@ class _Summaries(SummaryWriter):
 def write_board(logger: TensorBoardLogger, data: View | None, training: View, step: int) -> None:
     board = logger.experiment
     for split, figures in training["metrics"].items():
-        for name in ("loss", "accuracy", "macro_f1"):
+        for name in filter(lambda name: isinstance(figures[name], float), figures):
             board.add_scalar(f"best/{split}_{name}", figures[name], step)
-    board.add_image(f"confusion/{training['split']}", np.array(training["matrix"]), step, dataformats="HWC")
+    if "matrix" in training:
+        board.add_image(f"confusion/{training['split']}", np.array(training["matrix"]), step, dataformats="HWC")
     tiles = data["batches"]["train"].tiles if data else []
     if pictures := [
         ImageOps.pad(tile.shown.convert("RGB"), (128, 128)) for tile in tiles if not isinstance(tile.shown, str)

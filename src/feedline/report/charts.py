@@ -10,6 +10,7 @@ from feedline.digests import Array
 from feedline.gallery import data_address
 
 WIDTH, HEIGHT = 400, 140
+CHARTS = {"loss": "Loss", "acc": "Accuracy", "iou": "IoU", "mae": "Error"}  # by a word in a figure's name
 MOST_NAMED = 25  # classes in a confusion matrix that has names and numbers
 MOST_CELLS = 1000  # along a side of one drawn as a picture
 
@@ -34,13 +35,13 @@ def chart_of(name: str) -> str | None:
     """The chart that a logged figure belongs in, if any. The name of a class, as in val_f1/raccoon, says nothing."""
     if name.partition("/")[0].endswith("_f1"):
         return None
-    return "Loss" if "loss" in name else "Accuracy" if "acc" in name else None
+    return next((title for word, title in CHARTS.items() if word in name), None)
 
 
 def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
-    """One chart for the losses that were logged, and one for the accuracies."""
+    """One chart for the losses that were logged, and one for each kind of score."""
     charts = []
-    for title in ("Loss", "Accuracy"):
+    for title in CHARTS.values():
         series: dict[str, list[tuple[int, float]]] = {}
         for epoch, figures in enumerate(epochs):
             for name, value in figures.items():

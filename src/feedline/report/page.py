@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from feedline.core import DataModule, Prepared, Tally, Target
+from feedline.core import DataModule, Prepared
 from feedline.digests import Array
-from feedline.errors import some
+from feedline.errors import counted, some
 from feedline.files import written
 from feedline.gallery import Gallery
 from feedline.report import charts
@@ -19,7 +19,7 @@ from feedline.split.findings import FIRST
 
 View = dict[str, Any]
 # These keep the page small however large the data is. split.csv and metrics.json have the rest.
-LISTED, CLASSES, GROUPS, FAMILIES, MEMBERS, MISTAKES = 50, 1000, 50, 12, 6, 16
+LISTED, CLASSES, GROUPS, FAMILIES, MEMBERS = 50, 1000, 50, 12, 6
 
 
 def write_report(
@@ -34,36 +34,11 @@ def write_report(
         draft.write_text(page, "utf-8", "backslashreplace")
 
 
-def about_training(
-    target: Target,
-    tallies: dict[str, Tally],
-    metrics: dict[str, Any],
-    epochs: Sequence[dict[str, float]],
-    remarks: Sequence[str],
-) -> View:
-    """The mistakes are those of the last split that was scored."""
-    (split, tally), names = list(tallies.items())[-1], target.names
-    wrong = np.flatnonzero(tally["prediction"] != tally["label"])
-    wrong = wrong[np.argsort(-tally["confidence"][wrong], kind="stable")][:MISTAKES]
-    mistakes = zip(*(tally[name][wrong] for name in ("label", "prediction", "confidence")), strict=True)
-    said = [f"is {names[label]}, called {names[guess]} ({sure:.0%})" for label, guess, sure in mistakes]
-    per_class = [pair for pair in metrics[split]["per_class"].items() if pair[1]["support"]]
-    return {
-        "split": split,
-        "metrics": metrics,
-        "remarks": remarks,
-        "curves": charts.curves(epochs),
-        "confusion": charts.confusion(tally["label"], tally["prediction"], names),
-        "per_class": sorted(per_class, key=lambda pair: pair[1]["f1"])[:CLASSES],
-        "matrix": charts.confusion_picture(tally["label"], tally["prediction"], len(names)),
-        "mistakes": (tally["row"][wrong], said),
-    }
-
-
 def about_data(module: DataModule, prepared: Prepared) -> dict[str, Any]:
-    samples, split, corpus, classes = prepared.samples, prepared.split, prepared.corpus, prepared.target.names
-    used = np.flatnonzero(split != SKIPPED)
-    by_class = _by_split(prepared.labels[used], split[used], len(classes))
+    samples, split, corpus, target = prepared.samples, prepared.split, prepared.corpus, prepared.target
+    used, tags = np.flatnonzero(split != SKIPPED), target.tags(samples)
+    by_tag = np.stack([tags.counts(prepared.rows_in(part)) for part in SPLITS[:SKIPPED]], axis=1)
+    thinnest = [n for n in np.argsort(by_tag[:, 0], kind="stable") if by_tag[n].any()]
 
     def listed(rows: Array) -> list[tuple[str, str]]:
         return [(samples.cell("id", row), samples.said[row]) for row in rows[:LISTED].tolist()]
@@ -79,8 +54,8 @@ def about_data(module: DataModule, prepared: Prepared) -> dict[str, Any]:
         "rows": dict(zip(SPLITS, np.bincount(split, minlength=len(SPLITS)).tolist(), strict=True)),
         "first": [(one.text.removesuffix(one.paste), one.paste) for one in prepared.findings if one.urgency == FIRST],
         "findings": [(one.text, len(one.rows), listed(one.rows)) for one in prepared.findings if one.urgency != FIRST],
-        "class_count": len(classes),
-        "classes": [(classes[n], by_class[n].tolist()) for n in np.argsort(by_class[:, 0], kind="stable")[:CLASSES]],
+        "learnt": counted(len(target.names), target.noun) if target.names else "",
+        "classes": [(tags.names[n], by_tag[n].tolist()) for n in thinnest[:CLASSES]],
         **_groups(prepared, used),
         "sizes": [charts.histogram(name, values) for name, values in corpus.kind.sizes(corpus.store, used).items()],
         "batches": {part: module.show_batch(part) for part in ("train", "val") if len(prepared.rows_in(part))},

@@ -19,7 +19,16 @@ from feedline.runs.stops import Divergence, StoppedError, listen, signal_heard
 
 FORMAT = 1
 # The first of these that a model logs chooses its best checkpoint. Macro-F1 does not overlook a rare class.
-MONITORS = ("val/macro_f1", "val/accuracy", "val/acc", "val_accuracy", "val_acc", "val/loss", "val_loss")
+MONITORS = (
+    "val/macro_f1",
+    "val/mean_iou",
+    "val/accuracy",
+    "val/acc",
+    "val_accuracy",
+    "val_acc",
+    "val/loss",
+    "val_loss",
+)
 
 
 class Saver(Checkpoint):
@@ -99,10 +108,14 @@ class Saver(Checkpoint):
         state = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         with together(trainer, long=False):
             if trainer.is_global_zero:
-                content = io.BytesIO()  # torch's own writer turns a full disk into a RuntimeError
-                torch.save(state, content)
-                with written(path) as draft:
-                    draft.write_bytes(content.getbuffer())
+                write(state, path)
+
+
+def write(checkpoint: dict[str, Any], path: Path) -> None:
+    content = io.BytesIO()  # torch's own writer turns a full disk into a RuntimeError
+    torch.save(checkpoint, content)
+    with written(path) as draft:
+        draft.write_bytes(content.getbuffer())
 
 
 def load(path: Path) -> dict[str, Any]:

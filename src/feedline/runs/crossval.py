@@ -44,7 +44,9 @@ def main(arguments: list[str]) -> None:
         results.append(result := train(cli, fold.served(), out / f"fold-{number}"))
         scores = result.metrics.get("test", {})
         said = (
-            fold.prepared.target.summary(scores)[0] if result.tallies else summary.as_logged(scores) or "nothing logged"
+            summary.first_score(fold.prepared.target, scores)
+            if result.tallies
+            else summary.as_logged(scores) or "nothing logged"
         )
         lines.append(f"Fold {number:<5} {said} on {counted(len(fold.prepared.rows_in('test')), 'row')}")
     if first:

@@ -64,7 +64,8 @@ class Known(Stock):
         self.prepared, counts = prepared, np.bincount(prepared.split, minlength=len(SPLITS))
         self.rows = {split: rows for split in SPLITS[:3] if len(rows := prepared.rows_in(split))}
         self.headline += "" if module.root == Path() else f" on {module.root}"
-        self.headline += f": {counted(len(prepared.target.names), 'class')}; rows: "
+        names = prepared.target.names
+        self.headline += f": {counted(len(names), prepared.target.noun)}; rows: " if names else ": rows: "
         self.headline += ", ".join(f"{count:,} {split}" for split, count in zip(SPLITS, counts, strict=True) if count)
         self.cautions = list(prepared.corpus.kind.cautions)
         self.findings = [finding.text for finding in prepared.findings]

@@ -16,7 +16,8 @@ from feedline.runs import folder, summary
 from feedline.runs.data import Known, Stock, ours, prepared_for
 from feedline.runs.line import Line
 from feedline.runs.restore import restore
-from feedline.runs.scores import score
+from feedline.runs.scores import logged_by, score
+from feedline.targets.classes import Classes
 from feedline.targets.interval import difference_interval
 
 
@@ -34,12 +35,16 @@ def main(arguments: list[str]) -> None:
         data = prepared_for("test", module)
     corrupted = _corrupted(data, corruption) if corruption else None
 
-    if not (clean := score(trainer, model, data, "test")):
+    if "test" not in data.rows:
         raise DataError(f"{data.name} has no test_dataloader.")
-    metrics = {"test": metrics_of(target_of(data.module), clean)}
+    if target_of(data.module).scored:
+        clean = score(trainer, model, data, "test", run.chosen)
+        metrics = {"test": metrics_of(target_of(data.module), clean)}
+    else:
+        metrics = logged_by(trainer, model, data, ("test",))
     lines = [*summary.about_data(data, data.cautions), *summary.about_scores(metrics, data)]
     if corrupted:
-        spoiled = score(trainer, model, corrupted, "test")
+        spoiled = score(trainer, model, corrupted, "test", run.chosen)
         figures = {"corruption": corruption} | _difference(clean, spoiled) | metrics_of(target_of(data.module), spoiled)
         metrics["corrupted"], (low, high) = figures, figures["difference_interval"]
         lines.append(
@@ -54,6 +59,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _corrupted(data: Stock, corruption: str) -> Known:
+    if not isinstance(target_of(data.module), Classes):
+        raise DataError("Corruptions are scored for the target class alone.")
     if not isinstance(data, Known) or not hasattr(kind := data.prepared.corpus.kind, "corrupted"):
         raise DataError(f"{data.name} has no corruptions. They are for GlyphLab.")
     corpus = replace(data.prepared.corpus, kind=kind.corrupted(corruption))

@@ -1,69 +1,120 @@
 """Write a checkpoint's prediction for each input."""
 
-from collections.abc import Iterator
+import shutil
 from pathlib import Path
+from typing import Any
 
 from jsonargparse import ArgumentParser
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from feedline.core import Prepared, Tally
 from feedline.core.prepare import inputs
+from feedline.delivery.nodes import from_all
 from feedline.errors import DataError, counted
-from feedline.files import written
+from feedline.files import writing_to, written
+from feedline.models.batches import as_dict
 from feedline.runs.data import Known, must_be_ours
 from feedline.runs.line import Line
 from feedline.runs.restore import restore
-from feedline.runs.scores import score
+from feedline.runs.scores import as_task
 from feedline.sources.cells import write_csv
+from feedline.targets.sheet import Sheet
+
+Cells = dict[str, Any]  # of one line, by column
+
+
+class _Columns(Callback):
+    """Has the target put each batch's outputs into words at once, so that none need be kept."""
+
+    def __init__(self) -> None:
+        self.sheet: Sheet
+        self.lines: list[Cells] = []
+
+    def on_predict_batch_end(self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, *_: Any) -> None:
+        target = self.sheet.prepared.target
+        batch = as_dict(batch) if target.scored else batch
+        if not target.scored or len(batch["input"]):  # with fewer rows than processes, some get an empty batch
+            with writing_to(self.sheet.folder):
+                columns = target.columns(outputs, batch, self.sheet)
+            self.lines += [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=False)]
 
 
 def main(arguments: list[str]) -> None:
     run = restore("predict", Line.read(arguments), _add_arguments)
     config = run.cli.config
     out, paths = config.out.expanduser(), [path.expanduser() for path in config.inputs]
-    model, trainer = run.make_model_and_trainer(enable_progress_bar=False)
-    if trainer.is_global_zero and out.exists() and (out.is_dir() or out.stat().st_size):
-        raise DataError(f"{out} already exists, and is never overwritten. Choose another --out.")
+    folder, draft = out.with_name(f"{out.stem}-masks"), out.with_name(f".{out.stem}-masks.new")
+    model, trainer = run.make_model_and_trainer(enable_progress_bar=False, limit_predict_batches=1.0)
+    trainer.callbacks.append(columns := _Columns())  # type: ignore[attr-defined]
+    if trainer.is_global_zero:
+        _refuse_used(out)
+        shutil.rmtree(draft, ignore_errors=True)
     if missing := [path for path in paths if not path.exists()]:
         raise DataError(f"{missing[0]} does not exist. An input is a file, a folder or a table.")
 
-    lines: list[list[object]] = []
-    for path in paths:
-        module = must_be_ours(run.make_data(root=str(path)), "cannot be given other inputs")
-        restored = module.restored_run()
-        assert restored is not None
-        prepared = inputs(module.open_inputs(path), restored)
-        header = ["id", "prediction", "confidence", "note", *(prepared.target.names if config.probabilities else [])]
-        tally = score(trainer, model, Known(module, prepared), "test", config.probabilities)
-        lines += _lines(prepared, tally, len(header))
-    left = sum(line[1] == "" for line in lines)
-    if left == len(lines):
-        examples = "".join(f"\n  {id}: {note}" for id, _, _, note, *_ in lines[:3])
-        raise DataError(f"Nothing could be predicted, for any of {counted(left, 'input')}. For example:{examples}")
-    if trainer.is_global_zero:
-        with written(out) as draft:
-            write_csv(draft, header, lines)
-        noted = sum(line[1] != "" and line[3] != "" for line in lines)
-        print(
-            f"Wrote {counted(len(lines) - left, 'prediction')} to {out}."
-            + f" {counted(left, 'input')} had none: see the notes." * bool(left)
-            + f" {counted(noted, 'prediction')} came with a note." * bool(noted)
+    lines: list[tuple[str, Cells, str]] = []
+    try:
+        for path in paths:
+            module = must_be_ours(run.make_data(root=str(path)), "cannot be given other inputs")
+            restored = module.restored_run()
+            assert restored is not None
+            if restored.target.geometry == "paired" and trainer.is_global_zero:
+                _refuse_used(folder)
+            data = Known(module, inputs(module.open_inputs(path), restored))
+            columns.sheet = Sheet(data.prepared, run.chosen, config.probabilities, folder, draft, len(lines))
+            said, samples = _predicted(trainer, model, data, columns), data.prepared.samples
+            lines += [(id, said.get(row, {}), samples.said.get(row, "")) for row, id in enumerate(samples.texts("id"))]
+        if not any(cells for _, cells, _ in lines):
+            examples = "".join(f"\n  {id}: {note}" for id, _, note in lines[:3])
+            raise DataError(f"Nothing could be predicted, of {counted(len(lines), 'input')}. For example:{examples}")
+        if trainer.is_global_zero:
+            _write(out, lines, folder, draft)
+    finally:
+        if trainer.is_global_zero:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _predicted(trainer: Trainer, model: LightningModule, data: Known, columns: _Columns) -> dict[int, Cells]:
+    """By row. Each process gets the next stretch of them."""
+    rows, columns.lines = data.prepared.rows_in("test").tolist(), []
+    if not rows:
+        return {}
+    if data.prepared.target.scored:
+        model = as_task(model)
+    elif not is_overridden("predict_step", model):
+        raise DataError(
+            f"With target own, predict writes what predict_step gives, and {type(model).__name__} has none."
         )
+    trainer.predict(model, datamodule=data.served(), return_predictions=False)
+    lines = [line for share in from_all(columns.lines) for line in share]
+    if len(lines) != len(rows):
+        raise DataError(f"predict_step gave {len(lines):,} results for {len(rows):,} rows. It must give one for each.")
+    return dict(zip(rows, lines, strict=True))
 
 
-def _lines(prepared: Prepared, tally: Tally, width: int) -> Iterator[list[object]]:
-    places = {row: at for at, row in enumerate(tally["row"].tolist())} if tally else {}
-    columns = prepared.target.columns(tally) if tally else {}
-    for row, id in enumerate(prepared.samples.texts("id")):
-        note, at = prepared.samples.said.get(row, ""), places.get(row)
-        if at is None:
-            yield [id, "", "", note, *[""] * (width - 4)]
-        else:
-            shares = [round(share, 6) for share in tally["outputs"][at].tolist()] if "outputs" in tally else []
-            yield [id, *(values[at] for values in columns.values()), note, *shares]
+def _refuse_used(path: Path) -> None:
+    if path.exists() and (path.is_dir() or path.stat().st_size):
+        raise DataError(f"{path} already exists, and is never overwritten. Choose another --out.")
+
+
+def _write(out: Path, lines: list[tuple[str, Cells, str]], folder: Path, draft: Path) -> None:
+    names = list(dict.fromkeys(name for _, cells, _ in lines for name in cells))
+    first, last = ([name for name in names if name.startswith("+") == marked] for marked in (False, True))
+    rows = ([id, *map(cells.get, first), note, *map(cells.get, last)] for id, cells, note in lines)
+    with written(out) as table:
+        write_csv(table, ["id", *first, "note", *(name[1:] for name in last)], rows)
+        if draft.exists():
+            draft.rename(folder)
+    left, noted = sum(not cells for _, cells, _ in lines), sum(bool(cells and note) for _, cells, note in lines)
+    print(
+        f"Wrote {counted(len(lines) - left, 'prediction')} to {out}."
+        + f" {counted(left, 'input')} had none: see the notes." * bool(left)
+        + f" {counted(noted, 'prediction')} came with a note." * bool(noted)
+    )
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="Such as RUN/checkpoints/best.ckpt.")
     parser.add_argument("inputs", type=Path, nargs="+", help="Files, folders or tables. Labels are not needed.")
     parser.add_argument("--out", type=Path, default=Path("predictions.csv"), help="A new CSV file.")
-    parser.add_argument("--probabilities", action="store_true", help="Add a column for each class.")
+    parser.add_argument("--probabilities", action="store_true", help="Add a column for each class or label.")

@@ -29,6 +29,11 @@ class Restored:
             data.load_state_dict(self.saved["feedline"]["data"])
         return data
 
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """What the run's validation rows decided, such as thresholds."""
+        return dict(self.saved.get("chosen", {}))
+
     def make_model_and_trainer(self, **options: Any) -> tuple[LightningModule, Trainer]:
         model = self.cli.make_model()
         weights = Weights(model, self.saved)

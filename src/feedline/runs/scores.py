@@ -3,41 +3,64 @@
 from typing import Any
 
 import numpy as np
+import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from feedline.core import Tally
+from feedline.core import Batch, Tally, Target
 from feedline.errors import DataError, cause
 from feedline.models.scorer import Scorer
 from feedline.models.task import Task, target_of
 from feedline.runs.data import Stock
 
 
-def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, outputs: bool = False) -> Tally:
-    """Empty if the split has no rows. No limit on batches applies: a score is of all rows."""
-    if not gives_logits(model):
-        raise DataError(f"{type(model).__name__} needs a forward from inputs to logits, to be scored or to predict.")
+def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, chosen: dict[str, Any]) -> Tally:
+    """Empty if the split has no rows. No limit on batches applies: a score is of all rows.
+
+    Validation fills `chosen`, and the test goes by it.
+    """
+    task = as_task(model)
     if split not in data.rows:
         return {}
-    task = Task(model)  # whatever steps the model has of its own, its forward is scored
-    task.scorer, task.logs_scores = Scorer(data.rows[split], outputs), False
+    task.scorer, task.chosen, task.logs_scores = Scorer(data.rows[split]), chosen, False
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
     (trainer.validate if split == "val" else trainer.test)(task, datamodule=data.served(), verbose=False)
     if not target_of(data.module).names:
         raise DataError(f"{data.name} needs a num_classes attribute.")
-    if not all(np.isfinite(values).all() for name, values in task.scorer.tally.items() if name != "loss"):
+    chosen.update(task.chosen)
+    if np.isnan(task.scorer.tally.get("loss", 0)).any():
         raise DataError("The model's output is not finite, so training diverged. Lower the learning rate.")
     return data.grouped(task.scorer.tally) if task.scorer.tally else {}
 
 
-def logged_by(trainer: Trainer, model: LightningModule, data: Stock) -> dict[str, Any]:
-    """All that can be had of a model with no forward."""
+def logged_by(
+    trainer: Trainer, model: LightningModule, data: Stock, splits: tuple[str, ...] = ("val", "test")
+) -> dict[str, Any]:
+    """All that can be had of a model with no forward, or with a target of its own."""
     steps = {"val": ("validation_step", trainer.validate), "test": ("test_step", trainer.test)}
-    return {
-        split: dict(run(model, datamodule=data.served(), verbose=False)[0])
-        for split, (step, run) in steps.items()
-        if split in data.rows and is_overridden(step, model)
-    }
+    trainer.limit_val_batches = trainer.limit_test_batches = 1.0
+    metrics: dict[str, Any] = {}
+    for split in filter(data.rows.__contains__, splits):
+        step, run = steps[split]
+        if not target_of(data.module).scored:
+            groups = data.grouped({"row": np.asarray(data.rows[split])})["group"]
+            metrics[split] = {"rows": len(groups), "groups": len(np.unique(groups))}
+        if is_overridden(step, model):
+            metrics[split] = metrics.get(split, {}) | dict(run(model, datamodule=data.served(), verbose=False)[0])
+    return metrics
+
+
+def as_task(model: LightningModule) -> Task:
+    """Whatever steps a model has of its own, it is its forward that is scored."""
+    if not gives_logits(model):
+        raise DataError(f"{type(model).__name__} needs a forward from inputs to logits, to be scored or to predict.")
+    return Task(model)
+
+
+@torch.no_grad()
+def predict_now(model: LightningModule, target: Target, batch: Batch) -> torch.Tensor:
+    """For a few images, with no Trainer."""
+    return target.predict(model.eval()(batch["input"].to(next(model.parameters()))), batch).cpu()
 
 
 def gives_logits(model: LightningModule) -> bool:

@@ -6,8 +6,10 @@ from typing import Any
 
 from lightning import LightningModule, Trainer
 
+from feedline.core import Target
 from feedline.errors import counted
 from feedline.models.task import Task, target_of
+from feedline.report.scores import headline
 from feedline.runs.checkpoint import Saver
 from feedline.runs.data import Stock
 from feedline.runs.scores import gives_logits
@@ -17,7 +19,7 @@ SLOW_DATA = 0.2
 
 def cautions(data: Stock, model: LightningModule) -> list[str]:
     texts, name = list(data.cautions), type(model).__name__
-    if not gives_logits(model):
+    if not gives_logits(model) and target_of(data.module).scored:
         texts.append(f"{name} has no forward, so metrics.json holds only what it logs itself.")
     if getattr(data.module, "balance", None) == "loss" and not isinstance(model, Task):
         texts.append(f"balance=loss does nothing unless {name} weights its loss by trainer.datamodule.class_weights.")
@@ -40,8 +42,8 @@ def about_scores(metrics: dict[str, Any], data: Stock) -> list[str]:
     lines = []
     for split in filter(metrics.get, ("val", "test")):
         scores = metrics[split]
-        if "groups" in scores:
-            first, others = target_of(data.module).summary(scores)
+        if "groups" in scores and (target := target_of(data.module)).scored:
+            first, others = first_score(target, scores), target.remarks(scores)
             groups = f" in {counted(scores['groups'], 'group')}" if scores["groups"] < scores["rows"] else ""
             lines += headed(split.capitalize(), [f"{first} on {counted(scores['rows'], 'row')}{groups}", others])
         else:
@@ -49,8 +51,13 @@ def about_scores(metrics: dict[str, Any], data: Stock) -> list[str]:
     return lines
 
 
+def first_score(target: Target, scores: dict[str, Any]) -> str:
+    value, name, low, high = headline(target, scores)
+    return f"{name} {value} (95% interval {low} to {high})"
+
+
 def as_logged(scores: dict[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
+    return ", ".join(f"{name} {value:{',' if isinstance(value, int) else '.4g'}}" for name, value in scores.items())
 
 
 def about_waiting(share: float | None, data: Stock) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,20 +17,18 @@ from feedline.errors import DataError, counted
 from feedline.models.scorer import metrics_of
 from feedline.models.task import Task, target_of
 from feedline.report.board import Board, write_board
-from feedline.report.page import about_training, write_report
+from feedline.report.page import write_report
+from feedline.report.scores import about_training, overlays
 from feedline.runs import checkpoint, folder, summary
 from feedline.runs.cli import Cli
-from feedline.runs.data import Stock, prepared_for
+from feedline.runs.data import Known, Stock, prepared_for
 from feedline.runs.line import Line
 from feedline.runs.progress import History, StepSeeds
 from feedline.runs.resume import config_of, open_run
-from feedline.runs.scores import gives_logits, logged_by, score
+from feedline.runs.scores import gives_logits, logged_by, predict_now, score
 from feedline.runs.slurm import SlurmJob, requeue_signal
 from feedline.runs.stops import DivergedError, Divergence, StoppedError, was_terminated
 from feedline.workers import EchoError
-
-# Unless the trainer's options say how long to train: this many steps, within these numbers of epochs.
-STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 1500, 15, 80
 
 
 @dataclass(frozen=True)
@@ -134,6 +133,8 @@ def train(
             folder.write_metrics(out, metrics)
         about = data.report()
         training = about_training(target_of(module), tallies, metrics, history.epochs, remarks) if tallies else None
+        if training and isinstance(data, Known) and getattr(target := data.prepared.target, "axes", 0) == 2:
+            training["overlays"] = overlays(data.prepared, training["mistakes"], partial(predict_now, model, target))
         if training and board:
             write_board(board, about, training, trainer.global_step)
         cautions += board.events.faults if board else []
@@ -178,12 +179,16 @@ def _score_best(
 ) -> tuple[dict[str, Tally], dict[str, Any]]:
     best: Any = checkpoint.load(saver.best)["state_dict"] if trainer.is_global_zero else None
     model.load_state_dict(trainer.strategy.broadcast(best))  # other machines may not see the run folder
-    if not gives_logits(model):
+    if not gives_logits(model) or not target_of(data.module).scored:
         return {}, logged_by(trainer, model, data)
-    tallies = {split: tally for split in ("val", "test") if (tally := score(trainer, model, data, split))}
+    chosen: dict[str, Any] = {}
+    tallies = {split: tally for split in ("val", "test") if (tally := score(trainer, model, data, split, chosen))}
+    if chosen and trainer.is_global_zero:  # a user's module chose nothing while it trained
+        checkpoint.write(checkpoint.load(saver.best) | {"chosen": chosen}, saver.best)
     return tallies, {split: metrics_of(target_of(data.module), tally) for split, tally in tallies.items()}
 
 
 def _epochs(data: Stock, trainer: Trainer) -> int:
-    steps = data.steps(trainer.world_size)
-    return min(max(math.ceil(STEPS / steps), FEWEST_EPOCHS), MOST_EPOCHS) if steps else FEWEST_EPOCHS
+    """Unless the trainer's options say how long to train."""
+    steps, (in_all, fewest, most) = data.steps(trainer.world_size), target_of(data.module).epochs
+    return min(max(math.ceil(in_all / steps), fewest), most) if steps else fewest

@@ -54,13 +54,14 @@ class Samples:
 
     Args:
         id: What `read` is called with, as text.
-        label: The name of each row's class.
+        label: Each row's class, list of labels, or numbers. For other targets it is optional, and only stratifies.
         group: Rows with the same group stay on one side of every split.
         time: Numbers or dates. With a time, the split is one by time.
         split: A given split: `train`, `val` or `test`.
         inline: The samples themselves, where a table holds them rather than their paths.
         file: The path of each row's file, where that is not its id.
-        embedded: Its bytes, where a table holds them.
+        target_file: That of its mask.
+        embedded: The bytes of its file, where a table holds them.
         unused: The other columns of the user's table, by the name or number to give for each.
         classes: All class names, where the source has already given them an order.
     """
@@ -75,6 +76,7 @@ class Samples:
         *,
         inline: Iterable[Any] | None = None,
         file: Iterable[str] | None = None,
+        target_file: Iterable[str] | None = None,
         embedded: Column | None = None,
         unused: dict[str, Column] | None = None,
         classes: Sequence[str] = (),
@@ -85,7 +87,7 @@ class Samples:
             if values is not None:
                 column = column_of(values)
                 columns[name] = respell(column, legible if name == "label" else tidy) if is_text(column) else column
-        for name, values in {"inline": inline, "file": file}.items():
+        for name, values in {"inline": inline, "file": file, "target_file": target_file}.items():
             if values is not None:
                 columns[name] = as_text(column_of(values))
         if embedded is not None:
@@ -135,7 +137,14 @@ class Samples:
         return self._changed(notes=tuple(kept), skipped=skipped)
 
     def with_column(self, name: str, column: Column) -> "Samples":
-        return self._changed(table=self.table.set_column(self.table.column_names.index(name), name, column))
+        columns = dict(zip(self.table.column_names, self.table.columns, strict=True))
+        return self._changed(table=pa.table(columns | {name: column}))
+
+    def unlabelled(self) -> "Samples":
+        return self.with_column("label", repeated("", len(self))).with_classes(())
+
+    def with_classes(self, classes: tuple[str, ...]) -> "Samples":
+        return self._changed(classes=classes)
 
     @cached_property
     def reasons(self) -> dict[Reason, Array]:

@@ -117,8 +117,9 @@ class Clips(Arrays):
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         peak = fitted.get("peak") if self.hiss else None
-        if training and (self.decibels or self.stretch or peak is not None):
-            return Recordings(np.array(fitted["mean"]), np.array(fitted["std"]), self.decibels, self.stretch, peak)
+        stretch = 0 if fitted.get("geometry") else self.stretch  # it would part the steps from their targets
+        if training and (self.decibels or stretch or peak is not None):
+            return Recordings(np.array(fitted["mean"]), np.array(fitted["std"]), self.decibels, stretch, peak)
         return super().batcher(fitted, training)
 
     @property

@@ -149,6 +149,9 @@ class Arrays(Kind):
     def lengths(self, store: Store, rows: Array) -> Array | None:
         return store.index["input"]["shape"][rows, 0] if self.bucket else None
 
+    def extents(self, store: Store, rows: Array) -> Array:
+        return store.index["length"][rows, None]
+
     def depict(self, fed: Batch, stored: Sample, fitted: Fitted) -> Any:
         values = fed["input"][0].numpy()
         return " ".join(map(str, values[:60])) if self.tokens else draw(values.reshape(len(values), -1))

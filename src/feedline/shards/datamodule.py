@@ -41,6 +41,7 @@ class ShardDataModule(DataModule):
     def check_options(self) -> None:
         super().check_options()
         self.require("shuffle_buffer", self.shuffle_buffer >= 1, "at least 1")
+        self.require("target", self.target == "class" or not self.shards, "class for other people's shards")
         self.require("retries", self.retries >= 0, "at least 0")
         self.require("shards", set(self.shards or ()) <= set(SPLITS[:SKIPPED]), "keyed by train, val or test")
         dealing = () if self.shards else ("resplit", "fold", "split_from")

@@ -31,6 +31,7 @@ MANIFEST, INDEX, SPLIT, NOTES = "manifest.json", "index.npz", "split.csv", "note
 ON_DISK: Fields = [
     *[("content", "u8"), ("digest", "u8"), ("size", "i8"), ("dtype", "S3"), ("shape", "i4", 3), *PLACES],
     *[("extra", "i8"), ("side", "i1"), ("group", "u8"), ("copies", "i8")],
+    *[("target_start", "i8"), ("target_size", "i8")],  # in the span, where the target is a stored one
 ]
 
 
@@ -93,7 +94,8 @@ class Packed(Source):
             raise DataError(f"{self.remote.place(INDEX)} describes samples that are not numbers.")
         shards = [(shard["name"], shard["bytes"]) for shard in self.manifest["shards"]]
         list(in_threads(lambda shard: self.remote.refuse_cut(*shard), shards, READERS))
-        parts = ("input", extra) if (extra := extra_part(kind)) else ("input",)
+        parts: tuple[str, ...] = ("input", extra) if (extra := extra_part(kind)) else ("input",)
+        parts += ("target",) if "target_size" in (on_disk.dtype.names or ()) and on_disk["target_size"].any() else ()
         store = StreamStore(_index(on_disk, parts, kind), parts, self.remote, shards, _unpack, self.buffer)
         tensors, fitted = self.manifest["fitted_tensors"], self.manifest["fitted"]
         fitted = {name: torch.tensor(value) if name in tensors else value for name, value in fitted.items()}
@@ -122,7 +124,7 @@ class Packed(Source):
 
 
 def _index(on_disk: Array, parts: tuple[str, ...], kind: Kind) -> Array:
-    """A span runs from the first number of the .npy member to the end of the .bin member, if there is one."""
+    """A span runs from the first number of the .npy member to the end of the row's last member."""
     index = new_index(len(on_disk), parts, kind.facts + PLACES)
     for name, *_ in [("size",), *kind.facts, *PLACES]:
         if name in (on_disk.dtype.names or ()):  # earlier sets lack the facts that only the search for copies needs
@@ -131,8 +133,9 @@ def _index(on_disk: Array, parts: tuple[str, ...], kind: Kind) -> Array:
     index["readable"] = on_disk["size"] > 0
     index["input"]["dtype"], index["input"]["shape"] = on_disk["dtype"], on_disk["shape"]
     for name in parts[1:]:
-        index[name]["dtype"], index[name]["shape"][:, 0] = "|u1", on_disk["extra"]
-        index[name]["start"] = on_disk["end"] - on_disk["start"] - on_disk["extra"]
+        size = on_disk["target_size" if name == "target" else "extra"]
+        index[name]["dtype"], index[name]["shape"][:, 0] = "|u1", size
+        index[name]["start"] = on_disk["target_start"] if name == "target" else on_disk["end"] - on_disk["start"] - size
     return index
 
 

@@ -23,6 +23,7 @@ from feedline.shards.manifest import FORMAT, INDEX, MANIFEST, NOTES, SPLIT, extr
 from feedline.split.sheet import write_split
 from feedline.store import LocalStore
 from feedline.store.cache import save_arrays
+from feedline.targets.classes import Classes
 from feedline.workers import cores, in_threads
 
 MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, roughly
@@ -97,9 +98,15 @@ def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progre
             sample, content, record = prepared.corpus.store[row], io.BytesIO(), index[row]
             array = sample["input"]
             np.save(content, array, allow_pickle=False)
-            add(f"{row:09d}.cls", str(prepared.labels[row]).encode())
+            if isinstance(prepared.target, Classes):
+                add(f"{row:09d}.cls", str(prepared.labels[row]).encode())
+            else:
+                add(f"{row:09d}.txt", prepared.samples.texts("label", np.array([row]))[0].encode())
             record["end"] = add(f"{row:09d}.npy", content.getvalue())
             record["start"] = record["end"] - array.nbytes
+            if (target := sample.get("target")) is not None:
+                record["end"], record["target_size"] = add(f"{row:09d}.target", target.tobytes()), target.nbytes
+                record["target_start"] = record["end"] - record["start"] - target.nbytes
             if (name := extra_part(prepared.corpus.kind)) and (extra := sample[name]).size:
                 record["end"], record["extra"] = add(f"{row:09d}.bin", extra.tobytes()), extra.nbytes
             file.seek(record["start"])

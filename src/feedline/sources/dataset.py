@@ -19,14 +19,20 @@ INPUT_KEYS = ("input", "inputs", "x", "image", "images", "img", "pixel_values", 
 LABEL_KEYS = ("label", "labels", "y", "target", "targets")
 
 
-def list_items(dataset: Any, eval_dataset: Any, labels: Iterable[Any] | None, groups: Iterable[Any] | None) -> Samples:
+def list_items(
+    dataset: Any, eval_dataset: Any, labels: Iterable[Any] | None, groups: Iterable[Any] | None, target: str
+) -> Samples:
     """Its `inline` column holds a digest of each item's input, by which exact copies show."""
     count = len(dataset)
     if eval_dataset is not None and len(eval_dataset) != count:
         raise DataError(
             f"eval_dataset has {len(eval_dataset)} items and the dataset {count}. They must be the same items."
         )
+    if target not in ("class", "own"):
+        raise DataError("A Dataset's items pass through as they are. For other than classes, set target to own.")
     carried, contents = _read(dataset if eval_dataset is None else eval_dataset)
+    if target == "own":
+        return Samples(range(count), labels, groups, inline=contents)
     stated = getattr(dataset, "targets", None) if labels is None else labels
     names = [] if stated is None else [_name(label) for label in stated]
     known = [str(name) for name in getattr(dataset, "classes", ())]

@@ -29,6 +29,10 @@ def read_layout(
     said which folders are the splits.
     """
     paths = {folder: unicodedata.normalize("NFC", folder).split("/") if folder else [] for folder in folders}
+    while not labels and len(below := _below(paths)) == 1 and all(len(parts) > 1 for parts in paths.values()):
+        if name_splits(below, splits):
+            break
+        paths = {folder: parts[1:] for folder, parts in paths.items()}  # the splits may be images/train and so on
     below = _below(paths)
     named = name_splits(below, splits) if splits else {}
     if TRAIN not in named.values() or len(named) == 1:  # alone, a longer name such as train_set may be anything

@@ -23,6 +23,7 @@ from feedline.sources.cells import SUFFIXES
 from feedline.sources.folders import NoLabels, read_layout
 from feedline.sources.header import NoColumn
 from feedline.sources.join import join, name_the_same, settle, skipping, stack, with_columns
+from feedline.sources.masks import with_masks
 from feedline.sources.names import key, name_splits, split_names
 from feedline.sources.pattern import apply_pattern, pattern_roles
 from feedline.sources.rows import Rows
@@ -39,6 +40,8 @@ class Layout:
     options: Options
     is_sample: Callable[[str], bool]  # given a path below the root
     inline: bool  # a table holds the samples themselves, not their paths
+    needs_labels: bool = True  # otherwise a label only stratifies
+    finds_masks: bool = False
     own_read: bool = False  # the user's code reads the entries of a table, which need not be files
     restored: bool = False  # the options are a run's, and may be about another root
 
@@ -49,9 +52,9 @@ class Layout:
             raise DataError(f"{options.root} does not exist. Set root to a folder or a table of your data.")
         if options.root.is_file():
             rows = self._in_tables({options.root.name: ""})
-            return _samples(self._joined(rows, [])[0] if options.table else rows)
+            return _samples(self._with_masks(self._joined(rows, [])[0] if options.table else rows))
         if not options.table and (tables := self._split_tables()):
-            return _samples(self._with_the_rest(self._in_tables(tables), tables))
+            return _samples(self._with_the_rest(self._with_masks(self._in_tables(tables)), tables))
         try:
             return _samples(self._in_folders())
         except NoLabels:
@@ -61,7 +64,7 @@ class Layout:
                 for table in self._likely_tables():  # its message names the columns that it has
                     self._rows.has_labels(options.root / table, unless=NoLabels)
                 raise
-        return _samples(self._with_the_rest(self._in_tables(tables), tables))
+        return _samples(self._with_the_rest(self._with_masks(self._in_tables(tables)), tables))
 
     def inputs(self) -> Samples:
         """The rows to predict, which need no labels."""
@@ -92,7 +95,7 @@ class Layout:
 
     @cached_property
     def _roles(self) -> list[str]:
-        return pattern_roles(self.options.pattern)
+        return pattern_roles(self.options)
 
     @cached_property
     def _tables(self) -> list[str]:
@@ -120,10 +123,12 @@ class Layout:
     def _in_tables(self, tables: finding.Tables) -> pa.Table:
         options, parts = self.options, []
         own_labels = not options.table and "label" not in self._roles  # rather than from the pattern or the sheet
+        own_labels &= self.needs_labels or options.label_column is not None
         for name, split in tables.items():
             path = options.base_folder / name
             if own_labels and split == "test" and len(tables) > 1 and not self._rows.has_labels(path, NoColumn):
-                parts.append(self._with_files(self._rows.unlabelled(path), path, strict=False))
+                rows = self._with_files(self._rows.unlabelled(path), path, strict=False)
+                parts.append(skipping(rows, ["no label"] * len(rows)) if self.needs_labels else rows)
             else:
                 parts.append(self._with_files(self._rows.labelled(path, own_labels, split), path, strict=True))
         return apply_pattern(_with_distinct_ids(stack(parts)), options)
@@ -133,10 +138,14 @@ class Layout:
             return rows
         return self._tree.with_paths(rows, table, strict)
 
+    def _with_masks(self, rows: pa.Table) -> pa.Table:
+        return with_masks(rows, self._tree) if self.finds_masks else rows
+
     def _with_the_rest(self, rows: pa.Table, tables: finding.Tables) -> pa.Table:
         """Add a line for all under the root that has none yet."""
         (files, others), base = self._tree.listing, os.path.abspath(self.options.root)
         paths = [] if self.inline and tables else cells(rows["file" if "file" in rows.column_names else "id"])
+        paths += cells(rows["target_file"]) if "target_file" in rows.column_names else []
         known = {*tables, *(os.path.relpath(p, base) if p.startswith("/") else posixpath.normpath(p) for p in paths)}
         unused_tables = set(finding.tables_among(files, numbered=False))
         rest = {
@@ -163,8 +172,9 @@ class Layout:
         rows, sheets = self._joined(rows, self._tree.samples)
         if not sheets and not self.restored:
             self._refuse_idle_columns()
-        rows = self._with_folders(apply_pattern(rows, options))
-        if not sheets and len(set(cells(as_text(rows["label"]))) - {""}) < 2 and self._other_split_tables():
+        rows = self._with_folders(self._with_masks(apply_pattern(rows, options)))
+        one_folder = self.needs_labels and len(set(cells(as_text(rows["label"]))) - {""}) < 2
+        if not sheets and one_folder and self._other_split_tables():
             raise NoLabels(f"{options.root} has one folder of files, and tables.")
         return self._with_the_rest(rows, dict.fromkeys(sheets, ""))
 
@@ -199,9 +209,9 @@ class Layout:
         if TRAIN in splits.values() and len(splits) > 1:  # a namesake outside the split folders is no rival
             files = [file for file in files if file.partition("/")[0] in splits]
         elsewhere = "label" in self._roles or "label" in rows.column_names or any("/" in file for file in files)
-        needs_label = self.options.label_column is not None or not elsewhere
+        needs_label = self.options.label_column is not None or (self.needs_labels and not elsewhere)
         # The folders may give the labels, but not if they could be in a column of the sheet under another name.
-        expected = () if "label" in self._roles or needs_label else ("label",)
+        expected = () if "label" in self._roles or needs_label or not self.needs_labels else ("label",)
         return self._tree.with_matches(
             Rows(self.options, False).labelled(table, needs_label, "", expected), table, files
         )
@@ -216,12 +226,12 @@ class Layout:
                 )
 
     def _with_folders(self, rows: pa.Table) -> pa.Table:
-        options, own_labels = self.options, "label" not in rows.column_names
+        options, own_labels = self.options, self.needs_labels and "label" not in rows.column_names
         listed = [
             (id.rpartition("/")[0], skip) for id, skip in zip(cells(rows["id"]), cells(rows["skip"]), strict=True)
         ]
         meanings = {} if "split" in self._roles else self._meanings
-        if not own_labels:  # train may be the vehicle
+        if "label" in rows.column_names:  # train may be the vehicle
             meanings = {name: split for name, split in meanings.items() if name not in _named_for_their_class(rows)}
         holding = {folder for folder, skip in listed if not skip}
         try:
@@ -240,7 +250,7 @@ class Layout:
             list, zip(*(("", "", "") if skip else layout[folder] for folder, skip in listed), strict=True)
         )
         rows = settle(skipping(rows, skips), "split", splits, "folders", options)
-        if own_labels or ("label" not in self._roles and name_the_same(rows, labels)):
+        if "label" not in rows.column_names or ("label" not in self._roles and name_the_same(rows, labels)):
             rows = settle(rows, "label", labels, "folders", options)
         return rows
 

@@ -12,24 +12,25 @@ from feedline.sources.join import settle, skipping, with_columns
 ROLES = ("label", "group", "time", "split")
 
 
-def pattern_roles(pattern: str | None) -> list[str]:
-    if not pattern:
+def pattern_roles(options: Options) -> list[str]:
+    """Any other group must be one that `masks` uses."""
+    if not (pattern := options.pattern):
         return []
     try:
         roles = list(re.compile(pattern).groupindex)
     except re.error as error:
         raise DataError(f"The pattern {pattern!r} is not a regular expression: {error}.") from None
-    if not roles or set(roles) - set(ROLES):
+    if not roles or any(role not in ROLES and f"{{{role}}}" not in (options.masks or "") for role in roles):
         raise DataError(
             f"The groups of a pattern are named {some(ROLES)}, as in (?P<label>...). "
             f"This one has {some(roles) or 'none'}."
         )
-    return roles
+    return [role for role in roles if role in ROLES]
 
 
 def apply_pattern(rows: pa.Table, options: Options) -> pa.Table:
-    pattern, roles = options.pattern or "", pattern_roles(options.pattern)
-    if not roles:
+    pattern, roles = options.pattern or "", pattern_roles(options)
+    if not pattern:
         return rows
     paths, search = cells(rows["file" if "file" in rows.column_names else "id"]), re.compile(tidy(pattern)).search
     matches = [search(tidy(path)) for path in paths]

@@ -7,17 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.errors import DataError, cause, counted, some
+from feedline.errors import DataError, cause, some
 from feedline.options import Options
 from feedline.samples.columns import Column, as_text, cells, factorize, is_blank, numbered, repeated, strings
 from feedline.sources.header import Wanted
 from feedline.sources.join import filled, stack, with_columns
-from feedline.sources.names import are_parts, key
+from feedline.sources.names import are_parts
 from feedline.sources.pattern import ROLES
 from feedline.sources.tables import TableFile
 
 PATH_COLUMNS = ("path", "file_name", "filename", "file", "image", "audio")
-_YES, _NO = {"1", "1.0", "1,0", "true", "yes", "x"}, {"0", "0.0", "0,0", "false", "no", ""}
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,10 @@ class Rows:
         named = [role for role in ROLES[1:] if getattr(self.options, f"{role}_column") is not None]
         file = self._file(path, needs_label, [role for role in named if role != "split" or not split], expected)
         table = file.read(unused=True)[0]
-        if one_hot := [name for name in table.column_names if name.startswith("label:")]:
-            table = with_columns(table.drop_columns(one_hot), **_one_class(table.select(one_hot), path))
+        if several := [name for name in table.column_names if name.startswith("label:")]:
+            columns = [as_text(table[name]) for name in several]
+            labels = pc.make_struct(*columns, field_names=[name.partition(":")[2] for name in several])
+            table = with_columns(table.drop_columns(several), label=labels)
         elif "label" in table.column_names and self.options.label_column is None:
             _refuse_parts(table["label"], path)
         if split:
@@ -82,7 +83,7 @@ class Rows:
     def _with_ids(self, table: pa.Table, path: Path) -> pa.Table:
         count, input, base = len(table), table["input"], self.options.base_folder
         name = path.relative_to(base).as_posix() if path.is_relative_to(base) else path.name
-        skip = table["skip"] if "skip" in table.column_names else repeated("", count)
+        skip = repeated("", count)
         rows = with_columns(table.drop_columns("input"), id=numbered(f"{name}:", count), skip=skip)
         if self.inline:
             return with_columns(rows, inline=as_text(input))
@@ -90,10 +91,10 @@ class Rows:
             contents, input = (pc.struct_field(input, field) for field in ("bytes", "path"))
             if contents.null_count < count:
                 empty = strings(f"no file in {name}" if null else "" for null in contents.is_null().to_pylist())
-                return with_columns(rows, embedded=contents, file=filled(input, rows["id"]), skip=filled(skip, empty))
+                return with_columns(rows, embedded=contents, file=filled(input, rows["id"]), skip=empty)
         ids = strings(entry.strip().replace("\\", "/") for entry in cells(as_text(input)))
         no_path = strings(f"no path in {name}" if blank else "" for blank in is_blank(ids))
-        return with_columns(rows, id=ids, skip=filled(skip, no_path))
+        return with_columns(rows, id=ids, skip=no_path)
 
 
 def _columns_of_files(path: Path) -> list[str]:
@@ -107,26 +108,6 @@ def _columns_of_files(path: Path) -> list[str]:
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"{path} cannot be read as a table ({cause(error)}).") from error
     return [one.name for one in columns if pa.types.is_struct(one.type) and one.type.get_field_index("bytes") >= 0]
-
-
-def _one_class(table: pa.Table, path: Path) -> dict[str, Column]:
-    """The label of each row, from a column of 0 or 1 for each class."""
-    names, marks = [name.partition(":")[2] for name in table.column_names], []
-    for name, column in zip(names, table.columns, strict=True):
-        values, which = factorize(column)
-        if odd := [value for value in values if key(value) not in _YES | _NO]:
-            raise DataError(
-                f"{path}: the column {name!r} has {some(odd, 3)}, where 0 or 1 is expected. Check label_column."
-            )
-        marks.append(np.array([key(value) in _YES for value in values])[which])
-    counts, first = np.sum(marks, axis=0), np.argmax(marks, axis=0)
-    if (several := counts > 1).mean() > 0.1:
-        raise DataError(
-            f"{path}: {counted(several.sum(), 'row')}, such as data row {several.argmax() + 1}, are marked for several "
-            "classes, and a row can have but one. Set label_column to one column, to learn that alone."
-        )
-    labels = strings([*names, ""]).take(np.where(counts == 1, first, len(names)))
-    return {"label": labels, "skip": strings(["", "marked for several classes"]).take(several.astype(int))}
 
 
 def _refuse_parts(labels: Column, path: Path) -> None:

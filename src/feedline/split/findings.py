@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from feedline.digests import Array
-from feedline.errors import counted
-from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples
+from feedline.errors import counted, some
+from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Samples
 from feedline.samples.columns import is_blank
+from feedline.samples.tags import Tags
 from feedline.split.deal import Deal
 from feedline.split.mend import TOLERANCE
 
-FEW_GROUPS = 5
+FEW_GROUPS, FEW_ROWS = 5, 20  # to test on, and to train on
 FIRST, GRAVE, LEFT_OUT, THIN, NOTED = range(5)
 
 
@@ -31,6 +32,21 @@ def about_notes(samples: Samples) -> list[Finding]:
         examples = ", ".join(samples.texts("id", rows[:2])) + f" and {len(rows) - 2:,} more" * (len(rows) > 2)
         text = f"{counted(len(rows), 'row')}{' skipped' if gone else ''}: {reason.text} ({examples})."
         findings.append(Finding(GRAVE if reason.grave else LEFT_OUT if gone else NOTED, text, rows))
+    return findings
+
+
+def about_tags(tags: Tags, split: Array, noun: str) -> list[Finding]:
+    findings, counts = [], [tags.counts(np.flatnonzero(split == part)) for part in (TRAIN, VAL, TEST)]
+    trained, held_out = counts[TRAIN] > 0, counts[VAL] + counts[TEST] > 0
+    troubles = [
+        (GRAVE, ~trained & held_out, "only in validation or test, with no training row to learn from"),
+        (THIN, trained & (counts[TRAIN] < FEW_ROWS), f"with fewer than {FEW_ROWS} training rows"),
+    ]
+    for part in (TEST, VAL):
+        troubles.append((THIN, trained & (counts[part] == 0) & counts[part].any(), f"missing from {SPLITS[part]}"))
+    for urgency, chosen, what in troubles:
+        if names := [tags.names[n] for n in np.flatnonzero(chosen).tolist()]:
+            findings.append(Finding(urgency, f"{counted(len(names), noun)} {what}: {some(names)}."))
     return findings
 
 

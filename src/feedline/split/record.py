@@ -24,7 +24,7 @@ _STORED = {"row": "row", "raw": "content", "decoded": "digest", "group": "group"
 class Record:
     """Each array has a value for every row that could be read."""
 
-    row: Array  # its id, label, group, time, given split and raw input, all in one
+    row: Array  # its id, label, group, time, given split, raw input and any stored target, all in one
     raw: Array
     decoded: Array
     group: Array
@@ -37,8 +37,9 @@ class Record:
         names = [name for name in ("id", "label", "group", "split", "time") if name in samples]
         described = map("\0".join, zip(*(samples.texts(name, rows) for name in names), strict=True))
         sketched = "sketch" in (index.dtype.names or ())
+        row = mix(digest_each(described), index["raw_digest"][rows])
         return cls(
-            row=mix(digest_each(described), index["raw_digest"][rows]),
+            row=mix(row, index["target_digest"][rows]) if "target_digest" in (index.dtype.names or ()) else row,
             raw=index["raw_digest"][rows],
             decoded=index["decoded_digest"][rows],
             group=group_digests(samples)[rows],

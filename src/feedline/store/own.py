@@ -3,8 +3,9 @@
 import inspect
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from feedline.digests import digest_file
 from feedline.errors import DataError
-from feedline.store.readers import Reader, digest_raw
+from feedline.store.readers import Calls, Files, Reader, WithTarget, decode_paired, digest_raw
 
 _PLAIN = (str, int, float, tuple, list, dict, Path)
 
@@ -55,6 +56,9 @@ class OwnCode:
 
     def read_file(self, path: Path) -> Any:
         return self.module.read_file(path)
+
+    def read_target(self, id: str) -> Any:
+        return self.module.read_target(id)
 
     def fingerprint(self, id: str) -> object:
         return self.module.fingerprint(id)
@@ -116,17 +120,32 @@ def _code_of(kind: type) -> object:
     }
 
 
-def refuse_random_reads(reader: Reader, name: str) -> None:
+def with_targets(inputs: Reader, own: OwnCode, decode: Callable[[Any], Any]) -> Reader | None:
+    """A reader that also reads each row's target, from the user's code or from its file. None if there is neither."""
+    samples = inputs.samples
+    targets: Reader | None = None
+    if own.has("read_target"):
+        targets = Calls(samples, decode, own.read_target, None)
+        refuse_random_reads(targets, type(own.module).__name__, "read_target")
+    elif "target_file" in samples:
+        targets = Files(samples, decode, own.module.base_folder, Path, 4 << 30, ("target_file",))
+    return targets and WithTarget(samples, partial(decode_paired, inputs.decode), inputs, targets)
+
+
+def refuse_random_reads(reader: Reader, name: str, method: str = "read") -> None:
     """A sample is read once, so a `read` that augments would freeze one draw into every split."""
     rows = reader.samples.used
     rows = rows[np.linspace(0, len(rows) - 1, min(8, len(rows))).astype(int)]
     for id, entry in zip(reader.samples.texts("id", rows), reader.entries(rows), strict=True):
         try:
-            digests = {digest_raw(reader.read(entry)) for _ in range(2)}
+            digests = {
+                digest_raw(reader.read(entry) if method == "read" else reader.decode(reader.read(entry)))
+                for _ in range(2)
+            }
         except Exception:  # the store lists it as broken
             continue
         if len(digests) > 1:
             raise DataError(
-                f"{name}.read gave different results for {id!r}. It is called once per "
+                f"{name}.{method} gave different results for {id!r}. It is called once per "
                 "sample, so it must not be random: move augmentation to train_transform."
             )

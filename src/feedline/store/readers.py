@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import xxhash
 
 from feedline.digests import Array, digest, digest_file, mix
-from feedline.errors import DataError
+from feedline.errors import DataError, cause
 from feedline.samples import Samples
 from feedline.store.index import Decoded
 
@@ -127,8 +127,50 @@ class Calls(Reader):
         return digest(f"{entry} {digest(self.fingerprint(entry))}" if self.fingerprint else entry), None
 
 
+class Paired(NamedTuple):
+    input: Any
+    target: Array
+
+
+@dataclass(frozen=True)
+class WithTarget(Reader):
+    """Another reader's samples, each with its target as one more part. `decode` is `decode_paired`."""
+
+    inputs: Reader
+    targets: Reader  # its `decode` gives the bytes to store
+
+    def entries(self, rows: Array) -> list[tuple[Any, Any]]:
+        return list(zip(self.inputs.entries(rows), self.targets.entries(rows), strict=True))
+
+    def read(self, entry: tuple[Any, Any]) -> Paired:
+        return Paired(self.inputs.read(entry[0]), self._target(entry[1]))
+
+    def identify(self, entry: tuple[Any, Any]) -> tuple[int, int | None]:
+        """Nothing tells what the user's code would give but to ask it."""
+        key, raw = self.inputs.identify(entry[0])
+        own = self.targets.identify(entry[1])[0] if isinstance(self.targets, Files) else digest(self._target(entry[1]))
+        return digest([key, own]), raw
+
+    def file_statuses(self, rows: Array) -> Array:
+        one, other = self.inputs.file_statuses(rows), self.targets.file_statuses(rows)
+        return np.asarray(mix(one, other) * ((one != 0) & (other != 0)))
+
+    def _target(self, entry: Any) -> Any:
+        try:
+            return self.targets.decode(self.targets.read(entry))
+        except Exception as error:
+            raise DataError(f"its target: {cause(error)}") from error
+
+
+def decode_paired(decode: Callable[[Any], Decoded], sample: Paired) -> Decoded:
+    parts, facts = decode(sample.input)
+    return Decoded(parts | {"target": sample.target}, facts | {"target_digest": digest(sample.target)})
+
+
 def digest_raw(sample: Any) -> int:
     """The digest of what `read` returned."""
+    if isinstance(sample, Paired):
+        return digest_raw(sample.input)
     if isinstance(sample, tuple):
         return digest([digest_raw(part) for part in sample])
     return digest(sample if isinstance(sample, str) else np.asarray(sample))

@@ -2,94 +2,71 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from feedline.core import Batch, Kind, Tally, Target
 from feedline.digests import Array
 from feedline.errors import DataError, counted, some
 from feedline.options import Options
-from feedline.samples import SPLITS, TEST, TRAIN, UNREADABLE, VAL, Note, Reason, Samples
-from feedline.samples.columns import alike, factorize, is_blank, loosely, respell
+from feedline.samples import TEST, TRAIN, UNREADABLE, VAL, Note, Reason, Samples
+from feedline.samples.columns import factorize, is_blank, legible, respell, strings
 from feedline.samples.screen import too_broken
+from feedline.samples.tags import Tags
 from feedline.sources.names import key, split_names
-from feedline.split.findings import GRAVE, THIN, Finding
+from feedline.store import Store
+from feedline.targets.counts import per_class
 from feedline.targets.interval import accuracy_interval
+from feedline.targets.sheet import Sheet, rounded
+from feedline.targets.written import NO_LABEL, columns_of, marks_of, refuse_other_targets, respellings
 
-NO_LABEL = Reason("no label")
 UNKNOWN_CLASS = Reason("a class that the run does not know")
+SEVERAL = Reason("marked for several classes")
 WITHHELD = Reason("no label, as its part shares no class with training", grave=True)
-FEW_ROWS = 20  # for training
-MOST_CLASSES_LOGGED = 30  # one curve each; metrics.json has them all
 
 
 @dataclass(frozen=True)
-class Classes:
-    """A label is the position of the row's class among `names`, or -1. `core/target.py` explains each method."""
+class Classes(Target):
+    """A label is the position of the row's class among `names`, or -1."""
 
-    names: tuple[str, ...] = ()
+    headline = "accuracy", "accuracy", ".1%"
 
     def screen(self, samples: Samples, options: Options) -> Samples:
+        samples = _from_one_hot(samples) if columns_of(samples["label"]) else samples
         samples = samples.noting(NO_LABEL.at(is_blank(samples["label"])))
-        uses = _uses(samples, samples.used)
-        if options.similar_classes == "refuse" and (similar := alike(uses, loosely)):
-            raise DataError(
-                f"{options.root}: the classes {some(map(repr, similar), 8)} differ only in letter case, spacing or "
-                "the like. Spell each one way, or set similar_classes to merge or keep."
-            )
-        if options.similar_classes == "merge":
-            usual = {loosely(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-            merged = respell(samples["label"], lambda name: usual.get(loosely(name), name))
-            samples = samples.with_column("label", merged)
+        if usual := respellings(_uses(samples, samples.used), options):
+            samples = samples.with_column("label", respell(samples["label"], lambda name: usual.get(name, name)))
         return samples.noting(*_withheld(samples, options))
 
-    def refuse_lost(self, samples: Samples, root: Path) -> None:
+    def named_by(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Self:
+        uses = _uses(self.inspect(samples, store, kind, options), samples.used)
+        if not samples.classes and options.similar_classes != "keep":
+            refuse_other_targets(uses, options)
+        if len(names := samples.classes or tuple(uses)) < 2:
+            raise DataError(f"{options.root} has the one class {names[0]!r}, and training needs two. Check root.")
+        return replace(self, names=names)
+
+    def inspect(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Samples:
         broken = samples.reasons.get(UNREADABLE, np.zeros(0, np.int64))
         if lost := sorted(_uses(samples, broken).keys() - _uses(samples, samples.used).keys()):
             examples = broken[[name == lost[0] for name in samples.texts("label", broken)]]
-            raise too_broken(samples, examples, f"{root}: no sample of the class {some(map(repr, lost))} can be read")
+            what = f"{options.root}: no sample of the class {some(map(repr, lost))} can be read"
+            raise too_broken(samples, examples, what)
+        return samples
 
-    def named_by(self, samples: Samples, root: Path) -> "Classes":
-        names = samples.classes or tuple(_uses(samples, samples.used))
-        if len(names) < 2:
-            raise DataError(f"{root} has the one class {names[0]!r}, and training needs two. Check root.")
-        return Classes(names)
-
-    def parse(self, samples: Samples) -> tuple[Array, Note]:
+    def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
         written, which = factorize(samples["label"])
         position = {name: n for n, name in enumerate(self.names)}
         labels = np.array([position.get(name, -1) for name in written], np.int64)[which]
         unknown = np.flatnonzero((labels < 0) & ~samples.skipped)
-        return labels, UNKNOWN_CLASS.at(unknown, samples.texts("label", unknown))
+        return labels, [UNKNOWN_CLASS.at(unknown, samples.texts("label", unknown))]
 
-    def strata(self, samples: Samples) -> Array:
-        return factorize(samples["label"])[1]
-
-    def fit(self, labels: Array) -> dict[str, Any]:
-        """A class's weight is the inverse of its share, scaled to average 1 over the rows. 0 for one with none."""
-        counts = np.bincount(labels, minlength=len(self.names)).tolist()
-        present = len(counts) - counts.count(0)
-        return {"class_weights": [len(labels) / present / count if count else 0.0 for count in counts]}
-
-    def row_weights(self, labels: Array, fitted: dict[str, Any]) -> Array:
-        return np.asarray(np.array(fitted["class_weights"])[labels])
-
-    def findings(self, labels: Array, split: Array) -> Iterator[Finding]:
-        counts = [np.bincount(labels[split == part], minlength=len(self.names)) for part in (TRAIN, VAL, TEST)]
-        trained, held_out = counts[TRAIN] > 0, counts[VAL] + counts[TEST] > 0
-        troubles = [
-            (GRAVE, ~trained & held_out, "only in validation or test, with no training row to learn from"),
-            (THIN, trained & (counts[TRAIN] < FEW_ROWS), f"with fewer than {FEW_ROWS} training rows"),
-        ]
-        for part in (TEST, VAL):
-            troubles.append((THIN, trained & (counts[part] == 0) & counts[part].any(), f"missing from {SPLITS[part]}"))
-        for urgency, chosen, what in troubles:
-            if names := [self.names[n] for n in np.flatnonzero(chosen)]:
-                yield Finding(urgency, f"{counted(len(names), 'class')} {what}: {some(names)}.")
+    def tags(self, samples: Samples) -> Tags:
+        return Tags.one_each(samples["label"])
 
     def loss(
         self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float, weights: torch.Tensor | None
@@ -97,58 +74,62 @@ class Classes:
         losses = functional.cross_entropy(logits, labels.long(), reduction="none", label_smoothing=smoothing)
         return (losses if weights is None else losses * weights[labels.long()]).mean()
 
-    def predict(self, logits: torch.Tensor) -> torch.Tensor:
-        return logits.softmax(dim=1)
-
-    def tally(self, logits: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
         if not torch.is_tensor(logits) or logits.ndim != 2 or logits.shape[1] < max(len(self.names), 2):
             raise DataError("To be scored, the model's forward must return logits of shape [batch, classes].")
-        confidence, prediction = self.predict(logits.float()).max(dim=1)
-        loss = functional.cross_entropy(logits.float(), labels.long(), reduction="none", ignore_index=-1)
-        return {"label": labels.long(), "prediction": prediction, "confidence": confidence, "loss": loss}
+        return logits.float().softmax(dim=1)
 
-    def metrics(self, tally: dict[str, Array], groups: Array) -> dict[str, Any]:
+    def tally(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+        (confidence, prediction), labels = self.predict(logits, batch).max(dim=1), batch["label"].long()
+        loss = functional.cross_entropy(logits.float(), labels, reduction="none", ignore_index=-1)
+        return {"label": labels, "prediction": prediction, "confidence": confidence, "loss": loss}
+
+    def metrics(self, tally: Tally, groups: Array) -> dict[str, Any]:
         labels, predictions = tally["label"], tally["prediction"]
         right, count = labels == predictions, max(len(self.names), predictions.max() + 1)
         support, called, hits = (np.bincount(some, minlength=count) for some in (labels, predictions, labels[right]))
-        per_class = {
-            "precision": hits / np.maximum(called, 1),
-            "recall": hits / np.maximum(support, 1),
-            "f1": 2 * hits / np.maximum(support + called, 1),
-            "support": support,
-        }
         return {
             "loss": float(tally["loss"].mean(dtype=np.float64)),
             "accuracy": float(right.mean()),
             "accuracy_interval": list(accuracy_interval(right, groups)),
             "largest_class_accuracy": float(support.max() / support.sum()),
-            "macro_f1": float(per_class["f1"][support + called > 0].mean()),
-            "per_class": {
-                name: {figure: values[n].item() for figure, values in per_class.items()}
-                for n, name in enumerate(self.names)
-            },
+            "macro_f1": float((2 * hits / np.maximum(support + called, 1))[support + called > 0].mean()),
+            "per_class": per_class(self.names, np.stack([hits, support, called])),
         }
 
-    def curves(self, metrics: dict[str, Any], split: str) -> tuple[dict[str, float], dict[str, float]]:
-        each = metrics["per_class"] if len(self.names) <= MOST_CLASSES_LOGGED else {}
-        return (
-            {f"{split}/{name}": metrics[name] for name in ("accuracy", "macro_f1", "loss")},
-            {f"{split}_f1/{name}": figures["f1"] for name, figures in each.items()},
-        )
+    def remarks(self, metrics: dict[str, Any]) -> str:
+        guess = metrics["largest_class_accuracy"]
+        return f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {guess:.1%}"
 
-    def summary(self, metrics: dict[str, Any]) -> tuple[str, str]:
-        low, high = metrics["accuracy_interval"]
-        return (
-            f"accuracy {metrics['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})",
-            f"macro-F1 {metrics['macro_f1']:.1%}; "
-            f"always guessing the largest class scores {metrics['largest_class_accuracy']:.1%}",
-        )
-
-    def columns(self, tally: dict[str, Array]) -> dict[str, list[Any]]:
+    def mistakes(self, tally: Tally, count: int) -> dict[int, str]:
+        labels, guesses, sure = (tally[name] for name in ("label", "prediction", "confidence"))
+        wrong = np.flatnonzero(labels != guesses)
         return {
-            "prediction": [self.names[n] if n < len(self.names) else str(n) for n in tally["prediction"].tolist()],
-            "confidence": [round(share, 6) for share in tally["confidence"].tolist()],
+            at: f"is {self._name(labels[at])}, called {self._name(guesses[at])} ({sure[at]:.0%})"
+            for at in wrong[np.argsort(-sure[wrong], kind="stable")][:count].tolist()
         }
+
+    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+        shares = outputs.cpu().numpy()
+        said: dict[str, list[Any]] = {
+            "prediction": list(map(self._name, shares.argmax(axis=1))),
+            "confidence": rounded(shares.max(axis=1)),
+        }
+        return said | sheet.each_name(self.names, shares)
+
+    def _name(self, number: int) -> str:
+        return self.names[number] if number < len(self.names) else str(number)
+
+
+def _from_one_hot(samples: Samples) -> Samples:
+    names, marks = [*map(legible, columns := columns_of(samples["label"])), ""], marks_of(columns)
+    if (several := marks.sum(axis=1) > 1)[samples.used].mean() > 0.1:
+        raise DataError(
+            f"{counted(several.sum(), 'row')}, such as {samples.cell('id', several.argmax())}, are marked for several "
+            "classes. Set target to labels."
+        )
+    labels = strings(names).take(np.where(marks.sum(axis=1) == 1, marks.argmax(axis=1), len(names) - 1))
+    return samples.with_column("label", labels).noting(SEVERAL.at(several))
 
 
 def _withheld(samples: Samples, options: Options) -> Iterator[Note]:
@@ -158,7 +139,7 @@ def _withheld(samples: Samples, options: Options) -> Iterator[Note]:
     trained = _uses(samples, np.flatnonzero((given == TRAIN) & ~samples.skipped))
     for part in (VAL, TEST):
         rows = np.flatnonzero((given == part) & ~samples.skipped)
-        held = _uses(samples, rows)
+        held = _uses(samples, rows) if len(rows) else Counter()
         # With a new split, a part of other classes is only more data.
         if len(trained) > 1 and not held.keys() & trained.keys() and not (options.resplit and len(held) > 1):
             yield WITHHELD.at(rows)
@@ -168,3 +149,6 @@ def _uses(samples: Samples, rows: Array) -> Counter[str]:
     """How many of these rows each class has, in the order of the names."""
     names, which = factorize(samples["label"])
     return +Counter(dict(zip(names, np.bincount(which[rows], minlength=len(names)).tolist(), strict=True)))
+
+
+TARGET = Classes

@@ -1,9 +1,14 @@
 """95% intervals that take groups, not rows, to be independent."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import stats
 
 from feedline.digests import Array
+
+Metric = Callable[[Array], Array]  # of the sums over some rows, or of many such sums along a first axis
+MOST_LEFT_OUT = 1000  # beyond so many, groups are left out several at a time
 
 
 def accuracy_interval(right: Array, groups: Array) -> tuple[float, float]:
@@ -43,3 +48,36 @@ def _spread(values: Array, groups: Array) -> tuple[Array, float]:
 
 def _quantile(sizes: Array) -> float:
     return float(stats.t.ppf(0.975, max(len(sizes) - 1, 1)))
+
+
+def share_interval(metric: Metric, sums: Array, groups: Array) -> list[float]:
+    """For a metric from 0 to 1 of the rows' sums: Wilson's interval, as wide as the groups' spread asks."""
+    value, bias, variance, sizes = _jackknife(metric, sums, groups)
+    worst = len(groups) ** 2 / float(np.sum(sizes**2))
+    worth = value * (1 - value) / variance if variance > 1e-15 and 0 < value < 1 else worst
+    z = _quantile(sizes)
+    ends = []
+    # A mean over rare classes is biased on few rows, so the interval covers the corrected value as well.
+    for centre in (value, min(max(value - bias, 0), 1)):
+        half = z * np.sqrt(centre * (1 - centre) / worth + z**2 / (4 * worth**2))
+        ends += [(centre + z**2 / (2 * worth) + side * half) / (1 + z**2 / worth) for side in (-1, 1)]
+    return [float(np.clip(min(ends), 0, value)), float(np.clip(max(ends), value, 1))]
+
+
+def size_interval(metric: Metric, sums: Array, groups: Array) -> list[float | None]:
+    """For a metric of 0 or more, such as an error. It is taken on the logarithm, as large errors are few."""
+    value, _, variance, sizes = _jackknife(metric, sums, groups)
+    if len(sizes) < 2:
+        return [0.0, None]
+    factor = float(np.exp(_quantile(sizes) * np.sqrt(variance) / value)) if value else 1
+    return [value / factor, value * factor]
+
+
+def _jackknife(metric: Metric, sums: Array, groups: Array) -> tuple[float, float, float, Array]:
+    """The value, its bias and its variance, by leaving each group out in turn, and the groups' sizes."""
+    group = np.unique(groups, return_inverse=True)[1] % MOST_LEFT_OUT
+    sizes, order = np.bincount(group), np.argsort(group, kind="stable")
+    each = np.add.reduceat(sums[order], np.cumsum(sizes) - sizes, dtype=np.float64)
+    value, others = float(metric(each.sum(axis=0))), len(sizes) - 1
+    without = metric(each.sum(axis=0) - each)
+    return value, others * (float(without.mean()) - value), others * float(without.var()), sizes

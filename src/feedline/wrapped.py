@@ -1,16 +1,39 @@
 """An existing torch Dataset as a kind. Its items pass through as they are, but for labels that are names."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from feedline.core.batch import Batch, Batcher, blame
-from feedline.core.kind import Fitted, Kind
+from feedline.core import Batch, Batcher, Corpus, DataModule, Fitted, Kind, Source, blame
+from feedline.core.source import Listed
 from feedline.delivery.job import Job
 from feedline.digests import Array
 from feedline.samples import Samples
-from feedline.sources.dataset import named_label_key
+from feedline.sources.dataset import list_items, named_label_key
 from feedline.store import Sample
+
+
+@dataclass(eq=False)
+class DatasetModule(DataModule):
+    """What `DataModule.from_dataset` returns."""
+
+    _: KW_ONLY
+    items: "Items"
+    labels: Any = None
+    groups: Any = None
+
+    def find_samples(self) -> Samples:
+        return list_items(self.items.dataset, self.items.eval_dataset, self.labels, self.groups, self.target)
+
+    def make_source(self) -> Source:
+        return Listed(self)
+
+    def make_kind(self) -> Kind:
+        return replace(self.items, numbers_names=self.target == "class")
+
+    def open_inputs(self, path: Path) -> Corpus:
+        return Listed(self).open_inputs(self.make_kind())
 
 
 @dataclass(frozen=True)
@@ -20,6 +43,7 @@ class Items(Kind):
     dataset: Any
     eval_dataset: Any
     collate: Callable[[list[Any]], Any]
+    numbers_names: bool = True  # a caption is no name
 
     cautions = ("Only exact copies are found among a wrapped Dataset's items, so altered ones could cross a split.",)
     if_random = (
@@ -29,11 +53,14 @@ class Items(Kind):
 
     def batcher(self, fitted: Fitted, training: bool) -> Batcher:
         dataset = self.dataset if training or self.eval_dataset is None else self.eval_dataset
-        return _Collate(dataset, self.collate, named_label_key(self.eval_dataset or dataset, self.collate) is not None)
+        return _Collate(dataset, self.collate, self._named_key is not None)
 
     def columns(self, samples: Samples, labels: Array) -> dict[Any, Array]:
-        key = named_label_key(self.eval_dataset or self.dataset, self.collate)
-        return {} if key is None else {key: labels}  # a name cannot be learnt, so its number takes its place
+        return {} if (key := self._named_key) is None else {key: labels}  # a name's number takes its place
+
+    @property
+    def _named_key(self) -> int | str | None:
+        return named_label_key(self.eval_dataset or self.dataset, self.collate) if self.numbers_names else None
 
     def depict(self, fed: Batch, stored: Sample, fitted: Fitted) -> str:
         return f"item {stored['input'][0]}"

@@ -1,0 +1,41 @@
+"""A small U-Net: a class for each pixel, of images of any size."""
+
+from itertools import pairwise
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+class UNet(nn.Module):
+    """The image is halved up to four times. On the way back, each level is joined to the one that it came from."""
+
+    def __init__(self, channels: int, size: int, num_classes: int, width: int = 16, dropout: float = 0.1) -> None:
+        super().__init__()
+        widths = [width * times for times in (1, 2, 3, 4, 6)][: max(2, (size // 4).bit_length())]
+        self.first = _block(channels, width)
+        # Most of the work is done at half size and below, where it is cheap.
+        self.down = nn.ModuleList(
+            nn.Sequential(_block(wide, wider, stride=2), _block(wider, wider)) for wide, wider in pairwise(widths)
+        )
+        self.narrow = nn.ModuleList(nn.Conv2d(wider, wide, 1) for wide, wider in pairwise(widths))
+        self.up = nn.ModuleList(_block(wide, wide) for wide in widths[:-1])
+        self.dropout = nn.Dropout2d(dropout)
+        self.head = nn.Conv2d(width, num_classes, 1)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if images.device.type != "mps":  # on Apple GPUs, this order gives batch normalisation wrong gradients
+            images = images.contiguous(memory_format=torch.channels_last)
+        levels = [self.first(images)]
+        for down in self.down:
+            levels.append(down(levels[-1]))
+        maps = self.dropout(levels.pop())
+        for level, narrow, up in reversed(list(zip(levels, self.narrow, self.up, strict=True))):
+            maps = up(level + functional.interpolate(narrow(maps), level.shape[2:]))
+        logits: torch.Tensor = self.head(maps)
+        return logits
+
+
+def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

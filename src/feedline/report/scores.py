@@ -1,0 +1,84 @@
+"""What the report shows of a trained model: its scores, its curves and its mistakes, for any target."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.core import Batch, Prepared, Tally, Target
+from feedline.delivery.job import Job
+from feedline.digests import Array
+from feedline.gallery import Gallery, Tile
+from feedline.report import charts
+from feedline.report.page import CLASSES, View
+
+MISTAKES, PLOTS, POINTS = 16, 12, 2000
+_HEADINGS = {"f1": "F1", "iou": "IoU", "dice": "Dice", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "support": "count"}
+
+
+def headline(target: Target, metrics: dict[str, Any]) -> tuple[str, str, str, str]:
+    """The first metric's value and name, and the ends of its interval."""
+    key, name, form = target.headline
+    low, high = ("unknown" if end is None else format(end, form) for end in metrics[f"{key}_interval"])
+    return format(metrics[key], form), name, low, high
+
+
+def about_training(
+    target: Target,
+    tallies: dict[str, Tally],
+    metrics: dict[str, Any],
+    epochs: Sequence[dict[str, float]],
+    remarks: Sequence[str],
+) -> View:
+    """The mistakes are those of the last split that was scored."""
+    (split, tally), names = list(tallies.items())[-1], target.names
+    mistakes, scores = target.mistakes(tally, MISTAKES), metrics[split]
+    each = {
+        name: one for name, one in scores.get("per_class", scores.get("per_target")).items() if one.get("support", 1)
+    }
+    keys = list(next(iter(each.values()), {}))
+    weakest = sorted(each, key=lambda name: next(each[name][key] for key in ("f1", "iou", "r2") if key in keys))
+    view = {
+        "split": split,
+        "metrics": metrics,
+        "headlines": {part: (*headline(target, one), target.remarks(one)) for part, one in metrics.items()},
+        "remarks": remarks,
+        "curves": charts.curves(epochs),
+        "noun": target.noun,
+        "headings": [_HEADINGS.get(key, key.replace("_", " ")) for key in keys],
+        "each": [(name, [_figure(value, target) for value in each[name].values()]) for name in weakest[:CLASSES]],
+        "mistakes": (tally["row"][list(mistakes)], list(mistakes.values())),
+    }
+    labels, predictions = tally.get("label"), tally.get("prediction")
+    if labels is None or predictions is None or labels.dtype == bool:
+        return view
+    if labels.ndim == 1:
+        matrix = charts.confusion_picture(labels, predictions, len(names))
+        return view | {"confusion": charts.confusion(labels, predictions, names), "matrix": matrix}
+    plots = (_plot(name, labels[:, n], predictions[:, n]) for n, name in enumerate(names[:PLOTS]) if name in each)
+    return view | {"plots": list(plots)}
+
+
+def overlays(
+    prepared: Prepared, mistakes: tuple[Array, list[str]], predict: Callable[[Batch], torch.Tensor]
+) -> Gallery:
+    """Each of these images under its mask, and beside that under its prediction."""
+    rows, captions = mistakes
+    batches, corpus, tiles = prepared.batches("val"), prepared.corpus, []
+    for row, caption in list(zip(rows.tolist(), captions, strict=True))[: MISTAKES // 2]:
+        fed, id = batches.make(Job(np.array([row]), (0,))), prepared.samples.cell("id", row)
+        for label, text in ((fed["label"], f"true\n{id}"), (predict(fed).argmax(dim=1), f"predicted\n{caption}")):
+            tiles.append(Tile(corpus.kind.depict(fed | {"label": label}, corpus.store[row], prepared.fitted), text, id))
+    return Gallery(tiles)
+
+
+def _figure(value: float, target: Target) -> str:
+    return f"{value:,}" if isinstance(value, int) else format(value, target.headline[2])
+
+
+def _plot(name: str, true: Array, called: Array) -> dict[str, Any]:
+    pairs = np.stack([true, called], axis=1)[~np.isnan(true)]
+    low, high = pairs.min(), pairs.max()
+    points = (pairs[:: -(-len(pairs) // POINTS)] - low) / (high - low or 1)
+    return {"name": name, "low": f"{low:.4g}", "high": f"{high:.4g}", "points": points.tolist()}

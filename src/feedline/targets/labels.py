@@ -1,0 +1,151 @@
+"""Any number of labels for each row, none included."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch.nn import functional
+
+from feedline.core import Batch, Kind, Tally, Target
+from feedline.digests import Array
+from feedline.errors import DataError, some
+from feedline.options import Options
+from feedline.samples import Note, Reason, Samples
+from feedline.samples.columns import factorize, is_blank, legible, strings
+from feedline.samples.tags import Tags, joined
+from feedline.store import Store
+from feedline.targets import counts
+from feedline.targets.interval import share_interval
+from feedline.targets.sheet import Sheet, rounded
+from feedline.targets.written import NO_LABEL, columns_of, listed_in, marks_of, respellings
+
+UNKNOWN = Reason("has a label that the run does not know, which is not scored", skips=False)
+THRESHOLDS = np.arange(1, 50) / 50
+ENOUGH = 20  # validation rows with a label, for it to get a threshold of its own
+MOST_CELLS = 1 << 30  # rows times labels
+
+
+@dataclass(frozen=True)
+class Labels(Target):
+    """A label is 1 for each name that the row has, and 0 for the others."""
+
+    noun = "label"
+    headline = "macro_f1", "macro-F1", ".1%"
+    epochs = 1500, 5, 80
+
+    def screen(self, samples: Samples, options: Options) -> Samples:
+        column = samples["label"]
+        if columns := columns_of(column):
+            marks, which = np.unique(marks_of(columns), axis=0, return_inverse=True)
+            lists = [[legible(name) for name, mark in zip(columns, row, strict=True) if mark] for row in marks]
+            missing = np.all([is_blank(one) for one in columns.values()], axis=0)
+            missing &= any("0" in factorize(one)[0] for one in columns.values())  # else an empty cell says no
+        else:
+            cells, which = factorize(column)
+            lists = [listed_in(cell, options.label_separator) for cell in cells]
+            missing = np.asarray(column.is_null()) & pa.types.is_list(column.type)  # a null, beside empty lists
+        samples = samples.noting(NO_LABEL.at(missing))
+        uses: Counter[str] = Counter()
+        for names, count in zip(lists, np.bincount(which[samples.used], minlength=len(lists)).tolist(), strict=True):
+            uses.update(dict.fromkeys(names, count))
+        usual = respellings(+uses, options)
+        cells = [joined(sorted({usual.get(name, name) for name in names})) for names in lists]
+        samples = samples.with_column("label", strings(cells).take(which))
+        return samples.with_classes(samples.classes or tuple(map(legible, columns)))
+
+    def named_by(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Self:
+        names = samples.classes or tuple(self.tags(samples).names)
+        if not 0 < len(names) * len(samples) <= MOST_CELLS:
+            raise DataError(
+                f"{options.root} has {len(names):,} labels for {len(samples):,} rows. There must be one at least, and "
+                f"the product must be under {MOST_CELLS:,}. Check label_column and label_separator."
+            )
+        return replace(self, names=names)
+
+    def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
+        tags, position = self.tags(samples), {name: n for n, name in enumerate(self.names)}
+        which = np.array([position.get(name, -1) for name in tags.names], np.int64)[tags.which]
+        labels = np.zeros((len(samples), len(self.names)), np.float32)
+        labels[tags.rows[which >= 0], which[which >= 0]] = 1
+        return labels, [UNKNOWN.at(np.unique(tags.rows[which < 0]))]
+
+    def tags(self, samples: Samples) -> Tags:
+        return Tags.several(samples["label"], samples.skipped)
+
+    def loss(
+        self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float, weights: torch.Tensor | None
+    ) -> torch.Tensor:
+        """Not smoothed: of many labels, nearly all are 0, and smoothing would drown the few that are 1."""
+        weights = None if weights is None else weights / weights[weights > 0].min()
+        return functional.binary_cross_entropy_with_logits(logits.float(), labels.float(), pos_weight=weights)
+
+    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+        if not torch.is_tensor(logits) or logits.shape[1:] != (len(self.names),):
+            raise DataError("To be scored, the model's forward must return logits of shape [batch, labels].")
+        return logits.float().sigmoid()
+
+    def tally(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+        shares, labels = self.predict(logits, batch), batch["label"].float()
+        loss = functional.binary_cross_entropy_with_logits(logits.float(), labels, reduction="none").mean(dim=1)
+        return {"label": labels > 0, "shares": shares, "loss": loss}
+
+    def choose(self, tally: Tally) -> dict[str, Any]:
+        """The thresholds with the best F1. A rare label takes the one that is best for all."""
+        sums = np.stack([_counts(tally["label"], tally["shares"] >= value).sum(axis=0) for value in THRESHOLDS])
+        # Averaged with its neighbours, a threshold depends less on single rows. Of equals, the middle one wins.
+        scores = np.pad(counts.f1(sums), ((2, 2), (0, 0)), "edge")
+        scores = np.lib.stride_tricks.sliding_window_view(scores, 5, axis=0).mean(axis=2)
+        scores -= 1e-6 * np.abs(THRESHOLDS - 0.5)[:, None]
+        best = np.where(sums[0, 1] >= ENOUGH, scores.argmax(axis=0), scores.mean(axis=1).argmax())
+        return {"thresholds": THRESHOLDS[best].tolist()}
+
+    def decide(self, tally: Tally, chosen: dict[str, Any]) -> Tally:
+        return tally | {"prediction": tally["shares"] >= np.array(chosen.get("thresholds", 0.5))}
+
+    def metrics(self, tally: Tally, groups: Array) -> dict[str, Any]:
+        each = _counts(tally["label"], tally["prediction"])
+        sums = each.sum(axis=0)
+        return {
+            "loss": float(tally["loss"].mean(dtype=np.float64)),
+            "macro_f1": float(counts.macro_f1(sums)),
+            "macro_f1_interval": share_interval(counts.macro_f1, each, groups),
+            "micro_f1": float(counts.f1(sums.sum(axis=1, keepdims=True))[0]),
+            "per_class": counts.per_class(self.names, sums),
+        }
+
+    def remarks(self, metrics: dict[str, Any]) -> str:
+        support = np.array([figures["support"] for figures in metrics["per_class"].values()])
+        guess = np.mean(2 * support / (support + metrics["rows"]))
+        return f"micro-F1 {metrics['micro_f1']:.1%}; always guessing every label has a macro-F1 of {guess:.1%}"
+
+    def mistakes(self, tally: Tally, count: int) -> dict[int, str]:
+        wrong = np.flatnonzero((tally["label"] != tally["prediction"]).any(axis=1))
+        said = {}
+        for at in wrong[np.argsort(-tally["loss"][wrong], kind="stable")][:count].tolist():
+            true, called = (some(self._named(tally[name][at])) or "nothing" for name in ("label", "prediction"))
+            said[at] = f"is {true}; called {called}"
+        return said
+
+    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+        """The confidence is that of the least sure of the row's decisions."""
+        shares = outputs.cpu().numpy()
+        called = self.decide({"shares": shares}, sheet.chosen)["prediction"]
+        sure = np.where(called, shares, 1 - shares).min(axis=1)
+        said: dict[str, list[Any]] = {
+            "prediction": [joined(self._named(row)) for row in called],
+            "confidence": rounded(sure),
+        }
+        return said | sheet.each_name(self.names, shares)
+
+    def _named(self, marks: Array) -> list[str]:
+        return [self.names[n] for n in np.flatnonzero(marks)]
+
+
+def _counts(labels: Array, called: Array) -> Array:
+    return np.stack([labels & called, labels, called], axis=1)
+
+
+TARGET = Labels

@@ -1,0 +1,120 @@
+"""A class for each step of a sequence."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from feedline.core import Batch, Batcher, Kind, Tally
+from feedline.digests import Array
+from feedline.errors import DataError
+from feedline.options import Options
+from feedline.samples import Reason, Samples
+from feedline.samples.columns import legible, text
+from feedline.samples.tags import joined
+from feedline.store import Sample, Store
+from feedline.targets import counts
+from feedline.targets.dense import IGNORE, OTHER_SIZE, UNKNOWN, Dense
+from feedline.targets.interval import share_interval
+from feedline.targets.packing import pack, unpack
+from feedline.targets.sheet import Sheet
+from feedline.targets.stored import WithTargets, stored_targets
+
+MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Steps(Dense):
+    """A label is each step's position among `names`, or IGNORE where it is unlabelled or padding."""
+
+    axes = 1
+    headline = "accuracy", "accuracy", ".1%"
+
+    def decode(self, raw: Any) -> Array:
+        steps = raw.tolist() if hasattr(raw, "tolist") else raw
+        if not isinstance(steps, list | tuple) or any(isinstance(step, list | tuple) for step in steps):
+            raise DataError("read_target must return a class for each step, as a list or an array of shape [T]")
+        written = {step: "" if step == IGNORE else legible(text(step)) for step in set(steps) if step == step}
+        names = {name: n for n, name in enumerate(sorted({"", *written.values()}))}
+        return pack({"names": list(names), "steps": np.array([names[written.get(s, "")] for s in steps], np.int32)})
+
+    def named_by(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Self:
+        self.extents(store, kind, samples.used)
+        found = Counter(name for _, one in stored_targets(store, samples.used) for name in one["names"] if name)
+        if not 2 <= len(found) <= MOST_CLASSES:
+            raise DataError(f"The steps have {len(found):,} classes, and need from 2 to {MOST_CLASSES:,}.")
+        numbered = all(name.removeprefix("-").isdecimal() for name in found)
+        return replace(self, names=tuple(sorted(found, key=int if numbered else str)))
+
+    def inspect(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Samples:
+        lengths, held = self.extents(store, kind, samples.used), {}
+        odd: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}}
+        for row, one in stored_targets(store, samples.used):
+            if [len(one["steps"])] != lengths[row]:
+                odd[OTHER_SIZE][row] = f"{len(one['steps']):,} steps, for an input of {lengths[row][0]:,}"
+            elif unknown := set(one["names"]) - {"", *self.names}:
+                odd[UNKNOWN][row] = min(unknown)
+            else:
+                held[row] = [self.names.index(name) for name in one["names"] if name]
+        return self.holding(samples, held, odd)
+
+    def batcher(self, inputs: Batcher, training: bool) -> Batcher:
+        return WithTargets(inputs, self._padded)
+
+    def _padded(self, batch: Batch, samples: Sequence[Sample]) -> Batch:
+        labels = np.full(batch["input"].shape[:2], IGNORE, np.int64)
+        for sample, length, out in zip(samples, batch["length"].tolist(), labels, strict=True):
+            one = unpack(sample["target"])
+            classes = np.array([self.names.index(name) if name in self.names else IGNORE for name in one["names"]])
+            steps = classes[one["steps"][:length]]
+            out[: len(steps)] = steps
+        return batch | {"label": torch.from_numpy(labels)}
+
+    def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        if torch.is_tensor(logits) and logits.shape[1:] == (*shape, len(self.names)):
+            return logits.float().transpose(1, 2)
+        if not torch.is_tensor(logits) or logits.shape[1:] != (len(self.names), *shape):
+            raise DataError("The model's forward must return logits of shape [batch, steps, classes].")
+        return logits.float()
+
+    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return self.classes_first(logits, batch["input"].shape[1:2]).softmax(dim=1).transpose(1, 2)
+
+    def tally(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+        labels, called = batch["label"], self.predict(logits, batch).argmax(dim=2)
+        true = labels.masked_fill(labels == IGNORE, len(self.names))
+        return {"counts": torch.stack(list(map(self.counts, true, called))), "loss": self.row_losses(logits, labels)}
+
+    def metrics(self, tally: Tally, groups: Array) -> dict[str, Any]:
+        sums = tally["counts"].sum(axis=0)
+        return {
+            "loss": float(tally["loss"].mean(dtype=np.float64)),
+            "accuracy": float(counts.accuracy(sums)),
+            "accuracy_interval": share_interval(counts.accuracy, tally["counts"], groups),
+            "largest_class_accuracy": float(sums[1].max() / max(sums[1].sum(), 1)),
+            "macro_f1": float(counts.macro_f1(sums)),
+            "per_class": counts.per_class(self.names, sums),
+        }
+
+    def remarks(self, metrics: dict[str, Any]) -> str:
+        guess = metrics["largest_class_accuracy"]
+        return f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {guess:.1%}"
+
+    def mistakes(self, tally: Tally, count: int) -> dict[int, str]:
+        return self.worst(tally, counts.accuracy(tally["counts"]), count)
+
+    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+        sure, called = outputs.max(dim=2)
+        lengths = batch["length"].tolist()
+        return {
+            "prediction": [
+                joined(self.names[n] for n in row[:end]) for row, end in zip(called.tolist(), lengths, strict=True)
+            ],
+            "confidence": [round(row[:end].mean().item(), 6) for row, end in zip(sure, lengths, strict=True)],
+        }
+
+
+TARGET = Steps
