@@ -12,7 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from feedline import ImageDataModule, Samples
 from feedline.models.scorer import metrics_of
-from feedline.report.page import about_training, write_report
+from feedline.report.page import write_report
+from feedline.report.scores import about_training
 from feedline.runs.data import prepared_for
 
 HOSTILE = '<script>document.title="ran"<', '"><img src=x onerror=alert(1)>'
