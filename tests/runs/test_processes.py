@@ -73,14 +73,15 @@ def test_resuming_on_changed_data_or_options_is_refused_with_the_difference():
     "options", [["--data.num_workers", 2, "--data.worker_type", "process"], ["--trainer.devices", 2]]
 )
 def test_a_killed_run_resumes_bit_for_bit(dying, options):
-    script("train", *RUN, *options, "--out", "whole")
+    run = script if "--trainer.devices" in options else command  # several processes need a program of their own
+    run("train", *RUN, *options, "--out", "whole")
     for step, line in ((3, [*RUN, *options, "--out", "cut"]), (5, ["--resume", "cut"]), (7, ["--resume", "cut"])):
         settings = os.environ | {"DIE_AT": str(step), "KILL": "1"}
         done = subprocess.run(
             script_line("train", *line), env=settings, start_new_session=True, capture_output=True, timeout=200
         )
         assert done.returncode == -signal.SIGKILL, done.stderr
-    script("train", "--resume", "cut")
+    run("train", "--resume", "cut")
     assert same_weights("whole", "cut") and metrics("whole") == metrics("cut")
 
 

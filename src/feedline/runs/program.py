@@ -1,11 +1,13 @@
 """The `feedline` program. Each script is one of its subcommands."""
 
+import gc
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from feedline.errors import DataError
 from feedline.workers import EchoError
@@ -40,7 +42,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a label or a file's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        import_module(f"feedline.runs.{name}").main(list(sys.argv[1:] if arguments is None else arguments))
+        _imported(name).main(list(sys.argv[1:] if arguments is None else arguments))
     except DataError as error:
         sys.exit(1 if isinstance(error, EchoError) else f"Error: {error}")
     except KeyboardInterrupt:
@@ -50,3 +52,15 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
             print("Stopped by SIGTERM. A run that has a last.ckpt can go on with --resume.", file=sys.stderr)
             sys.exit(128 + signal.SIGTERM)
         raise
+
+
+def _imported(name: str) -> ModuleType:
+    """Importing torch makes a million objects that never die. Collecting among them slows the start and the exit."""
+    first = "torch" not in sys.modules
+    gc.disable()
+    try:
+        return import_module(f"feedline.runs.{name}")
+    finally:
+        if first:
+            gc.freeze()
+        gc.enable()
