@@ -175,7 +175,7 @@ def test_entries_that_match_two_files_ask_for_include():
             "audit", "--data", "ImageDataModule", "--data.root", "photos", "--data.table", table, "--data.include", glob
         )
     for run in Path("runs").iterdir():
-        assert {line["id"][-3:] for line in read_csv(run / "split.csv") if line["split"] == "skipped"} == {"png"}
+        assert {line["id"][-3:] for line in read_csv(run / "split.csv") if line["split"] == "skipped"} == {"png", "csv"}
 
 
 def test_a_column_wins_over_the_name_of_its_table():

@@ -22,7 +22,7 @@ from feedline.sources import finding
 from feedline.sources.cells import SUFFIXES
 from feedline.sources.folders import NoLabels, read_layout
 from feedline.sources.header import NoColumn
-from feedline.sources.join import join, name_the_same, settle, skipping, stack, with_columns
+from feedline.sources.join import filled, join, name_the_same, settle, skipping, stack, with_columns
 from feedline.sources.masks import with_masks
 from feedline.sources.names import key, name_splits, split_names
 from feedline.sources.pattern import apply_pattern, pattern_roles
@@ -199,7 +199,10 @@ class Layout:
             if not parts:
                 return rows, []
             sheet, sheets, name = stack(list(parts.values())), list(parts), posixpath.basename(next(iter(parts)))
-        return join(rows.filter([id not in sheets for id in cells(rows["id"])]), sheet, name), sheets
+        own = [id in sheets for id in cells(rows["id"])]
+        if options.table:
+            rows = with_columns(rows, skip=filled(strings("the sheet itself" * one for one in own), rows["skip"]))
+        return join(rows if options.table else rows.filter([not one for one in own]), sheet, name), sheets
 
     def _sheet(self, table: Path, rows: pa.Table) -> pa.Table:
         if not table.is_file():
