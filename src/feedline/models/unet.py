@@ -12,16 +12,17 @@ class UNet(nn.Module):
 
     def __init__(self, channels: int, size: int, num_classes: int, width: int = 16, dropout: float = 0.1) -> None:
         super().__init__()
-        widths = [width * times for times in (1, 2, 3, 4, 6)][: max(2, (size // 4).bit_length())]
-        self.first = _block(channels, width)
-        # Most of the work is done at half size and below, where it is cheap.
+        # On a large image, each place stands for two by two pixels: a quarter of the work, and thin lines are kept.
+        block = 2 if size > 64 else 1
+        widths = [width * times for times in (1, 2, 3, 4)][: max(2, (size // 8).bit_length())]
+        self.first = nn.Sequential(_block(channels, width, block, 2 * block + 1), _block(width, width))
         self.down = nn.ModuleList(
             nn.Sequential(_block(wide, wider, stride=2), _block(wider, wider)) for wide, wider in pairwise(widths)
         )
         self.narrow = nn.ModuleList(nn.Conv2d(wider, wide, 1) for wide, wider in pairwise(widths))
         self.up = nn.ModuleList(_block(wide, wide) for wide in widths[:-1])
         self.dropout = nn.Dropout2d(dropout)
-        self.head = nn.Conv2d(width, num_classes, 1)
+        self.head = nn.Sequential(nn.Conv2d(width, num_classes * block**2, 3, padding=1), nn.PixelShuffle(block))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if images.device.type != "mps":  # on Apple GPUs, this order gives batch normalisation wrong gradients
@@ -33,9 +34,9 @@ class UNet(nn.Module):
         for level, narrow, up in reversed(list(zip(levels, self.narrow, self.up, strict=True))):
             maps = up(level + functional.interpolate(narrow(maps), level.shape[2:]))
         logits: torch.Tensor = self.head(maps)
-        return logits
+        return logits[..., : images.shape[2], : images.shape[3]].contiguous()
 
 
-def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+def _block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

@@ -56,7 +56,7 @@ class Masks(Dense):
 
     axes = 2
     headline = "mean_iou", "mean IoU", ".1%"
-    epochs = 450, 10, 70
+    epochs = 800, 10, 120
 
     def decode(self, raw: Any) -> Array:
         if isinstance(raw, Path):
