@@ -54,4 +54,5 @@ class Scratch(Body):
         if len(shape) not in (1, 2):
             raise DataError(f"The default networks take [C,H,W], [T] or [T,F], not {shape}. Give a model of your own.")
         features = shape[1] if len(shape) == 2 else 1
-        return SequenceNet(outputs, features, sizes["vocab_size"], self.width or 128, self.dropout, "dense" in sizes)
+        each_step, wary = bool(sizes.get("dense")), sizes.get("target") == "numbers" and bool(sizes["vocab_size"])
+        return SequenceNet(outputs, features, sizes["vocab_size"], self.width or 128, self.dropout, each_step, wary)

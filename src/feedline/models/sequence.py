@@ -6,7 +6,11 @@ from torch.nn import functional
 
 
 class SequenceNet(nn.Module):
-    """Takes [B,T] ids if it has a `vocab_size`, else [B,T] or [B,T,F] measurements. With `each_step`, gives [B,T,K]."""
+    """Takes [B,T] ids if it has a `vocab_size`, else [B,T] or [B,T,F] measurements. With `each_step`, gives [B,T,K].
+
+    Ratings of texts are noisy, and soon learnt by heart. A `wary` network drops twice as much, and its norms leave a
+    rare word's small embedding small.
+    """
 
     def __init__(
         self,
@@ -16,24 +20,28 @@ class SequenceNet(nn.Module):
         width: int = 128,
         dropout: float = 0.1,
         each_step: bool = False,
+        wary: bool = False,
     ) -> None:
         super().__init__()
         self.tokens = vocab_size is not None
+        dropout, eps = (min(2 * dropout, 0.45), 0.1) if wary else (dropout, 1e-5)
         self.dropout, self.each_step = dropout, each_step
         if vocab_size is not None:
             self.embed: nn.Module = nn.Embedding(vocab_size, width)
             # An id that training never reaches stays near zero, which is how a dropped token looks.
-            nn.init.normal_(self.embed.weight, std=0.02)
+            nn.init.normal_(self.embed.weight, std=0.002 if wary else 0.02)
         else:
             self.embed = nn.Linear(2 * features, width)
         depth, kernel = (2, 3) if self.tokens else (4, 5)
         # Where no step may be merged with another, the kernels spread out instead.
         spreads = [2**level if each_step else 1 for level in range(depth)]
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(depth))
+        self.norms = nn.ModuleList(nn.LayerNorm(width, eps) for _ in range(depth))
         self.convolutions = nn.ModuleList(
             nn.Conv1d(width, width, kernel, padding="same", dilation=apart) for apart in spreads
         )
-        self.head = nn.Sequential(nn.LayerNorm(2 * width), nn.Dropout(2 * dropout), nn.Linear(2 * width, num_classes))
+        self.head = nn.Sequential(
+            nn.LayerNorm(2 * width, eps), nn.Dropout(2 * dropout), nn.Linear(2 * width, num_classes)
+        )
 
     def forward(self, input: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
         real = torch.ones(*input.shape[:2], 1, dtype=torch.bool, device=input.device)

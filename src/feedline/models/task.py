@@ -175,7 +175,7 @@ class Task(LightningModule):
                 f"The inputs are {input.dtype}. Give floats or, for token ids, give the datamodule a vocab_size."
             )
         sizes = {"shape": list(input.shape[1:]), "num_classes": outputs, "vocab_size": vocab_size}
-        sizes |= {"dense": True} if target.geometry == "paired" else {}  # an output for each pixel or step
+        sizes |= {"target": target.state()["name"], "dense": target.geometry == "paired"}  # for each pixel or step
         self.body.check(data, sizes)
         return sizes
 

@@ -33,7 +33,7 @@ class Numbers(Target):
 
     noun = "number"
     headline = "mae", "mean absolute error", ".4g"
-    epochs = 1500, 8, 80
+    epochs = 1000, 4, 80
 
     def screen(self, samples: Samples, options: Options) -> Samples:
         columns = _columns(samples, options)
