@@ -92,7 +92,7 @@ def _families(prepared: Prepared, show: Callable[[Array, list[str]], Gallery]) -
     for family in sorted(list(dict.fromkeys(order[size[order] > 1].tolist()))[:FAMILIES], key=lambda n: -size[n]):
         members = rows[copies[rows] == family]
         labels, parts = samples.texts("label", members), prepared.split[members]
-        captions = [f"{label}, {SPLITS[part]}" for label, part in zip(labels, parts, strict=True)]
+        captions = [f"{label}, {SPLITS[part]}".removeprefix(", ") for label, part in zip(labels, parts, strict=True)]
         # One of each label and side, and the rest from end to end, so that a chain of likenesses shows its drift.
         spread = np.linspace(0, len(members) - 1, MEMBERS).round().astype(int)
         firsts = np.sort(np.unique(captions, return_index=True)[1])
