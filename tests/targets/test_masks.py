@@ -201,3 +201,41 @@ def test_without_masks_the_message_says_how_to_give_them():
     for options in ({}, {"masks": "masks/{stem}.png"}):
         with pytest.raises(DataError, match="Set masks to"):
             segmented(**options)
+
+
+def test_shards_keep_the_default_size_and_a_model_of_tuples_is_scored_whole():
+    scans()
+    Path("mine.py").write_text("""
+import torch
+from lightning import LightningModule
+
+class Pixels(LightningModule):
+    def __init__(self, num_classes: int):
+        super().__init__()
+        self.net = torch.nn.Conv2d(3, num_classes, 1)
+
+    def forward(self, input):
+        return self.net(input)
+
+    def training_step(self, batch):
+        input, label = batch
+        assert label.shape[1:] == (128, 128)
+        return torch.nn.functional.cross_entropy(self(input), label)
+""")
+    command(
+        "pack",
+        "--data",
+        "ImageDataModule",
+        "--data.root",
+        "photos",
+        "--data.target",
+        "mask",
+        "--data.masks",
+        "{stem}.png",
+        "--out",
+        "shards",
+    )
+    line = ["--data", "ShardDataModule", "--data.root", "shards", "--data.batch_keys", "[input, label]"]
+    command("train", *line, "--model", "mine.Pixels", "--optimizer", "Adam", "--trainer.max_epochs", 1, "--out", "run")
+    scores = metrics("run")["test"]
+    assert sum(one["support"] for one in scores["per_class"].values()) == scores["rows"] * 64 * 48

@@ -96,3 +96,47 @@ def test_the_docs():
     command("pack", "--config", runs[-1] / "config.yaml", "--out", "shards")
     assert next(iter(ready(ShardDataModule("shards")).val_dataloader()))["label"].shape == (3, 4)
     check_datamodule(runpy.run_path("boxes.py")["Boxes"]("parcels", target="own", size=8))
+
+
+def test_a_model_of_tuples_evaluates_and_predicts():
+    Path("mine.py").write_text("""
+import torch
+from lightning import LightningModule
+from feedline import ImageDataModule
+
+class Counts(ImageDataModule):
+    def read_target(self, id):
+        return torch.tensor([len(id) / 10])
+
+class Line(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Linear(3, 1)
+
+    def training_step(self, batch):
+        input, label = batch
+        return (self.net(input.mean((2, 3))) - label).abs().mean()
+
+    def test_step(self, batch):
+        self.log("error", self.training_step(batch))
+
+    def predict_step(self, batch):
+        return {"guess": self.net(batch[0].mean((2, 3)))[:, 0], "unit": ["m"] * len(batch[0])}
+""")
+    line = [
+        "--data",
+        "mine.Counts",
+        "--data.root",
+        image_folders(),
+        "--data.target",
+        "own",
+        "--data.batch_keys",
+        "[input, label]",
+    ]
+    command("train", *line, "--model", "mine.Line", "--optimizer", "Adam", "--trainer.max_epochs", 1, "--out", "run")
+    (
+        command("evaluate", "run/checkpoints/best.ckpt", "--out", "again"),
+        command("predict", "run/checkpoints/best.ckpt", "photos"),
+    )
+    assert metrics("again")["test"] == metrics("run")["test"] and "error" in metrics("run")["test"]
+    assert [list(line) for line in read_csv("predictions.csv")] == [["id", "guess", "unit", "note"]] * 28

@@ -60,6 +60,8 @@ def main(arguments: list[str]) -> None:
             assert restored is not None
             if restored.target.geometry == "paired" and trainer.is_global_zero:
                 _refuse_used(folder)
+            if module.batch_keys and not restored.target.scored:  # there is no target, so the row takes its place
+                module.batch_keys = tuple("row" if key == "label" else key for key in module.batch_keys)
             data = Known(module, inputs(module.open_inputs(path), restored))
             columns.sheet = Sheet(data.prepared, run.chosen, config.probabilities, folder, draft, len(lines))
             said, samples = _predicted(trainer, model, data, columns), data.prepared.samples

@@ -1,5 +1,7 @@
 """Run any model over a split, through the task and its scorer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from feedline.core import Batch, Tally, Target
 from feedline.errors import DataError, cause
 from feedline.models.scorer import Scorer
 from feedline.models.task import Task, target_of
-from feedline.runs.data import Stock
+from feedline.runs.data import Stock, ours
 
 
 def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, chosen: dict[str, Any]) -> Tally:
@@ -24,13 +26,28 @@ def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, cho
         return {}
     task.scorer, task.chosen, task.logs_scores = Scorer(data.rows[split]), chosen, False
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
-    (trainer.validate if split == "val" else trainer.test)(task, datamodule=data.served(), verbose=False)
+    with _whole_batches(data):
+        (trainer.validate if split == "val" else trainer.test)(task, datamodule=data.served(), verbose=False)
     if not target_of(data.module).names:
         raise DataError(f"{data.name} needs a num_classes attribute.")
     chosen.update(task.chosen)
     if np.isnan(task.scorer.tally.get("loss", 0)).any():
         raise DataError("The model's output is not finite, so training diverged. Lower the learning rate.")
     return data.grouped(task.scorer.tally) if task.scorer.tally else {}
+
+
+@contextmanager
+def _whole_batches(data: Stock) -> Iterator[None]:
+    """The tuples that a user's model trains on lack the whole masks that it is scored against."""
+    module = ours(data.module)
+    if module is None or target_of(module).geometry != "paired":
+        yield
+        return
+    keys, module.batch_keys = module.batch_keys, None
+    try:
+        yield
+    finally:
+        module.batch_keys = keys
 
 
 def logged_by(

@@ -118,7 +118,7 @@ def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progre
 def _kind(module: DataModule, options: dict[str, Any]) -> dict[str, Any]:
     """The class that makes the batches, and its options. A subclass that only finds and reads is not needed again."""
     kind = next(kind for kind in type(module).__mro__ if "make_kind" in vars(kind))
-    own = {field.name for field in fields(kind)} - {field.name for field in fields(Options)} | {"encoding"}
+    own = {field.name for field in fields(kind)} - {field.name for field in fields(Options)} | {"encoding", "target"}
     path = f"{kind.__module__}.{kind.__qualname__}"
     package = __name__.partition(".")[0]
     if kind.__name__ in import_module(package).__all__ and path.startswith(f"{package}."):
