@@ -285,7 +285,8 @@ def test_a_column_option_with_no_table_is_not_ignored():
     rows = [[f"{name}/{n}.png", n // 2] for name in NAMES for n in range(14)]
     write_table(image_folders() / "patients.csv", [["path", "patient"], *rows])
     (table,) = advised("Set table to .* such as (.*), or", group_column="patient")
-    assert len(set(images(group_column="patient", table=table).for_training().groups)) == 7
+    prepared = images(group_column="patient", table=table).for_training()
+    assert len(set(prepared.groups[prepared.samples.used])) == 7
 
 
 @pytest.mark.parametrize("mask", ["{name}/{n}_mask.png", "{name}/{n}.png", "{name}/masks/{n}.jpg", "{name}/gt_{n}.png"])
