@@ -30,7 +30,11 @@ class Target:
     scored: ClassVar[bool] = True  # otherwise the scores are what the user's model logs
     stored: ClassVar[bool] = False  # it comes from a file or from `read_target`, and is a part of the stored sample
     geometry: ClassVar[str] = ""  # if not free to be moved, the input is "paired" with its label, or "still"
-    epochs: ClassVar[tuple[int, int, int]] = 1500, 15, 80  # by default so many steps, within these numbers of epochs
+
+    @property
+    def epochs(self) -> tuple[int, int, int]:
+        """A run takes so many steps by default, within these numbers of epochs."""
+        return 1500, 15, 80
 
     # Read.
 

@@ -34,7 +34,10 @@ class Labels(Target):
 
     noun = "label"
     headline = "macro_f1", "macro-F1", ".1%"
-    epochs = 1500, 4, 80
+
+    @property
+    def epochs(self) -> tuple[int, int, int]:
+        return 1500, 4, 80
 
     def screen(self, samples: Samples, options: Options) -> Samples:
         column = samples["label"]

@@ -56,7 +56,11 @@ class Masks(Dense):
 
     axes = 2
     headline = "mean_iou", "mean IoU", ".1%"
-    epochs = 800, 10, 120
+
+    @property
+    def epochs(self) -> tuple[int, int, int]:
+        """Each class makes a step, and its validation, cost more."""
+        return min(800, 9600 // (9 + len(self.names))), 10, 120
 
     def decode(self, raw: Any) -> Array:
         if isinstance(raw, Path):

@@ -33,7 +33,10 @@ class Numbers(Target):
 
     noun = "number"
     headline = "mae", "mean absolute error", ".4g"
-    epochs = 1000, 4, 80
+
+    @property
+    def epochs(self) -> tuple[int, int, int]:
+        return 1000, 4, 80
 
     def screen(self, samples: Samples, options: Options) -> Samples:
         columns = _columns(samples, options)
