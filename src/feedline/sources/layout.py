@@ -235,7 +235,8 @@ class Layout:
         ]
         meanings = {} if "split" in self._roles else self._meanings
         if "label" in rows.column_names:  # train may be the vehicle
-            meanings = {name: split for name, split in meanings.items() if name not in _named_for_their_class(rows)}
+            classes = _named_for_their_class(rows)
+            meanings = {name: split for name, split in meanings.items() if name not in classes}
         holding = {folder for folder, skip in listed if not skip}
         try:
             layout = read_layout(options.root, holding, meanings, own_labels, bool(options.split_folders))
