@@ -29,7 +29,7 @@ def note_masks(samples: Samples, index: Array) -> Note:
     flat, masks = rows[bits[rows] < FLAT], {}
     rich = rows[bits[rows] * FLATTER > bits[flat].min(initial=np.inf)]
     if len(rich):
-        column = "file" if "file" in samples else "id"
+        column = samples.path_column
         photos = defaultdict(list)
         for row, path in zip(rich.tolist(), samples.texts(column, rich), strict=True):
             for name in _names(path):

@@ -121,6 +121,11 @@ class Samples:
         return cells(self[name].slice(row, 1))[0]
 
     @property
+    def path_column(self) -> str:
+        """The column that has each row's path: its id, unless that is a table's entry for another file."""
+        return "file" if "file" in self else "id"
+
+    @property
     def used(self) -> Array:
         """The positions of the rows that are not skipped."""
         return np.flatnonzero(~self.skipped)

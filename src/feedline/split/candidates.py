@@ -31,7 +31,7 @@ def candidates(samples: Samples, rows: Array, options: Options) -> Iterator[Cand
         for name, column in samples.unused.items():
             yield Candidate(f"the column {name!r}", cells(as_text(column.take(rows))), column=name)
     if "inline" not in samples and (in_pattern or is_blank(samples["group"]).all()):
-        ids = list(map(tidy, samples.texts(paths_in(samples), rows)))
+        ids = list(map(tidy, samples.texts(samples.path_column, rows)))
         for place, shape in _shapes(ids):
             matches = map(re.compile(shape).match, ids)
             yield Candidate(place, [match["group"] if match else "" for match in matches], shape=shape)
@@ -41,7 +41,7 @@ def option_for(candidate: Candidate, samples: Samples, options: Options) -> str:
     """What declares these groups, as a shell takes it."""
     if candidate.column is not None:
         return f"--data.group_column{'=' if candidate.column.startswith('-') else ' '}{shlex.quote(candidate.column)}"
-    shape, ids = candidate.shape, map(tidy, samples.texts(paths_in(samples), samples.used))
+    shape, ids = candidate.shape, map(tidy, samples.texts(samples.path_column, samples.used))
     if not all(map(re.compile(shape).match, ids)):  # a file that does not fit has no group, and is not lost
         shape = f"(?:{shape})?"
     flags = own = ""
@@ -53,11 +53,6 @@ def option_for(candidate: Candidate, samples: Samples, options: Options) -> str:
         own = f"(?:{own})" if "|" in own else own
         own = f"(?={own[1:]})" if own.startswith("^") else f"(?=.*?{own})"
     return f"--data.pattern {shlex.quote(f'{flags}^{own}{shape}')}"
-
-
-def paths_in(samples: Samples) -> str:
-    """The column in which a pattern is searched."""
-    return "file" if "file" in samples else "id"
 
 
 def _shapes(ids: list[str]) -> Iterator[tuple[str, str]]:

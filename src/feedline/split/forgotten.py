@@ -17,7 +17,7 @@ from feedline.options import Options
 from feedline.samples import SKIPPED, TRAIN, Samples
 from feedline.samples.columns import as_text, cells, factorize, is_blank, loosely, tidy
 from feedline.split import candidates as places
-from feedline.split.candidates import Candidate, candidates, option_for, paths_in
+from feedline.split.candidates import Candidate, candidates, option_for
 from feedline.split.deal import Deal
 from feedline.split.findings import FIRST, Finding
 from feedline.split.groups import totals, varies
@@ -69,7 +69,7 @@ def forgotten_groups(
 
 def _question(samples: Samples, dealt: Deal, strata: Array, store: Store, rows: Array, options: Options) -> int:
     """A digest of all that the answer depends on."""
-    columns = {"": samples[paths_in(samples)], **samples.unused} if "inline" not in samples else samples.unused
+    columns = {"": samples[samples.path_column], **samples.unused} if "inline" not in samples else samples.unused
     texts = [(name, digest("\0".join(cells(as_text(column.take(rows)))))) for name, column in columns.items()]
     arrays = store.index["decoded_digest"], dealt.split, dealt.groups, strata, is_blank(samples["group"])
     chosen = options.pattern, options.split_from, _finds_its_own(options), list(dealt.shares)

@@ -99,7 +99,7 @@ class Files(Reader):
         return together * known
 
     def _paths(self, column: str, rows: Array) -> list[str]:
-        return self.samples.texts("file" if column == "id" and "file" in self.samples else column, rows)
+        return self.samples.texts(self.samples.path_column if column == "id" else column, rows)
 
 
 @dataclass(frozen=True)
