@@ -31,6 +31,12 @@ def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Te
     return parts
 
 
+def logits_of(task: nn.Module, parts: dict[str, torch.Tensor]) -> torch.Tensor:
+    """What a batch is scored and predicted by."""
+    logits: torch.Tensor = task(parts["input"], parts.get("length"))
+    return logits
+
+
 def apply(net: nn.Module, input: torch.Tensor, length: torch.Tensor | None) -> torch.Tensor:
     """The logits of a network, which is given the lengths if it has a parameter for them."""
     name = None if length is None else _length_parameter(net)

@@ -13,7 +13,7 @@ from feedline.core import Target
 from feedline.delivery.loader import Loader
 from feedline.delivery.trainer import given_data
 from feedline.errors import DataError
-from feedline.models.batches import apply, as_dict
+from feedline.models.batches import apply, as_dict, logits_of
 from feedline.models.scorer import Scorer, metrics_of
 from feedline.targets.classes import Classes
 
@@ -57,7 +57,7 @@ class Task(LightningModule):
         self.net, self.body, self.scorer = net, body or Body(), Scorer()
         self.lr, self.weight_decay, self.label_smoothing, self.mix = lr, weight_decay, label_smoothing, mix
         self.sizes: Sizes = {}
-        self.chosen: dict[str, Any] = {}  # on the validation rows, such as thresholds
+        self.chosen: dict[str, Any] = {}  # on the validation rows, such as thresholds or a temperature
         self.logs_scores = True
         self.class_weights: torch.Tensor | None
         self.register_buffer("class_weights", None, persistent=False)
@@ -109,7 +109,7 @@ class Task(LightningModule):
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         parts = self._parts(batch)
         if len(parts["label"]):  # with fewer rows than processes, some get an empty batch
-            self.scorer.add(self._target, self(parts["input"], parts.get("length")), parts)
+            self.scorer.add(self._target, logits_of(self, parts), parts)
 
     test_step = validation_step
 
@@ -117,7 +117,7 @@ class Task(LightningModule):
         parts = self._parts(batch)
         if not len(parts["label"]):
             return torch.zeros(0, len(self._target.names), device=self.device)
-        return self._target.predict(self(parts["input"], parts.get("length")), parts)
+        return self._target.predict(logits_of(self, parts) / self.chosen.get("temperature", 1), parts)
 
     def on_validation_epoch_start(self) -> None:
         self.scorer.batches.clear()  # of a pass that was interrupted
