@@ -1,5 +1,6 @@
 """What an input is. A kind is a frozen value: its fields are its options, and it keeps nothing of any data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -86,6 +87,9 @@ class Kind:
     def columns(self, samples: Samples, labels: Array) -> dict[str, Array]:
         """The numbers that go into a batch beside each row's input."""
         return {"label": labels, "row": np.arange(len(labels))}
+
+    def device_step(self, fitted: Fitted) -> Callable[[Batch, tuple[int, ...]], Batch] | None:
+        """What augments and then normalises a training batch on the device, given the key of its draws."""
 
     def on_device(self, input: Any, fitted: Fitted) -> Any:
         """A batch's input, once it has crossed to the device."""
