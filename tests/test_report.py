@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from feedline import ImageDataModule, Samples
 from feedline.models.scorer import metrics_of
 from feedline.report.page import write_report
-from feedline.report.scores import about_training
+from feedline.report.scores import about_scores
 from feedline.runs.data import prepared_for
 
 HOSTILE = '<script>document.title="ran"<', '"><img src=x onerror=alert(1)>'
@@ -129,9 +129,16 @@ def test_the_page_stays_small_with_1000_classes_and_100000_rows():
     rows = data.prepared.rows_in("test")
     labels, sure = data.prepared.labels[rows], random.random(len(rows))
     guesses = np.where(random.random(len(rows)) < 0.7, labels, random.integers(0, 1000, len(rows)))
-    tally = {"row": rows, "label": labels, "prediction": guesses, "confidence": sure, "loss": sure}
-    training = about_training(
-        data.prepared.target, {"test": tally}, {"test": metrics_of(data.prepared.target, tally)}, [], []
+    tally = {
+        "row": rows,
+        "label": labels,
+        "prediction": guesses,
+        "confidence": sure,
+        "raw_confidence": sure,
+        "loss": sure,
+    }
+    training = about_scores(
+        data.prepared.target, {"test": tally}, {"test": metrics_of(data.prepared.target, tally)}, []
     )
     write_report(Path(), data.name, [], data.report(), training)
     html = Path("report.html").read_text()

@@ -91,7 +91,14 @@ def fill_disk(monkeypatch):
         (
             "report.html",
             0,
-            ["checkpoints/best.ckpt", "checkpoints/last.ckpt", "config.yaml", "metrics.json", "split.csv"],
+            [
+                "checkpoints/best.ckpt",
+                "checkpoints/last.ckpt",
+                "config.yaml",
+                "metrics.json",
+                "predictions.csv",
+                "split.csv",
+            ],
         ),
     ],
 )

@@ -144,6 +144,9 @@ def test_it_learns_and_its_metrics_are_those_of_its_predictions(make):
     assert low <= scores[next(iter(expected))] <= high and low < high
     assert scores[LEARNT[make][0]] > LEARNT[make][1]
     assert "the weakest first" in Path("run/report.html").read_text()
+    command("compare", "run", "again", "--out", "both")
+    (compared,) = json.loads(Path("both/comparison.json").read_text())
+    assert compared["scores"] == pytest.approx([scores[compared["metric"]]] * 2, rel=1e-5)
 
 
 @each_target

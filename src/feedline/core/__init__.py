@@ -5,7 +5,7 @@ from feedline.core.datamodule import DataModule
 from feedline.core.kind import Fitted, Kind
 from feedline.core.prepare import Prepared
 from feedline.core.source import Corpus, Source
-from feedline.core.target import Tally, Target
+from feedline.core.target import Metric, Tally, Target
 
 __all__ = [
     "Batch",
@@ -15,6 +15,7 @@ __all__ = [
     "DataModule",
     "Fitted",
     "Kind",
+    "Metric",
     "Prepared",
     "Source",
     "Tally",

@@ -1,5 +1,6 @@
 """What is learnt. A target is a frozen value, and nothing else knows what a label means."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from typing import Any, ClassVar, Self
@@ -17,6 +18,7 @@ from feedline.samples.tags import Tags
 from feedline.store import Store
 
 Tally = dict[str, Array]  # a few numbers for each scored row, from which all metrics follow
+Metric = Callable[[Array], Array]  # of the sums over some rows, or of many such sums along a first axis
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Target:
 
     noun: ClassVar[str] = "class"  # what a name is
     headline: ClassVar[tuple[str, str, str]]  # the first metric: its key, its name, and its format
+    better: ClassVar[int] = 1  # or -1, where it is an error
     scored: ClassVar[bool] = True  # otherwise the scores are what the user's model logs
     stored: ClassVar[bool] = False  # it comes from a file or from `read_target`, and is a part of the stored sample
     geometry: ClassVar[str] = ""  # if not free to be moved, the input is "paired" with its label, or "still"
@@ -94,7 +97,7 @@ class Target:
         raise NotImplementedError
 
     def choose(self, tally: Tally) -> dict[str, Any]:
-        """What the validation rows decide, such as thresholds. It stays with the model's weights."""
+        """What the validation rows decide, such as thresholds or a temperature. It stays with the model's weights."""
         return {}
 
     def decide(self, tally: Tally, chosen: dict[str, Any]) -> Tally:
@@ -108,6 +111,18 @@ class Target:
 
     def remarks(self, metrics: dict[str, Any]) -> str:
         """The metrics after the first, in words."""
+        raise NotImplementedError
+
+    def guess(self, metrics: dict[str, Any]) -> float:
+        """The first metric of a model that ignores its input."""
+        raise NotImplementedError
+
+    def lines(self, tally: Tally) -> dict[str, list[Any]]:
+        """Each row's `prediction`, and any `label` and `confidence`, for a run's predictions.csv."""
+        raise NotImplementedError
+
+    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+        """The first metric and each row's sums, from those lines as they were written. The target has no names."""
         raise NotImplementedError
 
     def mistakes(self, tally: Tally, count: int) -> dict[int, str]:

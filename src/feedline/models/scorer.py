@@ -10,6 +10,7 @@ from feedline.core import Tally, Target
 from feedline.delivery.nodes import from_all
 from feedline.digests import Array
 from feedline.errors import DataError
+from feedline.models.batches import logits_of
 
 
 @dataclass
@@ -44,7 +45,16 @@ def pooled(tallies: list[Tally], rows: Array | None = None) -> Tally:
     return {name: values[order] for name, values in whole.items()}
 
 
+def predicted(
+    task: torch.nn.Module, target: Target, chosen: dict[str, Any], batch: dict[str, torch.Tensor]
+) -> torch.Tensor:
+    """A batch's outputs as a person would use them, such as calibrated probabilities."""
+    logits = logits_of(task, batch)
+    return target.predict(logits / chosen["temperature"] if "temperature" in chosen else logits, batch)
+
+
 def metrics_of(target: Target, tally: Tally) -> dict[str, Any]:
     """With no `group` in the tally, each row counts as one."""
     groups = tally.get("group", tally["row"])
-    return {"rows": len(groups), "groups": len(np.unique(groups)), **target.metrics(tally, groups)}
+    about = {"target": target.state()["name"], "rows": len(groups), "groups": len(np.unique(groups))}
+    return about | target.metrics(tally, groups)

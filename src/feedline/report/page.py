@@ -25,11 +25,14 @@ LISTED, CLASSES, GROUPS, FAMILIES, MEMBERS = 50, 1000, 50, 12, 6
 def write_report(
     out: Path, module: str, cautions: Sequence[str], data: View | None, training: View | None = None
 ) -> None:
+    write_page(out, "page", module=module, cautions=cautions, chart=charts, data=data, training=training)
+
+
+def write_page(out: Path, template: str, **view: Any) -> None:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("feedline", "report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    view = {"module": module, "cautions": cautions, "chart": charts, "data": data, "training": training}
-    page = pages.get_template("page.html.jinja").render(view)
+    page = pages.get_template(f"{template}.html.jinja").render(view)
     with written(out / "report.html") as draft:
         draft.write_text(page, "utf-8", "backslashreplace")
 

@@ -24,12 +24,8 @@ def headline(target: Target, metrics: dict[str, Any]) -> tuple[str, str, str, st
     return format(metrics[key], form), name, low, high
 
 
-def about_training(
-    target: Target,
-    tallies: dict[str, Tally],
-    metrics: dict[str, Any],
-    epochs: Sequence[dict[str, float]],
-    remarks: Sequence[str],
+def about_scores(
+    target: Target, tallies: dict[str, Tally], metrics: dict[str, Any], epochs: Sequence[dict[str, float]]
 ) -> View:
     """The mistakes are those of the last split that was scored."""
     (split, tally), names = list(tallies.items())[-1], target.names
@@ -42,8 +38,9 @@ def about_training(
     view = {
         "split": split,
         "metrics": metrics,
-        "headlines": {part: (*headline(target, one), target.remarks(one)) for part, one in metrics.items()},
-        "remarks": remarks,
+        "headlines": {
+            part: (*headline(target, one), target.remarks(one)) for part, one in metrics.items() if part in tallies
+        },
         "curves": charts.curves(epochs),
         "noun": target.noun,
         "headings": [_HEADINGS.get(key, key.replace("_", " ")) for key in keys],

@@ -1,18 +1,24 @@
 """Cross-validate: stratified folds of whole groups or, with a time, walking forward."""
 
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jsonargparse import ArgumentParser
 
 from feedline.core.prepare import prepare
 from feedline.errors import DataError, counted
 from feedline.models.scorer import metrics_of, pooled
-from feedline.runs import folder, summary
+from feedline.report.page import write_report
+from feedline.runs import folder, predictions, summary
 from feedline.runs.cli import Cli
 from feedline.runs.data import Known, must_be_ours
 from feedline.runs.line import Line
-from feedline.runs.train import add_training_arguments, train
+from feedline.runs.results import reviewed
+from feedline.runs.train import Result, add_training_arguments, train
 from feedline.split.deal import TEST_PART
+
+SUSPECTS = 32  # in the report
 
 
 def main(arguments: list[str]) -> None:
@@ -32,8 +38,9 @@ def main(arguments: list[str]) -> None:
     for number in range(count):  # any that cannot be made stops us now
         module.fold = number, count
         folds.append(Known(module, prepare(corpus, module.make_target(), module)))
+    options = cli.options()
     if first:
-        folder.claim(out, cli.options())
+        folder.claim(out, options)
 
     del cli.config["folds"]  # a fold's config.yaml is that of a run of train
     epochs, results, lines = cli.config.trainer.max_epochs, [], []
@@ -50,18 +57,36 @@ def main(arguments: list[str]) -> None:
         )
         lines.append(f"Fold {number:<5} {said} on {counted(len(fold.prepared.rows_in('test')), 'row')}")
     if first:
-        metrics: dict[str, Any] = {"folds": [result.metrics.get("test", {}) for result in results]}
-        if results[0].tallies:  # what a model with no forward logs cannot be pooled
-            metrics = {
-                "test": metrics_of(folds[0].prepared.target, pooled([one.tallies["test"] for one in results]))
-            } | metrics
-        folder.write_metrics(out, metrics)
-        findings = list(dict.fromkeys(text for fold in folds for text in fold.findings))
-        held_back = len(folds[0].prepared.samples.reasons.get(TEST_PART, ()))
-        about = f"{folds[0].name} on {module.root}, in {count} folds"
-        about += f", without the {counted(held_back, 'row')} of the test part." if held_back else " of all its rows."
-        lines = [*summary.headed("Data", [about]), *summary.headed("Attention", findings), *lines]
-        summary.show([*lines, *summary.about_scores(metrics, folds[0])], out)
+        _conclude(out, options, folds, results, lines)
+
+
+def _conclude(out: Path, options: dict[str, Any], folds: list[Known], results: list[Result], lines: list[str]) -> None:
+    """Pool the folds' test rows. What a model with no forward logs cannot be pooled."""
+    data, scored = folds[0], {}
+    metrics: dict[str, Any] = {"folds": [result.metrics.get("test", {}) for result in results]}
+    if results[0].tallies:
+        tallies = [result.tallies["test"] for result in results]
+        tally = pooled(tallies)
+        metrics = {"test": metrics_of(data.prepared.target, tally)} | metrics
+        by_row: dict[int, predictions.Line] = {}
+        for fold, one in zip(folds, tallies, strict=True):
+            by_row.update(zip(one["row"].tolist(), predictions.lines(fold, "test", one), strict=True))
+        predictions.write(out, [by_row[row] for row in tally["row"].tolist()])
+        suspects = predictions.suspects(data, tally)
+        predictions.write_suspects(out, [by_row[row] for row in suspects])
+        shown = list(suspects)[:SUSPECTS]
+        scored = reviewed(data, {"test": tally}, metrics, options) | {"remarks": lines, "suspects": len(suspects)}
+        scored["mistakes"] = np.array(shown, np.int64), [suspects[row] for row in shown]
+    folder.write_metrics(out, metrics)
+
+    held_back = len(data.prepared.samples.reasons.get(TEST_PART, ()))
+    about = f"{data.name} on {data.module.root}, in {len(folds)} folds"
+    about += f", without the {counted(held_back, 'row')} of the test part." if held_back else " of all its rows."
+    findings = list(dict.fromkeys(text for fold in folds for text in fold.findings))
+    view = data.report() | {"scope": f"{about} The score is of all folds, and the rest of the data is as in fold 0."}
+    write_report(out, data.name, data.cautions, view, scored)
+    said = [*summary.headed("Data", [about]), *summary.headed("Attention", findings), *lines]
+    summary.show([*said, *summary.about_scores(metrics, data), *summary.about_next(scored)], out)
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

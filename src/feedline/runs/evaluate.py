@@ -12,13 +12,15 @@ from feedline.delivery.nodes import together
 from feedline.errors import DataError
 from feedline.models.scorer import metrics_of
 from feedline.models.task import target_of
-from feedline.runs import folder, summary
+from feedline.report.page import write_report
+from feedline.runs import folder, predictions, summary
 from feedline.runs.data import Known, Stock, ours, prepared_for
 from feedline.runs.line import Line
 from feedline.runs.restore import restore
+from feedline.runs.results import reviewed
 from feedline.runs.scores import logged_by, score
 from feedline.targets.classes import Classes
-from feedline.targets.interval import difference_interval
+from feedline.targets.interval import difference, share_right, tries
 
 
 def main(arguments: list[str]) -> None:
@@ -37,8 +39,9 @@ def main(arguments: list[str]) -> None:
 
     if "test" not in data.rows:
         raise DataError(f"{data.name} has no test_dataloader.")
+    tallies = {}
     if target_of(data.module).scored:
-        clean = score(trainer, model, data, "test", run.chosen)
+        tallies["test"] = clean = score(trainer, model, data, "test", run.chosen)
         metrics = {"test": metrics_of(target_of(data.module), clean)}
     else:
         metrics = logged_by(trainer, model, data, ("test",))
@@ -55,7 +58,10 @@ def main(arguments: list[str]) -> None:
         folder.claim(out, run.cli.options())
         folder.write_metrics(out, metrics)
         data.write_split(out)
-        summary.show(lines, out)
+        predictions.write(out, predictions.lines(data, "test", clean) if tallies else [])
+        scored = reviewed(data, tallies, metrics, run.cli.options(), model)
+        write_report(out, data.name, data.cautions, data.report(), scored)
+        summary.show([*lines, *summary.about_next(scored)], out)
 
 
 def _corrupted(data: Stock, corruption: str) -> Known:
@@ -68,9 +74,9 @@ def _corrupted(data: Stock, corruption: str) -> Known:
 
 
 def _difference(clean: Tally, spoiled: Tally) -> dict[str, Any]:
-    before, after = (tally["prediction"] == tally["label"] for tally in (clean, spoiled))
-    interval = difference_interval(before, after, clean["group"])
-    return {"difference": float(after.mean() - before.mean()), "difference_interval": list(interval)}
+    before, after = (tries(tally["prediction"] == tally["label"]) for tally in (clean, spoiled))
+    change, interval = difference(share_right, before, after, clean["group"])
+    return {"difference": change, "difference_interval": interval}
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

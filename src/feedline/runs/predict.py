@@ -8,6 +8,7 @@ from jsonargparse import ArgumentParser
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from feedline.core import Target
 from feedline.core.prepare import inputs
 from feedline.delivery.nodes import from_all
 from feedline.errors import DataError, counted
@@ -35,8 +36,12 @@ class _Columns(Callback):
         batch = as_dict(batch) if target.scored else batch
         if not target.scored or len(batch["input"]):  # with fewer rows than processes, some get an empty batch
             with writing_to(self.sheet.folder):
-                columns = target.columns(outputs, batch, self.sheet)
-            self.lines += [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=False)]
+                self.lines += in_words(outputs, batch, self.sheet)
+
+
+def in_words(outputs: Any, batch: Any, sheet: Sheet) -> list[Cells]:
+    columns = sheet.prepared.target.columns(outputs, batch, sheet)
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=False)]
 
 
 def main(arguments: list[str]) -> None:
@@ -81,17 +86,28 @@ def _predicted(trainer: Trainer, model: LightningModule, data: Known, columns: _
     rows, columns.lines = data.prepared.rows_in("test").tolist(), []
     if not rows:
         return {}
+    refuse_no_predict_step(model, data.prepared.target)
     if data.prepared.target.scored:
         model = as_task(model)
-    elif not is_overridden("predict_step", model):
-        raise DataError(
-            f"With target own, predict writes what predict_step gives, and {type(model).__name__} has none."
-        )
+        model.chosen = columns.sheet.chosen
     trainer.predict(model, datamodule=data.served(), return_predictions=False)
     lines = [line for share in from_all(columns.lines) for line in share]
     if len(lines) != len(rows):
         raise DataError(f"predict_step gave {len(lines):,} results for {len(rows):,} rows. It must give one for each.")
     return dict(zip(rows, lines, strict=True))
+
+
+def refuse_no_predict_step(model: LightningModule, target: Target) -> None:
+    if not target.scored and not is_overridden("predict_step", model):
+        raise DataError(f"With target own, predict gives what predict_step does, and {type(model).__name__} has none.")
+
+
+def tabled(lines: list[tuple[Any, Cells, str]]) -> tuple[list[str], list[list[Any]]]:
+    """The header and the rows. Each line is an id, its cells and its note."""
+    names = list(dict.fromkeys(name for _, cells, _ in lines for name in cells)) or ["prediction", "confidence"]
+    first, last = ([name for name in names if name.startswith("+") == marked] for marked in (False, True))
+    rows = [[id, *map(cells.get, first), note, *map(cells.get, last)] for id, cells, note in lines]
+    return ["id", *first, "note", *(name[1:] for name in last)], rows
 
 
 def _refuse_used(path: Path) -> None:
@@ -100,11 +116,8 @@ def _refuse_used(path: Path) -> None:
 
 
 def _write(out: Path, lines: list[tuple[str, Cells, str]], folder: Path, draft: Path) -> None:
-    names = list(dict.fromkeys(name for _, cells, _ in lines for name in cells))
-    first, last = ([name for name in names if name.startswith("+") == marked] for marked in (False, True))
-    rows = ([id, *map(cells.get, first), note, *map(cells.get, last)] for id, cells, note in lines)
     with written(out) as table:
-        write_csv(table, ["id", *first, "note", *(name[1:] for name in last)], rows)
+        write_csv(table, *tabled(lines))
         if draft.exists():
             draft.rename(folder)
     left, noted = sum(not cells for _, cells, _ in lines), sum(bool(cells and note) for _, cells, note in lines)

@@ -18,6 +18,7 @@ COMMANDS = {
     "predict": "Write a checkpoint's prediction for each input.",
     "audit": "Split the data and say what needs attention, without training.",
     "crossval": "Cross-validate: by groups, or walking forward in time.",
+    "compare": "Say whether runs differ, on the test rows that they share.",
     "pack": "Write the split data as WebDataset shards, to stream from a folder or a URL.",
     "benchmark": "Measure the loader beside others, on a folder of photos.",
 }

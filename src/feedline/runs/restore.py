@@ -52,7 +52,12 @@ def _stored_options(saved: dict[str, Any], typed: dict[str, str | None]) -> dict
     options = {key: dict(saved["feedline"]["options"][key]) for key in ("data", "model")}
     data = options["data"]["init_args"] = dict(options["data"].get("init_args", {}))
     # Where to write, and how to train, are not for a checkpoint to say.
-    for name in ("train_transform", "pin_memory", *(["cache_dir"] if data.get("cache_dir") else [])):
+    for name in (
+        "train_transform",
+        "device_transform",
+        "pin_memory",
+        *(["cache_dir"] if data.get("cache_dir") else []),
+    ):
         data.pop(name, None)
     if (saved["feedline"]["data"] or {}).get("fitted", {}).get("target", {}).get("name") != "own":
         data.pop("batch_keys", None)  # with a target of the user's own, it is their steps that get the batches

@@ -91,16 +91,17 @@ class Weights(Callback):
         self.model, self.checkpoint = model, checkpoint
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not self.checkpoint:
-            return
-        if not isinstance(self.model, Task):  # a user's module may make its layers in these hooks
-            self.model.setup("fit")
-            self.model.configure_model()
-        self.model.on_load_checkpoint(self.checkpoint)
-        try:
-            self.model.load_state_dict(self.checkpoint["state_dict"])
-        except RuntimeError as error:
-            raise DataError(
-                f"The checkpoint's weights do not fit {type(self.model).__name__}: {cause(error)[:400]}"
-            ) from None
+        if self.checkpoint:
+            load_weights(self.model, self.checkpoint)
         self.checkpoint = {}
+
+
+def load_weights(model: LightningModule, checkpoint: dict[str, Any]) -> None:
+    if not isinstance(model, Task):  # a user's module may make its layers in these hooks
+        model.setup("fit")
+        model.configure_model()
+    model.on_load_checkpoint(checkpoint)
+    try:
+        model.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        raise DataError(f"The checkpoint's weights do not fit {type(model).__name__}: {cause(error)[:400]}") from None

@@ -9,6 +9,7 @@ from lightning import LightningModule, Trainer
 from feedline.core import Target
 from feedline.errors import counted
 from feedline.models.task import Task, target_of
+from feedline.report.page import View
 from feedline.report.scores import headline
 from feedline.runs.checkpoint import Saver
 from feedline.runs.data import Stock
@@ -49,6 +50,10 @@ def about_scores(metrics: dict[str, Any], data: Stock) -> list[str]:
         else:
             lines += headed(split.capitalize(), [as_logged(scores)])
     return lines
+
+
+def about_next(view: View) -> list[str]:
+    return headed("Next", [f"{step.text} {step.paste}".strip() for step in view.get("next", ())])
 
 
 def first_score(target: Target, scores: dict[str, Any]) -> str:

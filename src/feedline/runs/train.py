@@ -3,7 +3,6 @@
 import math
 import sys
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,14 +17,14 @@ from feedline.models.scorer import metrics_of
 from feedline.models.task import Task, target_of
 from feedline.report.board import Board, write_board
 from feedline.report.page import write_report
-from feedline.report.scores import about_training, overlays
-from feedline.runs import checkpoint, folder, summary
+from feedline.runs import checkpoint, folder, predictions, summary
 from feedline.runs.cli import Cli
-from feedline.runs.data import Known, Stock, prepared_for
+from feedline.runs.data import Stock, prepared_for
 from feedline.runs.line import Line
 from feedline.runs.progress import History, StepSeeds
+from feedline.runs.results import reviewed
 from feedline.runs.resume import config_of, open_run
-from feedline.runs.scores import gives_logits, logged_by, predict_now, score
+from feedline.runs.scores import gives_logits, logged_by, score
 from feedline.runs.slurm import SlurmJob, requeue_signal
 from feedline.runs.stops import DivergedError, Divergence, StoppedError, was_terminated
 from feedline.workers import EchoError
@@ -128,21 +127,21 @@ def train(
         ]
 
     cautions = [*diverged, *summary.cautions(data, model)]
+    scored: dict[str, Any] = {}
     if trainer.is_global_zero:
         if metrics or not diverged:
             folder.write_metrics(out, metrics)
-        about = data.report()
-        training = about_training(target_of(module), tallies, metrics, history.epochs, remarks) if tallies else None
-        if training and isinstance(data, Known) and getattr(target := data.prepared.target, "axes", 0) == 2:
-            training["overlays"] = overlays(data.prepared, training["mistakes"], partial(predict_now, model, target))
-        if training and board:
-            write_board(board, about, training, trainer.global_step)
+        predictions.write(out, [line for split in tallies for line in predictions.lines(data, split, tallies[split])])
+        about, scored = data.report(), reviewed(data, tallies, metrics, saver.options, model, history.epochs)
+        if scored and board:
+            write_board(board, about, scored, trainer.global_step)
         cautions += board.events.faults if board else []
-        write_report(out, data.name, cautions, about, training)
+        write_report(out, data.name, cautions, about, scored and scored | {"remarks": remarks})
     lines = [
         *summary.about_data(data, cautions),
         *summary.headed("Training", remarks),
         *summary.about_scores(metrics, data),
+        *summary.about_next(scored),
     ]
     if diverged:
         if trainer.is_global_zero:
@@ -177,14 +176,16 @@ def _leave(stop: StoppedError, trainer: Trainer, job: SlurmJob | None, out: Path
 def _score_best(
     trainer: Trainer, model: LightningModule, data: Stock, saver: checkpoint.Saver
 ) -> tuple[dict[str, Tally], dict[str, Any]]:
-    best: Any = checkpoint.load(saver.best)["state_dict"] if trainer.is_global_zero else None
-    model.load_state_dict(trainer.strategy.broadcast(best))  # other machines may not see the run folder
+    best = checkpoint.load(saver.best) if trainer.is_global_zero else {}
+    model.load_state_dict(
+        trainer.strategy.broadcast(best.get("state_dict", {}))
+    )  # other machines may not see the run folder
     if not gives_logits(model) or not target_of(data.module).scored:
         return {}, logged_by(trainer, model, data)
     chosen: dict[str, Any] = {}
     tallies = {split: tally for split in ("val", "test") if (tally := score(trainer, model, data, split, chosen))}
-    if chosen and trainer.is_global_zero:  # a user's module chose nothing while it trained
-        checkpoint.write(checkpoint.load(saver.best) | {"chosen": chosen}, saver.best)
+    if best and chosen != best.get("chosen", {}):  # a user's module chose nothing while it trained
+        checkpoint.write(best | {"chosen": chosen}, saver.best)
     return tallies, {split: metrics_of(target_of(data.module), tally) for split, tally in tallies.items()}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from feedline.core import Batch, Kind, Tally, Target
+from feedline.core import Batch, Kind, Metric, Tally, Target
 from feedline.digests import Array
 from feedline.errors import DataError, counted, some
 from feedline.options import Options
@@ -19,8 +19,9 @@ from feedline.samples.screen import too_broken
 from feedline.samples.tags import Tags
 from feedline.sources.names import key, split_names
 from feedline.store import Store
-from feedline.targets.counts import per_class
-from feedline.targets.interval import accuracy_interval
+from feedline.targets import calibration
+from feedline.targets.counts import macro_f1, per_class
+from feedline.targets.interval import accuracy_interval, share_right, tries
 from feedline.targets.sheet import Sheet, rounded
 from feedline.targets.written import NO_LABEL, columns_of, marks_of, refuse_other_targets, respellings
 
@@ -80,26 +81,52 @@ class Classes(Target):
         return logits.float().softmax(dim=1)
 
     def tally(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
-        (confidence, prediction), labels = self.predict(logits, batch).max(dim=1), batch["label"].long()
+        prediction, labels = self.predict(logits, batch).argmax(dim=1), batch["label"].long()
         loss = functional.cross_entropy(logits.float(), labels, reduction="none", ignore_index=-1)
-        return {"label": labels, "prediction": prediction, "confidence": confidence, "loss": loss}
+        confidences = calibration.confidences(logits.float())
+        return {"label": labels, "prediction": prediction, "confidences": confidences, "loss": loss}
+
+    def choose(self, tally: Tally) -> dict[str, Any]:
+        right = tally["label"] == tally["prediction"]
+        return {"temperature": calibration.best_temperature(tally["confidences"], right)}
+
+    def decide(self, tally: Tally, chosen: dict[str, Any]) -> Tally:
+        tally = dict(tally)
+        confidences = tally.pop("confidences")
+        tally["confidence"] = calibration.at_temperature(confidences, chosen.get("temperature", 1))
+        return tally | {"raw_confidence": calibration.at_temperature(confidences, 1)}
 
     def metrics(self, tally: Tally, groups: Array) -> dict[str, Any]:
         labels, predictions = tally["label"], tally["prediction"]
         right, count = labels == predictions, max(len(self.names), predictions.max() + 1)
-        support, called, hits = (np.bincount(some, minlength=count) for some in (labels, predictions, labels[right]))
+        sums = np.stack([np.bincount(some, minlength=count) for some in (labels[right], labels, predictions)])
         return {
             "loss": float(tally["loss"].mean(dtype=np.float64)),
             "accuracy": float(right.mean()),
             "accuracy_interval": list(accuracy_interval(right, groups)),
-            "largest_class_accuracy": float(support.max() / support.sum()),
-            "macro_f1": float((2 * hits / np.maximum(support + called, 1))[support + called > 0].mean()),
-            "per_class": per_class(self.names, np.stack([hits, support, called])),
+            "largest_class_accuracy": float(sums[1].max() / len(labels)),
+            "macro_f1": float(macro_f1(sums)),
+            "calibration_error": calibration.calibration_error(tally["confidence"], right),
+            "raw_calibration_error": calibration.calibration_error(tally["raw_confidence"], right),
+            "per_class": per_class(self.names, sums),
         }
 
     def remarks(self, metrics: dict[str, Any]) -> str:
-        guess = metrics["largest_class_accuracy"]
-        return f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {guess:.1%}"
+        after, before = metrics["calibration_error"], metrics["raw_calibration_error"]
+        return (
+            f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {self.guess(metrics):.1%}; "
+            f"calibration error {after:.3f} ({before:.3f} uncalibrated)"
+        )
+
+    def guess(self, metrics: dict[str, Any]) -> float:
+        return float(metrics["largest_class_accuracy"])
+
+    def lines(self, tally: Tally) -> dict[str, list[Any]]:
+        named = {key: list(map(self._name, tally[key].tolist())) for key in ("label", "prediction")}
+        return named | {"confidence": rounded(tally["confidence"])}
+
+    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+        return share_right, tries(np.array(lines["label"], object) == np.array(lines["prediction"], object))
 
     def mistakes(self, tally: Tally, count: int) -> dict[int, str]:
         labels, guesses, sure = (tally[name] for name in ("label", "prediction", "confidence"))

@@ -1,5 +1,6 @@
 """A class for each pixel or step. A batch is scored into three counts for each row and class, and then let go."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from feedline.core import Kind, Tally, Target
+from feedline.core import Kind, Metric, Tally, Target
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.samples import Reason, Samples
@@ -15,6 +16,7 @@ from feedline.samples.columns import strings
 from feedline.samples.screen import too_broken
 from feedline.samples.tags import Tags, joined
 from feedline.store import Store
+from feedline.targets import counts
 from feedline.targets.stored import given_tags
 
 IGNORE = -100
@@ -83,6 +85,33 @@ class Dense(Target):
         known = true < count
         parts = (torch.where(true == called, true, count), true.clamp(max=count), torch.where(known, called, count))
         return torch.stack([part.flatten().bincount(minlength=count + 1)[:count] for part in parts])
+
+    @property
+    def metric(self) -> Metric:
+        first: Metric = getattr(counts, self.headline[0])
+        return first
+
+    def guess(self, metrics: dict[str, Any]) -> float:
+        true = np.array([figures["support"] for figures in metrics["per_class"].values()])
+        largest = np.arange(len(true)) == true.argmax()
+        return float(self.metric(np.stack([true * largest, true, true.sum() * largest])))
+
+    def lines(self, tally: Tally) -> dict[str, list[Any]]:
+        """The classes that a row holds and is given, and a last column with its hits, true and called of each."""
+        rows = [
+            {name: three for name, three in zip(self.names, one.T.tolist(), strict=True) if any(three)}
+            for one in tally["counts"]
+        ]
+        return {
+            "label": [joined(name for name in row if row[name][1]) for row in rows],
+            "prediction": [joined(name for name in row if row[name][2]) for row in rows],
+            "counts": [json.dumps(row, ensure_ascii=False) for row in rows],
+        }
+
+    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+        rows = list(map(json.loads, lines["counts"]))
+        names = sorted({name for row in rows for name in row})
+        return self.metric, np.array([[row.get(name, [0, 0, 0]) for name in names] for row in rows]).swapaxes(1, 2)
 
     def worst(self, tally: Tally, scores: Array, count: int) -> dict[int, str]:
         order = np.argsort(scores, kind="stable")[:count].tolist()

@@ -1,20 +1,18 @@
 """95% intervals that take groups, not rows, to be independent."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import stats
 
+from feedline.core import Metric
 from feedline.digests import Array
 
-Metric = Callable[[Array], Array]  # of the sums over some rows, or of many such sums along a first axis
 MOST_LEFT_OUT = 1000  # beyond so many, groups are left out several at a time
 
 
 def accuracy_interval(right: Array, groups: Array) -> tuple[float, float]:
     """Wilson's interval, for as many rows as the groups are worth (after Korn and Graubard, 1998)."""
-    sizes, variance = _spread(right, groups)
-    accuracy, rows = float(right.mean()), len(right)
+    accuracy, _, variance, sizes = _jackknife(share_right, tries(right), groups)
+    rows = len(right)
     # With no spread to measure, as at 100%, take the worst case: the rows of a group all fare alike.
     worst = rows**2 / float(np.sum(sizes**2))
     worth = min(rows, accuracy * (1 - accuracy) / variance) if variance > 1e-15 else worst
@@ -28,22 +26,30 @@ def accuracy_interval(right: Array, groups: Array) -> tuple[float, float]:
     return min(float(low), accuracy), max(float(high), accuracy)
 
 
-def difference_interval(before: Array, after: Array, groups: Array) -> tuple[float, float]:
-    """For the change in accuracy over the same rows. Two made-up groups keep it from closing to a point."""
-    change = after.astype(float) - before
-    group = np.unique(groups, return_inverse=True)[1]
-    sizes, variance = _spread(change, group)
-    half = _quantile(sizes) * np.sqrt(variance + 2 / (len(sizes) + 2) ** 2)
-    return max(-1.0, float(change.mean() - half)), min(1.0, float(change.mean() + half))
+def tries(right: Array) -> Array:
+    """The sums of `share_right`."""
+    return np.stack([right, np.ones_like(right)], axis=1)
 
 
-def _spread(values: Array, groups: Array) -> tuple[Array, float]:
-    """The sizes of the groups, and the variance of the mean by leaving each group out in turn."""
-    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
-        return sizes, 0.0
-    without = (values.sum() - np.bincount(group, values)) / (len(values) - sizes)
-    return sizes, float((len(sizes) - 1) * without.var())
+def share_right(sums: Array) -> Array:
+    return np.asarray(sums[..., 0] / np.maximum(sums[..., 1], 1))
+
+
+def difference(metric: Metric, before: Array, after: Array, groups: Array) -> tuple[float, list[float | None]]:
+    """The change in a metric between two sets of sums of the same rows, and its interval."""
+
+    def change(sums: Array) -> Array:
+        return np.asarray(metric(sums[..., 1]) - metric(sums[..., 0]))
+
+    value, _, variance, sizes = _jackknife(change, np.stack([before, after], axis=-1), groups)
+    if before.dtype.kind == "f":  # an error, which has no bounds
+        half = _quantile(sizes) * float(np.sqrt(variance))
+        return value, [value - half, value + half] if len(sizes) > 1 else [None, None]
+    # Counts that seldom differ show too little spread. Two made-up rows widen it, or groups where none differs.
+    changed = int((before != after).reshape(len(groups), -1).any(axis=1).sum())
+    variance += 2 / (min(len(groups), len(sizes) * (1 + changed)) + 2) ** 2
+    half = _quantile(sizes) * float(np.sqrt(variance)) if len(sizes) > 1 else 2
+    return value, [max(-1.0, value - half), min(1.0, value + half)]
 
 
 def _quantile(sizes: Array) -> float:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 from torch.nn import functional
 
-from feedline.core import Batch, Kind, Tally, Target
+from feedline.core import Batch, Kind, Metric, Tally, Target
 from feedline.digests import Array
 from feedline.errors import DataError, some
 from feedline.options import Options
@@ -120,9 +120,27 @@ class Labels(Target):
         }
 
     def remarks(self, metrics: dict[str, Any]) -> str:
-        support = np.array([figures["support"] for figures in metrics["per_class"].values()])
-        guess = np.mean(2 * support / (support + metrics["rows"]))
+        guess = self.guess(metrics)
         return f"micro-F1 {metrics['micro_f1']:.1%}; always guessing every label has a macro-F1 of {guess:.1%}"
+
+    def guess(self, metrics: dict[str, Any]) -> float:
+        support = np.array([figures["support"] for figures in metrics["per_class"].values()])
+        return float(np.mean(2 * support / (support + metrics["rows"])))
+
+    def lines(self, tally: Tally) -> dict[str, list[Any]]:
+        """The confidence is that of the least sure of the row's decisions."""
+        named = {
+            key: [joined(self._named(row)) for row in tally[key]] for key in ("label", "prediction") if key in tally
+        }
+        sure = np.where(tally["prediction"], tally["shares"], 1 - tally["shares"]).min(axis=1)
+        return named | {"confidence": rounded(sure)}
+
+    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+        cells = strings([*lines["label"], *lines["prediction"]])
+        tags = Tags.several(cells, np.zeros(len(cells), bool))
+        marks = np.zeros((len(cells), len(tags.names)), bool)
+        marks[tags.rows, tags.which] = True
+        return counts.macro_f1, _counts(*np.split(marks, 2))
 
     def mistakes(self, tally: Tally, count: int) -> dict[int, str]:
         wrong = np.flatnonzero((tally["label"] != tally["prediction"]).any(axis=1))
@@ -133,15 +151,8 @@ class Labels(Target):
         return said
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
-        """The confidence is that of the least sure of the row's decisions."""
         shares = outputs.cpu().numpy()
-        called = self.decide({"shares": shares}, sheet.chosen)["prediction"]
-        sure = np.where(called, shares, 1 - shares).min(axis=1)
-        said: dict[str, list[Any]] = {
-            "prediction": [joined(self._named(row)) for row in called],
-            "confidence": rounded(sure),
-        }
-        return said | sheet.each_name(self.names, shares)
+        return self.lines(self.decide({"shares": shares}, sheet.chosen)) | sheet.each_name(self.names, shares)
 
     def _named(self, marks: Array) -> list[str]:
         return [self.names[n] for n in np.flatnonzero(marks)]

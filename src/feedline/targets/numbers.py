@@ -1,5 +1,6 @@
 """One or more measurements for each row."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from feedline.core import Batch, Fitted, Kind, Tally, Target
+from feedline.core import Batch, Fitted, Kind, Metric, Tally, Target
 from feedline.digests import Array
 from feedline.errors import DataError, counted, some
 from feedline.options import Options
@@ -33,6 +34,7 @@ class Numbers(Target):
 
     noun = "number"
     headline = "mae", "mean absolute error", ".4g"
+    better = -1
 
     @property
     def epochs(self) -> tuple[int, int, int]:
@@ -51,8 +53,7 @@ class Numbers(Target):
         samples = samples.noting(NO_NUMBER.at(odd_rows, samples.texts("label", odd_rows)))
         samples = samples.noting(NO_LABEL.at(np.isnan(numbers).all(axis=1)))
         samples = samples.noting(PARTLY.at(np.isnan(numbers).any(axis=1) & ~samples.skipped))
-        cells = (";".join(map(text, row)) if any(map(text, row)) else "" for row in numbers.tolist())
-        return samples.with_column("label", strings(cells)).with_classes(tuple(columns))
+        return samples.with_column("label", strings(map(_cell, numbers.tolist()))).with_classes(tuple(columns))
 
     def named_by(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Self:
         if options.balance == "loss":
@@ -113,20 +114,30 @@ class Numbers(Target):
             {key: float(np.mean([one[key] for one in all.values()])) for key in ("mae", "rmse", "r2")}
             for all in (each, guessed)
         )
-        errors = np.stack([np.nan_to_num(np.abs(tally["prediction"] - labels)), known], axis=1)
         return {
             "loss": float(tally["loss"].mean(dtype=np.float64)),
             **mean,
-            "mae_interval": size_interval(_mean_error, errors, groups),
+            "mae_interval": size_interval(_mean_error, _errors(labels, tally["prediction"]), groups),
             "training_mean": guess,
             "per_target": {name: each[name] | {"training_mean_mae": guessed[name]["mae"]} for name in each},
         }
 
     def remarks(self, metrics: dict[str, Any]) -> str:
-        guess = metrics["training_mean"]["mae"]
+        guess = self.guess(metrics)
         return (
             f"RMSE {metrics['rmse']:.4g}, R² {metrics['r2']:.3f}; always guessing the training mean errs by {guess:.4g}"
         )
+
+    def guess(self, metrics: dict[str, Any]) -> float:
+        return float(metrics["training_mean"]["mae"])
+
+    def lines(self, tally: Tally) -> dict[str, list[Any]]:
+        """The label is left to the table of samples, where it has not been through a float32."""
+        return {"prediction": list(map(_cell, tally["prediction"].tolist()))}
+
+    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+        true, called = (np.array(list(map(_in_cell, lines[key]))) for key in ("label", "prediction"))
+        return _mean_error, _errors(true, called)
 
     def mistakes(self, tally: Tally, count: int) -> dict[int, str]:
         said = {}
@@ -142,7 +153,7 @@ class Numbers(Target):
         cells, which = factorize(samples["label"])
         numbers = np.full((len(cells), len(self.names)), np.nan)
         for at in np.unique(which[samples.used]).tolist() if samples.classes else ():
-            numbers[at] = [float(part or "nan") for part in cells[at].split(";")]
+            numbers[at] = _in_cell(cells[at])
         return np.asarray(numbers[which])
 
     def _outputs(self, logits: torch.Tensor) -> torch.Tensor:
@@ -169,6 +180,20 @@ def _columns(samples: Samples, options: Options) -> dict[str, Column]:
         }
     names = samples.classes if len(samples.classes) == len(columns) else map(legible, columns)
     return dict(zip(names, columns.values(), strict=True))
+
+
+def _cell(numbers: Iterable[float]) -> str:
+    parts = list(map(text, numbers))
+    return ";".join(parts) if any(parts) else ""
+
+
+def _in_cell(cell: str) -> list[float]:
+    return [float(part or "nan") for part in cell.split(";")]
+
+
+def _errors(true: Array, called: Array) -> Array:
+    """The sums of `_mean_error`."""
+    return np.stack([np.nan_to_num(np.abs(called - true)), ~np.isnan(true)], axis=1)
 
 
 def _figures(true: Array, called: Array) -> dict[str, float]:
