@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from feedline.glyphlab.datamodule import GlyphLabDataModule as GlyphLabDataModule
     from feedline.images.datamodule import ImageDataModule as ImageDataModule
     from feedline.models.classifier import Classifier as Classifier
-    from feedline.models.pretrained import Pretrained as Pretrained
+    from feedline.pretrained.images import Pretrained as Pretrained
     from feedline.samples.table import Samples as Samples
     from feedline.sequences.audio import AudioDataModule as AudioDataModule
     from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
@@ -22,7 +22,7 @@ _HOMES = {
     "DataError": "errors",
     "Samples": "samples.table",
     "Classifier": "models.classifier",
-    "Pretrained": "models.pretrained",
+    "Pretrained": "pretrained.images",
     "ImageDataModule": "images.datamodule",
     "SequenceDataModule": "sequences.datamodule",
     "TextDataModule": "sequences.text",

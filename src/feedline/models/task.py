@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import nn
 
-from feedline.core import Target
+from feedline.core import Batch, Target
 from feedline.delivery.loader import Loader
 from feedline.delivery.trainer import given_data
 from feedline.errors import DataError
@@ -19,6 +20,7 @@ from feedline.targets.classes import Classes
 
 WARM_UP = 0.15  # of all steps
 MOST_CLASSES_LOGGED = 30  # one curve each; metrics.json has them all
+FEATURES = "body_features"  # in a batch, in place of its input
 Sizes = dict[str, Any]  # all that a body needs to build its network again from a checkpoint
 
 
@@ -86,17 +88,30 @@ class Task(LightningModule):
         assert self.net is not None
         return apply(self.net, input, length)
 
+    def epochs(self, data: Any) -> tuple[int, int, int]:
+        """A run takes so many steps by default, within these numbers of epochs."""
+        return target_of(data).epochs
+
+    def stored_batches(self, loader: Loader) -> Iterator[Batch] | None:
+        """In place of a loader's own batches, those that hold what a frozen body has made of their rows."""
+        return self.net.stored_batches(loader) if isinstance(self.net, Task) else None
+
+    def finish(self, batch: Batch) -> torch.Tensor:
+        """The logits of one of those."""
+        assert isinstance(self.net, Task)
+        return self.net.finish(batch)
+
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         assert self.net is not None
         self.body.before_step(self.net)
 
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
         parts, target = self._parts(batch), self._target
-        input, labels, cut = parts["input"], parts["label"], 0
-        if self.mix and input.ndim == 4 and isinstance(target, Classes):  # so that no one place decides the class
-            cut = int(torch.randint(input.shape[3] // 2 + 1, ()))
-            input = torch.cat([input[..., :cut].roll(1, 0), input[..., cut:]], dim=3)
-        logits = self(input, parts.get("length"))
+        labels, cut = parts["label"], 0
+        if self.mix and (input := parts["input"]).ndim == 4 and isinstance(target, Classes):
+            cut = int(torch.randint(input.shape[3] // 2 + 1, ()))  # so that no one place decides the class
+            parts["input"] = torch.cat([input[..., :cut].roll(1, 0), input[..., cut:]], dim=3)
+        logits = self.finish(parts) if FEATURES in parts else self(parts["input"], parts.get("length"))
         loss = target.loss(logits, labels, self.label_smoothing, self.class_weights)
         if cut:
             other = target.loss(logits, labels.roll(1, 0), self.label_smoothing, self.class_weights)
@@ -109,7 +124,7 @@ class Task(LightningModule):
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         parts = self._parts(batch)
         if len(parts["label"]):  # with fewer rows than processes, some get an empty batch
-            self.scorer.add(self._target, logits_of(self, parts), parts)
+            self.scorer.add(self._target, self.finish(parts) if FEATURES in parts else logits_of(self, parts), parts)
 
     test_step = validation_step
 
@@ -161,6 +176,8 @@ class Task(LightningModule):
         return target_of(self._data, self.sizes.get("num_classes", 0))
 
     def _parts(self, batch: Any) -> dict[str, torch.Tensor]:
+        if isinstance(batch, dict) and FEATURES in batch:
+            return batch
         return as_dict(batch, getattr(self._data, "batch_keys", None))
 
     def _measure(self, data: Any) -> Sizes:

@@ -1,9 +1,12 @@
 """Write checkpoints whole, and load them without unpickling any object."""
 
+import copy
 import io
 import json
 import math
 import signal
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ from feedline.files import DRAFTS, written
 from feedline.runs.stops import Divergence, StoppedError, listen, signal_heard
 
 FORMAT = 1
+WRITING_SHARE = 0.05  # of the time at most, for a model with a frozen body
 # The first of these that a model logs chooses its best checkpoint. Macro-F1 does not overlook a rare class.
 MONITORS = (
     "val/macro_f1",
@@ -42,6 +46,8 @@ class Saver(Checkpoint):
         self.epoch: int | None = None  # of the best checkpoint, if validation chose it
         self._step = self._signal = 0
         self._due = False
+        self._waiting: dict[Path, dict[str, Any]] = {}
+        self._rested = 0.0  # when it is time to write again
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
@@ -77,6 +83,14 @@ class Saver(Checkpoint):
         self._signal = self._signal or signal_heard(trainer)
         self._save_last(trainer)
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with together(trainer, long=False):
+            self._write()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        with suppress(DataError):  # which would hide the first fault
+            self._write()
+
     def state_dict(self) -> dict[str, Any]:
         return {"monitor": self.monitor, "score": self.score, "epoch": self.epoch}
 
@@ -108,7 +122,25 @@ class Saver(Checkpoint):
         state = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         with together(trainer, long=False):
             if trainer.is_global_zero:
-                write(state, path)
+                self._keep(trainer.lightning_module, state, path)
+
+    def _keep(self, model: LightningModule, state: dict[str, Any], path: Path) -> None:
+        """An epoch on stored features may take far less time than writing the body, so then the state waits."""
+        frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
+        urgent = not getattr(model, "runs_once", False) or self._due or self._signal
+        if urgent or (path == self.last and time.monotonic() > self._rested):
+            self._waiting[path] = state
+            self._write()
+        else:
+            shared = {id(weight): weight for weight in map(state["state_dict"].get, frozen)}
+            self._waiting[path] = copy.deepcopy(state, shared)
+
+    def _write(self) -> None:
+        """The best goes first, as last.ckpt speaks of it."""
+        began = time.monotonic()
+        for path in filter(self._waiting.__contains__, (self.best, self.last)):
+            write(self._waiting.pop(path), path)
+        self._rested = began + (time.monotonic() - began) / WRITING_SHARE
 
 
 def write(checkpoint: dict[str, Any], path: Path) -> None:

@@ -211,11 +211,12 @@ class Cli:
         if not hasattr(class_at(self.config.model.class_path), "preprocessing"):
             return
         data, model = (self.config[key].get("init_args", Namespace()) for key in ("data", "model"))
-        if "size" not in data:  # then the model itself checks what it is given
-            return
-        if "data.size" in self._typed and "size" in model:
+        if "data.size" in self._typed and "size" in model and "size" in data:
             model.size = data.size
-        for name, value in self._make("model", self.config.model).preprocessing.items():
+        wanted = self._make("model", self.config.model).preprocessing
+        if not all(name in data for name in wanted):  # then the model itself checks what it is given
+            return
+        for name, value in wanted.items():
             if f"data.{name}" in self._typed and data[name] != value:
                 raise DataError(f"The option {name} comes from the model's weights, which need {value}. Leave it out.")
             data[name] = value

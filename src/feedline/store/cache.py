@@ -97,7 +97,9 @@ def shared_by(launch: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def open_cache(cache_dir: Path | None, root: Path, recipe: str | None, dtype: np.dtype[np.void]) -> Iterator[Cache]:
+def open_cache(
+    cache_dir: Path | None, root: Path, recipe: str | None, dtype: np.dtype[np.void], kept: int = RECIPES_KEPT
+) -> Iterator[Cache]:
     """Lock and open the cache of this root as decoded by this recipe. With no recipe, nothing is kept."""
     if cache_dir is not None:
         cache_dir.mkdir(parents=True, exist_ok=True)
@@ -116,7 +118,7 @@ def open_cache(cache_dir: Path | None, root: Path, recipe: str | None, dtype: np
         (folder / _MARK).write_bytes(os.fsencode(root))  # its time says when the cache was last used
         for draft in folder.glob("*.new"):  # left by a run that was killed
             draft.unlink(missing_ok=True)
-        _reclaim(folder)
+        _reclaim(folder, kept)
         cache = Cache(open(folder / "data", "a+b", buffering=0), np.zeros(0, dtype), folder)  # noqa: SIM115
         saved = load_arrays(folder / "index.npz")
         if "index" in saved and saved["index"].dtype == dtype:
@@ -149,12 +151,12 @@ def _status(file: IO[bytes]) -> Array:
     return np.array([status.st_size, status.st_mtime_ns, status.st_ctime_ns])
 
 
-def _reclaim(current: Path) -> None:
+def _reclaim(current: Path, kept: int) -> None:
     """Delete the caches of roots that are gone, and this root's older recipes."""
     with suppress(OSError):  # another run may be reclaiming too
         marks = sorted(current.parent.glob(f"*-*/{_MARK}"), key=lambda mark: -mark.stat().st_mtime_ns)
         others = [mark for mark in marks if mark.parent != current]
-        older = [mark for mark in others if mark.parent.name[:16] == current.name[:16]][RECIPES_KEPT - 1 :]
+        older = [mark for mark in others if mark.parent.name[:16] == current.name[:16]][kept - 1 :]
         for mark in others:
             if mark in older or not os.path.exists(mark.read_bytes()):
                 with suppress(OSError), FileLock(f"{mark.parent}.lock", blocking=False):
