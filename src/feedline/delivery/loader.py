@@ -92,6 +92,10 @@ class Loader(DataLoader[Any]):
         if trainer and driven and schedule.plan.training and trainer.training:
             schedule.epoch = trainer.current_epoch
             schedule.start = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        stored = trainer and driven and getattr(trainer.lightning_module, "stored_batches", None)
+        if stored and (ready := stored(self)) is not None:  # the model has run its frozen body on these rows
+            yield from ready
+            return
         hooked = trainer is not None and driven and calls_hooks_of(trainer, schedule.module)
         in_process = self.num_workers > 0 and not delivery.threads
         pin_to = (

@@ -84,12 +84,12 @@ def train(
                 folder.clear(out)
             folder.refuse_used(out)
         data = prepared_for("fit", module)
-    if config.trainer.max_epochs is None and config.trainer.max_steps == -1 and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-        config.trainer.max_epochs = trainer.fit_loop.max_epochs = _epochs(data, trainer)
     if "val" not in data.rows:
         trainer.limit_val_batches = 0
     seed_everything(config.seed, workers=data.rows.get("train") is None, verbose=False)
     model = cli.make_model(module)
+    if config.trainer.max_epochs is None and config.trainer.max_steps == -1 and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+        config.trainer.max_epochs = trainer.fit_loop.max_epochs = _epochs(model, data, trainer)
     _refuse_empty_batches(model, data, trainer)
     if last and isinstance(model, Task):  # so that it needs no hub, and no folder of weights
         model.on_load_checkpoint(last)
@@ -189,7 +189,8 @@ def _score_best(
     return tallies, {split: metrics_of(target_of(data.module), tally) for split, tally in tallies.items()}
 
 
-def _epochs(data: Stock, trainer: Trainer) -> int:
+def _epochs(model: LightningModule, data: Stock, trainer: Trainer) -> int:
     """Unless the trainer's options say how long to train."""
-    steps, (in_all, fewest, most) = data.steps(trainer.world_size), target_of(data.module).epochs
+    in_all, fewest, most = model.epochs(data.served()) if isinstance(model, Task) else target_of(data.module).epochs
+    steps = data.steps(trainer.world_size)
     return min(max(math.ceil(in_all / steps), fewest), most) if steps else fewest
