@@ -159,6 +159,12 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
     held_out = np.flatnonzero(~training & (prepared.split != SKIPPED))
     if not len(held_out):
         return
+    if changed_outside := getattr(prepared.corpus.kind, "changed_outside", None):  # its rows are views of shared steps
+        other = changed_outside(np.flatnonzero(training))
+        fitted = other.fit(other.steps, np.flatnonzero(training))
+        if changed := [name for name in fitted if digest_batch(fitted[name]) != digest_batch(prepared.fitted[name])]:
+            yield f"changing validation and test steps changes {some(changed)}. Fit on the training rows alone."
+        return
     one_of_each = held_out[np.unique(prepared.target.tags(found).strata()[held_out], return_index=True)[1]]
     others, stand_in = set(found.texts("id", held_out)), found.cell("id", held_out[0])
 

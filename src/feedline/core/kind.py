@@ -95,6 +95,9 @@ class Kind:
         """A batch's input, once it has crossed to the device."""
         return input
 
+    def baseline(self, target: Any, rows: Array) -> Array | None:
+        """For a forecast: these rows' latest known labels, in the form of the tally's `prediction`."""
+
     # Show.
 
     def depict(self, fed: Batch, stored: Sample, fitted: Fitted) -> Any:

@@ -6,6 +6,7 @@ from torch import nn
 
 from feedline.errors import DataError
 from feedline.models.cnn import SmallCNN
+from feedline.models.last_step import LastStep
 from feedline.models.sequence import SequenceNet
 from feedline.models.task import Body, Sizes, Task
 from feedline.models.unet import UNet
@@ -20,7 +21,7 @@ class Classifier(Task):
         weight_decay: Of AdamW, on matrices and not on biases.
         label_smoothing: Of the training loss alone.
         mix: Swap a strip of each training image, and as much of its label, for another's. Good for classes of photos.
-        width: Of the default network: 24 for images, 16 for masks and 128 for sequences, unless given.
+        width: Of the default network: 24 for images, 16 for masks, 64 for windows and 128 for sequences, unless given.
         dropout: Of the default network.
     """
 
@@ -55,4 +56,7 @@ class Scratch(Body):
             raise DataError(f"The default networks take [C,H,W], [T] or [T,F], not {shape}. Give a model of your own.")
         features = shape[1] if len(shape) == 2 else 1
         each_step, wary = bool(sizes.get("dense")), sizes.get("target") == "numbers" and bool(sizes["vocab_size"])
+        if sizes.get("continued") is not None and not each_step:
+            net = SequenceNet(outputs, features, None, self.width or 64, self.dropout)
+            return LastStep(net, features, outputs, sizes["continued"])
         return SequenceNet(outputs, features, sizes["vocab_size"], self.width or 128, self.dropout, each_step, wary)

@@ -24,6 +24,14 @@ def headline(target: Target, metrics: dict[str, Any]) -> tuple[str, str, str, st
     return format(metrics[key], form), name, low, high
 
 
+def remarks(target: Target, metrics: dict[str, Any]) -> str:
+    """The other metrics in words. A forecast's begin with the score to beat."""
+    if "baseline" not in metrics:
+        return target.remarks(metrics)
+    value, name, _, _ = headline(target, metrics["baseline"])
+    return f"repeating the last value has {name} {value}; {target.remarks(metrics)}"
+
+
 def about_scores(
     target: Target, tallies: dict[str, Tally], metrics: dict[str, Any], epochs: Sequence[dict[str, float]]
 ) -> View:
@@ -39,7 +47,7 @@ def about_scores(
         "split": split,
         "metrics": metrics,
         "headlines": {
-            part: (*headline(target, one), target.remarks(one)) for part, one in metrics.items() if part in tallies
+            part: (*headline(target, one), remarks(target, one)) for part, one in metrics.items() if part in tallies
         },
         "curves": charts.curves(epochs),
         "noun": target.noun,

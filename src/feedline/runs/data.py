@@ -84,6 +84,8 @@ class Known(Stock):
         return len(self.prepared.plan("train", self.module, processes))
 
     def grouped(self, tally: Tally) -> Tally:
+        baseline = self.prepared.corpus.kind.baseline(self.prepared.target, tally["row"])
+        tally = tally if baseline is None else tally | {"baseline": baseline}
         return tally | {"group": self.prepared.groups[tally["row"]]}
 
     def write_split(self, out: Path) -> None:

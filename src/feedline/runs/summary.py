@@ -10,7 +10,7 @@ from feedline.core import Target
 from feedline.errors import counted
 from feedline.models.task import Task, target_of
 from feedline.report.page import View
-from feedline.report.scores import headline
+from feedline.report.scores import headline, remarks
 from feedline.runs.checkpoint import Saver
 from feedline.runs.data import Stock
 from feedline.runs.scores import gives_logits
@@ -44,7 +44,7 @@ def about_scores(metrics: dict[str, Any], data: Stock) -> list[str]:
     for split in filter(metrics.get, ("val", "test")):
         scores = metrics[split]
         if "groups" in scores and (target := target_of(data.module)).scored:
-            first, others = first_score(target, scores), target.remarks(scores)
+            first, others = first_score(target, scores), remarks(target, scores)
             groups = f" in {counted(scores['groups'], 'group')}" if scores["groups"] < scores["rows"] else ""
             lines += headed(split.capitalize(), [f"{first} on {counted(scores['rows'], 'row')}{groups}", others])
         else:

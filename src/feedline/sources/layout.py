@@ -66,6 +66,10 @@ class Layout:
                 raise
         return _samples(self._with_the_rest(self._with_masks(self._in_tables(tables)), tables))
 
+    def files(self) -> Samples:
+        """The files under the root, for a kind whose samples are tables themselves."""
+        return _samples(self._in_folders())
+
     def inputs(self) -> Samples:
         """The rows to predict, which need no labels."""
         root = self.options.root
