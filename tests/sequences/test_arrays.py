@@ -84,7 +84,7 @@ def test_odd_rows_are_listed_and_give_no_nan_loss():
     module = series(max_length=100)
     listed = notes(module)
     assert set(listed) == {f"slow/{name}.npy" for name in odd}
-    assert listed["slow/long.npy"] == "cut to max_length: from 200,000 to 100"
+    assert listed["slow/long.npy"] == "longer than max_length: 200,000 steps, in windows of 100"
     assert "4 features" in listed["slow/wide.npy"]
     assert module.std[2] == 1
     runner = trainer()

@@ -49,7 +49,7 @@ def test_silent_empty_broken_and_long_clips_give_no_nan_loss():
     module = ready(AudioDataModule("sounds", max_length=100, decibels=10, stretch=0.2))
     listed = notes(module)
     assert set(listed) == {"low/empty.wav", "low/long.flac", "low/broken.mp3", "low/nan.wav"}
-    assert listed["low/long.flac"] == "cut to max_length: from 6,000 to 100"
+    assert listed["low/long.flac"] == "longer than max_length: 6,001 steps, in windows of 100"
     runner = trainer()
     runner.fit(Classifier(width=8), module)
     assert torch.isfinite(runner.callback_metrics["train/loss"])

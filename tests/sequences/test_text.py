@@ -116,7 +116,7 @@ def test_ids_count_data_rows_and_empty_or_long_texts_are_listed():
     module = texts(table("set/t.csv", extra=[[], [" ", 1], ["word " * 100_000, 0]]))
     assert notes(module) == {
         "t.csv:41": "unreadable: the text is empty",
-        "t.csv:42": "cut to max_length: from 100,000 to 512",
+        "t.csv:42": "longer than max_length: 100,000 steps, in windows of 512",
     }
 
 

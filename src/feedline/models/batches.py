@@ -3,24 +3,27 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
+from feedline.core import DataModule
 from feedline.errors import DataError
+from feedline.models.pooling import whole_logits
 from feedline.sources.dataset import INPUT_KEYS, LABEL_KEYS
 
 _USUAL_KEYS = {
     "input": INPUT_KEYS,
     "label": LABEL_KEYS,
     "length": ("length", "lengths"),
-    "row": ("row",),
-    "whole_mask": ("whole_mask",),
+    **{name: (name,) for name in ("row", "whole_mask", "whole_input", "whole_length", "whole_label")},
 }
+_length_parameters: WeakKeyDictionary[nn.Module, str | None] = WeakKeyDictionary()
 
 
 def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Tensor]:
-    """The `input`, `label` and any `length`, `row` and `whole_mask` of a batch. `keys` names the parts of a tuple."""
+    """The `input`, `label` and any `length`, `row` and `whole_…` of a batch. `keys` names the parts of a tuple."""
     if isinstance(batch, tuple | list):
         batch = dict(zip(keys or ("input", "label"), batch, strict=False))
     named = batch if isinstance(batch, Mapping) else {}
@@ -31,15 +34,28 @@ def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Te
     return parts
 
 
-def logits_of(task: nn.Module, parts: dict[str, torch.Tensor]) -> torch.Tensor:
-    """What a batch is scored and predicted by."""
-    logits: torch.Tensor = task(parts["input"], parts.get("length"))
-    return logits
+def logits_of(task: Any, parts: dict[str, torch.Tensor], data: DataModule | None = None) -> torch.Tensor:
+    """What a batch is scored and predicted by. Long rows reach the network a few windows at a time.
+
+    A task that has no Trainer must be given the `data` that made the batch.
+    """
+    if "whole_input" not in parts:
+        logits: torch.Tensor = task(parts["input"], parts.get("length"))
+        return logits
+    hooked = getattr(task._trainer, "datamodule", None)
+
+    def forward(windows: dict[str, torch.Tensor]) -> torch.Tensor:
+        """A user's hook may change a batch's input, and must then change each window alike."""
+        return logits_of(task, hooked.on_after_batch_transfer(windows, 0) if hooked else windows)
+
+    return whole_logits(forward, parts, data or task._data)
 
 
 def apply(net: nn.Module, input: torch.Tensor, length: torch.Tensor | None) -> torch.Tensor:
     """The logits of a network, which is given the lengths if it has a parameter for them."""
-    name = None if length is None else _length_parameter(net)
+    if length is not None and net not in _length_parameters:
+        _length_parameters[net] = _length_parameter(net)
+    name = None if length is None else _length_parameters[net]
     logits: torch.Tensor = net(input, **({name: length} if name else {}))
     return logits
 

@@ -1,5 +1,6 @@
 """The DataModule for sound, and its kind."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,17 +11,16 @@ import soxr
 
 from feedline.core import Batcher, Fitted
 from feedline.delivery.job import Job
-from feedline.digests import Array, digest_code
-from feedline.errors import DataError
+from feedline.digests import Array, digest, digest_code
 from feedline.options import pick
 from feedline.sequences import mel
-from feedline.sequences.datamodule import Arrays, SequenceDataModule
+from feedline.sequences.datamodule import Arrays, SequenceDataModule, refuse_large
 from feedline.sequences.likeness import of_clips
-from feedline.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, read_sound
+from feedline.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, mono, read_sound, refuse_long
 from feedline.sequences.pad import Frames
-from feedline.sequences.steps import in_blocks
+from feedline.sequences.steps import Block
 from feedline.split.likeness import Likeness
-from feedline.store import Decoded, Store
+from feedline.store import Decoded
 
 NEPERS_PER_DECIBEL = np.log(10) / 10
 LACKING = 50  # decibels below the loudest band
@@ -35,7 +35,7 @@ class AudioDataModule(SequenceDataModule):
 
     _: KW_ONLY
     max_length: int = 3000
-    """Longer clips are cut to their first so many frames, at 100 a second, and reported."""
+    """The most frames that the model gets at a time, at 100 a second. Longer clips are read in windows."""
     sample_rate: int = 16_000
     """Every clip is resampled to this."""
     bands: int = 40
@@ -72,27 +72,18 @@ class Clips(Arrays):
     measured = False
 
     def read_file(self, path: Path) -> Any:
-        return read_sound(path, self._seconds)
-
-    def read_whole(self, path: Path) -> Any:
-        return read_sound(path, None)[:2]
+        return read_sound(path)
 
     def decode(self, sample: Any) -> Decoded:
-        wave, rate, *whole = sample if isinstance(sample, tuple) else (sample, self.sample_rate)
-        wave = np.asarray(wave)
-        seconds = whole[0] if whole else len(wave) / rate
-        if wave.ndim not in (1, 2) or wave.shape[1:] > (64,):
-            raise DataError(f"read must return a wave of shape [T] or [T,channels], not {list(wave.shape)}")
-        if not wave.size:
-            raise DataError("the clip has no length")
-        full_scale = 2 ** (8 * wave.dtype.itemsize - 1) if wave.dtype.kind in "iu" else 1
-        middle = 1 if wave.dtype.kind == "u" else 0
-        wave = wave.reshape(len(wave), -1)[: round(self._seconds * rate)].mean(axis=1, dtype=np.float32)
-        wave = wave / np.float32(full_scale) - middle
-        frames = log_mel(wave, rate, self.sample_rate, self.bands)
-        decoded = super().decode(frames)
-        if len(frames) > self.max_length:
-            decoded.facts["length"] = max(len(frames), round(seconds * FRAMES_PER_SECOND))
+        wave, rate = sample if isinstance(sample, tuple) else (sample, self.sample_rate)
+        wave = mono(np.asarray(wave))
+        refuse_long(len(wave), rate)
+        refuse_large((round(len(wave) / rate * FRAMES_PER_SECOND), self.bands))
+        decoded = super().decode(log_mel(wave, rate, self.sample_rate, self.bands))
+        if decoded.facts["cut_digest"]:  # 0.1.0 cut the wave before it resampled it, which shows in the last bits
+            opening = wave[: round((self.max_length + 10) / FRAMES_PER_SECOND * rate)]
+            frames = log_mel(opening, rate, self.sample_rate, self.bands)
+            decoded.facts["cut_digest"] = digest(frames[: self.max_length])
         return decoded
 
     def recipe(self) -> object:
@@ -101,31 +92,28 @@ class Clips(Arrays):
     def likeness(self) -> Likeness:
         return of_clips()
 
-    def divisors(self, store: Store, rows: Array, std: Array) -> Array:
+    def scales(self, blocks: Iterable[Block]) -> tuple[Array, Array, Fitted]:
         """A band that no training clip has, as above 4 kHz on a telephone, is shut: it would only magnify noise."""
-        loudest = np.full(self.bands, np.log(FLOOR))
-        for _, starts, frames in in_blocks(store, rows):
-            edges = np.add.outer(starts, np.arange(-2, 2)).ravel() % len(frames)  # where a clip is cut off, it clicks
-            loudest = np.maximum(loudest, np.delete(frames, edges, axis=0).max(axis=0, initial=-np.inf))
+        loudest, peaks = np.full(self.bands, np.log(FLOOR)), []
+
+        def heard() -> Iterator[Block]:
+            for rows, starts, frames in blocks:
+                edges = np.add.outer(starts, np.arange(-2, 2)).ravel() % len(frames)  # a clip that is cut off clicks
+                np.maximum(loudest, np.delete(frames, edges, axis=0).max(axis=0, initial=-np.inf), out=loudest)
+                peaks.append(np.maximum.reduceat(frames.max(axis=1), starts))
+                yield rows, starts, frames
+
+        mean, std, _ = super().scales(heard())
         lacking = loudest < min(loudest.max() - LACKING * NEPERS_PER_DECIBEL, np.log(FLOOR) + 5)
-        return np.where(lacking, SHUT, np.maximum(std, std.max() / 2))  # nor may a faint band
+        std = np.where(lacking, SHUT, np.maximum(std, std.max() / 2))  # nor may a faint band
+        return mean, std, {"peak": float(np.median(np.concatenate(peaks)))}
 
-    def fit(self, store: Store, rows: Array) -> Fitted:
-        fitted = super().fit(store, rows)
-        peaks = [np.maximum.reduceat(frames.max(axis=1), starts) for _, starts, frames in in_blocks(store, rows)]
-        return fitted | {"peak": float(np.median(np.concatenate(peaks)))}
-
-    def batcher(self, fitted: Fitted, training: bool) -> Batcher:
+    def padder(self, fitted: Fitted, training: bool) -> Batcher:
         peak = fitted.get("peak") if self.hiss else None
         stretch = 0 if fitted.get("geometry") else self.stretch  # it would part the steps from their targets
         if training and (self.decibels or stretch or peak is not None):
             return Recordings(np.array(fitted["mean"]), np.array(fitted["std"]), self.decibels, stretch, peak)
-        return super().batcher(fitted, training)
-
-    @property
-    def _seconds(self) -> float:
-        """How much of a clip is needed for `max_length` frames."""
-        return (self.max_length + 10) / FRAMES_PER_SECOND
+        return super().padder(fitted, training)
 
 
 @dataclass(frozen=True)

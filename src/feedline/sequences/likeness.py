@@ -14,6 +14,7 @@ CODE = digest_code(__file__)
 
 RUN = 6  # changes of value that one mark stands for
 PLACES = 16  # a row has a mark in any stretch that is this many times shorter than itself
+FARTHEST = 256  # steps, in any so many of which even the longest row has one
 LEAST_BITS = 48  # that a shared stretch must hold, so that chance cannot have made it
 STRETCH = np.dtype([("key", "u8"), ("step", "i4")])
 
@@ -52,9 +53,10 @@ class Stretches(Likeness):
         if not len(keys):
             return np.zeros(0, STRETCH)
         ranks = (keys >> np.uint64(12)).astype(np.float64)
-        lowest = ndimage.minimum_filter1d(ranks, max(1, len(part) // PLACES), mode="nearest")
+        places = max(PLACES, len(part) // FARTHEST)
+        lowest = ndimage.minimum_filter1d(ranks, max(1, len(part) // places), mode="nearest")
         chosen = np.flatnonzero(np.isin(ranks, lowest))
-        chosen = chosen[np.unique(keys[chosen], return_index=True)[1][: 4 * PLACES]]
+        chosen = chosen[np.unique(keys[chosen], return_index=True)[1][: 4 * places]]
         marks = np.zeros(len(chosen), STRETCH)
         marks["key"], marks["step"] = keys[chosen], changes[chosen]
         return marks

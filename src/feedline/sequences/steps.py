@@ -9,10 +9,11 @@ from feedline.errors import DataError, counted, some
 from feedline.samples import Note, Reason, Samples
 from feedline.store import Store
 
+Block = tuple[Array, Array, Array]  # some rows, where each starts, and their steps end to end as [step, feature]
 FILLED = Reason("has a value that stands for a missing one", grave=True)
 _NINES = [float("9" * whole + "." + "9" * part) for whole in range(3, 11) for part in range(4)]
 # What instruments and file formats write where they have no reading.
-_FILLS = [
+FILLS = [
     *_NINES,
     *np.negative(_NINES),
     -99,
@@ -24,12 +25,12 @@ _FILLS = [
     -8888,
     *(-(10.0**n) for n in range(3, 11)),
 ]
-_FILLS += [sign * value for sign in (1, -1) for value in (32767, 32768, 65535, 2**31 - 1, 2**31, 2**32 - 1, 1e20, 1e30)]
-_FILLS += [9.969209968386869e36, float(np.finfo(np.float32).max), float(np.finfo(np.float32).min)]
+FILLS += [sign * value for sign in (1, -1) for value in (32767, 32768, 65535, 2**31 - 1, 2**31, 2**32 - 1, 1e20, 1e30)]
+FILLS += [9.969209968386869e36, float(np.finfo(np.float32).max), float(np.finfo(np.float32).min)]
 
 
-def in_blocks(store: Store, rows: Array) -> Iterator[tuple[Array, Array, Array]]:
-    """Some of these rows at a time: the rows, where each starts, and their steps end to end as [step, feature]."""
+def in_blocks(store: Store, rows: Array) -> Iterator[Block]:
+    """These rows, a few megabytes or one row at a time."""
     reach = np.cumsum(store.index["size"][rows]) >> 22
     for block in np.split(rows, np.flatnonzero(np.diff(reach)) + 1) if len(rows) else ():
         arrays = [sample["input"] for sample in store.read(block, ["input"])]
@@ -75,7 +76,7 @@ def note_fills(samples: Samples, store: Store, rows: Array, given: Sequence[floa
     low, high, found = np.inf, -np.inf, []
     for block, starts, steps in in_blocks(store, rows):
         fills = np.abs(steps) >= 99 if given is None else np.ones(steps.shape, bool)
-        fills[fills] = np.isin(steps[fills], np.array(_FILLS if given is None else given, steps.dtype))
+        fills[fills] = np.isin(steps[fills], np.array(FILLS if given is None else given, steps.dtype))
         low = np.minimum(low, steps.min(axis=0, where=~fills, initial=np.inf))
         high = np.maximum(high, steps.max(axis=0, where=~fills, initial=-np.inf))
         step, feature = np.nonzero(fills)

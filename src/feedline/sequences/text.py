@@ -11,14 +11,14 @@ import regex
 import torch
 from scipy import stats
 
-from feedline.core import Batch, Batcher, Fitted
+from feedline.core import Batch, Fitted
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
 from feedline.options import pick
 from feedline.samples import Note, Samples
 from feedline.samples.usual import UNUSUAL
 from feedline.sequences import words
-from feedline.sequences.datamodule import Arrays, SequenceDataModule, stretches
+from feedline.sequences.datamodule import Arrays, SequenceDataModule, refuse_large
 from feedline.sequences.pad import Tokens
 from feedline.sequences.steps import in_blocks
 from feedline.sources.separated import read_lines
@@ -37,7 +37,7 @@ class TextDataModule(SequenceDataModule):
 
     _: KW_ONLY
     max_length: int = 512
-    """Longer texts are cut to their first so many words, and reported."""
+    """The most words that the model gets at a time. Longer texts are read in windows."""
     max_vocab: int = 50_000
     """The most frequent so many words of the training rows get ids. The rest are unknown."""
     tokens: bool = True
@@ -76,9 +76,9 @@ class Texts(Arrays):
             raise DataError(f"past the limit of {self.max_file_bytes:,} characters")
         if not len(digests := words.word_digests(sample)):
             raise DataError("the text is empty")
-        opening = np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
-        facts = {"length": len(digests), "sketch": words.sketch(sample)}
-        return Decoded({"input": digests[: self.max_length], "opening": opening}, facts)
+        refuse_large(digests.shape)
+        (parts, facts), opening = self.stored(digests), np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
+        return Decoded(parts | {"opening": opening}, facts | {"sketch": words.sketch(sample)})
 
     def recipe(self) -> object:
         return self.max_length, self.encoding, CODE, regex.__version__, unicodedata.unidata_version
@@ -88,7 +88,7 @@ class Texts(Arrays):
 
     def fit(self, store: Store, rows: Array) -> Fitted:
         uses: Counter[int] = Counter()
-        for steps in stretches(store, rows):
+        for _, _, steps in in_blocks(store, rows):
             distinct, counts = np.unique(steps, return_counts=True)
             uses.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
         kept = sorted(sorted(uses, key=lambda word: (-uses[word], word))[: self.max_vocab])
@@ -106,11 +106,13 @@ class Texts(Arrays):
             notes.append(UNUSUAL.at(noted, ["most of its words are unknown"] * len(noted)))
         return notes
 
-    def batcher(self, fitted: Fitted, training: bool) -> Batcher:
+    def padder(self, fitted: Fitted, training: bool) -> "Words":
         return Words(fitted["vocab_size"], fitted["vocabulary"].cpu().numpy())
 
     def depict(self, fed: Batch, stored: Sample, fitted: Fitted) -> str:
-        ids, opening = fed["input"][0].tolist(), words.tokenize(stored["opening"].tobytes().decode())
+        """The text's opening, also where the model got a later window."""
+        ids = self.padder(fitted, False).ids(stored["input"][: SHOWN + 1]).tolist()
+        opening = words.tokenize(stored["opening"].tobytes().decode())
         shown = [f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(opening, ids, strict=False)]
         return " · ".join(shown) + " …" * (len(shown) < len(ids))
 

@@ -13,6 +13,7 @@ from feedline.store import Fields, Sample, Store
 from feedline.workers import in_threads
 
 BLOCKS_MIXED = 16  # in one shuffle buffer
+BUFFER_BYTES = 2 << 30  # of rows of the usual size. Where they are long, fewer are mixed.
 READERS = 4  # threads that wait on storage
 # Where each row's members lie: a span of bytes in a shard, and its digest.
 PLACES: Fields = [("shard", "i4"), ("start", "i8"), ("end", "i8"), ("span_check", "u8")]
@@ -33,6 +34,8 @@ class StreamStore(Store):
         buffer: int,
     ) -> None:
         super().__init__(index, parts)
+        usual = np.sum(index["end"] - index["start"]) // max(1, np.sum(index["shard"] >= 0))
+        buffer = min(buffer, max(1, BUFFER_BYTES // max(1, int(usual))))
         self.remote, self.shards, self.unpack, self.buffer = remote, shards, unpack, buffer
         # A block is a run of neighbours in one shard: one request, and the unit that an epoch shuffles.
         order = np.lexsort((index["start"], index["shard"]))

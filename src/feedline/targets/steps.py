@@ -24,6 +24,8 @@ from feedline.targets.sheet import Sheet
 from feedline.targets.stored import WithTargets, stored_targets
 
 MOST_CLASSES = 1000
+MOST_LOGITS = 1 << 27  # of one row
+TOO_LONG = Reason(f"its steps times the classes are past the limit of {MOST_LOGITS:,}", grave=True)
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,12 @@ class Steps(Dense):
 
     def inspect(self, samples: Samples, store: Store, kind: Kind, options: Options) -> Samples:
         lengths, held = self.extents(store, kind, samples.used), {}
-        odd: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}}
+        odd: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}, TOO_LONG: {}}
         for row, one in stored_targets(store, samples.used):
             if [len(one["steps"])] != lengths[row]:
                 odd[OTHER_SIZE][row] = f"{len(one['steps']):,} steps, for an input of {lengths[row][0]:,}"
+            elif lengths[row][0] * len(self.names) > MOST_LOGITS:
+                odd[TOO_LONG][row] = f"{lengths[row][0]:,} steps"
             elif unknown := set(one["names"]) - {"", *self.names}:
                 odd[UNKNOWN][row] = min(unknown)
             else:
@@ -65,12 +69,16 @@ class Steps(Dense):
         return WithTargets(inputs, self._padded)
 
     def _padded(self, batch: Batch, samples: Sequence[Sample]) -> Batch:
-        labels = np.full(batch["input"].shape[:2], IGNORE, np.int64)
-        for sample, length, out in zip(samples, batch["length"].tolist(), labels, strict=True):
+        starts = batch.pop("start").tolist() if "start" in batch else [0] * len(samples)  # of drawn windows
+        input, lengths = _whole(batch, "input"), _whole(batch, "length").tolist()
+        labels = np.full(input.shape[:2], IGNORE, np.int64)
+        for sample, start, length, out in zip(samples, starts, lengths, labels, strict=True):
             one = unpack(sample["target"])
             classes = np.array([self.names.index(name) if name in self.names else IGNORE for name in one["names"]])
-            steps = classes[one["steps"][:length]]
+            steps = classes[one["steps"][start : start + length]]
             out[: len(steps)] = steps
+        if "whole_input" in batch:
+            batch["whole_label"], labels = torch.from_numpy(labels), labels[:, : batch["input"].shape[1]].copy()
         return batch | {"label": torch.from_numpy(labels)}
 
     def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
@@ -81,10 +89,10 @@ class Steps(Dense):
         return logits.float()
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return self.classes_first(logits, batch["input"].shape[1:2]).softmax(dim=1).transpose(1, 2)
+        return self.classes_first(logits, _whole(batch, "input").shape[1:2]).softmax(dim=1).transpose(1, 2)
 
     def tally(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
-        labels, called = batch["label"], self.predict(logits, batch).argmax(dim=2)
+        labels, called = _whole(batch, "label"), self.predict(logits, batch).argmax(dim=2)
         true = labels.masked_fill(labels == IGNORE, len(self.names))
         return {"counts": torch.stack(list(map(self.counts, true, called))), "loss": self.row_losses(logits, labels)}
 
@@ -108,13 +116,18 @@ class Steps(Dense):
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
         sure, called = outputs.max(dim=2)
-        lengths = batch["length"].tolist()
+        lengths = _whole(batch, "length").tolist()
         return {
             "prediction": [
                 joined(self.names[n] for n in row[:end]) for row, end in zip(called.tolist(), lengths, strict=True)
             ],
             "confidence": [round(row[:end].mean().item(), 6) for row, end in zip(sure, lengths, strict=True)],
         }
+
+
+def _whole(batch: Batch, key: str) -> torch.Tensor:
+    """Where rows are longer than `max_length`, the plain key has only their first window."""
+    return batch.get(f"whole_{key}", batch[key])
 
 
 TARGET = Steps

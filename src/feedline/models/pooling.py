@@ -1,0 +1,68 @@
+"""A row longer than `max_length` is scored in windows, and their logits are put together."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from feedline.core import Batch, DataModule
+
+FEWEST_AT_ONCE = 8  # windows, where a batch has fewer rows than this
+
+
+def window_starts(length: int, size: int) -> list[int]:
+    """The fewest full windows that cover a row, evenly spaced."""
+    spare = max(length - size, 0)
+    gaps = -(-spare // size)
+    return [spare * n // max(gaps, 1) for n in range(gaps + 1)]
+
+
+def usual_logits(data: DataModule) -> Tensor:
+    """What a model learns to say of a window that holds nothing: each class's share of what it trained on."""
+    if data.balance != "none" or data.class_weights is None:
+        return torch.zeros(data.num_classes)
+    weights: Tensor = data.class_weights
+    return torch.where(weights > 0, 1 / weights, 0).clamp(min=1e-3).log()
+
+
+def pool(logits: Tensor, target: str, usual: Tensor) -> Tensor:
+    """[window, output] to [output]."""
+    if target == "labels":  # a label holds for a row if it holds anywhere in it
+        return logits.amax(dim=0)
+    if target == "numbers":
+        return logits.mean(dim=0)
+    # Most windows may hold nothing. So each counts by the square of its divergence from the usual answer.
+    logs = logits[:, : len(usual)].log_softmax(dim=1)
+    weights = (logs.exp() * (logs - usual.log_softmax(dim=0))).sum(dim=1, keepdim=True).square() + 1e-12
+    return (weights * logits).sum(dim=0) / weights.sum()
+
+
+def whole_logits(forward: Callable[[Batch], Tensor], batch: Batch, data: DataModule) -> Tensor:
+    """[row, output], or [row, step, output] for a target at each step. `forward` is given batches of windows."""
+    lengths, size, device = batch["whole_length"].tolist(), int(batch["length"].max()), batch["length"].device
+    starts, learnt = [window_starts(length, size) for length in lengths], data.learnt_so_far()
+    assert learnt is not None
+    scored, target = _each_window(forward, batch, starts, size), learnt.target
+    if target.geometry != "paired":
+        name, usual = target.state()["name"], usual_logits(data).to(device)
+        return torch.stack([pool(torch.stack(list(islice(scored, len(some)))), name, usual) for some in starts])
+
+    whole = torch.zeros(len(lengths), max(lengths), len(target.names), device=device)
+    for row, some in enumerate(starts):
+        for start, before in zip(some, [-size, *some], strict=False):
+            logits = target.classes_first(next(scored)[None], (size,))[0].T  # type: ignore[attr-defined]
+            shared = (before + size - start) // 2  # each step goes to the window whose middle is nearest
+            whole[row, start + shared : start + size] = logits[shared:]
+    return whole
+
+
+def _each_window(
+    forward: Callable[[Batch], Tensor], batch: Batch, starts: list[list[int]], size: int
+) -> Iterator[Tensor]:
+    device, at_once = batch["length"].device, max(len(starts), FEWEST_AT_ONCE)
+    places = torch.tensor([(row, start) for row, some in enumerate(starts) for start in some], device=device)
+    for part in places.split(at_once):
+        rows, steps = part[:, 0], part[:, 1:] + torch.arange(size, device=device)
+        windows = {name: batch[name][rows] for name in ("label", "length", "row") if name in batch}
+        yield from forward(windows | {"input": batch["whole_input"][rows[:, None], steps]}).float()
