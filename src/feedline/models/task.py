@@ -193,6 +193,8 @@ class Task(LightningModule):
             )
         sizes = {"shape": list(input.shape[1:]), "num_classes": outputs, "vocab_size": vocab_size}
         sizes |= {"target": target.state()["name"], "dense": target.geometry == "paired"}  # for each pixel or step
+        if (learnt := getattr(data, "learnt_so_far", lambda: None)()) and "continued" in learnt.fitted:
+            sizes["continued"] = learnt.fitted["continued"]  # the label is that of a row's last step, or of a later one
         self.body.check(data, sizes)
         return sizes
 
