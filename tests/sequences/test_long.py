@@ -1,5 +1,7 @@
 """Rows longer than max_length are used whole."""
 
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,11 @@ from makers import QUICK, command, metrics, notes, read_csv, ready, same_batches
 from torch import nn
 
 from feedline import AudioDataModule, Classifier, DataError, SequenceDataModule, ShardDataModule, TextDataModule
+from feedline.digests import digest
 from feedline.models.pooling import pool, usual_logits, window_starts
-from feedline.sequences import mel
+from feedline.sequences import datamodule, mel, pad
+from feedline.shards import stream
+from feedline.split.record import Record
 from feedline.testing import check_datamodule
 
 WINDOW = 16
@@ -106,6 +111,15 @@ def test_training_sees_every_step_by_draws_that_no_worker_changes():
     assert windows.flatten().bincount().min() > 0.18 * len(windows)  # each is in 16 of the 65 draws, or more
 
 
+def test_a_model_of_ones_own_gets_windows_and_is_scored_on_whole_rows():
+    rows = spikes()
+    own = ["--model", "mine.Peak", "--data.batch_keys", "[input, label]", *QUICK[:4]]
+    command("train", "--data", "SequenceDataModule", *LINE, *own, "--out", "run")
+    assert metrics("run")["test"]["accuracy"] == metrics("run")["val"]["accuracy"] == 1
+    command("predict", next(Path("run/checkpoints").iterdir()), "series")
+    assert {line["id"]: line["prediction"] for line in read_csv("predictions.csv")} == {id: id[0] for id in rows}
+
+
 @pytest.mark.parametrize("streamed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_each_step_keeps_its_label_and_is_counted_once(streamed):
     rows, data = spikes(), ["--data", "mine.Signs", *LINE, "--data.target", "steps"]
@@ -171,6 +185,20 @@ def test_statistics_and_copies_go_by_whole_rows():
     assert module.mean.item() == pytest.approx(np.concatenate([rows[n] for n in prepared.rows_in("train")]).mean())
 
 
+def test_batches_and_the_shuffle_buffer_hold_fewer_rows_if_those_are_long(monkeypatch):
+    spikes()
+    usual = list(series().test_dataloader())
+    monkeypatch.setattr(pad, "AT_ONCE", 50)
+    assert same_batches(series().test_dataloader(), usual)
+    monkeypatch.setattr(datamodule, "MOST_SCORED", 800)
+    small = list(series().test_dataloader())
+    assert max(batch.get("whole_input", batch["input"]).numel() for batch in small) <= 800
+    assert torch.equal(*(torch.cat([batch["row"] for batch in batches]) for batches in (usual, small)))
+    command("pack", "--data", "SequenceDataModule", *LINE, "--out", "shards")
+    monkeypatch.setattr(stream, "BUFFER_BYTES", 10_000)
+    assert ready(ShardDataModule("shards")).open_corpus().store.buffer < 10
+
+
 def noises():
     for n in range(16):
         Path(f"sounds/{n % 2}").mkdir(parents=True, exist_ok=True)
@@ -181,6 +209,21 @@ def test_a_slowed_clip_is_no_longer_than_max_length():
     noises()
     loader = ready(AudioDataModule("sounds", max_length=20, stretch=0.5, batch_size=2)).train_dataloader()
     assert max(max(batch["input"].shape[1], batch["length"].max()) for batch in loader) == 20
+
+
+def test_a_run_that_knew_only_the_start_of_a_clip_knows_it_in_another_container():
+    noises()
+    module = ready(AudioDataModule("sounds", max_length=20))
+    run, ids = module.for_training().run.record, module.for_training().samples.texts("id")
+    waves = [soundfile.read(f"sounds/{id}", dtype="float32")[0] for id in ids]
+    cut = np.array([digest(mel.log_mel(wave[:2400], 8000, 16_000, 40)[:20]) for wave in waves], np.uint64)
+    for id, wave in zip(ids, waves, strict=True):
+        Path("new", id).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(Path("new", id).with_suffix(".aiff"), (wave * 32768).astype(np.int16), 8000)
+    shutil.rmtree("sounds")
+    corpus, seen = AudioDataModule("new", max_length=20).open_corpus(), run.split == 0
+    now = Record.of(corpus.samples, corpus.store.index)
+    assert np.array_equal(replace(run, decoded=cut).holds(seen, now, near=False), seen)
 
 
 def test_frames_do_not_depend_on_the_pieces_that_they_are_made_in(monkeypatch):

@@ -80,6 +80,10 @@ class Kind:
         """To batch rows of like length together."""
         return None
 
+    def scored_at_once(self, store: Store, rows: Array, outputs: int, batch_size: int) -> int:
+        """How many of these rows go in a batch that is scored, with so many outputs at each step or pixel."""
+        return batch_size
+
     def extents(self, store: Store, rows: Array) -> Array:
         """[rows, axes]: each input's height and width, or its steps, before any resizing or cut."""
         return np.zeros((len(rows), 0), np.int64)

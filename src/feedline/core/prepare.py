@@ -65,7 +65,8 @@ class Prepared:
     def plan(self, split: str, options: Options, ranks: int = 1) -> Plan:
         rows, store, size = self.rows_in(split), self.corpus.store, options.batch_size
         if split != "train":
-            return Plan(rows, size, ranks)
+            outputs = len(self.target.names) if self.target.geometry == "paired" else 0
+            return Plan(rows, self.corpus.kind.scored_at_once(store, rows, outputs, size), ranks)
         weights = self.target.tags(self.samples).row_weights(rows) if options.balance == "sampler" else None
         lengths = self.corpus.kind.lengths(store, rows)
         plan = Plan(rows, size, ranks, True, options.seed, weights, lengths, options.drop_last)

@@ -38,9 +38,9 @@ def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, cho
 
 @contextmanager
 def _whole_batches(data: Stock) -> Iterator[None]:
-    """The tuples that a user's model trains on lack the whole masks that it is scored against."""
+    """The tuples that a user's model trains on lack the whole masks, and the whole of long rows, that are scored."""
     module = ours(data.module)
-    if module is None or target_of(module).geometry != "paired":
+    if module is None or not (target_of(module).geometry == "paired" or hasattr(module, "max_length")):
         yield
         return
     keys, module.batch_keys = module.batch_keys, None

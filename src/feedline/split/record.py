@@ -30,6 +30,7 @@ class Record:
     group: Array
     sketch: Array
     split: Array
+    cut: Array | None = None  # of a long row's first window, all that 0.1.0 decoded. It is not stored.
 
     @classmethod
     def of(cls, samples: Samples, index: Array, split: Array | None = None) -> "Record":
@@ -45,6 +46,7 @@ class Record:
             group=group_digests(samples)[rows],
             sketch=index["sketch"][rows] if sketched else np.zeros((len(rows), 0), np.int8),
             split=np.zeros(len(rows), np.int8) if split is None else split[rows],
+            cut=index["cut_digest"][rows] if "cut_digest" in (index.dtype.names or ()) else None,
         )
 
     def to_tensors(self) -> dict[str, torch.Tensor]:
@@ -69,6 +71,8 @@ class Record:
     def holds(self, chosen: Array, now: "Record", near: bool) -> Array:
         """Which of the rows now are among the chosen ones: renamed, re-encoded or, with `near`, resized or turned."""
         held = np.isin(now.raw, self.raw[chosen]) | np.isin(now.decoded, self.decoded[chosen])
+        if now.cut is not None:
+            held |= np.isin(now.cut, self.decoded[chosen]) & (now.cut != 0)
         strangers = np.flatnonzero(~held & ~np.isin(now.raw, self.raw[self.split != SKIPPED]))
         if near and len(strangers) and chosen.any() and now.sketch.shape[1] and self._sketches_tell:
             held[strangers] = _close_to(self.sketch[chosen], now.sketch[strangers])
