@@ -1,4 +1,5 @@
 # Your own images: pass --data.root. Add --data.flip true where a mirror image has the same label.
+# docs/augmentation.md has the rest: vflip, rotate, color, erase and device_transform.
 data:
   class_path: feedline.ImageDataModule
   init_args:

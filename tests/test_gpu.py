@@ -33,6 +33,26 @@ def test_bytes_are_normalised_on_the_gpu_and_no_copy_is_overtaken():
         torch.testing.assert_close(on_gpu.cpu(), expected["input"])
 
 
+def test_device_transform_runs_on_the_gpu_from_a_generator_of_its_own():
+    def noisy(image):
+        devices.add(image.device.type)
+        return image / 510 + torch.rand(image.shape, device=image.device) / 2
+
+    class Watch(Callback):
+        def on_train_batch_start(self, trainer, model, batch, index):
+            seen.append({"input": batch["input"].cpu(), "state": torch.cuda.get_rng_state()})
+
+    image_folders()
+    devices, seen = set(), []
+    for seed, transform in ((0, noisy), (1, noisy), (0, None)):
+        torch.manual_seed(seed)
+        trainer(accelerator="gpu", devices=1, callbacks=[Watch()]).fit(Classifier(), images(device_transform=transform))
+    assert devices == {"cuda"}
+    for first, other_seed, plain in zip(seen[:3], seen[3:6], seen[6:], strict=True):
+        assert torch.equal(first["input"], other_seed["input"]) and not torch.equal(first["input"], plain["input"])
+        assert torch.equal(first["state"], plain["state"])
+
+
 def test_a_chosen_gpu_trains_a_checkpoint_that_scores_alike_on_the_cpu(capsys):
     image_folders()
     run = train("--trainer.accelerator", "auto", "--trainer.devices", f"[{torch.cuda.device_count() - 1}]")

@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from feedline import Classifier, DataError, ImageDataModule, workers
 
 AUGMENTED = {"scale": (0.4, 1), "flip": True, "jitter": 0.3}
+STRONG = AUGMENTED | {"vflip": True, "rotate": 20, "color": 0.3, "erase": 0.5}
 
 
 def roll(image):
@@ -29,7 +30,7 @@ def two_epochs(module):
     return [*batches, *batches, *module.val_dataloader()]
 
 
-@pytest.mark.parametrize("recipe", [AUGMENTED, pipeline()], ids=["built-in", "pipeline"])
+@pytest.mark.parametrize("recipe", [AUGMENTED, STRONG, pipeline()], ids=["built-in", "strong", "pipeline"])
 def test_batches_are_equal_for_any_workers_and_any_cache(recipe, tmp_path):
     image_folders()
     expected = two_epochs(images(**recipe))

@@ -17,6 +17,7 @@ from feedline.core.kind import Kind
 from feedline.core.prepare import Prepared, Run, prepare, resumed, unseen
 from feedline.core.source import Corpus, Local, Source
 from feedline.core.target import Target, restored_target, target_class
+from feedline.delivery.device import stepped
 from feedline.delivery.job import Job
 from feedline.delivery.loader import Loader, Schedule, make_loader
 from feedline.delivery.nodes import refuse_different_data, together
@@ -177,22 +178,23 @@ class DataModule(Options, Traced, LightningDataModule):
 
     def __loader(self, split: str) -> Loader:
         prepared = self.__holding(split)
-        return make_loader(self, prepared.batches(split), prepared.plan(split, self), prepared.corpus.kind.normalize)
+        kind = prepared.corpus.kind
+        step = kind.device_step(prepared.fitted) if split == "train" else None
+        return make_loader(self, prepared.batches(split), prepared.plan(split, self), kind.normalize, step)
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         prepared = self.__test or self.for_training()
+        kind, fitted = prepared.corpus.kind, prepared.fitted
+        batch = stepped(batch, kind.device_step(fitted), self.batch_keys)
 
         def finish(input: Any) -> Any:
-            return in_precision(self.trainer, prepared.corpus.kind.on_device(input, prepared.fitted))
+            return in_precision(self.trainer, kind.on_device(input, fitted))
 
         if isinstance(batch, dict):
             return batch | {"input": finish(batch["input"])} if "input" in batch else batch
-        keys = self.batch_keys
-        return (
-            tuple(finish(one) if key == "input" else one for key, one in zip(keys, batch, strict=False))
-            if keys
-            else batch
-        )
+        if not (keys := self.batch_keys):
+            return batch
+        return tuple(finish(one) if key == "input" else one for key, one in zip(keys, batch, strict=False))
 
     def state_dict(self) -> dict[str, Any]:
         run = self.__run or self.for_training().run

@@ -1,1 +1,1 @@
-"""How batches reach the training loop: workers, memory and processes. Nothing here changes their values."""
+"""How batches reach the training loop: workers, memory, processes and the device."""

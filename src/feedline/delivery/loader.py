@@ -12,6 +12,7 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
+from feedline.delivery.device import DRAW, DeviceStep, as_asked
 from feedline.delivery.job import Job
 from feedline.delivery.trainer import calls_hooks_of, rank_among, running, takes_from
 from feedline.errors import DataError
@@ -36,12 +37,15 @@ class Schedule(DistributedSampler[Any]):
         return len(self.plan)
 
     def __iter__(self) -> Iterator[Job]:
+        seed, epoch = self.key()
         self._find_rank()
-        epoch = self.epoch if self.shuffle else 0
-        seed = self.plan.seed if self.plan.training else 0
         batches = self.plan.batches(epoch, self.rank)[self.start :]
         for step, (rows, fetched) in enumerate(zip(batches, self.store.fetch_ahead(batches), strict=True), self.start):
             yield Job(rows, (seed, epoch, step, self.rank), self.raw, self.pin_to, fetched)
+
+    def key(self) -> tuple[int, int]:
+        """The seed and the epoch of the coming pass."""
+        return self.plan.seed if self.plan.training else 0, self.epoch if self.shuffle else 0
 
     def _find_rank(self) -> None:
         """Asked at each use, because a loader may be made before the processes that will share it exist."""
@@ -58,6 +62,7 @@ class Delivery:
     threads: bool
     normalize: str
     keys: tuple[str, ...] | None
+    device_step: DeviceStep | None  # it goes before normalisation, so runs here if that does
     waited: float = 0  # seconds that the caller has spent waiting for batches
 
 
@@ -102,7 +107,8 @@ class Loader(DataLoader[Any]):
             torch.cuda.current_device() if self.pin_memory and not in_process and torch.cuda.is_available() else None
         )
         schedule.pin_to = pin_to
-        schedule.raw = delivery.normalize == "device" or (delivery.normalize == "auto" and hooked)
+        on_device = delivery.normalize == "device" or (delivery.normalize == "auto" and hooked)
+        schedule.raw, key = on_device or delivery.device_step is not None, schedule.key()
 
         batches: Iterator[Any]
         if in_process:
@@ -121,17 +127,20 @@ class Loader(DataLoader[Any]):
                 batches._shutdown_workers()  # type: ignore[attr-defined]
                 self._iterator = None
                 raise batch
+            if delivery.device_step:
+                draw = (*key, schedule.start + step, schedule.rank)
+                batch = batch | {DRAW: draw} if on_device else delivery.device_step(batch, draw)
             if pin_to is not None:
                 batch = torch.utils.data._utils.pin_memory.pin_memory(batch)
             delivery.waited += time.perf_counter() - began
-            yield _as_tuple(batch, delivery.keys) if delivery.keys else batch
+            yield batch if delivery.device_step and on_device else as_asked(batch, delivery.keys)
             began = time.perf_counter()
 
     def check_worker_number_rationality(self) -> None:
         """`num_workers` is either the user's own choice or already fits the cores."""
 
 
-def make_loader(module: Any, batches: Any, plan: Plan, normalize: str) -> Loader:
+def make_loader(module: Any, batches: Any, plan: Plan, normalize: str, device_step: DeviceStep | None) -> Loader:
     """`module` has the options."""
     trainer, schedule = running(module.trainer), Schedule(plan, batches.store, module)
     user_code = batches.batcher.runs_user_code
@@ -145,7 +154,7 @@ def make_loader(module: Any, batches: Any, plan: Plan, normalize: str) -> Loader
     on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
     return Loader(
         replace(batches, length=len(plan.rows)),
-        Delivery(schedule, not processes, normalize, module.batch_keys),
+        Delivery(schedule, not processes, normalize, module.batch_keys, device_step),
         sampler=schedule,
         batch_size=None,
         collate_fn=_unchanged,
@@ -158,9 +167,3 @@ def make_loader(module: Any, batches: Any, plan: Plan, normalize: str) -> Loader
 
 def _unchanged(batch: Any) -> Any:
     return batch
-
-
-def _as_tuple(batch: dict[str, Any], keys: tuple[str, ...]) -> tuple[Any, ...]:
-    if unknown := [key for key in keys if key not in batch]:
-        raise DataError(f"batch_keys names {', '.join(unknown)}, but a batch has {', '.join(batch)}.")
-    return tuple(batch[key] for key in keys)

@@ -3,6 +3,7 @@
 import copy
 import logging
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,12 +13,13 @@ from PIL import Image
 
 from feedline.core import Batch, Batcher, DataModule, Fitted, Kind
 from feedline.core.batch import SplitDataset
+from feedline.delivery.device import DeviceStep
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.glyphlab.corrupt import CORRUPTIONS
 from feedline.glyphlab.files import FILES, read_files
 from feedline.glyphlab.generate import generate
-from feedline.glyphlab.scenes import Scenes, Transform
+from feedline.glyphlab.scenes import Scenes, Transform, on_device
 from feedline.options import pick
 from feedline.samples import Samples
 from feedline.samples.columns import factorize
@@ -51,6 +53,8 @@ class GlyphLabDataModule(DataModule):
     """A torchvision v2 transform of an image from 0 to 1 and its Mask. Normalisation follows it."""
     eval_transform: Transform | None = None
     """The same for validation, test and prediction. It must not be random."""
+    device_transform: Transform | None = None
+    """Like train_transform, but it runs once a batch is on the device."""
 
     def check_options(self) -> None:
         super().check_options()
@@ -91,11 +95,13 @@ class Glyphs(Kind):
     rotate: float
     train_transform: Transform | None
     eval_transform: Transform | None
+    device_transform: Transform | None
     corruption: str
 
     parts = ("input", "mask")
     facts: ClassVar[Fields] = [("mean", "f8"), ("variance", "f8")]
     named_groups = False  # every set numbers its scenes from the start
+    normalize = "auto"  # only says where device_transform runs, as no bytes are sent
 
     def corrupted(self, corruption: str) -> Self:
         """This kind with each of its evaluation images corrupted in a fixed way."""
@@ -125,6 +131,9 @@ class Glyphs(Kind):
             shift, rotate = (0, 0.0) if fitted.get("geometry") == "still" else (self.shift, self.rotate)
             return Scenes(mean, std, shift, rotate, transform, runs_user_code=own)
         return Scenes(mean, std, 0, 0, transform, CORRUPTIONS.get(self.corruption), runs_user_code=own)
+
+    def device_step(self, fitted: Fitted) -> DeviceStep | None:
+        return None if self.device_transform is None else partial(on_device, self.device_transform, fitted)
 
     def extents(self, store: Store, rows: Array) -> Array:
         return store.index["input"]["shape"][rows, 1:]

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 import torch
 
-from feedline.core import Batch, Batcher, blame
+from feedline.core import Batch, Batcher, Fitted, blame
+from feedline.delivery.device import transformed
 from feedline.delivery.job import Job
 from feedline.digests import Array
 from feedline.errors import DataError
@@ -65,6 +66,14 @@ class Scenes(Batcher):
             return np.stack([cv2.warpAffine(plane, matrix, (width, height), borderValue=(fill,)) for plane in planes])
 
         return warp(image, float(np.median(image))), (warp(mask.astype(np.float32), 0) >= 0.5).astype(np.uint8)
+
+
+def on_device(transform: Transform, fitted: Fitted, batch: Batch, draw: tuple[int, ...]) -> Batch:
+    """The loader has normalised the images, and a transform expects them from 0 to 1."""
+    (mean,), (std,) = fitted["mean"], fitted["std"]
+    images, masks = transformed(transform, draw, (batch["input"] * std + mean).clamp(0, 1), batch["mask"])
+    batch = batch | {"input": (images - mean) / std, "mask": masks}
+    return batch | {"label": masks[:, 0].long()} if fitted.get("geometry") == "paired" else batch
 
 
 def _apply(transform: Transform, image: Array, mask: Array) -> tuple[Array, Array]:

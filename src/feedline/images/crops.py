@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,92 +12,169 @@ import torch
 from feedline.core import Batch, Batcher
 from feedline.delivery.job import Job, empty
 from feedline.digests import Array
-from feedline.images.augment import Normal, jitter
+from feedline.images.augment import Normal, jitter, recoloured
 from feedline.store import Sample
 
+Range = tuple[float, float]
+
 ASPECTS = (3 / 4, 4 / 3)  # of a random resized crop, as in torchvision, relative to the input's
+PATCH_AREAS, PATCH_ASPECTS = (0.02, 0.33), (0.3, 3.3)  # and of an erased patch
+HUE = 90  # degrees, for a `color` of 1. So 0.4 is the usual pair: saturation by 0.4, and hue by a tenth of a turn.
 ODD = 2  # a crop would lose over half of an image whose shape is further than this from the input's
 LEAST_ZOOM = 7 / 8  # of a whole image in training
+NO_CLASS = 255  # in the bytes of a mask
+
+
+class Draw(NamedTuple):
+    """All that is random for one image."""
+
+    box: list[int]  # top, left, height and width
+    flip: bool
+    light: list[float]  # the factors of brightness and contrast
+    vflip: bool = False
+    angle: float = 0  # in degrees, anticlockwise
+    colour: Sequence[float] = (1, 0)  # the factor of saturation, and the hue's shift in degrees
+    patch: Sequence[int] = (0, 0, 0, 0)  # the box to erase
 
 
 @dataclass(frozen=True)
 class Crops(Batcher):
-    """Crop, resize, flip and jitter, with a separate draw for each image. Unless `random`, a centre crop."""
+    """Crop, resize and augment, with a separate draw for each image. Unless `random`, a centre crop."""
 
     shape: tuple[int, int]  # height and width
     normal: Normal
     random: bool = False
-    scale: tuple[float, float] | None = None
+    scale: Range | None = None
     flip: bool = False
+    vflip: bool = False
+    rotate: float = 0
     jitter: float = 0
+    color: float = 0
+    erase: float = 0
     pads: bool = False  # strips, and images of an odd shape, are shown whole
     stretches: float = 0  # if above 0, all of each image fills the input. Training keeps at least so much of a side.
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        images = [sample["input"] for sample in samples]
-        count, shape, channels = len(images), self.shape, len(self.normal.mean)
-        batch = empty((count, channels, *shape), torch.uint8 if job.raw else torch.float32, job)
-        random, shapes = job.random(), np.array([image.shape[:2] for image in images])
-        boxes = self.boxes(shapes, random)
-        flips = (random.random(count) < 0.5) & self.flip
-        factors = random.uniform(1 - self.jitter, 1 + self.jitter, (count, 2))
-        for at in np.flatnonzero(shown_whole(shapes, shape)) if self.pads and not self.stretches else ():
-            images[at], boxes[at] = self.padded(images[at], random), (0, 0, *shape)
-
-        resized = np.empty((*shape, channels), np.uint8)
-        scratch = np.empty((channels, *shape), np.uint8)
-        for image, (top, left, height, width), flip, (brightness, contrast), out in zip(
-            images, boxes.tolist(), flips.tolist(), factors.tolist(), batch.numpy(), strict=True
-        ):
-            pixels = image[top : top + height, left : left + width]
-            if (pixels.ndim == 3) != (channels == 3):
-                pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY)
-            if (height, width) != shape:
-                pixels = cv2.resize(pixels, shape[::-1], resized)
+        images, draws = self.drawn([sample["input"] for sample in samples], job.random())
+        channels = len(self.normal.mean)
+        batch = empty((len(images), channels, *self.shape), torch.uint8 if job.raw else torch.float32, job)
+        resized = np.empty((*self.shape, channels), np.uint8)
+        scratch = np.empty((channels, *self.shape), np.uint8)
+        for image, draw, out in zip(images, draws, batch.numpy(), strict=True):
+            pixels = self.moved(image, draw, resized)
+            if self.color and channels == 3:
+                pixels = recoloured(pixels, *draw.colour)
             planes = out if job.raw else scratch
             cv2.split(pixels, tuple(planes))
-            stacked = planes.reshape(-1, shape[1])  # the planes one below the other, to treat them in one call
-            if flip:
-                cv2.flip(stacked, 1, stacked)
             if self.jitter:
-                jitter(planes, brightness, contrast)
+                jitter(planes, *draw.light)
+            if self.erase:
+                top, left, height, width = draw.patch
+                planes[:, top : top + height, left : left + width] = np.reshape(self.normal.fill, (-1, 1, 1))
             if not job.raw:
                 for plane, target, (gain, offset) in zip(planes, out, self.normal.affine, strict=True):
                     cv2.addWeighted(plane, gain, plane, 0, offset, target, cv2.CV_32F)
         if "label" not in samples[0]:
             return {"input": batch}
-        masks = map(self.moved, (sample["label"] for sample in samples), boxes / np.tile(shapes, 2), flips)
+        masks = map(self.moved_mask, (sample["label"] for sample in samples), images, draws)
         return {"input": batch, "label": torch.from_numpy(np.stack(list(masks)))}
 
-    def moved(self, mask: Array, box: Array, flip: bool) -> Array:
-        """A mask of any size, as its image is cropped to this share of itself. Values are picked, never blended."""
+    def drawn(self, images: list[Array], random: np.random.Generator) -> tuple[list[Array], list[Draw]]:
+        """The images, padded where need be, and their draws. A new kind of draw goes last, or all batches change."""
+        count, shapes = len(images), [image.shape[:2] for image in images]
+        boxes = self.boxes(np.array(shapes), random).tolist()
+        flips = [self.flip and share < 0.5 for share in random.random(count).tolist()]
+        lights = random.uniform(1 - self.jitter, 1 + self.jitter, (count, 2)).tolist()
+        for at, shape in enumerate(shapes) if self.pads and not self.stretches else ():
+            if shown_whole(shape, self.shape):
+                images[at], boxes[at] = self.padded(images[at], random), [0, 0, *self.shape]
+        if not (self.vflip or self.rotate or self.color or self.erase):
+            return images, list(map(Draw, boxes, flips, lights))
+        vflips = (random.random(count) < 0.5) & self.vflip
+        angles = random.uniform(-self.rotate, self.rotate, count)
+        colours = random.uniform(-self.color, self.color, (count, 2)) * (1, HUE) + (1, 0)
+        others = (values.tolist() for values in (vflips, angles, colours, self.patches(count, random)))
+        return images, list(map(Draw, boxes, flips, lights, *others))
+
+    def moved(self, image: Array, draw: Draw, out: Array) -> Array:
+        """An image cropped, resized, flipped and turned. It is resampled only once, into `out` if at all."""
+        top, left, height, width = draw.box
+        pixels = image if self.rotate else image[top : top + height, left : left + width]
+        if (pixels.ndim == 3) != (out.shape[2] == 3):
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if pixels.ndim == 3 else cv2.COLOR_GRAY2RGB)
+        if self.rotate:
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            return cv2.warpAffine(pixels, self.warp(draw), self.shape[::-1], out, flags, borderValue=self.normal.fill)
+        if (height, width) != self.shape:
+            pixels = cv2.resize(pixels, self.shape[::-1], out)
+        if draw.flip or draw.vflip:
+            pixels = cv2.flip(pixels, -1 if draw.flip and draw.vflip else int(draw.flip), out)
+        return pixels
+
+    def moved_mask(self, mask: Array, image: Array, draw: Draw) -> Array:
+        """A mask of any size, moved as its image is. Values are picked, never blended."""
+        if self.rotate:
+            matrix = self.warp(draw, mask.shape[0] / image.shape[0], mask.shape[1] / image.shape[1])
+            flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+            return cv2.warpAffine(mask, matrix, self.shape[::-1], None, flags, borderValue=(NO_CLASS,))
+        box = np.divide(draw.box, image.shape[:2] * 2)
         rows, columns = (
             ((start + (np.arange(count) + 0.5) / count * length) * whole).astype(np.int64)
             for start, length, count, whole in zip(box[:2], box[2:], self.shape, mask.shape, strict=True)
         )
-        return np.asarray(mask[rows][:, columns[::-1] if flip else columns])
+        return np.asarray(mask[rows[::-1] if draw.vflip else rows][:, columns[::-1] if draw.flip else columns])
+
+    def warp(self, draw: Draw, taller: float = 1, wider: float = 1) -> Array:
+        """The matrix from a pixel of the input to its place in the image, or in a mask so many times as large."""
+        top, left, height, width = draw.box
+        across = width / self.shape[1] * (-wider if draw.flip else wider)
+        down = height / self.shape[0] * (-taller if draw.vflip else taller)
+        cos, sin = math.cos(math.radians(draw.angle)), math.sin(math.radians(draw.angle))
+        matrix = np.array([[across * cos, -across * sin, 0], [down * sin, down * cos, 0]])
+        middle = (left + width / 2) * wider - 0.5, (top + height / 2) * taller - 0.5
+        matrix[:, 2] = middle - matrix @ ((self.shape[1] - 1) / 2, (self.shape[0] - 1) / 2, 0)
+        return matrix
 
     def boxes(self, shapes: Array, random: np.random.Generator) -> Array:
         """Top, left, height and width of the crop of each image."""
-        crops = np.minimum(shapes, np.rint(np.outer((shapes / self.shape).min(axis=1).clip(max=1), self.shape)))
         if self.stretches:
             least, most = self.scale or (self.stretches**2, 1)
             area = random.uniform(least, most, (len(shapes), 1))
             skew = area ** random.uniform(-0.25, 0.25, area.shape)
             crops = np.rint(shapes * np.sqrt(area) * np.hstack([skew, 1 / skew])) if self.random else shapes
         elif self.scale:
-            # Ten tries for each image at a crop that fits; failing that, the largest of an allowed shape.
-            wide = self.shape[1] / self.shape[0]
-            area = shapes.prod(axis=1)[:, None] * random.uniform(*self.scale, (len(shapes), 10))
-            aspect = wide * np.exp(random.uniform(math.log(ASPECTS[0]), math.log(ASPECTS[1]), area.shape))
-            tries = np.rint(np.sqrt(np.stack([area / aspect, area * aspect], axis=2))).clip(1)
-            largest = np.minimum(shapes, np.rint(shapes[:, ::-1] * ASPECTS[1] * (1 / wide, wide)))
-            tries = np.concatenate([tries, largest[:, None]], axis=1)
-            crops = tries[np.arange(len(shapes)), (tries <= shapes[:, None]).all(axis=2).argmax(axis=1)]
-        crops = crops.clip(1).astype(np.int64)
+            crops = self.sides(shapes, self.scale, ASPECTS, random)
+        else:
+            crops = np.minimum(shapes, np.rint(np.outer((shapes / self.shape).min(axis=1).clip(max=1), self.shape)))
+        crops = np.maximum(crops, 1).astype(np.int64)
         room = shapes - crops
         corners = random.integers(room + 1) if self.random else np.rint(room / 2).astype(np.int64)
         return np.concatenate([corners, crops], axis=1)
+
+    def patches(self, count: int, random: np.random.Generator) -> Array:
+        """The same of the patch to erase in each input."""
+        shapes = np.tile(self.shape, (count, 1))
+        sides = self.sides(shapes, PATCH_AREAS, PATCH_ASPECTS, random)
+        sides[random.random(count) >= self.erase] = 0
+        return np.concatenate([random.integers(shapes - sides + 1), sides], axis=1)
+
+    def sides(self, shapes: Array, areas: Range, aspects: Range, random: np.random.Generator) -> Array:
+        """For each shape, the first of ten random heights and widths that fits, or else the largest allowed."""
+        # In plain Python: a batch's pixels push NumPy's code out of the processor's cache, so each call is dear.
+        wide, found = self.shape[1] / self.shape[0], []
+        shares = random.uniform(*areas, (len(shapes), 10)).tolist()
+        skews = random.uniform(math.log(aspects[0]), math.log(aspects[1]), (len(shapes), 10)).tolist()
+        for (height, width), tries in zip(shapes.tolist(), map(zip, shares, skews), strict=True):
+            for share, skew in tries:
+                area, aspect = height * width * share, wide * math.exp(skew)
+                down, across = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+                if down <= height and across <= width:
+                    break
+            else:
+                down = min(height, round(width * aspects[1] * (1 / wide)))
+                across = min(width, round(height * aspects[1] * wide))
+            found.append((down, across))
+        return np.array(found)
 
     def padded(self, image: Array, random: np.random.Generator) -> Array:
         """All of an image in the input's shape, on the mean colour. In training, its size and place vary a little."""
@@ -110,10 +188,9 @@ class Crops(Batcher):
         return whole
 
 
-def shown_whole(shapes: Array, shape: tuple[int, int]) -> Array:
-    """Which images are too unlike the input's shape to crop. Where the input is itself a strip, all are."""
-    stretch = shapes[:, 1] * shape[0] / (shapes[:, 0] * shape[1])
-    return np.asarray((stretch > ODD) | (stretch < 1 / ODD) | (max(shape) > ODD * min(shape)))
+def shown_whole(own: tuple[int, ...], shape: tuple[int, int]) -> bool:
+    """Whether an image is too unlike the input's shape to crop. Where the input is itself a strip, all are."""
+    return not 1 / ODD <= own[1] * shape[0] / (own[0] * shape[1]) <= ODD or max(shape) > ODD * min(shape)
 
 
 def shape_for(shapes: Array, size: int, longest: int) -> tuple[int, int]:

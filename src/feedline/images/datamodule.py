@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -13,6 +14,7 @@ import torch
 from PIL import Image
 
 from feedline.core import Batch, Batcher, Batches, DataModule, Fitted, Kind
+from feedline.delivery.device import DeviceStep
 from feedline.delivery.job import Job
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
@@ -21,6 +23,7 @@ from feedline.images import decode, likeness, strays
 from feedline.images.augment import Normal
 from feedline.images.crops import Crops, shape_for
 from feedline.images.depth import note_depth, refuse_depth
+from feedline.images.device import on_device
 from feedline.images.paired import PairedPipeline
 from feedline.images.pipeline import Pipeline, Transform
 from feedline.images.profile import of_images
@@ -52,12 +55,22 @@ class ImageDataModule(DataModule):
     """How images are resized to be stored."""
     flip: bool = False
     """Mirror half of the training images. Off by default, as it can change a label."""
+    vflip: bool = False
+    """Turn half of the training images upside down, by mirroring them."""
+    rotate: float = 0.0
+    """Turn training images by up to so many degrees either way."""
     jitter: float = 0.0
     """How far to vary brightness and contrast in training: 0.2 is up to 20% either way."""
+    color: float = 0.0
+    """The same for saturation. Hue varies by a quarter as much of a full turn."""
+    erase: float = 0.0
+    """The share of training images in which a patch is erased."""
     train_transform: Transform | None = None
     """A pipeline written for ImageFolder, in place of the built-in one. It gets the resized PIL image."""
     eval_transform: Transform | None = None
     """The same for validation, test and prediction. It must not be random."""
+    device_transform: Transform | None = None
+    """A transform of each training image as bytes, once it is on the device. Normalisation follows it."""
     mean: tuple[float, ...] | None = Learnt(tuple)  # type: ignore[assignment]
     """For each channel, from 0 to 1, in place of the one fitted on training rows."""
     std: tuple[float, ...] | None = Learnt(tuple)  # type: ignore[assignment]
@@ -80,7 +93,9 @@ class ImageDataModule(DataModule):
         )
         self.require("scale", not self.scale or 0 < self.scale[0] <= self.scale[1] <= 1, "a range within 0 to 1")
         self.require("crop", 0.25 <= self.crop <= 1, "from 0.25 to 1")
-        self.require("jitter", 0 <= self.jitter <= 1, "from 0 to 1")
+        self.require("rotate", 0 <= self.rotate <= 180, "from 0 to 180")
+        for name in ("jitter", "color", "erase"):
+            self.require(name, 0 <= getattr(self, name) <= 1, "from 0 to 1")
         self.require("pixel_range", not self.pixel_range or self.pixel_range[0] < self.pixel_range[1], "low, then high")
         self.require(
             "mean",
@@ -104,9 +119,14 @@ class Images(Kind):
     crop: float
     interpolation: str
     flip: bool
+    vflip: bool
+    rotate: float
     jitter: float
+    color: float
+    erase: float
     train_transform: Transform | None
     eval_transform: Transform | None
+    device_transform: Transform | None
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
     pixel_range: tuple[float, float] | None
@@ -233,9 +253,12 @@ class Images(Kind):
             return PairedPipeline(option, transform, plain)
         if transform:
             return Pipeline(option, transform, max(self.sides), _normal(fitted))
-        if training and geometry == "still":
-            return replace(plain, jitter=self.jitter)
-        return replace(plain, random=True, scale=self.scale, flip=self.flip, jitter=self.jitter) if training else plain
+        if not training:
+            return plain
+        painted = replace(plain, jitter=self.jitter, color=self.color, erase=self.erase)
+        if geometry == "still":
+            return painted
+        return replace(painted, random=True, scale=self.scale, flip=self.flip, vflip=self.vflip, rotate=self.rotate)
 
     def _shape(self, fitted: Fitted) -> tuple[int, int]:
         """A square follows `size`, which may be changed for a finished run. The shape of strips is the run's."""
@@ -256,6 +279,10 @@ class Images(Kind):
 
     def extents(self, store: Store, rows: Array) -> Array:
         return store.index["original"][rows, ::-1]
+
+    def device_step(self, fitted: Fitted) -> DeviceStep | None:
+        transform, masked = self.device_transform, fitted.get("geometry") == "paired"
+        return None if transform is None else partial(on_device, transform, _normal(fitted), masked)
 
     def on_device(self, input: Any, fitted: Fitted) -> Any:
         return _normal(fitted)(input) if input.dtype == torch.uint8 else input

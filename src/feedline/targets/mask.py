@@ -14,6 +14,7 @@ from torch.nn import functional
 from feedline.core import Batch, Batcher, Kind, Tally
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
+from feedline.images.crops import NO_CLASS
 from feedline.images.decode import open_image
 from feedline.options import Options
 from feedline.samples import Reason, Samples
@@ -42,7 +43,6 @@ from feedline.targets.stored import WithTargets, stored_targets
 
 SOFT = Reason("its mask has soft edges, which go to the nearest class", skips=False)
 CODE = digest_code(palette.__file__, packing.__file__)
-NO_CLASS = 255  # in the bytes that a kind moves with its image
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,30 @@
+"""A user's transform of a training batch on its device, and the normalisation that follows it."""
+
+import torch
+
+from feedline.core import Batch
+from feedline.delivery.device import transformed
+from feedline.errors import DataError
+from feedline.images.augment import Normal
+from feedline.images.crops import NO_CLASS
+from feedline.images.pipeline import Transform
+
+IGNORE = -100  # what NO_CLASS is to a loss
+
+
+def on_device(transform: Transform, normal: Normal, masked: bool, batch: Batch, draw: tuple[int, ...]) -> Batch:
+    given = batch["input"]
+    if masked:  # the transform gets the bytes that train_transform would
+        masks = batch["label"].masked_fill(batch["label"] < 0, NO_CLASS).byte()
+        images, masks = transformed(transform, draw, given, masks)
+        batch = batch | {"label": masks.long().masked_fill_(masks == NO_CLASS, IGNORE)}
+    else:
+        (images,) = transformed(transform, draw, given)
+    if given.is_floating_point():  # train_transform has normalised them in its own way
+        return batch | {"input": images}
+    if images.dtype != torch.uint8:
+        # The host must wait for this answer, so it is asked for an epoch's first step alone.
+        if draw[2] == 0 and ((images < -0.25) | (images > 1.25)).float().mean() > 0.01:
+            raise DataError("device_transform must give bytes, or floats from 0 to 1. Normalisation follows it.")
+        images = images.float() * 255
+    return batch | {"input": normal(images)}
