@@ -23,9 +23,7 @@ def measure(root: Path, scratch: Path, counts: tuple[int, ...]) -> None:
     for count in counts:
         folder = scratch / f"{count}-files"
         write_crops(root, folder, count)
-        figures = in_fresh_process(_figures, folder, scratch / "cache")
-        print(f"\n{count:,} small photos")
-        print(*(f"  {name:44} {value:8.2f}" for name, value in figures.items()), sep="\n", flush=True)
+        show(f"{count:,} small photos", _figures, folder, scratch / "cache")
     random = np.random.default_rng(0)
     for groups in (10**6, 10**5):
         keys, labels = random.permutation(10**6).astype(np.uint64) % groups, random.integers(0, 100, 10**6)
@@ -33,26 +31,29 @@ def measure(root: Path, scratch: Path, counts: tuple[int, ...]) -> None:
         print(f"Splitting a million rows in {groups:,} groups: {seconds:.1f} s")
 
 
-def write_crops(root: Path, folder: Path, count: int) -> None:
-    """Pictures of 48 pixels in ten classes. Each blends two crops, as plain crops of one photo would be copies."""
+def write_crops(root: Path, folder: Path, count: int, mixed: bool = False) -> None:
+    """Ten classes, of 48 pixels or `mixed` shapes. Each blends two crops, as plain ones of a photo would be copies."""
     random, photos = np.random.default_rng(0), []
     for name in [name for name in list_folder(root)[0] if name.lower().endswith(ImageDataModule.extensions)][:1000]:
         with Image.open(root / name) as opened:
             photos.append(opened.convert("RGB").resize((160, 160)))
 
-    def crop() -> Image.Image:
+    def crop(size: tuple[int, int]) -> Image.Image:
         side = random.uniform(48, 110)
         left, top = random.uniform(0, 160 - side, 2)
-        return photos[random.integers(len(photos))].resize((48, 48), box=(left, top, left + side, top + side))
+        return photos[random.integers(len(photos))].resize(size, box=(left, top, left + side, top + side))
 
     for n in range(count):
         (folder / str(n % 10)).mkdir(parents=True, exist_ok=True)
-        Image.blend(crop(), crop(), 0.5).save(folder / f"{n % 10}/{n}.jpg")
+        size = (int(random.integers(240, 501)), int(random.integers(240, 376))) if mixed else (48, 48)
+        Image.blend(crop(size), crop(size), 0.5).save(folder / f"{n % 10}/{n}.jpg")
 
 
-def in_fresh_process(work: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, float]:
+def show(title: str, work: Callable[..., dict[str, float]], *arguments: Any) -> None:
+    """Print the figures that the work gives in a fresh process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
+        figures = pool.submit(work, *arguments).result()
+    print(f"\n{title}", *(f"  {name:44} {value:8.2f}" for name, value in figures.items()), sep="\n", flush=True)
 
 
 def peak_memory(work: Callable[[], object]) -> float:
@@ -87,13 +88,8 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
 
     def search_and_split() -> None:
         _, copies = find_copies(corpus.samples, store, corpus.kind.likeness(), module)
-        deal(
-            corpus.samples,
-            module.make_target().tags(corpus.samples).strata(),
-            store.index["raw_digest"],
-            copies,
-            module,
-        )
+        strata = module.make_target().tags(corpus.samples).strata()
+        deal(corpus.samples, strata, store.index["raw_digest"], copies, module)
 
     began = time.perf_counter()
     memory = peak_memory(lambda: sum(1 for _ in ready().train_dataloader()))

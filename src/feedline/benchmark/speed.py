@@ -1,6 +1,7 @@
 """Images a second, beside `ImageFolder` and whichever other loaders are installed."""
 
 import shutil
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -8,76 +9,71 @@ import torch
 from torchvision.transforms import v2
 
 from feedline.benchmark import peers
-from feedline.benchmark.peers import MEAN, STD, Setting, Work
+from feedline.benchmark.peers import Setting, Work
 from feedline.benchmark.turns import Epoch, compare, epoch_of
 from feedline.images.datamodule import ImageDataModule
 from feedline.models.cnn import SmallCNN
 
-WORKS = (
-    Work("resize, crop, flip, jitter, normalised float", None, 0.2, floats=True),
-    Work("resized crop, flip, uint8", (0.08, 1), 0, floats=False),
-    Work("resized crop, flip, normalised float", (0.08, 1), 0, floats=True),
-)
+AREAS = (0.08, 1)  # of a resized crop, as is usual for ImageNet
+WORKS = {
+    "jitter": Work("resize, crop, flip, jitter, normalised float", None, floats=True, jitter=0.2),
+    "bytes": Work("resized crop, flip, uint8", AREAS, floats=False),
+    "floats": Work("resized crop, flip, normalised float", AREAS, floats=True),
+    "strong": Work("resized crop, flip, rotation, colour, erasing, normalised float", AREAS, True, 0.4, 15, 0.4, 0.25),
+}
+COMPARISONS = (*WORKS, "cold", "own", "gpu")
 
 
-def measure(setting: Setting, turns: int, seconds: float) -> None:
-    installed = {
-        name: make for name, make in (("FFCV", peers.ffcv), ("LitData", peers.litdata)) if find_spec(name.lower())
-    }
-    print(f"Beside ImageFolder: {', '.join(installed) or 'nothing, as neither FFCV nor LitData is installed'}.")
-    for work in WORKS:
-        others = {"ImageFolder": peers.image_folder} | {
-            name: make for name, make in installed.items() if work.scale or name != "FFCV"
-        }
-        loaders = {"Feedline": feedline(setting, work).train_dataloader()}
-        loaders |= {name: make(setting, work) for name, make in others.items()}
-        compare(work.name, {name: epoch_of(loader) for name, loader in loaders.items()}, turns, seconds)
+def measure(setting: Setting, turns: int, seconds: float, only: Sequence[str]) -> None:
+    for name in only:
+        if name in WORKS:
+            compare(WORKS[name].name, _beside_peers(setting, name), turns, seconds)
+        elif name != "gpu":
+            title, epoch = (_cold if name == "cold" else _own)(setting, WORKS["jitter"])
+            plain = peers.image_folder(setting, WORKS["jitter"])
+            compare(title, {"Feedline": epoch, "ImageFolder": epoch_of(plain)}, turns, seconds)
+        elif torch.cuda.is_available():
+            module = feedline(setting, WORKS["bytes"], num_workers="auto", pin_memory=True)
+            compare("training the small CNN on the GPU", _on_gpu(module), turns, seconds)
 
-    work = WORKS[0]
-    plain = epoch_of(peers.image_folder(setting, work))
 
+def feedline(setting: Setting, work: Work, **changes: Any) -> ImageDataModule:
+    """All the images as training rows, as the other loaders have them."""
+    options: dict[str, Any] = {"size": setting.size, "normalize": "loader" if work.floats else "device"}
+    options |= {"batch_size": setting.batch_size, "num_workers": setting.workers, "pin_memory": False}
+    options |= {"cache_dir": setting.scratch / "cache", "val_fraction": 0, "test_fraction": 0}
+    module = ImageDataModule(setting.root, **work.options | options | changes)
+    module.setup("fit")
+    return module
+
+
+def _beside_peers(setting: Setting, name: str) -> dict[str, Epoch]:
+    work = WORKS[name]
+    epochs = {"Feedline": epoch_of(feedline(setting, work).train_dataloader())}
+    if name == "bytes":
+        epochs["bare loop"] = peers.bare_loop(setting, work)
+    if name in ("bytes", "floats") and find_spec("ffcv"):
+        epochs["FFCV"] = epoch_of(peers.ffcv(setting, work))
+    if name == "strong" and find_spec("albumentations"):
+        epochs["Albumentations"] = epoch_of(peers.albumentations(setting, work))
+        epochs["the same, decoded"] = epoch_of(peers.albumentations(setting, work, from_files=False))
+    if name != "strong" and find_spec("litdata"):
+        epochs["LitData"] = epoch_of(peers.litdata(setting, work))
+    return epochs | {"ImageFolder": epoch_of(peers.image_folder(setting, work))}
+
+
+def _cold(setting: Setting, work: Work) -> tuple[str, Epoch]:
     def cold() -> int:
         shutil.rmtree(setting.scratch / "cold", ignore_errors=True)
         return epoch_of(feedline(setting, work, cache_dir=setting.scratch / "cold").train_dataloader())()
 
-    compare("cold cache: build it and run one epoch", {"Feedline": cold, "ImageFolder": plain}, turns, seconds)
+    return "cold cache: build it and run one epoch", cold
+
+
+def _own(setting: Setting, work: Work) -> tuple[str, Epoch]:
     scored = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
     own = feedline(setting, work, train_transform=work.pipeline(setting), eval_transform=scored)
-    compare(
-        "a user's own v2 pipeline", {"Feedline": epoch_of(own.train_dataloader()), "ImageFolder": plain}, turns, seconds
-    )
-    if torch.cuda.is_available():
-        compare(
-            "training the small CNN on the GPU",
-            _on_gpu(feedline(setting, WORKS[1], num_workers="auto", pin_memory=True)),
-            turns,
-            seconds,
-        )
-
-
-def feedline(setting: Setting, work: Work, **options: Any) -> ImageDataModule:
-    """All the images as training rows, as the other loaders have them."""
-    defaults: dict[str, Any] = {
-        "cache_dir": setting.scratch / "cache",
-        "num_workers": setting.workers,
-        "pin_memory": False,
-    }
-    module = ImageDataModule(
-        setting.root,
-        size=setting.size,
-        batch_size=setting.batch_size,
-        scale=work.scale,
-        jitter=work.jitter,
-        flip=True,
-        mean=MEAN,
-        std=STD,
-        normalize="loader" if work.floats else "device",
-        val_fraction=0,
-        test_fraction=0,
-        **defaults | options,
-    )
-    module.setup("fit")
-    return module
+    return "a user's own v2 pipeline", epoch_of(own.train_dataloader())
 
 
 def _on_gpu(module: ImageDataModule) -> dict[str, Epoch]:

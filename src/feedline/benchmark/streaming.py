@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from feedline.benchmark import growth, speed
-from feedline.benchmark.peers import MEAN, STD, Setting
+from feedline.benchmark.peers import Setting
 from feedline.benchmark.turns import compare, epoch_of
 from feedline.images.datamodule import ImageDataModule
 from feedline.shards.datamodule import ShardDataModule
@@ -16,8 +16,8 @@ from feedline.shards.pack import pack
 
 
 def measure(setting: Setting, turns: int, seconds: float, counts: tuple[int, ...]) -> None:
-    work, folder = speed.WORKS[2], setting.scratch / "shards"
-    options = {"size": setting.size, "scale": work.scale, "flip": True, "mean": MEAN, "std": STD}
+    work, folder = speed.WORKS["floats"], setting.scratch / "shards"
+    options = work.options | {"size": setting.size}
     module = speed.feedline(setting, work)
     pack(module, options, folder, int(module.open_corpus().store.index["size"].sum()) // (4 * setting.workers))
     stream = ShardDataModule(str(folder), batch_size=setting.batch_size, num_workers=setting.workers, pin_memory=False)
@@ -32,11 +32,8 @@ def measure(setting: Setting, turns: int, seconds: float, counts: tuple[int, ...
         small = ImageDataModule(files, size=64, cache_dir=None)
         small.setup("fit")
         pack(small, {"size": 64}, shards, 50 * 10**6)
-        figures = growth.in_fresh_process(_memory, shards)
-        print(
-            f"\n{count:,} samples in {sum(path.stat().st_size for path in shards.iterdir()) / 2**20:,.0f} MiB of shards"
-        )
-        print(*(f"  {name:44} {value:8.1f}" for name, value in figures.items()), sep="\n", flush=True)
+        size = sum(path.stat().st_size for path in shards.iterdir()) / 2**20
+        growth.show(f"{count:,} samples in {size:,.0f} MiB of shards", _memory, shards)
 
 
 def _memory(shards: Path) -> dict[str, float]:

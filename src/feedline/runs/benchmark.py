@@ -17,6 +17,8 @@ def main(arguments: list[str]) -> None:
     )
     parser.add_argument("root", type=Path, help="Class folders of photos.")
     parser.add_argument("--part", choices=["speed", "growth", "shards"], default="speed", help="What to measure.")
+    parser.add_argument("--only", nargs="+", choices=speed.COMPARISONS, default=speed.COMPARISONS, help="For speed.")
+    parser.add_argument("--mixed", type=int, default=0, help="Measure on so many crops of the photos, of mixed shapes.")
     parser.add_argument("--size", type=int, default=224, help="The side of the crops.")
     parser.add_argument("--batch_size", type=int, default=32, help="Images in a batch.")
     parser.add_argument("--workers", type=int, default=2, help="For every loader.")
@@ -32,9 +34,12 @@ def main(arguments: list[str]) -> None:
     Path(".cache").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=".cache") as name:  # on the disk that a real cache would use
         scratch = Path(name).absolute()
-        setting = Setting(options.root, scratch, options.size, options.batch_size, options.workers)
+        root = scratch / "mixed" if options.mixed > 0 else options.root
+        if options.mixed > 0:
+            growth.write_crops(options.root, root, options.mixed, mixed=True)
+        setting = Setting(root, scratch, options.size, options.batch_size, options.workers)
         if options.part == "speed":
-            speed.measure(setting, options.turns, options.seconds)
+            speed.measure(setting, options.turns, options.seconds, options.only)
         elif options.part == "shards":
             streaming.measure(setting, options.turns, options.seconds, tuple(options.counts))
         else:
