@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from feedline.images.datamodule import ImageDataModule as ImageDataModule
     from feedline.models.classifier import Classifier as Classifier
     from feedline.pretrained.images import Pretrained as Pretrained
+    from feedline.pretrained.sequences.models import PretrainedAudio as PretrainedAudio
+    from feedline.pretrained.sequences.models import PretrainedText as PretrainedText
     from feedline.samples.table import Samples as Samples
     from feedline.sequences.audio import AudioDataModule as AudioDataModule
     from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
@@ -23,6 +25,8 @@ _HOMES = {
     "Samples": "samples.table",
     "Classifier": "models.classifier",
     "Pretrained": "pretrained.images",
+    "PretrainedText": "pretrained.sequences.models",
+    "PretrainedAudio": "pretrained.sequences.models",
     "ImageDataModule": "images.datamodule",
     "SequenceDataModule": "sequences.datamodule",
     "TextDataModule": "sequences.text",

@@ -1,1 +1,1 @@
-"""Pretrained bodies for images, texts and clips. Nothing else imports this package."""
+"""Pretrained bodies for images, texts and clips."""

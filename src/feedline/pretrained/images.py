@@ -144,7 +144,7 @@ class Timm(Encoder):
             net(batch["input"])
         return list(torch.cat(fed, dim=1))
 
-    def finish(self, net: Any, batch: Batch, sizes: Sizes) -> torch.Tensor:
+    def finish(self, net: Any, batch: Batch) -> torch.Tensor:
         if isinstance(net, Segmenter):
             return cast(torch.Tensor, net.head(batch["input"], batch[FEATURES]))
         layers: list[Any] = self.new_layers(net)
@@ -162,7 +162,7 @@ class Timm(Encoder):
             for weight in layer.parameters():
                 nn.init.normal_(weight)
         try:
-            halves = self.finish(net, {FEATURES: torch.stack(self.features(net, {"input": image}))}, sizes)
+            halves = self.finish(net, {FEATURES: torch.stack(self.features(net, {"input": image}))})
         except (AttributeError, RuntimeError):
             return False
         return torch.allclose(halves, net(image), rtol=1e-3, atol=1e-3)

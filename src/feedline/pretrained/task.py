@@ -22,7 +22,7 @@ from feedline.pretrained.features import Features, stacked
 from feedline.store import Store
 
 log = logging.getLogger("feedline")
-CODE = digest_code(*map(str, sorted(Path(__file__).parent.glob("*.py"))))
+CODE = digest_code(*map(str, sorted(Path(__file__).parent.rglob("*.py"))))
 SLOW_EPOCHS, QUICK_EPOCHS = (0, 5, 5), (500, 10, 30)  # where each runs the body, and where none does
 
 
@@ -42,7 +42,7 @@ class Encoder(Body):
         """For each row."""
         raise NotImplementedError
 
-    def finish(self, net: Any, batch: Batch, sizes: Sizes) -> torch.Tensor:
+    def finish(self, net: Any, batch: Batch) -> torch.Tensor:
         """The logits of a batch that has its features."""
         raise NotImplementedError
 
@@ -120,7 +120,7 @@ class Transfer(Task):
         return map(partial(_batch, prepared.batches("val"), store, dense), schedule)
 
     def finish(self, batch: Batch) -> torch.Tensor:
-        return self.body.finish(self.net, batch, self.sizes)
+        return self.body.finish(self.net, batch)
 
     def features(self, data: DataModule, prepared: Prepared) -> Features:
         assert self.net is not None

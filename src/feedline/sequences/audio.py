@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -44,8 +45,10 @@ class AudioDataModule(SequenceDataModule):
     """How far to vary loudness and tone in training. Off by default, as it can change a label."""
     stretch: float = 0.0
     """How far to vary the pace in training: 0.2 is up to 20% either way."""
-    hiss: bool = True
-    """Add faint noise to half of the training clips, so that another recorder's does no harm."""
+    hiss: bool | None = None
+    """Add faint noise to half of the training clips, so that another recorder's does no harm. On, but for waves."""
+    waves: bool = False
+    """Give each frame's samples in place of its mel bands. PretrainedAudio sets it."""
 
     extensions: ClassVar[tuple[str, ...]] = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 
@@ -55,10 +58,12 @@ class AudioDataModule(SequenceDataModule):
         self.require("bands", 1 <= self.bands <= 256, "from 1 to 256")
         self.require("decibels", 0 <= self.decibels <= 60, "from 0 to 60")
         self.require("stretch", 0 <= self.stretch <= 0.5, "from 0 to 0.5")
+        self.require("sample_rate", not self.waves or self.sample_rate % FRAMES_PER_SECOND == 0, "a multiple of 100")
         self.require("tokens", not self.tokens, "false for sound")
 
     def make_kind(self) -> "Clips":
-        return pick(Clips, self)
+        kind: type[Clips] = import_module("feedline.pretrained.sequences.inputs").Waves if self.waves else Clips
+        return pick(kind, self, hiss=not self.waves if self.hiss is None else self.hiss)
 
 
 @dataclass(frozen=True)

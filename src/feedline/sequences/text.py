@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -42,6 +43,8 @@ class TextDataModule(SequenceDataModule):
     """The most frequent so many words of the training rows get ids. The rest are unknown."""
     tokens: bool = True
     """Always true for text."""
+    tokenizer: str | None = None
+    """A model on the Hugging Face hub, or its folder, whose pieces take the place of words. PretrainedText sets it."""
 
     extensions: ClassVar[tuple[str, ...]] = (".txt",)
 
@@ -51,7 +54,7 @@ class TextDataModule(SequenceDataModule):
         self.require("tokens", self.tokens, "true for text")
 
     def make_kind(self) -> "Texts":
-        return pick(Texts, self)
+        return pick(import_module("feedline.pretrained.sequences.inputs").Pieces if self.tokenizer else Texts, self)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Bodies for texts and clips, from transformers."""
