@@ -11,11 +11,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from lightning import Trainer
 from PIL import Image
 
-from feedline import ImageDataModule, ShardDataModule
+import feedline
+from feedline import ImageDataModule
 from feedline.core.prepare import prepare
 from feedline.options import Options, pick
 from feedline.runs.cli import Cli
@@ -24,6 +26,7 @@ from feedline.runs.program import main
 from feedline.samples.table import SPLITS
 
 PROJECT = Path(__file__).parents[1]
+SOURCE = Path(feedline.__file__).parent
 PHOTOS = ["--data", "ImageDataModule", "--data.root", "photos", "--data.size", 16]
 QUICK = ["--trainer.max_epochs", 1, "--trainer.accelerator", "cpu", "--model.width", 8]
 DYING = """
@@ -37,6 +40,14 @@ class Die(Callback):
                 os.kill(os.getppid(), 9)  # torchrun's agent
             os.killpg(0, 9) if os.environ.get("KILL") else 1 / 0
 """
+
+
+def needs(*parts):
+    """Skips a test once one of these parts, such as shards or targets/mask, has been deleted."""
+    gone = [
+        part for part in parts if not any((SOURCE / name).exists() for name in (f"{part}/__init__.py", f"{part}.py"))
+    ]
+    return pytest.mark.skipif(bool(gone), reason=f"deleted: {', '.join(gone)}")
 
 
 def pixels(seed, label=0, size=(20, 24)):
@@ -191,7 +202,7 @@ def round_trips(config, *arguments):
     command("pack", *line, "--out", "shards")
     local, stream = (
         ready(Cli("pack", Line.read(list(map(str, line))), lambda _: None).make_data()),
-        ready(ShardDataModule("shards")),
+        ready(feedline.ShardDataModule("shards")),
     )
     assert same_batches(local.val_dataloader(), stream.val_dataloader())
     assert sorted(torch.cat([batch["row"] for batch in stream.train_dataloader()])) == list(

@@ -87,7 +87,7 @@ def test_an_existing_dataset_a_model_and_plain_python(photos):
 
 def test_every_option_is_in_the_docs():
     page = (PROJECT / "docs/options.md").read_text()
-    for kind in (getattr(feedline, name) for name in feedline.__all__ if name not in ("DataError", "Samples")):
+    for kind in (getattr(feedline, name) for name in feedline.__all__ if name not in ("DataError", "Samples", "load")):
         names = (
             [field.name for field in fields(kind)]
             if issubclass(kind, feedline.DataModule)

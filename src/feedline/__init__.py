@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from feedline.pretrained.images import Pretrained as Pretrained
     from feedline.pretrained.sequences.models import PretrainedAudio as PretrainedAudio
     from feedline.pretrained.sequences.models import PretrainedText as PretrainedText
+    from feedline.runs.load import load as load
     from feedline.samples.table import Samples as Samples
     from feedline.sequences.audio import AudioDataModule as AudioDataModule
     from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
@@ -23,6 +24,7 @@ _HOMES = {
     "DataModule": "core.datamodule",
     "DataError": "errors",
     "Samples": "samples.table",
+    "load": "runs.load",
     "Classifier": "models.classifier",
     "Pretrained": "pretrained.images",
     "PretrainedText": "pretrained.sequences.models",

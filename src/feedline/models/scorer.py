@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.core import Tally, Target
+from feedline.core import Batch, DataModule, Tally, Target
 from feedline.delivery.nodes import from_all
 from feedline.digests import Array
 from feedline.errors import DataError
@@ -46,10 +46,10 @@ def pooled(tallies: list[Tally], rows: Array | None = None) -> Tally:
 
 
 def predicted(
-    task: torch.nn.Module, target: Target, chosen: dict[str, Any], batch: dict[str, torch.Tensor]
+    task: torch.nn.Module, target: Target, chosen: dict[str, Any], batch: Batch, data: DataModule | None = None
 ) -> torch.Tensor:
     """A batch's outputs as a person would use them, such as calibrated probabilities."""
-    logits = logits_of(task, batch)
+    logits = logits_of(task, batch, data)
     return target.predict(logits / chosen["temperature"] if "temperature" in chosen else logits, batch)
 
 

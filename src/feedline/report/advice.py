@@ -31,7 +31,8 @@ class Advice:
     def steps(self) -> list[Step]:
         scores = self.metrics.get("val") or self.metrics["test"]
         curves = [*self._overfitting()] or [*self._still_improving()]
-        return [*self._guessing(scores, not curves), *curves, *self._never_found(scores), *self._too_few()]
+        useless = [*self._repeating(scores)] or [*self._guessing(scores, not curves)]
+        return [*useless, *curves, *self._never_found(scores), *self._too_few()]
 
     def _guessing(self, scores: Scores, alone: bool) -> Iterator[Step]:
         """A score above the guess, with an interval that is merely wide, is a matter of too few rows."""
@@ -42,6 +43,14 @@ class Advice:
             found = f"The model is no better than guessing: {name} {scores[key]:{form}}, against {guess:{form}}."
             look = "Check that what the model is fed shows its labels."
             yield self._stronger(f"{found} {look}") if alone else Step(f"{found} {look}")
+
+    def _repeating(self, scores: Scores) -> Iterator[Step]:
+        key, name, form = self.target.headline
+        if "baseline" in scores and self.target.better * (scores[key] - (repeated := scores["baseline"][key])) <= 0:
+            yield Step(
+                f"The forecast is no better than repeating the last value: {name} {scores[key]:{form}}, against "
+                f"{repeated:{form}}. Add features that move before the label does, or try another window or horizon."
+            )
 
     def _still_improving(self) -> Iterator[Step]:
         """The best of the last quarter beats all that came before, in the loss and in any score."""

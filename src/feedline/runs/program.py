@@ -20,6 +20,7 @@ COMMANDS = {
     "crossval": "Cross-validate: by groups, or walking forward in time.",
     "compare": "Say whether runs differ, on the test rows that they share.",
     "pack": "Write the split data as WebDataset shards, to stream from a folder or a URL.",
+    "export": "Write a checkpoint as an ONNX model, with a program that predicts without torch.",
     "benchmark": "Measure the loader beside others, on a folder of photos.",
 }
 

@@ -1,6 +1,6 @@
 """Rebuild a run's parts from its checkpoint, with whatever the command line overrides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,31 +41,33 @@ class Restored:
 
 
 def restore(command: str, line: Line, add_arguments: Callable[[ArgumentParser], object]) -> Restored:
-    saved = checkpoint.load(Path(line.positional[0]).expanduser()) if line.positional else {}
-    cli = Cli(command, line, add_arguments, yaml.safe_dump(_stored_options(saved, line.given)) if saved else None)
+    saved, stored = checkpoint.load(Path(line.positional[0]).expanduser()) if line.positional else {}, None
+    if saved:
+        own = (saved["feedline"]["data"] or {}).get("fitted", {}).get("target", {}).get("name") == "own"
+        # How to train is of no use here, nor are batch_keys, unless it is the user's steps that get the batches.
+        dropped = ["train_transform", "device_transform", *([] if own else ["batch_keys"])]
+        stored = yaml.safe_dump(stored_options(saved, line.given, ("data", "model"), dropped))
+    cli = Cli(command, line, add_arguments, stored)
     for key in ("data", "model"):
         cli.refuse_stored_functions(key)
     return Restored(cli, saved)
 
 
-def _stored_options(saved: dict[str, Any], typed: dict[str, str | None]) -> dict[str, Any]:
+def stored_options(
+    saved: dict[str, Any], typed: dict[str, str | None], keys: Sequence[str], dropped: Sequence[str]
+) -> dict[str, Any]:
+    """Those of the checkpoint's `data` and `model` that the command line leaves standing, less some of the data's."""
     options = {key: dict(saved["feedline"]["options"][key]) for key in ("data", "model")}
     data = options["data"]["init_args"] = dict(options["data"].get("init_args", {}))
-    # Where to write, and how to train, are not for a checkpoint to say.
-    for name in (
-        "train_transform",
-        "device_transform",
-        "pin_memory",
-        *(["cache_dir"] if data.get("cache_dir") else []),
-    ):
+    # Where to write, and on what machine, are not for a checkpoint to say.
+    for name in (*dropped, "pin_memory", *(["cache_dir"] if data.get("cache_dir") else [])):
         data.pop(name, None)
-    if (saved["feedline"]["data"] or {}).get("fitted", {}).get("target", {}).get("name") != "own":
-        data.pop("batch_keys", None)  # with a target of the user's own, it is their steps that get the batches
-    if (root := typed.get("data.root")) and Path(root).expanduser().resolve() != Path(data.get("root", "")).resolve():
+    root = typed.get("data.root") if "data" in keys else None
+    if root and Path(root).expanduser().resolve() != Path(data.get("root", "")).resolve():
         data.pop("conflicts", None)  # that was said of other files
         if data.get("table") and "data.table" not in typed:
             data["table"] = _own_table(Path(root).expanduser(), Path(data["root"]), Path(data["table"]))
-    return {key: vetted(stored, key, typed) for key, stored in options.items()}
+    return {key: vetted(options[key], key, typed) for key in keys}
 
 
 def _own_table(root: Path, runs_root: Path, runs_table: Path) -> str:

@@ -6,7 +6,6 @@ copy. If the value means nothing, the nearest of them has it half of the time.
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +20,8 @@ from feedline.split.candidates import Candidate, candidates, option_for
 from feedline.split.deal import Deal
 from feedline.split.findings import FIRST, Finding
 from feedline.split.groups import totals, varies
+from feedline.split.search import Kept
 from feedline.store import Store
-from feedline.store.cache import load_arrays, save_arrays
 
 Profile = Callable[[Store, Array], Array | None]
 MOST_ROWS = 20_000  # that are looked at, however many there are
@@ -55,15 +54,11 @@ def forgotten_groups(
     if profile(store, rows[:1]) is None:
         return []
 
-    path = store.folder and store.folder / "forgotten.npz"
-    saved, asked = load_arrays(path) if path else {}, _question(samples, dealt, strata, store, rows, options)
-    if saved.get("of") != asked:
+    kept = Kept(store, _question(samples, dealt, strata, store, rows, options))
+    if not (saved := kept.load("forgotten")):
         suspects = _suspects(samples, dealt, strata, rows, options)
         said = [_advice(*found, samples, dealt, rows, options) for found in _judged(suspects, store, profile, rows)]
-        saved = {"of": np.array(asked, np.uint64), "said": np.array(json.dumps(said))}
-        with suppress(OSError):
-            if path:
-                save_arrays(path, **saved)
+        kept.save("forgotten", **(saved := {"said": np.array(json.dumps(said))}))
     return [Finding(FIRST, text + paste, paste=paste) for text, paste in json.loads(str(saved["said"]))]
 
 

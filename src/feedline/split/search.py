@@ -23,7 +23,7 @@ Marked = dict[int, Array]  # marks that a source worked out while it had the sam
 def find_links(store: Store, rows: Array, likeness: Likeness, marked: Marked) -> list[Array]:
     """For each search, the pairs of positions in `rows` that it joins. The rows come in order of `raw_digest`."""
     contents, searches = store.index["raw_digest"][rows], likeness.searches()
-    kept = _Kept(store, digest([CODE, nearby.CODE, likeness, likeness.code]))
+    kept = Kept(store, digest([CODE, nearby.CODE, likeness, likeness.code]))
     if (result := kept.load("links")).get("of") == digest(contents):
         return [result[f"search_{number}"] for number in range(len(searches))]
 
@@ -87,7 +87,7 @@ class _Judge:
         return position
 
 
-def _marks(store: Store, rows: Array, likeness: Likeness, marked: Marked, kept: "_Kept") -> tuple[Array, Array]:
+def _marks(store: Store, rows: Array, likeness: Likeness, marked: Marked, kept: "Kept") -> tuple[Array, Array]:
     """The marks of these rows end to end, and where each row's begin. Only new rows are read."""
     if not likeness.marked:
         return np.zeros(0), np.zeros(1, np.int64)
@@ -112,8 +112,8 @@ def _marks(store: Store, rows: Array, likeness: Likeness, marked: Marked, kept: 
     return joined, starts
 
 
-class _Kept:
-    """Arrays in the store's folder, if it has one, that hold for one version of the code."""
+class Kept:
+    """Arrays in the store's folder, if it has one, that hold for one version of the code and the question."""
 
     def __init__(self, store: Store, version: int) -> None:
         self.folder, self.version = store.folder, np.array(version, np.uint64)

@@ -38,7 +38,7 @@ from feedline.targets.palette import (
     named_values,
     points,
 )
-from feedline.targets.sheet import Sheet
+from feedline.targets.sheet import Sheet, rounded
 from feedline.targets.stored import WithTargets, stored_targets
 
 SOFT = Reason("its mask has soft edges, which go to the nearest class", skips=False)
@@ -156,20 +156,18 @@ class Masks(Dense):
         }
 
     def remarks(self, metrics: dict[str, Any]) -> str:
-        pixels = np.array([figures["support"] for figures in metrics["per_class"].values()])
-        guess = pixels.max() / pixels.sum() / np.count_nonzero(pixels)
+        guess = self.guess(metrics)
         return f"mean Dice {metrics['mean_dice']:.1%}; always guessing the largest class has a mean IoU of {guess:.1%}"
 
     def mistakes(self, tally: Tally, count: int) -> dict[int, str]:
         return self.worst(tally, counts.mean_iou(tally["counts"]), count)
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
-        paths = []
-        for shares, row in zip(outputs, batch["row"].tolist(), strict=True):
-            draft, path = sheet.file_for(row, ".png")
-            self._picture(enlarged(shares, sheet.extent(row)).cpu().numpy()).save(draft)
-            paths.append(path)
-        return {"prediction": paths, "confidence": [round(sure, 6) for sure in outputs.amax(1).mean((1, 2)).tolist()]}
+        pictures = [
+            sheet.keep(row, self._picture(enlarged(shares, sheet.extent(row)).cpu().numpy()))
+            for shares, row in zip(outputs, batch["row"].tolist(), strict=True)
+        ]
+        return {"prediction": pictures, "confidence": rounded(outputs.amax(1).mean((1, 2)).cpu().numpy())}
 
     def _picture(self, classes: Array) -> Image.Image:
         """With the training masks' values: as colours, as places in their palette, or as grey levels."""

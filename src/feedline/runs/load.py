@@ -1,0 +1,118 @@
+"""`feedline.load`: a checkpoint that predicts in Python, on things in memory."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning import Trainer
+from PIL import Image
+from torch.utils._pytree import tree_map_only
+
+from feedline.core import Corpus, DataModule, Prepared
+from feedline.core.prepare import inputs
+from feedline.delivery.job import Job
+from feedline.errors import DataError
+from feedline.models.batches import as_dict
+from feedline.models.scorer import predicted
+from feedline.models.task import Task
+from feedline.runs.data import must_be_ours
+from feedline.runs.line import Line
+from feedline.runs.predict import Cells, in_words, refuse_no_predict_step, tabled
+from feedline.runs.restore import Restored, restore
+from feedline.runs.scores import as_task, load_weights
+from feedline.samples import Samples
+from feedline.store.build import build_store
+from feedline.store.own import OwnCode
+from feedline.store.readers import Reader
+from feedline.targets.sheet import Sheet
+
+
+def load(checkpoint: str | Path, device: str = "cpu", options: dict[str, str] | None = None) -> "Predictor":
+    """`options` are as on the command line, such as {"data.eval_transform": "mine.crop"} to vouch for a function."""
+    line = Line([str(checkpoint)], list((options or {}).items()))
+    return Predictor(restore("predict", line, lambda parser: parser.add_argument("checkpoint", type=Path)), device)
+
+
+@dataclass(frozen=True)
+class _Things(Reader):
+    """Samples that the caller holds. Each one's id is its place among them."""
+
+    open: Callable[[int], Any]
+
+    def read(self, entry: str) -> Any:
+        return self.open(int(entry))
+
+
+class Predictor:
+    def __init__(self, run: Restored, device: str) -> None:
+        self.data = must_be_ours(run.make_data(), "cannot be given other inputs")
+        restored = self.data.restored_run()
+        assert restored is not None
+        self.run, self.chosen, self.classes = restored, run.chosen, list(restored.target.names)
+        model = run.cli.make_model()
+        if not isinstance(model, Task):  # it may size itself from its trainer's data
+            model.trainer = Trainer(accelerator="cpu", devices=1, logger=False, enable_checkpointing=False)
+            model.trainer.datamodule = self.data  # type: ignore[attr-defined]
+        load_weights(model, run.saved)
+        refuse_no_predict_step(model, restored.target)
+        self.model = (as_task(model) if restored.target.scored else model).to(device).eval()
+
+    def predict(self, things: Sequence[Any], probabilities: bool = False) -> pd.DataFrame:
+        """A line for each path, PIL image, array or text, as the predict command writes it.
+
+        Where the samples are texts, a string is one, and a file must be given as a Path. A mask comes as a PIL image.
+        """
+        if not isinstance(things, list | tuple | pd.Series):
+            raise DataError(f"predict takes a list of inputs, not one {type(things).__name__}. Put it in brackets.")
+        things, lines = list(things), []
+        if things:
+            prepared = inputs(self._corpus(things), self.run)
+            said = self._said(prepared, Sheet(prepared, self.chosen, probabilities))
+            for row, thing in enumerate(things):
+                id = os.fspath(thing) if self._is_path(thing) else row
+                lines.append((id, said.get(row, {}), prepared.samples.said.get(row, "")))
+        header, rows = tabled(lines)
+        return pd.DataFrame(rows, columns=header)
+
+    def _is_path(self, thing: Any) -> bool:
+        return isinstance(thing, os.PathLike) or (isinstance(thing, str) and not self.data.make_kind().inline)
+
+    def _corpus(self, things: list[Any]) -> Corpus:
+        kind, own = self.data.make_kind(), OwnCode(self.data, DataModule)
+
+        def read(place: int) -> Any:
+            thing = things[place]
+            if isinstance(thing, Image.Image):  # decoding changes an image, and gives a file that is unread more care
+                unread = getattr(thing, "tile", None) and getattr(thing, "filename", "") and not thing.tell()
+                return kind.read_file(Path(thing.filename)) if unread else thing.copy()  # type: ignore[attr-defined]
+            if not self._is_path(thing):
+                return thing
+            if own.has("read") and not own.has("read_file"):
+                return own.read(os.fspath(thing))
+            return (own.read_file if own.has("read_file") else kind.read_file)(Path(thing).expanduser())
+
+        samples = Samples(range(len(things)))
+        reader = _Things(samples, kind.decode, read)
+        store, unreadable = build_store(reader, kind.parts, kind.facts, None, None, Path())
+        return Corpus(Path("The input"), kind, samples.noting(unreadable), store, np.arange(len(samples)))
+
+    @torch.inference_mode()
+    def _said(self, prepared: Prepared, sheet: Sheet) -> dict[int, Cells]:
+        said: dict[int, Cells] = {}
+        if not len(prepared.rows_in("test")):
+            return said
+        batches, target = prepared.batches("test"), prepared.target
+        for rows in prepared.plan("test", self.data).batches(0):
+            batch = tree_map_only(torch.Tensor, lambda part: part.to(self.model.device), batches.make(Job(rows, (0,))))
+            if target.scored:
+                outputs = predicted(self.model, target, self.chosen, batch := as_dict(batch), self.data)
+            else:
+                keys = ["row" if key == "label" else key for key in self.data.batch_keys or ()]
+                outputs = self.model.predict_step(tuple(map(batch.get, keys)) if keys else batch, 0)
+            said.update(zip(rows.tolist(), in_words(outputs, batch, sheet), strict=True))
+        return said
