@@ -10,6 +10,7 @@ from makers import (
     command,
     follow_docs,
     metrics,
+    needs,
     notes,
     read_csv,
     ready,
@@ -173,6 +174,7 @@ def test_it_passes_the_checks_and_shows_masks():
 
 
 @pytest.mark.slow
+@needs("shards")
 def test_it_round_trips_through_shards():
     round_trips("glyphlab", "--data.shift", 2)
 

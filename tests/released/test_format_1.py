@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from makers import command, metrics, read_csv, ready, trainer, weights
+from makers import command, metrics, needs, read_csv, ready, trainer, weights
 
 import feedline
-from feedline import Classifier, ImageDataModule, ShardDataModule
+from feedline import Classifier, ImageDataModule
 
 KINDS = {
     "images": "ImageDataModule",
@@ -23,14 +23,16 @@ BEST = "whole/checkpoints/best.ckpt"
 
 def unpack(case):
     """Returns where the run's data now lies."""
-    if KINDS.get(case, "ImageDataModule") not in feedline.__all__:
-        pytest.skip("this kind has been deleted")
+    if (KINDS | {"stream": "ShardDataModule", "pretrained": "Pretrained"}).get(
+        case, "Classifier"
+    ) not in feedline.__all__:
+        pytest.skip("this part has been deleted")
     shutil.unpack_archive(Path(__file__).with_name("format-1") / f"{case}.zip")
     return {"text": "data/notes.csv", "stream": "shards"}.get(case, "data")
 
 
 def assert_same_scores(now, then):
-    now, then = dict(now), dict(then)
+    now, then = {name: now[name] for name in then}, dict(then)  # there are more figures today
     assert now.pop("per_class") == {name: pytest.approx(figures) for name, figures in then.pop("per_class").items()}
     assert now == {name: pytest.approx(value, abs=1e-4) for name, value in then.items()}
 
@@ -59,10 +61,11 @@ def test_a_released_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_di
         assert_same_scores(metrics("killed")[split], metrics("whole")[split])
 
 
+@needs("shards")
 @pytest.mark.parametrize("case", KINDS)
 def test_released_shards_stream_as_they_did(case):
     unpack(case)
-    stream = ready(ShardDataModule("shards", batch_size=4, shuffle_buffer=16))
+    stream = ready(feedline.ShardDataModule("shards", batch_size=4, shuffle_buffer=16))
     for split, batches in torch.load("streamed.pt").items():
         torch.testing.assert_close(list(getattr(stream, f"{split}_dataloader")()), batches, atol=1e-4, rtol=0)
     command("audit", "--data", "ShardDataModule", "--data.root", "shards", "--out", "audit")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from makers import PHOTOS, QUICK, command, image_folders, metrics, packed, ready, same_weights, train, weights
+from makers import PHOTOS, QUICK, command, image_folders, metrics, needs, packed, ready, same_weights, train, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import feedline
@@ -124,7 +124,7 @@ def test_a_full_disk_ends_the_curves_at_a_whole_record_and_not_the_run(fill_disk
     assert at == len(content) and len(EventAccumulator("run/tensorboard").Reload().Tags()["scalars"]) == 3
 
 
-@pytest.mark.skipif("ShardDataModule" not in feedline.__all__, reason="this source has been deleted")
+@needs("shards")
 @pytest.mark.parametrize("name", ["train-000001.tar", "index.npz", "manifest.json"])
 def test_a_full_disk_leaves_no_shards_and_no_draft_in_the_cache(fill_disk, name):
     fill_disk(name)

@@ -5,7 +5,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from makers import column, follow_docs, notes, ready, round_trips, runs_and_predicts, same_batches, trainer, write_table
+from makers import (
+    column,
+    follow_docs,
+    needs,
+    notes,
+    ready,
+    round_trips,
+    runs_and_predicts,
+    same_batches,
+    trainer,
+    write_table,
+)
 
 from feedline import Classifier, DataError, SequenceDataModule
 from feedline.sequences.strokes import DigitStrokesDataModule
@@ -115,6 +126,7 @@ def test_it_passes_the_checks_and_shows_a_batch():
 
 
 @pytest.mark.slow
+@needs("shards")
 def test_it_round_trips_through_shards():
     waves()
     round_trips("series", "--data.root", "series")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from makers import follow_docs, notes, ready, round_trips, runs_and_predicts, same_batches, trainer
+from makers import follow_docs, needs, notes, ready, round_trips, runs_and_predicts, same_batches, trainer
 
 from feedline import AudioDataModule, Classifier
 from feedline.sequences import mel
@@ -83,6 +83,7 @@ def test_it_passes_the_checks_and_shows_spectrograms():
 
 
 @pytest.mark.slow
+@needs("shards")
 def test_it_round_trips_through_shards():
     tones()
     round_trips("audio", "--data.root", "sounds")

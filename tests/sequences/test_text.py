@@ -7,6 +7,7 @@ from makers import (
     QUICK,
     command,
     follow_docs,
+    needs,
     notes,
     read_csv,
     ready,
@@ -155,6 +156,7 @@ def test_it_passes_the_checks_and_shows_tokens_as_text():
 
 
 @pytest.mark.slow
+@needs("shards")
 def test_it_round_trips_through_shards():
     round_trips("text", "--data.root", table("set/t.csv"))
 

@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
+from makers import needs
 
-from feedline.targets.labels import Labels
-from feedline.targets.mask import Masks
-from feedline.targets.numbers import Numbers
-from feedline.targets.steps import Steps
+from feedline.core.target import target_class
 
 NAMES = tuple("abcd")
 
@@ -38,10 +36,10 @@ def coverage(target, make, groups, trials):
     return np.mean([low <= truth <= high for low, high in (scores(groups)[f"{key}_interval"] for _ in range(trials))])
 
 
-CASES = [(Labels(NAMES), labels), (Numbers(NAMES), numbers), (Masks(NAMES), dense), (Steps(NAMES), dense)]
+MAKERS = {"labels": labels, "numbers": numbers, "mask": dense, "steps": dense}
 
 
-@pytest.mark.parametrize(("target", "make"), CASES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(f"targets/{name}")) for name in MAKERS])
 @pytest.mark.parametrize("groups", [12, 60])
-def test_the_interval_covers_the_truth(target, make, groups):
-    assert 0.91 <= coverage(target, make, groups, 300) <= 0.985
+def test_the_interval_covers_the_truth(name, groups):
+    assert 0.91 <= coverage(target_class(name)(NAMES), MAKERS[name], groups, 300) <= 0.985

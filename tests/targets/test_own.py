@@ -5,9 +5,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from makers import command, follow_docs, image_folders, metrics, photo, pixels, read_csv, ready, save, write_table
+from makers import (
+    command,
+    follow_docs,
+    image_folders,
+    metrics,
+    needs,
+    photo,
+    pixels,
+    read_csv,
+    ready,
+    save,
+    write_table,
+)
 
-from feedline import DataError, DataModule, ImageDataModule, ShardDataModule
+import feedline
+from feedline import DataError, DataModule, ImageDataModule
 from feedline.testing import check_datamodule
 
 
@@ -59,11 +72,16 @@ def test_a_dataset_takes_any_target():
     items = [(torch.full((3,), float(n)), torch.tensor([n / 2, n])) for n in range(40)]
     inputs, targets = next(iter(ready(DataModule.from_dataset(items, target="own", num_workers=0)).test_dataloader()))
     assert len(inputs) == 6 and torch.equal(inputs[:, 0], targets[:, 1])
+
+
+@needs("targets/numbers")
+def test_a_dataset_takes_our_other_targets_only_as_its_own():
     with pytest.raises(DataError, match="own"):
-        ready(DataModule.from_dataset(items, target="numbers"))
+        ready(DataModule.from_dataset([(torch.zeros(3), n / 2) for n in range(40)], target="numbers"))
 
 
 @pytest.mark.slow
+@needs("shards", "sequences", *(f"targets/{name}" for name in ("labels", "numbers", "mask", "steps")))
 def test_the_docs():
     image_folders(), Path("nights").mkdir()
     write_table("reviews.csv", [["text", "label"], *([f"{'x' * n} word", ["", "a", "a;b"][n % 3]] for n in range(30))])
@@ -94,7 +112,7 @@ def test_the_docs():
     command("crossval", "--config", runs[-1] / "config.yaml", "--folds", 2, "--out", "folds")
     assert sum(fold["rows"] for fold in metrics("folds")["folds"]) == 20
     command("pack", "--config", runs[-1] / "config.yaml", "--out", "shards")
-    assert next(iter(ready(ShardDataModule("shards")).val_dataloader()))["label"].shape == (3, 4)
+    assert next(iter(ready(feedline.ShardDataModule("shards")).val_dataloader()))["label"].shape == (3, 4)
     check_datamodule(runpy.run_path("boxes.py")["Boxes"]("parcels", target="own", size=8))
 
 

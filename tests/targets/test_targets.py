@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from makers import DYING, command, metrics, photo, read_csv, ready, same_weights, save, script, write_table
+from makers import DYING, command, metrics, needs, photo, read_csv, ready, same_weights, save, script, write_table
 from PIL import Image
 from sklearn import metrics as sk
 
-from feedline import ShardDataModule
+import feedline
 from feedline.runs.cli import Cli
 from feedline.runs.line import Line
 from feedline.testing import check_datamodule
@@ -121,7 +121,8 @@ def from_steps(lines, split):
 TARGETS = {labels: from_labels, numbers: from_numbers, mask: from_mask, steps: from_steps}
 LEARNT = {labels: ("micro_f1", 0.7), numbers: ("r2", 0.3), mask: ("mean_iou", 0.4), steps: ("accuracy", 0.7)}
 SHORT = ["--data.batch_size", 8, "--model.width", 8, "--model.lr", 0.02, "--trainer.accelerator", "cpu"]
-each_target = pytest.mark.parametrize("make", TARGETS)
+NEEDS = {make: needs(f"targets/{make.__name__}", "images" if make is mask else "sequences") for make in TARGETS}
+each_target = pytest.mark.parametrize("make", [pytest.param(make, marks=NEEDS[make]) for make in TARGETS])
 
 
 def module_of(line):
@@ -149,12 +150,13 @@ def test_it_learns_and_its_metrics_are_those_of_its_predictions(make):
     assert compared["scores"] == pytest.approx([scores[compared["metric"]]] * 2, rel=1e-5)
 
 
+@needs("shards")
 @each_target
 def test_it_passes_the_checks_and_streams_from_shards(make):
     line = make()
     check_datamodule(local := module_of(line))
     command("pack", *line, "--out", "shards")
-    batches = (list(ready(module).val_dataloader()) for module in (local, ShardDataModule("shards")))
+    batches = (list(ready(module).val_dataloader()) for module in (local, feedline.ShardDataModule("shards")))
     torch.testing.assert_close(*batches, rtol=0, atol=0, equal_nan=True)
     command(
         "train", "--data", "ShardDataModule", "--data.root", "shards", *SHORT, "--trainer.max_epochs", 1, "--out", "run"
@@ -181,7 +183,9 @@ def test_it_resumes_exactly_and_cross_validates(make, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("make", "processes"), [(labels, 2), (mask, 3)])
+@pytest.mark.parametrize(
+    ("make", "processes"), [pytest.param(labels, 2, marks=NEEDS[labels]), pytest.param(mask, 3, marks=NEEDS[mask])]
+)
 def test_several_processes_give_the_scores_of_one(make, processes):
     command("train", *make(), *SHORT, "--trainer.max_epochs", 2, "--out", "run")
     script("evaluate", "run/checkpoints/best.ckpt", "--trainer.devices", processes, "--out", "several")
@@ -189,6 +193,7 @@ def test_several_processes_give_the_scores_of_one(make, processes):
     assert np.hstack(several.tolist()) == pytest.approx(np.hstack(one.tolist()), rel=1e-5)
 
 
+@NEEDS[labels]
 def test_thresholds_come_from_validation_and_travel_with_any_model():
     Path("mine.py").write_text("""
 import torch

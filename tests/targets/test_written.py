@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from makers import column, notes, ready, sides, write_table
+from makers import column, needs, notes, ready, sides, write_table
 
 from feedline import DataError, Samples, TextDataModule
 
@@ -41,6 +41,7 @@ def texts(labels, name="t.csv", **options):
         ),
     ],
 )
+@needs("targets/labels")
 def test_labels_in_any_form_are_the_same_and_stop_a_run_for_classes(labels, name, options):
     module = texts(labels, name, target="labels", **options)
     assert (module.classes, module.for_training().labels.tolist(), notes(module)) == (["big", "red", "wet"], MARKS, {})
@@ -50,11 +51,13 @@ def test_labels_in_any_form_are_the_same_and_stop_a_run_for_classes(labels, name
             texts(labels, name, **options)
 
 
+@needs("targets/labels")
 def test_a_null_among_lists_is_missing():
     assert notes(texts([None, *LISTS], "t.jsonl", target="labels")) == {"t.jsonl:1": "no label"}
 
 
 @pytest.mark.parametrize("seed", range(5))
+@needs("targets/labels")
 def test_a_rare_label_reaches_each_split(seed):
     lists = [["common"] * (n % 3 > 0) + ["rare"] * (n % 50 == 7) for n in range(200)]
     module = texts(lists, "t.jsonl", target="labels", split_seed=seed)
@@ -65,6 +68,7 @@ def test_a_rare_label_reaches_each_split(seed):
     }
 
 
+@needs("targets/labels")
 def test_balance_draws_a_rare_label_more_often():
     lists = [["common"] + ["rare"] * (n % 20 == 7) for n in range(200)]
     drawn = [
@@ -99,11 +103,13 @@ def test_measurements_stop_a_run_for_classes_unless_they_are_vouched_for():
         lambda value: f"{value:,.2f}".replace(",", "\xa0").replace(".", ","),
     ],
 )
+@needs("targets/numbers")
 def test_numbers_in_any_form_are_the_same(form):
     values = [-1234.5 + 99.25 * n for n in range(40)]
     assert list(map(float, column(texts(list(map(form, values)), target="numbers"), "label"))) == values
 
 
+@needs("targets/numbers")
 def test_a_comma_before_three_digits_asks():
     cells = [f"{1 + n // 10},{100 + n}" for n in range(40)]
     with pytest.raises(DataError, match="Set decimal"):
@@ -111,6 +117,7 @@ def test_a_comma_before_three_digits_asks():
     assert [column(texts(cells, target="numbers", decimal=sign), "label")[0] for sign in ",."] == ["1.1", "1100"]
 
 
+@needs("targets/numbers")
 def test_numbers_are_scaled_by_training_rows_alone_and_a_missing_one_masks_only_itself():
     table = {
         "a": [*range(40), *range(1000, 1010)],
@@ -124,6 +131,7 @@ def test_numbers_are_scaled_by_training_rows_alone_and_a_missing_one_masks_only_
     assert "no number" in notes(module)["t.csv:3"] and "skipped" not in sides(module).values()
 
 
+@needs("targets/numbers")
 def test_each_split_has_all_ranges_of_the_numbers():
     values = np.random.default_rng(0).lognormal(0, 2, 400)
     split = texts(values, target="numbers").for_training().split
@@ -131,6 +139,8 @@ def test_each_split_has_all_ranges_of_the_numbers():
     assert all(np.ptp(np.bincount(tenths[split == part], minlength=10)) <= 2 for part in range(3))
 
 
+@needs("targets/labels")
+@needs("targets/numbers")
 def test_a_module_of_your_own_may_give_lists_or_arrays():
     class Mine(TextDataModule):
         def find_samples(self):
@@ -143,6 +153,7 @@ def test_a_module_of_your_own_may_give_lists_or_arrays():
     assert next(iter(ready(Mine(target="numbers")).val_dataloader()))["label"].shape == (9, 2)
 
 
+@needs("targets/labels")
 def test_an_unlabelled_test_table_is_no_rows_without_labels():
     write_table("train.csv", [["text", "label"], *zip(words(60), map(";".join, LISTS), strict=True)])
     write_table("test.csv", [["text"], ["new one"]])
