@@ -63,7 +63,11 @@ class Timm(Encoder):
 
     @cached_property
     def _config(self) -> dict[str, Any]:
-        """timm's account of the weights. To get it, the whole network is built."""
+        """timm's account of the weights. To get that of a folder or of a rare name, the whole network is built."""
+        with needs_extra("pretrained"):
+            import timm
+        if self.source in timm.list_pretrained():
+            return dict(timm.get_pretrained_cfg(self.source).to_dict())
         return dict(_create(self.source).pretrained_cfg)
 
     @property
