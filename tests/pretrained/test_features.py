@@ -10,7 +10,7 @@ from lightning import Callback
 from makers import DYING, command, image_folders, images, metrics, pixels, read_csv, same_weights, save, script
 from makers import trainer as plain_trainer
 
-from feedline import Pretrained
+from feedline import ImageDataModule, Pretrained
 from feedline.pretrained import features
 from feedline.runs import checkpoint
 
@@ -64,6 +64,7 @@ def test_the_body_runs_again_only_on_what_has_changed(seen):
     assert [fit(seen, cache_dir=None), fit(seen, cache_dir=None)] == [28, 28]
 
 
+@pytest.mark.slow
 def test_damaged_features_are_worked_out_again_and_an_unwritable_cache_is_done_without(seen, caplog):
     fit(seen)
     (data,) = Path(".cache/feedline/features").glob("*/data")
@@ -74,7 +75,7 @@ def test_damaged_features_are_worked_out_again_and_an_unwritable_cache_is_done_w
     assert fit(seen) == 28 and "not kept" in caplog.text
 
 
-@pytest.mark.parametrize("asked", [{"flip": True}, {"scale": (0.5, 1)}, {"jitter": 0.01}])
+@pytest.mark.parametrize("asked", [{"flip": True}, {"erase": 0.01}, {"device_transform": torch.nn.Identity()}])
 def test_augmentation_that_is_asked_for_reaches_the_body_in_every_epoch(seen, asked, caplog):
     assert fit(seen, **asked) == 2 * 20 + 8 and "augmented" in caplog.text
 
@@ -92,6 +93,16 @@ def test_a_body_that_is_thawed_or_has_steps_of_its_own_gets_the_images(seen):
     assert fit(seen, Own(weights="weights")) == 4 + 2 * 24 + 4  # with the sanity check
 
 
+def test_a_hook_of_the_users_datamodule_gets_the_images(seen):
+    class Mirrored(ImageDataModule):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return super().on_after_batch_transfer(batch | {"input": batch["input"].flip(3)}, dataloader_idx)
+
+    model = Pretrained(weights="weights")
+    plain_trainer(max_epochs=2, limit_val_batches=0).fit(model, Mirrored("photos", **model.preprocessing))
+    assert len(seen) == 2 * 20
+
+
 def test_bfloat16_is_for_training_rows_alone_and_only_if_it_changes_little(seen, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     monkeypatch.setattr(features, "FEWEST_FOR_BFLOAT16", 20)
@@ -102,6 +113,7 @@ def test_bfloat16_is_for_training_rows_alone_and_only_if_it_changes_little(seen,
     assert fit(seen) == 20 - 4 and not any(seen)
 
 
+@pytest.mark.slow
 def test_folds_share_the_features_and_predict_agrees_with_their_scores(seen):
     command("crossval", *LINE, "--folds", 2, "--trainer.max_epochs", 3, "--out", "folds")
     assert len(seen) == 28
@@ -111,6 +123,7 @@ def test_folds_share_the_features_and_predict_agrees_with_their_scores(seen):
     assert lines and all(float(line["confidence"]) == pytest.approx(sure[line["id"]], abs=1e-4) for line in lines)
 
 
+@pytest.mark.slow
 def test_quick_epochs_are_not_each_written_and_a_failed_run_resumes_exactly(monkeypatch):
     written, write = [], checkpoint.write
     monkeypatch.setattr(checkpoint, "write", lambda state, path: write(state, path) or written.append(path.name))
@@ -129,7 +142,8 @@ def test_quick_epochs_are_not_each_written_and_a_failed_run_resumes_exactly(monk
     assert same_weights("run", "whole") and same_weights("run", "whole", "best") and metrics("run") == metrics("whole")
 
 
-@pytest.mark.parametrize("body_lr", [0, pytest.param(1e-3, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("body_lr", [0, 1e-3])
 def test_masks_are_learnt_on_a_pretrained_encoder(seen, body_lr):
     for n in range(20):
         mask = np.zeros((16, 16), np.uint8)

@@ -129,7 +129,8 @@ def test_texts_longer_than_the_body_takes_are_learnt_and_predicted_whole(target,
     predicts_as_it_scored("texts.csv", monkeypatch)
 
 
-@pytest.mark.parametrize("body", [whisper, pytest.param(wav2vec, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("body", [whisper, wav2vec])
 def test_clips_are_learnt_and_predicted_whole_and_split_as_for_any_model(body, monkeypatch):
     body(), clips()
     command("train", *AUDIO, *FOLDER, "--data.max_length", 20, "--out", "run")

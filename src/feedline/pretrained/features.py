@@ -26,7 +26,8 @@ from feedline.store.readers import Reader
 
 log = logging.getLogger("feedline")
 PARTS = ("input",)
-ROWS, STEPS = 16, 4096  # at most so many go through the body at a time, as a batch then stays in the CPU's cache
+ROWS, STEPS = 4, 4096  # go through the body at a time, and so stay in a CPU's cache
+ON_A_GPU = 16  # times as many
 PENDING_SECONDS, PENDING_BYTES = 60, 256 << 20  # of work that is not yet written down
 BODIES_KEPT = 4  # for each root
 TRIED, FEWEST_FOR_BFLOAT16, MOST_ROUNDING = 16, 200, 0.1
@@ -73,11 +74,12 @@ class Features:
     def _jobs(self, rows: Array) -> list[Array]:
         """Rows of like length go together, and so do those that a stream reads together."""
         store, lengths = self.corpus.store, self.corpus.kind.lengths(self.corpus.store, rows)
+        times = 1 if self.trainer.strategy.root_device.type == "cpu" else ON_A_GPU
         if lengths is None:
             rows = rows if store.blocks is None else rows[np.argsort(store.blocks[rows], kind="stable")]
-            return np.split(rows, range(ROWS, len(rows), ROWS))
+            return np.split(rows, range(ROWS * times, len(rows), ROWS * times))
         order = np.lexsort([lengths] if store.blocks is None else [lengths, store.blocks[rows]])
-        reach = np.cumsum(np.maximum(lengths[order], STEPS // 128)) // STEPS
+        reach = np.cumsum(np.maximum(lengths[order], STEPS // 128)) // (STEPS * times)
         return np.split(rows[order], np.flatnonzero(np.diff(reach)) + 1)
 
     def _try_to_fill(self, folder: Path, jobs: list[Array], bfloat16: bool) -> Store | None:

@@ -66,8 +66,8 @@ class Timm(Encoder):
         """timm's account of the weights. To get that of a folder or of a rare name, the whole network is built."""
         with needs_extra("pretrained"):
             import timm
-        if self.source in timm.list_pretrained():
-            return dict(timm.get_pretrained_cfg(self.source).to_dict())
+        if self.source in timm.list_pretrained() and (listed := timm.get_pretrained_cfg(self.source)):
+            return dict(cast(Any, listed).to_dict())
         return dict(_create(self.source).pretrained_cfg)
 
     @property

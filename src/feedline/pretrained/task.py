@@ -11,8 +11,10 @@ from typing import Any, ClassVar
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from feedline.core import Batch, Batches, DataModule, Prepared
+from feedline.core.plan import Plan
 from feedline.delivery.job import Job
 from feedline.delivery.loader import Loader
 from feedline.digests import digest, digest_code
@@ -24,6 +26,8 @@ from feedline.store import Store
 log = logging.getLogger("feedline")
 CODE = digest_code(*map(str, sorted(Path(__file__).parent.rglob("*.py"))))
 SLOW_EPOCHS, QUICK_EPOCHS = (0, 5, 5), (500, 10, 30)  # where each runs the body, and where none does
+STEPS = "forward", "training_step", "validation_step", "test_step"
+HOOKS = "on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,8 @@ class Transfer(Task):
     def epochs(self, data: Any) -> tuple[int, int, int]:
         if not isinstance(data, DataModule):
             return SLOW_EPOCHS
-        target, slow = data.for_training().target, self.body.body_lr or self.body.is_augmented(data.for_training())
+        prepared = data.for_training()
+        target, slow = prepared.target, self.body.body_lr or self.body.is_augmented(prepared)
         return target.epochs if target.geometry == "paired" else SLOW_EPOCHS if slow else QUICK_EPOCHS
 
     def setup(self, stage: str) -> None:
@@ -106,44 +111,42 @@ class Transfer(Task):
         self._stores = {}
 
     def stored_batches(self, loader: Loader) -> Iterator[Batch] | None:
-        if self.trainer.predicting or not self._is_frozen():
+        data: Any = loader.sampler.module
+        if self.trainer.predicting or self._needs_inputs(data):
             self._stores = {}
             return None
-        data: Any = loader.sampler.module
-        prepared = data.for_test() if self.trainer.testing else data.for_training()
+        scored: Any = data.for_training().batches("val") if loader.sampler.plan.training else loader.dataset
         if loader not in self._stores or self.trainer.state.fn != "fit":
-            self._stores[loader] = self._store(data, prepared, loader)
+            self._stores[loader] = self._store(data, scored, loader.sampler.plan)
         if (store := self._stores[loader]) is None:
             return None
         schedule, dense = copy.copy(loader.sampler), self.sizes["dense"]
         schedule.store = schedule.store if dense else store  # so that a stream is not read for nothing
-        return map(partial(_batch, prepared.batches("val"), store, dense), schedule)
+        return map(partial(_batch, scored, store, dense), schedule)
 
     def finish(self, batch: Batch) -> torch.Tensor:
         return self.body.finish(self.net, batch)
 
-    def features(self, data: DataModule, prepared: Prepared) -> Features:
+    def features(self, data: DataModule, scored: Batches) -> Features:
         assert self.net is not None
         recipe = f"{self.body.recipe(self.net, self.sizes)} {self.device.type} {self.trainer.precision}"
-        return Features(self._run_body, recipe, prepared.batches("val"), prepared.corpus, data, self.trainer)
+        return Features(self._run_body, recipe, scored, data.open_corpus(), data, self.trainer)
 
-    def _is_frozen(self) -> bool:
-        """A callback may thaw it. A subclass with steps of its own needs the inputs, and so does an odd last layer."""
-        steps = ("forward", "training_step", "validation_step", "test_step")
-        if not self.sizes.get("separable") or any(getattr(type(self), one) is not getattr(Task, one) for one in steps):
-            return False
-        assert self.net is not None
-        return not any(weight.requires_grad for weight in self.body.pretrained_weights(self.net))
+    def _needs_inputs(self, data: DataModule) -> bool:
+        """A body that is trained does, which a callback may begin at any epoch. So do a user's own steps and hooks."""
+        own = _overrides(self, Task, (*STEPS, *HOOKS)) or _overrides(data, DataModule, HOOKS)
+        if own or self.net is None or not self.sizes.get("separable"):
+            return True
+        return any(weight.requires_grad for weight in self.body.pretrained_weights(self.net))
 
-    def _store(self, data: DataModule, prepared: Prepared, loader: Loader) -> Store | None:
-        plan = loader.sampler.plan
+    def _store(self, data: DataModule, scored: Batches, plan: Plan) -> Store | None:
         if not len(plan.rows):
             return None
-        if plan.training and self.body.is_augmented(prepared):
+        if plan.training and self.body.is_augmented(data.for_training()):
             if self.trainer.is_global_zero:
                 log.warning("The training rows are augmented, so the frozen body runs on them in every epoch.")
             return None
-        features = self.features(data, prepared)
+        features = self.features(data, scored)
         # Rows are scored as `predict` would see them, in full precision.
         return features.of(plan.rows, plan.training and features.suit_bfloat16(plan.rows))
 
@@ -152,11 +155,25 @@ class Transfer(Task):
         assert self.net is not None
         plugin, modes = self.trainer.precision_plugin, {layer: layer.training for layer in self.net.modules()}
         batch = plugin.convert_input({name: values.to(self.device) for name, values in batch.items()})
-        with plugin.forward_context():
+        with plugin.forward_context(), _OneDnn():
             made = self.body.features(self.net.eval(), batch)
         for layer, mode in modes.items():
             layer.training = mode
         return [one.float().cpu() for one in made]
+
+
+class _OneDnn(TorchFunctionMode):
+    """Linear layers by oneDNN. For float32, torch would choose MKL, which is far slower on AMD's processors."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        suits = func is nn.functional.linear and args[0].is_cpu and args[0].dtype == torch.float32
+        if suits and torch.backends.mkldnn.is_available() and not torch.is_autocast_enabled("cpu"):
+            return func(args[0].to_mkldnn(), *args[1:], **kwargs or {}).to_dense()
+        return func(*args, **kwargs or {})
+
+
+def _overrides(one: object, ours: type, methods: tuple[str, ...]) -> bool:
+    return any(getattr(type(one), name) is not getattr(ours, name) for name in methods)
 
 
 def _batch(scored: Batches, store: Store, dense: bool, job: Job) -> Batch:

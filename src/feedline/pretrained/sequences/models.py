@@ -68,7 +68,7 @@ class SequenceTransfer(Transfer):
             return
         prepared = self._data.for_training()
         rows = prepared.rows_in("train")
-        features = self.features(self._data, prepared)
+        features = self.features(self._data, prepared.batches("val"))
         bfloat16 = features.suit_bfloat16(rows)
         rows = rows[:: -(-len(rows) // MOST_FITTED)]
         store = features.of(rows, bfloat16)
