@@ -12,7 +12,7 @@ from feedline.sources import tables
 
 @pytest.mark.parametrize("labels", [[1, 2, None], [0.5, 2.25, None], [["a"], [], ["a", "b"]], [True, False, True]])
 def test_numbers_and_lists_keep_their_types(labels, monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK", 1)
+    monkeypatch.setattr(tables, "BLOCK_CELLS", 1)
     Path("t.jsonl").write_text("".join(json.dumps({"id": n, "label": one}) + "\n" for n, one in enumerate(labels)))
     pd.DataFrame({"id": range(3), "label": pd.Series(labels, dtype=object)}).to_parquet("t.parquet")
     read = [tables.read_table(Path(name), {"label": "label"}, ["label"])["label"] for name in ("t.jsonl", "t.parquet")]

@@ -1,7 +1,7 @@
 """Find the header of a table by its column names, and the place of each wanted column."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,11 +35,11 @@ def plain(name: object) -> str:
 
 def fit(head: list[Row], wanted: Wanted, required: Collection[str]) -> float:
     """Above 0 if these rows hold wanted columns. Otherwise higher the more they look like a table."""
-    width = _usual_width(head)
+    width = usual_width(head)
     regular = sum(len(row) == width for _, row in head) / len(head) if width > 1 else 0
     if numbers := _numbers(wanted):
         return regular if width > max(numbers.values()) else -1
-    return max((_matches(row, wanted, required) for _, row in head), default=0) or regular - 2
+    return max((matches(row, wanted, required) for _, row in head), default=0) or regular - 2
 
 
 def locate(path: Path, head: list[Row], wanted: Wanted, required: Collection[str], expected: Collection[str]) -> Header:
@@ -49,9 +49,9 @@ def locate(path: Path, head: list[Row], wanted: Wanted, required: Collection[str
     if _numbers(wanted):
         return _numbered(path, head, wanted, required)
     named = head[0][0] == 0  # Parquet and JSON Lines give their names as row 0
-    at = 0 if named else max(range(len(head)), key=lambda index: _matches(head[index][1], wanted, required))
-    if not named and not _matches(head[at][1], wanted, required):  # the first of the fullest rows is the likely header
-        width = _usual_width(head)
+    at = 0 if named else max(range(len(head)), key=lambda index: matches(head[index][1], wanted, required))
+    if not named and not matches(head[at][1], wanted, required):  # the first of the fullest rows is the likely header
+        width = usual_width(head)
         at = max(range(len(head)), key=lambda index: min(width, sum(map(bool, map(text, head[index][1])))))
     line, header = head[at][0], list(map(text, head[at][1]))
     places, names = _places(header, wanted), list(map(plain, header))
@@ -74,7 +74,7 @@ def locate(path: Path, head: list[Row], wanted: Wanted, required: Collection[str
 
 
 def _numbered(path: Path, head: list[Row], wanted: Wanted, required: Collection[str]) -> Header:
-    numbers, width = _numbers(wanted), _usual_width(head)
+    numbers, width = _numbers(wanted), usual_width(head)
     if unnumbered := _options([role for role in required if role not in numbers]):
         raise DataError(f"{path}: a column number means there is no header, so number {some(unnumbered)} too.")
     if beyond := [f"{_options([role])[0]} {number}" for role, number in numbers.items() if not 0 <= number < width]:
@@ -120,16 +120,16 @@ def _numbers(wanted: Wanted) -> dict[str, int]:
     return {role: column for role, column in wanted.items() if isinstance(column, int)}
 
 
-def _usual_width(head: list[Row]) -> int:
+def usual_width(head: list[Row]) -> int:
     widths = [len(row) for _, row in head]
     return max(sorted(set(widths), reverse=True), key=widths.count, default=0)
 
 
-def _places(row: list[object] | list[str], wanted: Wanted) -> dict[str, int]:
+def _places(row: Sequence[object], wanted: Wanted) -> dict[str, int]:
     names = [plain(cell) if isinstance(cell, str | int | float) else "" for cell in row]
     found = {role: [name for name in map(plain, _choices(column)) if name in names] for role, column in wanted.items()}
     return {role: names.index(choices[0]) for role, choices in found.items() if choices}
 
 
-def _matches(row: list[object], wanted: Wanted, required: Collection[str]) -> float:
+def matches(row: Sequence[object], wanted: Wanted, required: Collection[str]) -> float:
     return sum(1 if role in required else 0.1 for role in _places(row, wanted))

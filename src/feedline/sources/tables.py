@@ -1,10 +1,10 @@
 """Take the wanted columns out of a table file."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -14,9 +14,10 @@ from feedline.sources.cells import read_rows
 from feedline.sources.header import Header, Wanted, fit, locate, plain
 from feedline.sources.separated import HEAD, Row, is_empty
 
-BLOCK = 20_000  # rows that are Python objects at one time
+BLOCK, BLOCK_CELLS = 20_000, 100_000  # rows, and cells, that are Python objects at one time
 UNUSED = "unused:"  # goes before the name of a column that has no role
 MOST_UNUSED, LONGEST_UNUSED = 24, 100  # columns, and characters in a cell: these could be groups that nobody named
+Part: TypeAlias = Column | list[Any]  # of a column: text, or cells whose type is yet to be settled
 
 
 @dataclass(frozen=True)
@@ -37,37 +38,54 @@ class TableFile:
         """The cells under each role's column, and for each spacer the number of rows above it."""
         header, head, rows = self._open()
         places = header.places | (_unused(header, head) if unused else {})
-        blocks: dict[str, list[Column | list[Any]]] = {role: [] for role in places}
-        values: dict[str, list[Any]] = {role: [] for role in places}
-        count, spacers, width = 0, [], header.width
-        repeated = _repeats(header)
-        for line, row in rows:
-            if not row or (row == [""] and width > 1):
-                spacers.append(count)
-            elif not repeated(row):
-                row = row if len(row) == width else _of_width(self.path, line, row, width)
-                for role, place in places.items():
-                    values[role].append(row[place])
-                if (count := count + 1) % BLOCK == 0:
-                    for role in places:
-                        blocks[role].append(_packed(values[role]))
-                        values[role] = []
-        if not count:
-            raise DataError(f"{self.path} has a header but no rows.")
-        return pa.table({role: _joined([*parts, _packed(values[role])]) for role, parts in blocks.items()}), spacers
+        spacers: list[int] = []
+        parts = zip(*self._blocks(header, rows, list(places.values()), spacers), strict=True)
+        return pa.table(dict(zip(places, map(_joined, parts), strict=True))), spacers
+
+    def in_blocks(self) -> tuple[Header, Iterator[list[Column]]]:
+        """All columns, some rows at a time, for a caller that keeps less than their text."""
+        header, _, rows = self._open()
+        blocks = self._blocks(header, rows, range(header.width), [])
+        return header, ([_joined([part]) for part in block] for block in blocks)
+
+    def fit(self, head: list[Row]) -> float:
+        return fit(head, self.wanted, self.required)
+
+    def locate(self, head: list[Row]) -> Header:
+        return locate(self.path, head, self.wanted, self.required, self.expected)
 
     def _open(self) -> tuple[Header, list[Row], Iterator[Row]]:
         """Also returns the first rows of data, and all rows below the header."""
-        rows = read_rows(self.path, self.encoding, lambda head: fit(head, self.wanted, self.required), self.spaces)
+        rows = read_rows(self.path, self.encoding, self.fit, self.spaces)
         seen, head = [], []
         for row in rows:
             seen.append(row)
             head += [row] if row[1] else []
             if len(head) == HEAD:
                 break
-        header = locate(self.path, head, self.wanted, self.required, self.expected)
+        header = self.locate(head)
         head, seen = ([row for row in some if row[0] > header.line] for some in (head, seen))
         return header, head, chain(seen, rows)
+
+    def _blocks(
+        self, header: Header, rows: Iterator[Row], places: Sequence[int], spacers: list[int]
+    ) -> Iterator[list[Part]]:
+        """The cells in these places. It adds to `spacers` as it goes."""
+        values: list[Any] = []  # row after row
+        count, width, repeated = 0, header.width, _repeats(header)
+        for line, row in rows:
+            if not row or (row == [""] and width > 1):
+                spacers.append(count)
+            elif not repeated(row):
+                if len(values) >= BLOCK_CELLS:
+                    yield [_packed(values[n :: len(places)]) for n in range(len(places))]
+                    values = []
+                row = row if len(row) == width else _of_width(self.path, line, row, width)
+                values += [row[place] for place in places]
+                count += 1
+        if not count:
+            raise DataError(f"{self.path} has a header but no rows.")
+        yield [_packed(values[n :: len(places)]) for n in range(len(places))]
 
 
 def read_table(path: Path, wanted: Wanted, required: Collection[str], encoding: str = "utf-8") -> pa.Table:
@@ -102,11 +120,11 @@ def _of_width(path: Path, line: int, row: list[Any], width: int) -> list[Any]:
     return row + [None] * (width - len(row))
 
 
-def _packed(values: list[Any]) -> Column | list[Any]:
+def _packed(values: list[Any]) -> Part:
     return strings(values) if set(map(type, values)) <= {str} else values
 
 
-def _joined(parts: list[Column | list[Any]]) -> Column:
+def _joined(parts: Sequence[Part]) -> Column:
     """Blocks of text stay as they are. Any others need the whole column to settle on one type."""
     if all(isinstance(part, Column) for part in parts):
         return end_to_end(parts)

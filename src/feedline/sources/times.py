@@ -2,13 +2,17 @@
 
 import re
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import takewhile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedline.digests import Array
 from feedline.errors import DataError
-from feedline.samples.columns import Column, factorize
+from feedline.samples.columns import Column, as_text, cells, factorize, is_blank
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _YEAR_LAST = re.compile(r"(\w+,? )?(\d{1,2})[./_ -] ?(\d{1,2})[./_ -] ?(\d{4}|\d{2})(?!\d)(.*)")
@@ -37,14 +41,22 @@ _LIKE_NUMBERS = {
 }
 
 
-def read_times(column: Column, time_format: str | None = None) -> Array:
-    """Numbers in the order of the times, and NaN for an empty cell."""
+def read_times(
+    column: Column, time_format: str | None = None, place: Callable[[int], str] = "Data row {}".format
+) -> Array:
+    """Numbers as they are, dates as seconds since 1970, and NaN for an empty cell. `place` names a row, from 1."""
+    if time_format in (None, "number") and (plain := _as_machines_write(column, time_format)) is not None:
+        return plain
     values, codes = factorize(column)
     empty = [np.nan] if values[:1] == [""] else []
     values = values[len(empty) :]
-    odd = next((value for value in values if not _NUMBER.fullmatch(value)), None)
+    odd = [value for value in values if not _NUMBER.fullmatch(value)]
+
+    def about(value: str) -> str:
+        return f"{place(int(np.argmax(codes == len(empty) + values.index(value))) + 1)}: the time {value!r}"
+
     if time_format == "number" and odd:
-        raise DataError(f"The time {odd!r} is not a number. Leave time_format out.")
+        raise DataError(f"The time {odd[0]!r} is not a number. Leave time_format out.")
     if time_format in (None, "number") and not odd:
         if time_format is None:
             _refuse_dates(values)
@@ -64,9 +76,26 @@ def read_times(column: Column, time_format: str | None = None) -> Array:
         raise DataError(f"The times cannot be read: {error}. {_ADVICE}") from None
     for value, unread in zip(values, dates.isna(), strict=True):
         if unread or not (time_format or _HAS_YEAR.search(value) or _YEAR_LAST.match(value)):
-            row = int(np.argmax(codes == len(empty) + values.index(value))) + 1
-            raise DataError(f"Data row {row}: the time {value!r} is not a date that can be read. {_ADVICE}")
-    return np.asarray(np.concatenate([empty, dates.rank(method="dense").to_numpy()])[codes])
+            if not time_format and _NUMBER.fullmatch(value) and 2 * len(odd) <= len(values) + 1:
+                raise DataError(f"{about(odd[0])} is not a number, as the others are.")
+            raise DataError(f"{about(value)} is not a date that can be read. {_ADVICE}")
+    return np.asarray(np.concatenate([empty, dates.dt.as_unit("us").astype(np.int64) / 1e6])[codes])
+
+
+def _as_machines_write(column: Column, time_format: str | None) -> Array | None:
+    """Plain numbers or ISO dates, with no Python object for each time. None if they need a closer look."""
+    column = pc.if_else(is_blank(column), None, as_text(column))
+    some = cells(column.drop_null()[:1000])
+    with suppress(pa.ArrowException):
+        if all(map(_NUMBER.fullmatch, some)):
+            numbers = column.cast(pa.float64())
+            like_dates = any(all(map(re.compile(form).fullmatch, some)) for form in _LIKE_NUMBERS.values())
+            if pc.all(pc.is_finite(numbers)).as_py() and (time_format or not like_dates):
+                return np.asarray(numbers)
+        elif not time_format:
+            moments = column.cast(pa.timestamp("us", "UTC" if re.search(r":.*[Z+-]", some[0]) else None))
+            return np.asarray(np.divide(moments.cast(pa.int64()), 1e6))
+    return None
 
 
 def _refuse_dates(values: list[str]) -> None:
