@@ -20,13 +20,11 @@ from feedline.gallery import Gallery, Tile
 from feedline.options import Options
 from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples
 from feedline.samples.screen import refuse_widely_broken
-from feedline.split.deal import Deal, as_stored, deal
+from feedline.split.deal import Deal
 from feedline.split.findings import Finding, about_notes, about_split, about_tags
 from feedline.split.forgotten import forgotten_groups
 from feedline.split.given import marked
-from feedline.split.recall import recall
 from feedline.split.record import Record
-from feedline.split.unseen import deal_unseen
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Prepared:
 
     @cached_property
     def run(self) -> Run:
-        record = Record.of(self.samples, self.corpus.store.index, self.split)
+        record = self.corpus.dealer.record(self.samples, self.corpus.store.index, self.split)
         return Run(self.target, self.fitted, record, os.path.realpath(self.corpus.root))
 
     def rows_in(self, split: str) -> Array:
@@ -118,7 +116,7 @@ def resumed(corpus: Corpus, run: Run, options: Options, earlier_ids: Iterable[st
         changes += f"; gone: {some(gone)}" if (gone := sorted(set(earlier_ids) - set(ids))) else ""
         raise DataError(f"{corpus.root} is not as it was in the run ({changes}). Put it back, or start a new run.")
     samples = _inspected(corpus, run.target, options, run.fitted)[0]
-    dealt = as_stored(samples, corpus.store.index, corpus.copies, run.record)
+    dealt = corpus.dealer.as_stored(samples, corpus.store.index, corpus.copies, run.record)
     with suppress(DataError):  # dealing again gives the reasons for skipping too, as long as it comes out the same
         again = _deal(corpus, samples, run.target, options)
         dealt = again if np.array_equal(again.split, dealt.split) else dealt
@@ -128,8 +126,8 @@ def resumed(corpus: Corpus, run: Run, options: Options, earlier_ids: Iterable[st
 def unseen(corpus: Corpus, run: Run, options: Options, new_groups: bool = False) -> Prepared:
     """To score a run: the test rows are those that it never saw."""
     samples, index = _inspected(corpus, run.target, options, run.fitted)[0], corpus.store.index
-    own_root, named = os.path.realpath(corpus.root) == run.root, corpus.kind.named_groups and not new_groups
-    dealt = deal_unseen(samples, index, corpus.copies, run.record, options, own_root=own_root, named_groups=named)
+    own, named = os.path.realpath(corpus.root) == run.root, corpus.kind.named_groups and not new_groups
+    dealt = corpus.dealer.unseen(samples, index, corpus.copies, run.record, options, own_root=own, named_groups=named)
     prepared = _reviewed(corpus, samples, dealt, run.target, run.fitted, options)
     if not len(prepared.rows_in("test")):
         reasons = "; ".join(reason.text for reason in prepared.samples.reasons if reason.skips)
@@ -159,8 +157,7 @@ def _inspected(corpus: Corpus, target: Target, options: Options, run: Fitted | N
 def _deal(corpus: Corpus, samples: Samples, target: Target, options: Options) -> Deal:
     if corpus.packed:
         return corpus.packed[0]
-    index, strata = corpus.store.index, target.tags(samples).strata()
-    return deal(samples, strata, index["raw_digest"], corpus.copies, options, recall(samples, index, options))
+    return corpus.dealer.deal(samples, target.tags(samples).strata(), corpus.store.index, corpus.copies, options)
 
 
 def _reviewed(
@@ -171,7 +168,7 @@ def _reviewed(
     samples, split = samples.noting(*notes), dealt.split.astype(np.int8)
     for note in filter(lambda note: note.reason.skips, notes):
         split[note.rows] = SKIPPED
-    findings = about_notes(samples)
+    findings = about_notes(samples) + corpus.dealer.findings(split)
     if TRAIN in split:
         tags = target.tags(samples)
         findings += [*about_tags(tags, split, target.noun), *about_split(samples, dealt, bool(options.fold))]

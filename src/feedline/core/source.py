@@ -1,6 +1,6 @@
 """Where the rows are. Opening a source gives a corpus: all that is known of the data before it is split."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from feedline.samples import Samples
 from feedline.samples.screen import screen_rows
 from feedline.split.copies import find_copies
 from feedline.split.deal import Deal
+from feedline.split.dealer import Dealer
 from feedline.store import Store
 from feedline.store.build import build_store
 from feedline.store.own import OwnCode, refuse_random_reads, with_targets
@@ -31,6 +32,7 @@ class Corpus:
     store: Store
     copies: Array  # a number that a row shares with its family: its copies, altered or not
     packed: tuple[Deal, Fitted] | None = None  # for data that was split and fitted when it was packed
+    dealer: Dealer = field(default_factory=Dealer)
 
 
 class Source(Protocol):
@@ -83,7 +85,7 @@ class Local(Listed):
         recipe: str | None = repr([type(kind).__name__, kind.recipe()])
         if own.has("read") or own.has("read_file"):
             refuse_random_reads(reader, type(module).__name__)
-            added = own.recipe(declared={field.name for field in (*fields(Options), *fields(kind))})
+            added = own.recipe(declared={one.name for one in (*fields(Options), *fields(kind))})
             recipe = added and f"{recipe} {added}"
         parts, facts = kind.parts, kind.facts
         if target.stored and (paired := with_targets(reader, own, target.decode)):

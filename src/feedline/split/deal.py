@@ -40,8 +40,7 @@ def deal(
     given, notes = _keep_given(samples, copies, options, earlier)
     left = samples.noting(*notes)
     (groups, loose), times = join_groups(left, raw_digests, copies), _times(left, options)
-    asked = {VAL: options.val_fraction, TEST: options.test_fraction}
-    shares = {part: share for part, share in asked.items() if share and part not in given[left.used]}
+    shares = shares_to_carve(given[left.used], options)
     split = np.where(given == TRAIN, FREE, given).astype(np.int8)
     earlier = earlier and earlier.among(left, copies, given, None if options.fold else times)
     if options.fold:  # all but the test part is dealt anew
@@ -59,7 +58,7 @@ def deal(
             stratum = (np.cumsum(np.bincount(strata[rows]) > 0, dtype=np.int32) - 1)[strata[rows]]  # with no gaps
             split[rows], shares = _by_tickets(groups[rows], stratum, split[rows], loose[rows], shares, options)
         elif not earlier:  # whose periods have settled every row
-            later, split[rows], shares = _by_time(times[rows], groups[rows], shares, options)
+            later, split[rows], shares = by_time(times[rows], groups[rows], shares, options)
             notes += [LATER_FOLD.at(rows[later]), OTHER_PERIOD.at(rows[split[rows] == SKIPPED])]
     except DataError as error:
         wanted = some(SPLITS[part] for part in (TRAIN, *shares))
@@ -74,10 +73,19 @@ def deal(
     left = samples.noting(*notes)
     split[left.skipped] = SKIPPED
     notes.append(note_copies(left, copies)[1])
-    if times is not None:  # a given split is kept even where it is not in order of time, but not in silence
-        for part in (VAL, TEST):
-            notes.append(OUT_OF_ORDER.at((split == part) & (times <= times[split < part].max(initial=-np.inf))))
-    return Deal(split, groups, notes, shares)
+    return Deal(split, groups, notes + ([] if times is None else out_of_order(split, times)), shares)
+
+
+def shares_to_carve(given: Array, options: Options) -> dict[int, float]:
+    """Of the held-out splits that no row was given."""
+    asked = {VAL: options.val_fraction, TEST: options.test_fraction}
+    return {part: share for part, share in asked.items() if share and part not in given}
+
+
+def out_of_order(split: Array, times: Array) -> list[Note]:
+    """A given split is kept even where it is not in order of time, but not in silence."""
+    latest = {part: times[split < part].max(initial=-np.inf) for part in (VAL, TEST)}
+    return [OUT_OF_ORDER.at((split == part) & (times <= time)) for part, time in latest.items()]
 
 
 def as_stored(samples: Samples, index: Array, copies: Array, run: Record) -> Deal:
@@ -127,7 +135,7 @@ def _by_tickets(
     return split, shares
 
 
-def _by_time(
+def by_time(
     times: Array, groups: Array, shares: dict[int, float], options: Options
 ) -> tuple[Array, Array, dict[int, float]]:
     """Also returns, first, which rows come after the fold."""

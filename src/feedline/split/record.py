@@ -9,6 +9,7 @@ import torch
 from feedline.digests import Array, digest_each, find, mix
 from feedline.errors import counted, some
 from feedline.samples import SKIPPED, TEST, TRAIN, VAL, Samples
+from feedline.sources.tables import BLOCK
 from feedline.split.groups import group_digests
 from feedline.split.nearby import close_pairs
 
@@ -31,12 +32,16 @@ class Record:
     sketch: Array
     split: Array
     cut: Array | None = None  # of a long row's first window, all that 0.1.0 decoded. It is not stored.
+    steps: Array | None = None  # where rows overlap: a digest of each step in training or validation, in order
 
     @classmethod
     def of(cls, samples: Samples, index: Array, split: Array | None = None) -> "Record":
         rows = np.flatnonzero(index["readable"])
         names = [name for name in ("id", "label", "group", "split", "time") if name in samples]
-        described = map("\0".join, zip(*(samples.texts(name, rows) for name in names), strict=True))
+        blocks = (
+            [samples.texts(name, some) for name in names] for some in np.array_split(rows, len(rows) // BLOCK + 1)
+        )
+        described = ("\0".join(cells) for block in blocks for cells in zip(*block, strict=True))
         sketched = "sketch" in (index.dtype.names or ())
         row = mix(digest_each(described), index["raw_digest"][rows])
         return cls(
@@ -51,11 +56,13 @@ class Record:
 
     def to_tensors(self) -> dict[str, torch.Tensor]:
         arrays = {stored: np.array(getattr(self, name)) for name, stored in _STORED.items()}
+        arrays |= {} if self.steps is None else {"steps": self.steps}
         return {name: torch.from_numpy(a.view(np.int64) if a.dtype == np.uint64 else a) for name, a in arrays.items()}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, torch.Tensor]) -> "Record":
-        arrays = {name: tensors[stored].cpu().numpy() for name, stored in _STORED.items()}
+        names = _STORED | ({"steps": "steps"} if "steps" in tensors else {})
+        arrays = {name: tensors[stored].cpu().numpy() for name, stored in names.items()}
         return cls(**{name: a.view(np.uint64) if a.dtype == np.int64 else a for name, a in arrays.items()})
 
     def difference(self, now: "Record", ids: list[str]) -> str:
