@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
     from feedline.sequences.text import TextDataModule as TextDataModule
     from feedline.shards.datamodule import ShardDataModule as ShardDataModule
+    from feedline.windows.datamodule import WindowDataModule as WindowDataModule
 
 # Imported on first use, because torch takes seconds to load and `feedline --help` should not.
 _HOMES = {
@@ -35,6 +36,7 @@ _HOMES = {
     "AudioDataModule": "sequences.audio",
     "GlyphLabDataModule": "glyphlab.datamodule",
     "ShardDataModule": "shards.datamodule",
+    "WindowDataModule": "windows.datamodule",
 }
 __all__ = list(_HOMES)
 

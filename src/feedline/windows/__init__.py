@@ -1,0 +1,1 @@
+"""Windows of tables that have a step in each row."""
