@@ -235,4 +235,4 @@ def follow_docs(page, heading):
         elif language == "python":
             exec(code, {})
         for name, rest in re.findall(r"^python scripts/(\w+)\.py( --.*| runs.*)", code, re.MULTILINE):
-            command(name, *shlex.split(rest), "--trainer.max_epochs", 1)
+            command(name, *shlex.split(rest), *([] if name == "compare" else ["--trainer.max_epochs", 1]))

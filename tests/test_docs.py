@@ -55,10 +55,17 @@ def test_the_layouts(photos):
 
 @pytest.mark.slow
 def test_the_commands(photos):
-    for heading in ("Train", "Evaluate and predict", "Audit and cross-validate", "Pretrained weights"):
+    for heading in ("Train", "Evaluate and predict", "Predict in Python", "Audit and cross-validate"):
         follow_docs("docs/commands.md", heading)
     assert metrics("runs/first") == metrics("runs/again")
     assert metrics("runs/new")["test"]["rows"] == metrics("runs/folds")["test"]["rows"] == 28
+
+
+@pytest.mark.slow
+def test_what_follows_the_first_score(photos):
+    for heading in ("Comparing runs", "Starting from another run"):
+        follow_docs("docs/improving.md", heading)
+    assert "data.flip" in Path("runs/comparison/comparison.json").read_text() and metrics("runs/later")
 
 
 @pytest.mark.slow
