@@ -1,6 +1,7 @@
 """The task with a small network that is trained from scratch, or with the user's own."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -21,7 +22,7 @@ class Classifier(Task):
         weight_decay: Of AdamW, on matrices and not on biases.
         label_smoothing: Of the training loss alone.
         mix: Swap a strip of each training image, and as much of its label, for another's. Good for classes of photos.
-        width: Of the default network: 24 for images, 16 for masks, 64 for windows and 128 for sequences, unless given.
+        width: Of the default network: 24 for images, 16 for masks, 32 for windows and 128 for sequences, unless given.
         dropout: Of the default network.
     """
 
@@ -46,6 +47,10 @@ class Scratch(Body):
     width: int | None
     dropout: float
 
+    def before_validation(self, net: nn.Module, data: Any) -> None:
+        if isinstance(net, LastStep) and net.classes and len(data.for_training().rows_in("val")):
+            net.choose(data)
+
     def build(self, sizes: Sizes) -> nn.Module:
         shape, outputs = sizes["shape"], sizes["num_classes"]
         if len(shape) == 3 and sizes.get("dense"):
@@ -57,6 +62,6 @@ class Scratch(Body):
         features = shape[1] if len(shape) == 2 else 1
         each_step, wary = bool(sizes.get("dense")), sizes.get("target") == "numbers" and bool(sizes["vocab_size"])
         if sizes.get("continued") is not None and not each_step:
-            net = SequenceNet(outputs, features, None, self.width or 64, self.dropout)
-            return LastStep(net, features, outputs, sizes["continued"])
+            net = SequenceNet(outputs, features, None, self.width or 32, self.dropout)
+            return LastStep(net, features, outputs, sizes["target"] != "numbers", sizes["continued"])
         return SequenceNet(outputs, features, sizes["vocab_size"], self.width or 128, self.dropout, each_step, wary)

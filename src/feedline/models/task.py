@@ -40,6 +40,9 @@ class Body:
     def before_step(self, net: nn.Module) -> None:
         """Called before each training step."""
 
+    def before_validation(self, net: nn.Module, data: Any) -> None:
+        """Called before each validation while training."""
+
 
 class Task(LightningModule):
     """`Classifier` and `Pretrained` are presets of this, and explain its options."""
@@ -133,6 +136,10 @@ class Task(LightningModule):
         if not len(parts["label"]):
             return torch.zeros(0, len(self._target.names), device=self.device)
         return self._target.predict(logits_of(self, parts) / self.chosen.get("temperature", 1), parts)
+
+    def on_validation_start(self) -> None:
+        if self.net is not None and self.trainer.state.fn == "fit":
+            self.body.before_validation(self.net, self._data)
 
     def on_validation_epoch_start(self) -> None:
         self.scorer.batches.clear()  # of a pass that was interrupted

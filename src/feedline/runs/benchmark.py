@@ -3,6 +3,7 @@
 import argparse
 import logging
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 from feedline.benchmark import growth, speed, streaming
@@ -15,8 +16,10 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
         "feedline benchmark", description=COMMANDS["benchmark"], formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("root", type=Path, help="Class folders of photos.")
-    parser.add_argument("--part", choices=["speed", "growth", "shards"], default="speed", help="What to measure.")
+    parser.add_argument("root", type=Path, nargs="?", help="Class folders of photos. Windows need none.")
+    parser.add_argument(
+        "--part", choices=["speed", "growth", "shards", "windows"], default="speed", help="What to measure."
+    )
     parser.add_argument("--only", nargs="+", choices=speed.COMPARISONS, default=speed.COMPARISONS, help="For speed.")
     parser.add_argument("--mixed", type=int, default=0, help="Measure on so many crops of the photos, of mixed shapes.")
     parser.add_argument("--size", type=int, default=224, help="The side of the crops.")
@@ -25,15 +28,24 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--turns", type=int, default=7, help="For every loader.")
     parser.add_argument("--seconds", type=float, default=1.0, help="The least length of a turn.")
     parser.add_argument(
-        "--counts", type=int, nargs="+", default=[10_000, 100_000], help="The sizes of set for growth and shards."
+        "--counts",
+        type=int,
+        nargs="+",
+        default=[10_000, 100_000],
+        help="The sizes of set for growth, shards and windows.",
     )
     options = parser.parse_args(arguments)
-    if not options.root.is_dir() or min(options.workers, options.turns) < 1:
+    has_photos = options.part == "windows" or (options.root and options.root.is_dir())
+    if not has_photos or min(options.workers, options.turns) < 1:
         raise DataError(f"{options.root} must be a folder of class folders, and workers and turns at least 1.")
     logging.getLogger("feedline").setLevel(logging.ERROR)
     Path(".cache").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=".cache") as name:  # on the disk that a real cache would use
         scratch = Path(name).absolute()
+        if options.part == "windows":  # by name, as the package may have been deleted
+            windows = import_module("feedline.windows.benchmark")
+            windows.measure(scratch, tuple(options.counts), options.batch_size, options.turns, options.seconds)
+            return
         root = scratch / "mixed" if options.mixed > 0 else options.root
         if options.mixed > 0:
             growth.write_crops(options.root, root, options.mixed, mixed=True)

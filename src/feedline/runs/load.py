@@ -69,8 +69,16 @@ class Predictor:
         """
         if not isinstance(things, list | tuple | pd.Series):
             raise DataError(f"predict takes a list of inputs, not one {type(things).__name__}. Put it in brackets.")
-        things, lines = list(things), []
-        if things:
+        things = list(things)
+        lines: list[tuple[Any, Cells, str]] = []
+        if getattr(self.data, "many_rows_in_an_input", False):  # as a table has many windows
+            for thing in things:
+                if not self._is_path(thing):
+                    raise DataError(f"{type(self.data).__name__} predicts from paths, not a {type(thing).__name__}.")
+                prepared = inputs(self.data.open_inputs(Path(thing).expanduser()), self.run)
+                said, samples = self._said(prepared, Sheet(prepared, self.chosen, probabilities)), prepared.samples
+                lines += [(id, said.get(n, {}), samples.said.get(n, "")) for n, id in enumerate(samples.texts("id"))]
+        elif things:
             prepared = inputs(self._corpus(things), self.run)
             said = self._said(prepared, Sheet(prepared, self.chosen, probabilities))
             for row, thing in enumerate(things):

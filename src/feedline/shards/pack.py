@@ -35,8 +35,8 @@ def pack(
     """`options` are the module's and `model` the config's, as plain values. `out` appears only once it is whole."""
     if not isinstance(module.for_training().corpus.store, LocalStore):
         raise DataError(
-            f"{type(module).__name__} has no decoded samples of its own to pack. "
-            "Subclass a kind, with find_samples and read."
+            f"{type(module).__name__} has no decoded samples of its own to pack. Shards are for a kind that stores "
+            "each row by itself, such as a subclass with find_samples and read."
         )
     with written(out) as draft:
         draft.mkdir()
