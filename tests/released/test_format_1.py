@@ -61,6 +61,11 @@ def test_a_released_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_di
         assert_same_scores(metrics("killed")[split], metrics("whole")[split])
 
 
+def test_a_released_run_does_not_resume_with_an_option_that_it_did_not_know():
+    with pytest.raises(SystemExit, match=r"a change to data\.rotate"):
+        command("train", "--resume", "killed", "--data.root", unpack("images"), "--data.rotate", 10)
+
+
 @needs("shards")
 @pytest.mark.parametrize("case", KINDS)
 def test_released_shards_stream_as_they_did(case):

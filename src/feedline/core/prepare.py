@@ -20,6 +20,7 @@ from feedline.gallery import Gallery, Tile
 from feedline.options import Options
 from feedline.samples import SKIPPED, SPLITS, TEST, TRAIN, Samples
 from feedline.samples.screen import refuse_widely_broken
+from feedline.split.ancestors import seen_by_ancestors
 from feedline.split.deal import Deal
 from feedline.split.findings import Finding, about_notes, about_split, about_tags
 from feedline.split.forgotten import forgotten_groups
@@ -90,8 +91,8 @@ class Prepared:
         return Gallery(tiles)
 
 
-def prepare(corpus: Corpus, target: Target, options: Options) -> Prepared:
-    """For a new run: draw the split, and fit on its training rows alone."""
+def prepare(corpus: Corpus, target: Target, options: Options, ancestors: Sequence[object] = ()) -> Prepared:
+    """For a new run: draw the split, and fit on its training rows alone. It may start from the weights of others."""
     kind, fitted = corpus.kind, corpus.packed[1] if corpus.packed else {}
     samples, target = _inspected(corpus, restored_target(corpus.samples.classes, fitted) if fitted else target, options)
     dealt = _deal(corpus, samples, target, options)
@@ -99,6 +100,7 @@ def prepare(corpus: Corpus, target: Target, options: Options) -> Prepared:
     if not fitted:
         target, fitted = target.fit(samples, rows)
         fitted |= kind.fit(corpus.store, rows) | {"target": target.state(), "geometry": target.geometry}
+    fitted = fitted | {"ancestors": ancestors} if ancestors else fitted
     prepared = _reviewed(corpus, samples, dealt, target, fitted, options)
 
     scored = prepared.batches("val")
@@ -128,7 +130,7 @@ def unseen(corpus: Corpus, run: Run, options: Options, new_groups: bool = False)
     samples, index = _inspected(corpus, run.target, options, run.fitted)[0], corpus.store.index
     own, named = os.path.realpath(corpus.root) == run.root, corpus.kind.named_groups and not new_groups
     dealt = corpus.dealer.unseen(samples, index, corpus.copies, run.record, options, own_root=own, named_groups=named)
-    prepared = _reviewed(corpus, samples, dealt, run.target, run.fitted, options)
+    prepared = _reviewed(corpus, samples, dealt, run.target, run.fitted, options, named)
     if not len(prepared.rows_in("test")):
         reasons = "; ".join(reason.text for reason in prepared.samples.reasons if reason.skips)
         raise DataError(f"{corpus.root} has no row left to score. Its rows are skipped as: {reasons}.")
@@ -161,10 +163,11 @@ def _deal(corpus: Corpus, samples: Samples, target: Target, options: Options) ->
 
 
 def _reviewed(
-    corpus: Corpus, samples: Samples, dealt: Deal, target: Target, fitted: Fitted, options: Options
+    corpus: Corpus, samples: Samples, dealt: Deal, target: Target, fitted: Fitted, options: Options, named: bool = True
 ) -> Prepared:
     samples = samples.noting(*dealt.notes)
     labels, notes = target.parse(samples)
+    notes += seen_by_ancestors(corpus, samples, dealt.split, fitted, options, named)
     samples, split = samples.noting(*notes), dealt.split.astype(np.int8)
     for note in filter(lambda note: note.reason.skips, notes):
         split[note.rows] = SKIPPED

@@ -12,7 +12,7 @@ from feedline.models.scorer import metrics_of, pooled
 from feedline.report.page import write_report
 from feedline.runs import folder, predictions, summary
 from feedline.runs.cli import Cli
-from feedline.runs.data import Known, must_be_ours
+from feedline.runs.data import Known, must_be_ours, opened
 from feedline.runs.line import Line
 from feedline.runs.results import reviewed
 from feedline.runs.train import Result, add_training_arguments, train
@@ -30,8 +30,7 @@ def main(arguments: list[str]) -> None:
     first = cli.make_trainer(logger=False).is_global_zero
     if first:
         folder.refuse_used(out)
-    module.prepare_data()
-    corpus = module.open_corpus()
+    corpus = opened(module)
     if corpus.packed:
         raise DataError("Packed shards keep the split that they were packed with. Cross-validate the files themselves.")
     folds = []

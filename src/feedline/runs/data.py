@@ -7,7 +7,7 @@ import numpy as np
 from lightning import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from feedline.core import DataModule, Prepared, Tally
+from feedline.core import Corpus, DataModule, Prepared, Tally
 from feedline.digests import Array
 from feedline.errors import DataError, counted
 from feedline.files import written
@@ -107,11 +107,21 @@ def must_be_ours(module: LightningDataModule, otherwise: str) -> DataModule:
     return own
 
 
+def opened(module: DataModule) -> Corpus:
+    """For a command that prepares the split itself."""
+    _prepare_data(module)
+    return module.open_corpus()
+
+
+def _prepare_data(module: DataModule) -> None:
+    with one_at_a_time(type(module).__name__, Path(module.root).absolute()):  # it may download, and all processes ask
+        module.prepare_data()
+
+
 def prepared_for(stage: str, module: LightningDataModule) -> Stock:
     """For `fit` or for `test`. Faults in the data show now, before a command has written anything."""
     if (own := ours(module)) is None:
         return Stock(module)
-    with one_at_a_time(type(own).__name__, Path(own.root).absolute()):  # it may download, and every process is here
-        own.prepare_data()
+    _prepare_data(own)
     own.setup(stage)
     return Known(own, own.for_training() if stage == "fit" else own.for_test())

@@ -14,7 +14,7 @@ from feedline.models.scorer import metrics_of
 from feedline.models.task import target_of
 from feedline.report.page import write_report
 from feedline.runs import folder, predictions, summary
-from feedline.runs.data import Known, Stock, ours, prepared_for
+from feedline.runs.data import Known, Stock, opened, ours, prepared_for
 from feedline.runs.line import Line
 from feedline.runs.restore import restore
 from feedline.runs.results import reviewed
@@ -32,8 +32,7 @@ def main(arguments: list[str]) -> None:
             folder.refuse_used(out)
         module = run.make_data()
         if run.cli.config.new_groups and (own := ours(module)) and (restored := own.restored_run()):
-            own.prepare_data()
-            own.serve_prepared(unseen(own.open_corpus(), restored, own, new_groups=True))
+            own.serve_prepared(unseen(opened(own), restored, own, new_groups=True))
         data = prepared_for("test", module)
     corrupted = _corrupted(data, corruption) if corruption else None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+import yaml
 from jsonargparse import ArgumentParser
 from lightning import LightningDataModule, LightningModule, Trainer, seed_everything
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -26,6 +27,7 @@ from feedline.runs.results import reviewed
 from feedline.runs.resume import config_of, open_run
 from feedline.runs.scores import gives_logits, logged_by, score
 from feedline.runs.slurm import SlurmJob, requeue_signal
+from feedline.runs.start import MisfitError, Start, inherited_options
 from feedline.runs.stops import DivergedError, Divergence, StoppedError, was_terminated
 from feedline.workers import EchoError
 
@@ -44,7 +46,13 @@ def main(arguments: list[str]) -> None:
     begun = job.earlier_run(out) if job and not run else None
     if begun and (begun / "checkpoints/last.ckpt").is_file():
         run, line = begun, Line([], [("resume", str(begun))])
-    cli = Cli("train", line, _add_arguments, config_of(run) if run else None)
+    earlier = None if run else line.given.get("weights_from")
+    inherited = inherited_options(Path(earlier), line.given) if earlier and earlier != "null" else {}
+    cli = Cli(
+        "train", line, _add_arguments, config_of(run) if run else yaml.safe_dump(inherited) if inherited else None
+    )
+    for key in inherited:
+        cli.refuse_stored_functions(key)
     out = run or begun or folder.choose(cli.config.out, "train")
     result = train(cli, cli.make_data(), out, bool(run), job)
     if result.trainer.is_global_zero:
@@ -57,6 +65,7 @@ def add_training_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint_every", type=int | None, help="Rewrite last.ckpt every so many steps, not only each epoch."
     )
+    parser.add_argument("--weights_from", type=Path | None, help="A checkpoint, whose weights the new run starts from.")
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
@@ -73,7 +82,9 @@ def train(
     divergence, history = Divergence(), History()
     saver = checkpoint.Saver(out, config.checkpoint_every, divergence)
     board = Board(out) if config.trainer.logger in (None, True) else None
-    callbacks = [StepSeeds(config.seed), divergence, history, saver]
+    config.weights_from = config.weights_from and config.weights_from.expanduser().absolute()  # for config.yaml
+    start = Start(config.weights_from) if config.weights_from and not resume else None
+    callbacks = [StepSeeds(config.seed), divergence, history, saver, *([start] if start else [])]
     trainer = cli.make_trainer(callbacks, enable_checkpointing=True, **({"logger": board} if board else {}))
     with together(trainer), decoding_once(trainer):  # before anything is written, so bad data leaves no folder behind
         last = checkpoint.load(saver.last) if resume else None
@@ -83,7 +94,7 @@ def train(
             if job and job.earlier_run(out):  # it was requeued before its first checkpoint
                 folder.clear(out)
             folder.refuse_used(out)
-        data = prepared_for("fit", module)
+        data = start.prepared(module) if start else prepared_for("fit", module)
     if "val" not in data.rows:
         trainer.limit_val_batches = 0
     seed_everything(config.seed, workers=data.rows.get("train") is None, verbose=False)
@@ -108,6 +119,10 @@ def train(
         trainer.fit(model, datamodule=data.served(), ckpt_path=saver.last if resume else None, weights_only=True)
     except DivergedError as error:
         diverged = [str(error)]
+    except MisfitError:
+        if trainer.is_global_zero:
+            folder.clear(out)
+        raise
     except StoppedError as stop:
         _leave(stop, trainer, job, out)
     except Exception:
@@ -122,6 +137,7 @@ def train(
     if trainer.strategy.broadcast(not diverged or saver.best.is_file()):
         tallies, metrics = _score_best(trainer, model, data, saver)
         remarks = [
+            *(start.remarks if start else []),
             summary.about_training(model, trainer, saver, len(history.epochs)),
             *summary.about_waiting(history.waiting_share, data),
         ]

@@ -1,0 +1,90 @@
+"""`--weights_from`: begin a new run with the weights of another."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
+
+from feedline.core.prepare import prepare
+from feedline.errors import DataError
+from feedline.models.carry import carry
+from feedline.models.task import Task, target_of
+from feedline.runs import checkpoint
+from feedline.runs.cli import SIZES
+from feedline.runs.data import Stock, opened, ours, prepared_for
+from feedline.runs.restore import stored_options
+from feedline.split.ancestors import INHERITED
+from feedline.split.record import Record
+
+
+class MisfitError(DataError):
+    """The weights are not for this model."""
+
+
+def inherited_options(path: Path, typed: dict[str, str | None]) -> dict[str, Any]:
+    """What goes before the command line: that run's model and, unless other data is chosen, its data's options."""
+    keys = ("model",) if typed.keys() & {"config", "data"} else ("model", "data")
+    options = stored_options(checkpoint.load(path.expanduser()), typed, keys, dropped=("fold", "split_from"))
+    return dict(_without_sizes(options))
+
+
+def _without_sizes(options: Any) -> Any:
+    """They come from today's data."""
+    if not isinstance(options, dict):
+        return options
+    return {name: _without_sizes(value) for name, value in options.items() if name not in SIZES}
+
+
+class Start(Callback):
+    def __init__(self, path: Path) -> None:
+        self.path, self.remarks = path, list[str]()
+        saved = checkpoint.load(self.path)
+        self.weights, self.data = saved["state_dict"], saved["feedline"]["data"] or {}
+
+    def prepared(self, module: LightningDataModule) -> Stock:
+        """The rows of that run keep their sides where they can. Any that it saw are left out of the test."""
+        own, folder = ours(module), self.path.parents[1]
+        if own is None or "rows" not in self.data:
+            data = prepared_for("fit", module)
+            data.cautions.append(f"Nothing tells whether {self.path} was trained on today's test rows.")
+            return data
+        corpus, ancestors = opened(own), [*self.data["fitted"].get("ancestors", ()), self.data["rows"]]
+        then, now = Record.from_tensors(self.data["rows"]), Record.of(corpus.samples, corpus.store.index)
+        prepared, overlap = None, np.isin(now.raw, then.raw).any() or then.saw_group(now).any()
+        if overlap and own.split_from is None and (folder / "split.csv").is_file():
+            own.split_from = folder
+            try:
+                own.check_options()
+                prepared = prepare(corpus, own.make_target(), own, ancestors)
+            except DataError:  # this data takes no split_from. Any other fault shows again below
+                own.split_from = None
+        prepared = prepared or prepare(corpus, own.make_target(), own, ancestors)
+        if INHERITED in prepared.samples.reasons and own.test_fraction and not len(prepared.rows_in("test")):
+            raise DataError(f"The run of {self.path} saw all of today's test rows, or their groups. Add new ones.")
+        own.serve_prepared(prepared)
+        return prepared_for("fit", own)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if isinstance(pl_module, Task) and stage == "fit":  # before a frozen body makes anything of the rows
+            pl_module.setup(stage)
+            self.on_fit_start(trainer, pl_module)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A user's module may make its layers as late as this."""
+        if not self.weights:
+            return
+        module = trainer.datamodule  # type: ignore[attr-defined]
+        names, own = target_of(module).names, ours(module)
+        words = _words(self.data.get("fitted", {})), _words(own.for_training().fitted if own else {})
+        try:
+            said = carry(pl_module, self.weights, (self.data.get("classes", ()), names), words)
+        except DataError as error:
+            raise MisfitError(f"{self.path}: {error}") from None
+        self.remarks, self.weights = [f"Began with {self.path}: {said}"], {}
+
+
+def _words(fitted: dict[str, Any]) -> list[Any]:
+    """What each token stands for. The first few are no words."""
+    words = fitted["vocabulary"].tolist() if "vocabulary" in fitted else []
+    return [*map(str, range(fitted.get("vocab_size", 0) - len(words))), *words]
