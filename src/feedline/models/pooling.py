@@ -1,7 +1,9 @@
 """A row longer than `max_length` is scored in windows, and their logits are put together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,16 +28,32 @@ def usual_logits(data: DataModule) -> Tensor:
     return torch.where(weights > 0, 1 / weights, 0).clamp(min=1e-3).log()
 
 
-def pool(logits: Tensor, target: str, usual: Tensor) -> Tensor:
-    """[window, output] to [output]."""
+def log_softmax(library: Any, logits: Any) -> Any:
+    lowered = logits - library.amax(logits, axis=-1, keepdims=True)
+    return lowered - library.log(library.exp(lowered).sum(axis=-1, keepdims=True))
+
+
+def pool_in(library: Any, logits: Any, target: str, usual: Any) -> Any:
+    """[window, output] to [output]. The library is torch or, in an exported program, NumPy."""
     if target == "labels":  # a label holds for a row if it holds anywhere in it
-        return logits.amax(dim=0)
+        return library.amax(logits, axis=0)
     if target == "numbers":
-        return logits.mean(dim=0)
+        return logits.mean(axis=0)
     # Most windows may hold nothing. So each counts by the square of its divergence from the usual answer.
-    logs = logits[:, : len(usual)].log_softmax(dim=1)
-    weights = (logs.exp() * (logs - usual.log_softmax(dim=0))).sum(dim=1, keepdim=True).square() + 1e-12
-    return (weights * logits).sum(dim=0) / weights.sum()
+    logs = log_softmax(library, logits[:, : len(usual)])
+    weights = (library.exp(logs) * (logs - log_softmax(library, usual))).sum(axis=1, keepdims=True) ** 2 + 1e-12
+    return (weights * logits).sum(axis=0) / weights.sum()
+
+
+pool: Callable[[Tensor, str, Tensor], Tensor] = partial(pool_in, torch)
+
+
+def stitch(windows: Iterable[Any], starts: list[int], whole: Any) -> None:
+    """Fill a row's [step, output] from those of its windows. Each step comes from the one whose middle is nearest."""
+    end = 0
+    for start, window in zip(starts, windows, strict=False):
+        shared, end = (end - start) // 2, start + len(window)
+        whole[start + shared : end] = window[shared:]
 
 
 def whole_logits(forward: Callable[[Batch], Tensor], batch: Batch, data: DataModule) -> Tensor:
@@ -49,11 +67,9 @@ def whole_logits(forward: Callable[[Batch], Tensor], batch: Batch, data: DataMod
         return torch.stack([pool(torch.stack(list(islice(scored, len(some)))), name, usual) for some in starts])
 
     whole = torch.zeros(len(lengths), max(lengths), len(target.names), device=device)
-    for row, some in enumerate(starts):
-        for start, before in zip(some, [-size, *some], strict=False):
-            logits = target.classes_first(next(scored)[None], (size,))[0].T  # type: ignore[attr-defined]
-            shared = (before + size - start) // 2  # each step goes to the window whose middle is nearest
-            whole[row, start + shared : start + size] = logits[shared:]
+    steps_first = (target.classes_first(one[None], (size,))[0].T for one in scored)  # type: ignore[attr-defined]
+    for some, row in zip(starts, whole, strict=True):
+        stitch(steps_first, some, row)
     return whole
 
 

@@ -62,4 +62,5 @@ class _Known(dict[str, bytes]):
         return result
 
 
-_known, _known_words = _Known(_digests), _Known(_words)
+_known = _Known(_digests)
+_known_words = _Known(_words)

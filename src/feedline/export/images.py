@@ -1,0 +1,109 @@
+"""Images. predict.py decodes and crops, as no graph rounds as Pillow does. The graph normalises."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.core import Fitted
+from feedline.digests import Array
+from feedline.export.parts import Parts
+from feedline.export.program import Model
+from feedline.images.crops import shown_whole
+from feedline.images.datamodule import LONGEST, ImageDataModule, Images, _upright
+from feedline.images.decode import flatten, load, narrow, open_float_colour, open_image, type_range
+from feedline.images.likeness import NEEDED_SIDE
+
+MASK_NUMBERS = itertools.count(1)
+
+
+def upright(path: Path, settings: dict[str, Any]) -> tuple[Image.Image, tuple[int, int]]:
+    """A file as 8-bit grey or RGB, which for a large JPEG is reduced, and its own width and height."""
+    pixels: Image.Image | Array | None = open_float_colour(path) if path.suffix.lower() in (".tif", ".tiff") else None
+    stated = None
+    if pixels is None:
+        with open_image(path) as file:
+            stated, pixels = file.size, load(file, max(*settings["covered"], NEEDED_SIDE))
+    if not isinstance(pixels, Image.Image):
+        pixels = narrow(pixels, settings["pixel_range"] or type_range(pixels.dtype))[0]
+    return flatten(pixels), _upright(stated or pixels.size, pixels.size)
+
+
+def score_image(path: Path, model: Model) -> Array:
+    """Resize to cover a little more than the input, then keep the middle, or all of a strip, or stretch all to fit."""
+    settings, (tall, wide), shape = model.settings, model.settings["covered"], tuple(model.settings["shape"])
+    width, height = (image := upright(path, settings)[0]).size
+    size = (tall * width // height, tall) if tall * width >= wide * height else (wide, wide * height // width)
+    shrink = min(1, LONGEST * max(tall, wide) / max(size))
+    width, height = (max(1, round(side * shrink)) for side in size)
+    pixels = np.asarray(image.resize((width, height), Image.Resampling[settings["interpolation"].upper()]))
+
+    own, zoom = np.array([height, width]), np.divide(shape, (height, width))
+    if settings["pads"] and shown_whole((height, width), shape):
+        height, width = np.rint(own * zoom.min()).clip(1).astype(int)
+        top, left = np.subtract(shape, (height, width)) // 2
+        whole = np.empty((*shape, *pixels.shape[2:]), np.uint8)
+        whole[:] = np.rint(255 * np.array(settings["mean"] if pixels.ndim == 3 else np.mean(settings["mean"])))
+        whole[top : top + height, left : left + width] = cv2.resize(pixels, (width, height), None, 0, 0, cv2.INTER_AREA)
+        pixels = whole
+    elif not settings["stretches"]:
+        height, width = np.rint(min((own / shape).min(), 1) * np.array(shape)).clip(1, own).astype(int)
+        top, left = np.rint((own - (height, width)) / 2).astype(int)
+        pixels = pixels[top : top + height, left : left + width]
+    if (pixels.ndim == 3) != (len(settings["mean"]) == 3):
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if pixels.ndim == 3 else cv2.COLOR_GRAY2RGB)
+    return np.asarray(model.scores([np.atleast_3d(cv2.resize(pixels, shape[::-1]))])[0])
+
+
+def as_mask(scores: Array, source: Path, settings: dict[str, Any]) -> list[Any]:
+    """Writes a PNG of the input's size, with the training masks' values. No file is overwritten."""
+    size = upright(source, settings)[1]
+    best, called = np.full(size[::-1], -1, np.float32), np.zeros(size[::-1], np.uint8)
+    for number, plane in enumerate(scores):
+        plane = cv2.resize(plane, size)
+        called[plane > best], best = number, np.maximum(best, plane)
+    picture = Image.fromarray(np.array(settings["values"], settings["value_type"])[called])
+    if settings["palette"]:
+        picture.putpalette(settings["palette"])
+    stem = re.sub(r"[^\w.-]+", "_", source.stem)[:50]
+    paths = (Path("predictions-masks", f"{number:06}-{stem}.png") for number in MASK_NUMBERS)
+    path = next(path for path in paths if not path.exists())
+    path.parent.mkdir(exist_ok=True)
+    picture.save(path)
+    return [str(path), round(float(scores.max(axis=0).mean()), 6)]
+
+
+def mask_settings(target: Any) -> dict[str, Any]:
+    """How the target draws each class."""
+    values = np.asarray(picture := target._picture(np.arange(len(target.names))[None]))[0]
+    return {"values": values.tolist(), "value_type": values.dtype.name, "palette": picture.getpalette()}
+
+
+def parts(kind: Images, fitted: Fitted) -> Parts:
+    crops: Any = kind.batcher(fitted, training=False)
+    settings = {name: getattr(kind, name) for name in ("covered", "interpolation", "pixel_range")}
+    settings |= {"shape": crops.shape, "mean": crops.normal.mean, "endings": ImageDataModule.extensions}
+    settings |= {"pads": crops.pads and not crops.stretches, "stretches": bool(crops.stretches)}
+    gain, offset = torch.tensor(crops.normal.affine).T[..., None, None]
+    return Parts(
+        front=lambda pixels: pixels.permute(0, 3, 1, 2).float() * gain + offset,
+        example=lambda steps: torch.zeros(2, *crops.shape, len(crops.normal.mean), dtype=torch.uint8),
+        score=score_image,
+        settings=settings,
+        trials=_trials,
+    )
+
+
+def _trials(folder: Path, lengths: list[int]) -> None:
+    """One for each way through decoding and cropping."""
+    blots, turned = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 12, 4), np.uint8)), Image.Exif()
+    turned[0x0112] = 6
+    blots.convert("RGB").resize((1900, 1300)).save(folder / "turned.jpg", exif=turned)
+    blots.resize((151, 110)).save(folder / "transparent.png")
+    blots.convert("RGB").resize((500, 21)).save(folder / "strip.png")
+    Image.fromarray(np.asarray(blots.convert("L").resize((40, 53))).astype(np.uint16) * 257).save(folder / "deep.png")
