@@ -11,6 +11,7 @@ from feedline.delivery.job import seeded
 from feedline.errors import DataError, cause
 
 DRAW = "draw"  # in a batch that awaits its step: seed, epoch, step and rank, as plain numbers that stay on the host
+Transform = Callable[..., Any]
 DeviceStep = Callable[[dict[str, torch.Tensor], tuple[int, ...]], dict[str, torch.Tensor]]
 
 
@@ -28,7 +29,7 @@ def as_asked(batch: Any, keys: tuple[str, ...] | None) -> Any:
 
 
 def transformed(
-    transform: Callable[..., Any], draw: tuple[int, ...], images: torch.Tensor, *masks: torch.Tensor
+    transform: Transform, draw: tuple[int, ...], images: torch.Tensor, *masks: torch.Tensor
 ) -> list[torch.Tensor]:
     """The images, and their masks if given. A v2 transform draws once for each call, so it gets batches of one."""
     if isinstance(transform, torch.nn.Module):
@@ -43,14 +44,21 @@ def transformed(
         raise DataError(f"device_transform failed: {cause(error)}") from error
 
 
-def _apply(transform: Callable[..., Any], images: torch.Tensor, *masks: torch.Tensor) -> list[torch.Tensor]:
+def _apply(transform: Transform, images: torch.Tensor, *masks: torch.Tensor) -> list[torch.Tensor]:
+    made = with_mask(transform, images, *masks) if masks else [transform(images)]
+    if not torch.is_tensor(made[0]) or made[0].shape[:-2] != images.shape[:2]:
+        raise DataError("it must return [B,C,H,W] images with the channels that it got")
+    return [one.as_subclass(torch.Tensor) for one in made]
+
+
+def with_mask(transform: Transform, image: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:
+    """What a v2 transform makes of an image, or of a batch, together with its mask."""
     from torchvision import tv_tensors
 
-    made = transform(tv_tensors.Image(images), *map(tv_tensors.Mask, masks)) if masks else [transform(images)]
-    if len(made) != 1 + len(masks) or not all(map(torch.is_tensor, made)) or made[0].shape[:-2] != images.shape[:2]:
-        raise DataError("it must return [B,C,H,W] images with the channels that it got, and their masks if it got any")
-    if made[0].shape[-2:] != made[-1].shape[-2:]:
-        raise DataError("it must return images and masks at one size")
+    made = transform(tv_tensors.Image(image), tv_tensors.Mask(mask))
+    both = isinstance(made, tuple | list) and len(made) == 2 and all(map(torch.is_tensor, made))
+    if not both or made[0].shape[-2:] != made[1].shape[-2:]:
+        raise DataError("the transform takes an image and a mask, and must return both at one size")
     return [one.as_subclass(torch.Tensor) for one in made]
 
 

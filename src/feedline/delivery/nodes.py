@@ -12,7 +12,7 @@ import torch
 from lightning import Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 
-from feedline.delivery.trainer import running
+from feedline.delivery.trainer import connected, running
 from feedline.digests import digest
 from feedline.errors import DataError, counted
 from feedline.split.record import Record
@@ -25,7 +25,7 @@ LAUNCH = "FEEDLINE_LAUNCH"
 
 def from_all(value: Any, group: Any = None) -> list[Any]:
     """This value as each process has it, by rank."""
-    if not _connected():
+    if not connected():
         return [value]
     values = [None] * torch.distributed.get_world_size()
     torch.distributed.all_gather_object(values, value, group)
@@ -77,10 +77,6 @@ def _connect(trainer: Trainer) -> bool:
     if trainer.world_size == 1:
         return False
     launcher = getattr(trainer.strategy, "cluster_environment", None)
-    if launcher and not isinstance(launcher, LightningEnvironment) and not (_connected() or running(trainer)):
+    if launcher and not isinstance(launcher, LightningEnvironment) and not (connected() or running(trainer)):
         trainer.strategy.setup_environment()
-    return _connected()
-
-
-def _connected() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+    return connected()

@@ -15,9 +15,11 @@ def rank_among(trainer: Trainer | None) -> tuple[int, int]:
     """This process's rank, and how many processes there are."""
     if trainer := running(trainer):
         return trainer.global_rank, trainer.world_size
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return 0, 1
+    return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if connected() else (0, 1)
+
+
+def connected() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def takes_from(trainer: Trainer, loader: object) -> bool:

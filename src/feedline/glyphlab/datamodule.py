@@ -13,13 +13,13 @@ from PIL import Image
 
 from feedline.core import Batch, Batcher, DataModule, Fitted, Kind
 from feedline.core.batch import SplitDataset
-from feedline.delivery.device import DeviceStep
+from feedline.delivery.device import DeviceStep, Transform
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.glyphlab.corrupt import CORRUPTIONS
 from feedline.glyphlab.files import FILES, read_files
 from feedline.glyphlab.generate import generate
-from feedline.glyphlab.scenes import Scenes, Transform, on_device
+from feedline.glyphlab.scenes import Scenes, on_device
 from feedline.options import pick
 from feedline.samples import Samples
 from feedline.samples.columns import factorize

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
 from feedline.core import Batch, Batcher, Fitted, blame
-from feedline.delivery.device import transformed
+from feedline.delivery.device import Transform, transformed, with_mask
 from feedline.delivery.job import Job
 from feedline.digests import Array
-from feedline.errors import DataError
 from feedline.store import Sample
-
-Transform = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,8 @@ class Scenes(Batcher):
                 image, mask = self._move(image, mask, random)
             if self.transform:
                 with blame(position):
-                    image, mask = _apply(self.transform, image, mask)
+                    moved = with_mask(self.transform, torch.tensor(image), torch.tensor(mask))
+                image, mask = moved[0].numpy().astype(np.float32), moved[1].numpy().astype(np.uint8)
             images.append(image)
             masks.append(mask)
         batch = {"input": torch.from_numpy(np.stack(images)), "mask": torch.from_numpy(np.stack(masks))}
@@ -74,12 +71,3 @@ def on_device(transform: Transform, fitted: Fitted, batch: Batch, draw: tuple[in
     images, masks = transformed(transform, draw, (batch["input"] * std + mean).clamp(0, 1), batch["mask"])
     batch = batch | {"input": (images - mean) / std, "mask": masks}
     return batch | {"label": masks[:, 0].long()} if fitted.get("geometry") == "paired" else batch
-
-
-def _apply(transform: Transform, image: Array, mask: Array) -> tuple[Array, Array]:
-    from torchvision import tv_tensors
-
-    moved = transform(tv_tensors.Image(torch.tensor(image)), tv_tensors.Mask(torch.tensor(mask)))
-    if not isinstance(moved, tuple | list) or len(moved) != 2:
-        raise DataError("a GlyphLab transform takes an image and a mask, and must return both")
-    return moved[0].numpy().astype(np.float32), moved[1].numpy().astype(np.uint8)

@@ -14,6 +14,7 @@ from feedline.delivery.job import Job, empty
 from feedline.digests import Array
 from feedline.images.augment import Normal, jitter, recoloured
 from feedline.store import Sample
+from feedline.unlabelled import NO_CLASS
 
 Range = tuple[float, float]
 
@@ -22,7 +23,6 @@ PATCH_AREAS, PATCH_ASPECTS = (0.02, 0.33), (0.3, 3.3)  # and of an erased patch
 HUE = 90  # degrees, for a `color` of 1. So 0.4 is the usual pair: saturation by 0.4, and hue by a tenth of a turn.
 ODD = 2  # a crop would lose over half of an image whose shape is further than this from the input's
 LEAST_ZOOM = 7 / 8  # of a whole image in training
-NO_CLASS = 255  # in the bytes of a mask
 
 
 class Draw(NamedTuple):

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from feedline.core import Batch, Batcher, Batches, DataModule, Fitted, Kind
-from feedline.delivery.device import DeviceStep
+from feedline.delivery.device import DeviceStep, Transform
 from feedline.delivery.job import Job
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
@@ -25,7 +25,7 @@ from feedline.images.crops import Crops, shape_for
 from feedline.images.depth import note_depth, refuse_depth
 from feedline.images.device import on_device
 from feedline.images.paired import PairedPipeline
-from feedline.images.pipeline import Pipeline, Transform
+from feedline.images.pipeline import Pipeline
 from feedline.images.profile import of_images
 from feedline.images.strays import note_masks, variety
 from feedline.learnt import Learnt

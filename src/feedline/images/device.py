@@ -3,13 +3,10 @@
 import torch
 
 from feedline.core import Batch
-from feedline.delivery.device import transformed
+from feedline.delivery.device import Transform, transformed
 from feedline.errors import DataError
 from feedline.images.augment import Normal
-from feedline.images.crops import NO_CLASS
-from feedline.images.pipeline import Transform
-
-IGNORE = -100  # what NO_CLASS is to a loss
+from feedline.unlabelled import IGNORE, NO_CLASS
 
 
 def on_device(transform: Transform, normal: Normal, masked: bool, batch: Batch, draw: tuple[int, ...]) -> Batch:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from feedline.core import Batch, Batcher, blame
+from feedline.delivery.device import Transform, with_mask
 from feedline.delivery.job import Job
 from feedline.errors import DataError
 from feedline.images.crops import Crops
-from feedline.images.pipeline import Transform
 from feedline.store import Sample
 
 
@@ -23,19 +23,15 @@ class PairedPipeline(Batcher):
     runs_user_code = True
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        from torchvision import tv_tensors
-
         plain, images, masks = self.whole(samples, job._replace(raw=True)), [], []
         given = plain.get("label", torch.zeros_like(plain["input"][:, 0]))  # there is none to predict
         for position, (image, mask) in enumerate(zip(plain["input"], given, strict=True)):
             with blame(position):
-                moved = self.transform(tv_tensors.Image(image), tv_tensors.Mask(mask.clone()))
-                if not isinstance(moved, tuple | list) or len(moved) != 2 or moved[0].shape[1:] != moved[1].shape:
-                    raise DataError(f"{self.option} takes an image and a mask, and must return both at one size")
+                moved = with_mask(self.transform, image, mask.clone())
                 if self.option == "eval_transform" and not torch.equal(moved[1], mask):
                     raise DataError("eval_transform moves the mask, but each image is scored whole")
-            images.append(moved[0].as_subclass(torch.Tensor))
-            masks.append(moved[1].as_subclass(torch.Tensor))
+            images.append(moved[0])
+            masks.append(moved[1])
         inputs = torch.stack(images)
         inputs = self.whole.normal(inputs) if inputs.dtype == torch.uint8 and not job.raw else inputs
         return {"input": inputs} | ({"label": torch.stack(masks)} if "label" in plain else {})

@@ -1,21 +1,19 @@
 """A user's own torchvision pipeline in place of the built-in batch step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
 from feedline.core import Batch, Batcher, blame
+from feedline.delivery.device import Transform
 from feedline.delivery.job import Job, empty
 from feedline.digests import Array
 from feedline.errors import DataError
 from feedline.images.augment import Normal
 from feedline.store import Sample
-
-Transform = Callable[..., Any]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from feedline.digests import Array
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _TYPES_KEPT: list[set[type]] = [{int}, {float}, {int, float}, {bool}, {list}]
 
 

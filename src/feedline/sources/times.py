@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from feedline.digests import Array
 from feedline.errors import DataError
-from feedline.samples.columns import Column, as_text, cells, factorize, is_blank
+from feedline.samples.columns import NUMBER, Column, as_text, cells, factorize, is_blank
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _YEAR_LAST = re.compile(r"(\w+,? )?(\d{1,2})[./_ -] ?(\d{1,2})[./_ -] ?(\d{4}|\d{2})(?!\d)(.*)")
 _YEAR_FIRST = re.compile(r"(\d{4})[._年] ?(\d{1,2})[._月] ?(\d{1,2})日?(.*)")
 _HAS_YEAR = re.compile(r"\d{4}|\d{1,2}[ -][^\W\d]{3,}\.?[ -]\d{2}|[^\W\d]{3,}\.? \d{1,2},? \d{2}")
@@ -50,7 +49,7 @@ def read_times(
     values, codes = factorize(column)
     empty = [np.nan] if values[:1] == [""] else []
     values = values[len(empty) :]
-    odd = [value for value in values if not _NUMBER.fullmatch(value)]
+    odd = [value for value in values if not NUMBER.fullmatch(value)]
 
     def about(value: str) -> str:
         return f"{place(int(np.argmax(codes == len(empty) + values.index(value))) + 1)}: the time {value!r}"
@@ -76,7 +75,7 @@ def read_times(
         raise DataError(f"The times cannot be read: {error}. {_ADVICE}") from None
     for value, unread in zip(values, dates.isna(), strict=True):
         if unread or not (time_format or _HAS_YEAR.search(value) or _YEAR_LAST.match(value)):
-            if not time_format and _NUMBER.fullmatch(value) and 2 * len(odd) <= len(values) + 1:
+            if not time_format and NUMBER.fullmatch(value) and 2 * len(odd) <= len(values) + 1:
                 raise DataError(f"{about(odd[0])} is not a number, as the others are.")
             raise DataError(f"{about(value)} is not a date that can be read. {_ADVICE}")
     return np.asarray(np.concatenate([empty, dates.dt.as_unit("us").astype(np.int64) / 1e6])[codes])
@@ -87,7 +86,7 @@ def _as_machines_write(column: Column, time_format: str | None) -> Array | None:
     column = pc.if_else(is_blank(column), None, as_text(column))
     some = cells(column.drop_null()[:1000])
     with suppress(pa.ArrowException):
-        if all(map(_NUMBER.fullmatch, some)):
+        if all(map(NUMBER.fullmatch, some)):
             numbers = column.cast(pa.float64())
             like_dates = any(all(map(re.compile(form).fullmatch, some)) for form in _LIKE_NUMBERS.values())
             if pc.all(pc.is_finite(numbers)).as_py() and (time_format or not like_dates):

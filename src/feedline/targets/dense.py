@@ -18,8 +18,8 @@ from feedline.samples.tags import Tags, joined
 from feedline.store import Store
 from feedline.targets import counts
 from feedline.targets.stored import given_tags
+from feedline.unlabelled import IGNORE
 
-IGNORE = -100
 OTHER_SIZE = Reason("its target has another size", grave=True)
 UNKNOWN = Reason("its target has a class that the run does not know")
 UNLABELLED = Reason("all of its target is unlabelled")

@@ -14,13 +14,12 @@ from torch.nn import functional
 from feedline.core import Batch, Batcher, Kind, Tally
 from feedline.digests import Array, digest_code
 from feedline.errors import DataError
-from feedline.images.crops import NO_CLASS
 from feedline.images.decode import open_image
 from feedline.options import Options
 from feedline.samples import Reason, Samples
 from feedline.store import Sample, Store
 from feedline.targets import counts, packing, palette
-from feedline.targets.dense import IGNORE, OTHER_SIZE, UNKNOWN, Dense
+from feedline.targets.dense import OTHER_SIZE, UNKNOWN, Dense
 from feedline.targets.interval import share_interval
 from feedline.targets.packing import unpack
 from feedline.targets.palette import (
@@ -40,6 +39,7 @@ from feedline.targets.palette import (
 )
 from feedline.targets.sheet import Sheet, rounded
 from feedline.targets.stored import WithTargets, stored_targets
+from feedline.unlabelled import IGNORE, NO_CLASS
 
 SOFT = Reason("its mask has soft edges, which go to the nearest class", skips=False)
 CODE = digest_code(palette.__file__, packing.__file__)

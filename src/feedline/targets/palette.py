@@ -16,8 +16,8 @@ from PIL import Image, ImageOps
 from feedline.digests import Array
 from feedline.errors import DataError, some
 from feedline.samples.columns import legible, text
-from feedline.targets.dense import IGNORE
 from feedline.targets.packing import pack
+from feedline.unlabelled import IGNORE
 
 NUMBER, COLOUR, PIXELS, SOLID = range(4)  # the columns of a mask's table. A solid pixel is like its neighbours.
 RGB, GREY = 1 << 24, 0x010101  # a colour is RGB plus 0xRRGGBB; a grey is its level times GREY

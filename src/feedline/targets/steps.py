@@ -17,11 +17,12 @@ from feedline.samples.columns import legible, text
 from feedline.samples.tags import joined
 from feedline.store import Sample, Store
 from feedline.targets import counts
-from feedline.targets.dense import IGNORE, OTHER_SIZE, UNKNOWN, Dense
+from feedline.targets.dense import OTHER_SIZE, UNKNOWN, Dense
 from feedline.targets.interval import share_interval
 from feedline.targets.packing import pack, unpack
 from feedline.targets.sheet import Sheet
 from feedline.targets.stored import WithTargets, stored_targets
+from feedline.unlabelled import IGNORE
 
 MOST_CLASSES = 1000
 MOST_LOGITS = 1 << 27  # of one row
@@ -108,7 +109,7 @@ class Steps(Dense):
         }
 
     def remarks(self, metrics: dict[str, Any]) -> str:
-        guess = metrics["largest_class_accuracy"]
+        guess = self.guess(metrics)
         return f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {guess:.1%}"
 
     def mistakes(self, tally: Tally, count: int) -> dict[int, str]:

@@ -11,13 +11,12 @@ from feedline.digests import Array
 from feedline.errors import DataError, some
 from feedline.options import Options
 from feedline.samples import Reason
-from feedline.samples.columns import Column, alike, factorize, legible, loosely
+from feedline.samples.columns import NUMBER, Column, alike, factorize, legible, loosely
 
 NO_LABEL = Reason("no label")
 SEPARATORS = ",;|"
 _YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "--"}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?"  # as in 1,234.5
 
 
@@ -63,7 +62,7 @@ def numbers_in(column: Column, name: str, decimal: str | None) -> tuple[Array, A
     for at, value in enumerate(values):
         if re.fullmatch(_GROUPED.format(thousands, point), value):
             value = value.replace(thousands, "")
-        if _NUMBER.fullmatch(value := value.replace(point, ".")) and abs(float(value)) < 1e100:
+        if NUMBER.fullmatch(value := value.replace(point, ".")) and abs(float(value)) < 1e100:
             numbers[at] = float(value)
     odd = np.isnan(numbers) & np.array([value.casefold() not in _MISSING for value in values])
     return numbers[which], odd[which]
@@ -96,7 +95,7 @@ def respellings(uses: Counter[str], options: Options) -> dict[str, str]:
 def refuse_other_targets(uses: Counter[str], options: Options) -> None:
     """Stop where the would-be classes are plainly lists or measurements."""
     advice = "If they are classes, set similar_classes to keep."
-    numbers = [name for name in uses if _NUMBER.fullmatch(name.replace(",", ".", 1))]
+    numbers = [name for name in uses if NUMBER.fullmatch(name.replace(",", ".", 1))]
     fractions = [name for name in numbers if not float(name.replace(",", ".")).is_integer()]
     for separator, least in ((None, 2), (" ", 8)):
         lists = {name: listed_in(name, separator) for name in uses}
