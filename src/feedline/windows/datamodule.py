@@ -69,6 +69,8 @@ def open_windows(files: Samples, target: Target | None, options: WindowOptions, 
     order, said = put_in_order(files.texts("id", files.used), columns, roles, options)
     roles = roles.select([name for name in roles.column_names if not name.startswith("time:")]).take(order.rows)
     labels = {columns.name(role[6:]): roles[role] for role in roles.column_names if role.startswith("label:")}
+    columns.roles.clear()
+    pa.default_memory_pool().release_unused()  # Arrow would keep what the text of the times took
     features = choose(columns, labels, order, options, names, run.get("fills", {}))
 
     each = Samples(repeated("", len(roles)), group=roles["group"], split=roles["split"])
@@ -85,11 +87,11 @@ def open_windows(files: Samples, target: Target | None, options: WindowOptions, 
     if not len(samples.used):
         raise DataError(f"{options.root}: no window can be used, such as {samples.cell('id', 0)}: {samples.said[0]}.")
 
+    pa.default_memory_pool().release_unused()
     steps = Steps(order, features, each["label"], target or Target(), spans, len(samples))
     dealer = WindowDealer(steps, options.window is None, [*said, *features.said])
     if dealer.whole:  # so that groups that nobody declared can be sought in the paths
         samples = samples.with_column("file", pc.replace_substring_regex(samples["id"], r":\d+-\d+$", ""))
-    pa.default_memory_pool().release_unused()
     return Corpus(options.root, Windows(steps, dealer.whole), samples, steps, np.arange(len(samples)), dealer=dealer)
 
 

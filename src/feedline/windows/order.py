@@ -92,10 +92,11 @@ def _times(roles: pa.Table, paths: list[str], columns: Columns, options: WindowO
         return None
     if options.time_column is None and len(parts) > 1 and not _all(parts[1], r"\d\d?[:.]\d\d\b.*"):
         parts = parts[:1]  # the other is no clock to go with a date
-    if len(parts) > 1:  # a workbook gives each date the clock of midnight
-        parts[0] = pc.replace_substring_regex(parts[0], " 00:00:00$", "")
-    written = pc.binary_join_element_wise(*parts, pa.scalar(" ", pa.large_string()))
-    written = pc.if_else(np.any(list(map(is_blank, parts)), axis=0), "", written)
+    written = parts[0]
+    if len(parts) > 1:
+        date = pc.replace_substring_regex(written, " 00:00:00$", "")  # a workbook gives each the clock of midnight
+        written = pc.binary_join_element_wise(date, *parts[1:], pa.scalar(" ", pa.large_string()))
+        written = pc.if_else(np.any(list(map(is_blank, parts)), axis=0), "", written)
     if not options.time_format and _all(
         written, r"\d+:\d\d:\d\d(\.\d+)?"
     ):  # a clock alone, which starts again each day

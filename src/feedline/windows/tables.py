@@ -1,12 +1,12 @@
 """Which tables hold the steps, and which of their columns have a role."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.errors import DataError, cause
-from feedline.options import Options, pick
 from feedline.samples import Reason, Samples
 from feedline.samples.columns import end_to_end, is_blank, repeated
 from feedline.sources import finding
@@ -31,7 +31,8 @@ def find_tables(options: WindowOptions, needs_labels: bool) -> Samples:
         return Samples([options.root.name])
     # Unless there is a sheet, these columns are those of the steps.
     own = dict.fromkeys(["time_column", *(() if options.table else ("label_column", "group_column", "split_column"))])
-    layout = Layout(pick(Options, options, **own), lambda name: name.lower().endswith(SUFFIXES), False, False)
+    vars(of_files := copy(options)).update(own)
+    layout = Layout(of_files, lambda name: name.lower().endswith(SUFFIXES), False, False)
     files = layout.files()
     paths = files.texts("id", files.used)
     headers = (_file(options, path, False, False).header() for path in paths[:: len(paths) // 3 + 1])
