@@ -5,6 +5,7 @@ import io
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +19,7 @@ from PIL import Image
 import feedline
 from feedline import DataError, ImageDataModule
 from feedline.delivery.job import Job
-from feedline.export import images, write
+from feedline.export import check, images, write
 
 BEST = "run/checkpoints/best.ckpt"
 ALONE = """
@@ -116,6 +117,9 @@ def own(net):
 def test_photos_as_people_save_them_with_the_training_data_gone():
     image_folders(names=("=1+1", "'''\"; import os #"))
     command("train", *PHOTOS, *QUICK, "--out", "run")
+    min(Path("photos").glob("*/0.png")).write_text("broken since")
+    loaded = feedline.load(BEST)
+    assert len(check.trials(loaded, write.parts_of(loaded.data), Path(tempfile.mkdtemp(dir=".")))) == 4 + 6
     shutil.rmtree("photos")
     assert assert_predicts_alike(untidy_images())["broken.jpg"]["prediction"] == ""
     assert "import os #" not in Path("shipped/predict.py").read_text("utf-8")

@@ -35,7 +35,7 @@ def trials(loaded: Any, parts: Parts, folder: Path) -> dict[Path, Any]:
         except Exception as error:  # a network of the user's own may take only one length
             fault = cause(error)
         else:
-            lines |= {path: line} if len(line) > 2 else {}  # an unreadable one has only an id and a note
+            lines |= {path: line} if line.iloc[1] is not None else {}  # else it cannot be read
     if not lines:
         raise DataError(f"The checkpoint fails on made-up inputs ({fault}). Give real ones with --data.root.")
     return lines
