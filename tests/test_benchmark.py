@@ -1,19 +1,40 @@
 import re
 
 import pytest
-from makers import command, photo, save
+from makers import command, needs, photo, save
 
 from feedline.benchmark import peers
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("part", "comparisons"), [("speed", 6), ("shards", 1)])
+@pytest.mark.parametrize(
+    ("part", "comparisons"),
+    [
+        ("speed", 6),
+        pytest.param("shards", 1, marks=needs("shards")),
+        pytest.param("windows", 1, marks=needs("windows")),
+    ],
+)
 def test_the_benchmark_compares_each_work_with_a_peer(part, comparisons, capsys):
     for n in range(16):
         save(f"photos/{n % 2}/{n}.jpg", photo(n))
-    command("benchmark", "photos", "--part", part, "--size", 32, "--turns", 1, "--seconds", 0, "--counts", 100)
+    command(
+        "benchmark",
+        "photos",
+        "--part",
+        part,
+        "--size",
+        32,
+        "--turns",
+        1,
+        "--seconds",
+        0,
+        "--counts",
+        1000 if part == "windows" else 100,
+    )
     assert (
-        len(re.findall(r"(?:ImageFolder|webdataset) .* Feedline: [\d.]+ times", capsys.readouterr().out)) == comparisons
+        len(re.findall(r"(?:ImageFolder|webdataset|Dataset) .* Feedline: [\d.]+ times", capsys.readouterr().out))
+        == comparisons
     )
 
 

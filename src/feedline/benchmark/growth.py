@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from feedline.benchmark.turns import Setting
 from feedline.images.datamodule import ImageDataModule
 from feedline.sources.listing import list_folder
 from feedline.split.copies import find_copies
@@ -19,11 +20,11 @@ from feedline.split.deal import deal
 from feedline.split.tickets import split_groups
 
 
-def measure(root: Path, scratch: Path, counts: tuple[int, ...]) -> None:
-    for count in counts:
-        folder = scratch / f"{count}-files"
-        write_crops(root, folder, count)
-        show(f"{count:,} small photos", _figures, folder, scratch / "cache")
+def measure(setting: Setting) -> None:
+    for count in setting.counts:
+        folder = setting.scratch / f"{count}-files"
+        write_crops(setting.root, folder, count)
+        show(f"{count:,} small photos", _figures, folder, setting.scratch / "cache")
     random = np.random.default_rng(0)
     for groups in (10**6, 10**5):
         keys, labels = random.permutation(10**6).astype(np.uint64) % groups, random.integers(0, 100, 10**6)

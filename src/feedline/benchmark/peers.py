@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -16,25 +15,12 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
-from feedline.benchmark.turns import Epoch
+from feedline.benchmark.turns import Epoch, Setting
 from feedline.digests import Array
 from feedline.images.augment import Normal
 from feedline.images.crops import Crops
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-@dataclass(frozen=True)
-class Setting:
-    root: Path
-    scratch: Path
-    size: int
-    batch_size: int
-    workers: int
-
-    @property
-    def short_side(self) -> int:
-        return round(self.size * 8 / 7)
 
 
 @dataclass(frozen=True)

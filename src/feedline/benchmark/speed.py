@@ -1,7 +1,6 @@
 """Images a second, beside `ImageFolder` and whichever other loaders are installed."""
 
 import shutil
-from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,8 +8,8 @@ import torch
 from torchvision.transforms import v2
 
 from feedline.benchmark import peers
-from feedline.benchmark.peers import Setting, Work
-from feedline.benchmark.turns import Epoch, compare, epoch_of
+from feedline.benchmark.peers import Work
+from feedline.benchmark.turns import Epoch, Setting, compare, epoch_of
 from feedline.images.datamodule import ImageDataModule
 from feedline.models.cnn import SmallCNN
 
@@ -24,17 +23,17 @@ WORKS = {
 COMPARISONS = (*WORKS, "cold", "own", "gpu")
 
 
-def measure(setting: Setting, turns: int, seconds: float, only: Sequence[str]) -> None:
-    for name in only:
+def measure(setting: Setting) -> None:
+    for name in setting.only:
         if name in WORKS:
-            compare(WORKS[name].name, _beside_peers(setting, name), turns, seconds)
+            compare(WORKS[name].name, _beside_peers(setting, name), setting)
         elif name != "gpu":
             title, epoch = (_cold if name == "cold" else _own)(setting, WORKS["jitter"])
             plain = peers.image_folder(setting, WORKS["jitter"])
-            compare(title, {"Feedline": epoch, "ImageFolder": epoch_of(plain)}, turns, seconds)
+            compare(title, {"Feedline": epoch, "ImageFolder": epoch_of(plain)}, setting)
         elif torch.cuda.is_available():
             module = feedline(setting, WORKS["bytes"], num_workers="auto", pin_memory=True)
-            compare("training the small CNN on the GPU", _on_gpu(module), turns, seconds)
+            compare("training the small CNN on the GPU", _on_gpu(module), setting)
 
 
 def feedline(setting: Setting, work: Work, **changes: Any) -> ImageDataModule:

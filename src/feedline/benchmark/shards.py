@@ -8,14 +8,13 @@ from typing import Any
 import torch
 
 from feedline.benchmark import growth, speed
-from feedline.benchmark.peers import Setting
-from feedline.benchmark.turns import compare, epoch_of
+from feedline.benchmark.turns import Setting, compare, epoch_of
 from feedline.images.datamodule import ImageDataModule
 from feedline.shards.datamodule import ShardDataModule
 from feedline.shards.pack import pack
 
 
-def measure(setting: Setting, turns: int, seconds: float, counts: tuple[int, ...]) -> None:
+def measure(setting: Setting) -> None:
     work, folder = speed.WORKS["floats"], setting.scratch / "shards"
     options = work.options | {"size": setting.size}
     module = speed.feedline(setting, work)
@@ -24,9 +23,9 @@ def measure(setting: Setting, turns: int, seconds: float, counts: tuple[int, ...
     contenders = {"Feedline": epoch_of(stream.train_dataloader())}
     if find_spec("webdataset"):
         contenders["webdataset"] = epoch_of(_webdataset(folder, work.pipeline(setting), setting, stream.shuffle_buffer))
-    compare(f"from shards: {work.name}", contenders, turns, seconds)
+    compare(f"from shards: {work.name}", contenders, setting)
 
-    for count in counts:
+    for count in setting.counts:
         files, shards = (setting.scratch / f"{count}-{name}" for name in ("files", "shards"))
         growth.write_crops(setting.root, files, count)
         small = ImageDataModule(files, size=64, cache_dir=None)

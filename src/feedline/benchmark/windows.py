@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from feedline.benchmark.growth import peak_memory, show
-from feedline.benchmark.turns import compare, epoch_of
+from feedline.benchmark.turns import Setting, compare, epoch_of
 from feedline.windows.datamodule import WindowDataModule
 
 FEATURES, WINDOW = 20, 100
@@ -29,7 +29,8 @@ class Sliced(Dataset[tuple[torch.Tensor, torch.Tensor]]):
         return self.steps[at : at + WINDOW], self.labels[at + WINDOW - 1]
 
 
-def measure(scratch: Path, counts: tuple[int, ...], batch_size: int, turns: int, seconds: float) -> None:
+def measure(setting: Setting) -> None:
+    scratch, counts, batch_size = setting.scratch, setting.counts, setting.batch_size
     for count in counts:
         write_table(path := scratch / f"{count}.csv", count)
         show(f"{count:,} steps of {FEATURES} features, window {WINDOW}, stride 1", _figures, path, count)
@@ -38,7 +39,7 @@ def measure(scratch: Path, counts: tuple[int, ...], batch_size: int, turns: int,
     plain = Sliced(steps[: len(steps) * 7 // 10], torch.tensor(frame["label"].to_numpy()))
     contenders = {"Feedline": epoch_of(_ready(path, batch_size).train_dataloader())}
     contenders["Dataset"] = epoch_of(DataLoader(plain, batch_size, shuffle=True))
-    compare(f"Shuffled training windows in batches of {batch_size}, with no workers", contenders, turns, seconds)
+    compare(f"Shuffled training windows in batches of {batch_size}, with no workers", contenders, setting)
 
 
 def write_table(path: Path, count: int) -> None:
