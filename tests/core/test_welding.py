@@ -16,6 +16,7 @@ from makers import (
     image_folders,
     images,
     metrics,
+    needs,
     read_csv,
     ready,
     split_folders,
@@ -146,6 +147,7 @@ def test_crossval_says_that_it_left_the_test_part_out(capsys):
     assert metrics("cv")["test"]["rows"] == 28 and "without the 8 rows of the test part" in capsys.readouterr().out
 
 
+@needs("shards")
 def test_a_row_marked_as_skipped_stays_out_of_every_command():
     image_folders(counts=(10, 10, 1))
     rows = [[f"{c}/{n}.png", c, "" if n else " Skipped"] for c in ("cat", "dog") for n in range(10)]

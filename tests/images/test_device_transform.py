@@ -12,6 +12,7 @@ from makers import (
     image_folders,
     images,
     metrics,
+    needs,
     packed,
     ready,
     same_batches,
@@ -22,7 +23,8 @@ from makers import (
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from feedline import Classifier, DataError, GlyphLabDataModule, ShardDataModule
+import feedline
+from feedline import Classifier, DataError
 
 RANDOM = v2.Compose([v2.RandomRotation(40), v2.ColorJitter(0.4)])
 TO_FLOAT = v2.ToDtype(torch.float32, scale=True)
@@ -110,6 +112,7 @@ def test_resuming_is_exact(step):
         {"rotate": 70, "vflip": True},
     ],
 )
+@needs("targets/mask")
 def test_masks_move_with_their_images(options):
     for n in range(12):
         classes = np.kron(np.random.default_rng(n).permutation(6).reshape(2, 3) % 3, np.ones((24, 20), int))
@@ -124,9 +127,10 @@ def test_masks_move_with_their_images(options):
         assert ((shades[labels == label] - shade).abs() < 45).float().mean() > 0.95
 
 
+@needs("glyphlab", "targets/mask")
 def test_glyphs_and_their_masks_move_together():
     def module(**options):
-        return ready(GlyphLabDataModule(num_workers=0, target="mask", **options))
+        return ready(feedline.GlyphLabDataModule(num_workers=0, target="mask", **options))
 
     mirrored = fit(module(device_transform=v2.RandomHorizontalFlip(1)), limit_train_batches=1, limit_val_batches=0)
     plain = next(iter(module().train_dataloader()))
@@ -150,6 +154,7 @@ def test_a_transform_that_would_spoil_training_is_refused(transform, message):
 
 
 @pytest.mark.slow
+@needs("shards")
 def test_a_checkpoint_is_used_without_it_and_shards_bring_it_along():
     Path("dark.py").write_text("calls = []\ndef dim(image):\n    calls.append(1)\n    return image // 2\n")
     image_folders(), train("--data.device_transform", "dark.dim")
@@ -158,8 +163,8 @@ def test_a_checkpoint_is_used_without_it_and_shards_bring_it_along():
     assert len(__import__("dark").calls) == 20
     inverted = json.dumps({"class_path": "torchvision.transforms.v2.RandomInvert"})
     shards = str(packed("--data.device_transform", inverted))
-    plain = ShardDataModule(shards, kind_options={"device_transform": None})
-    assert not same_batches(fit(ShardDataModule(shards)).train, fit(plain).train)
+    plain = feedline.ShardDataModule(shards, kind_options={"device_transform": None})
+    assert not same_batches(fit(feedline.ShardDataModule(shards)).train, fit(plain).train)
 
 
 @pytest.mark.slow

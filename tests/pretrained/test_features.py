@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from lightning import Callback
-from makers import DYING, command, image_folders, images, metrics, pixels, read_csv, same_weights, save, script
+from makers import DYING, command, image_folders, images, metrics, needs, pixels, read_csv, same_weights, save, script
 from makers import trainer as plain_trainer
 
 from feedline import ImageDataModule, Pretrained
@@ -144,6 +144,7 @@ def test_quick_epochs_are_not_each_written_and_a_failed_run_resumes_exactly(monk
 
 @pytest.mark.slow
 @pytest.mark.parametrize("body_lr", [0, 1e-3])
+@needs("targets/mask")
 def test_masks_are_learnt_on_a_pretrained_encoder(seen, body_lr):
     for n in range(20):
         mask = np.zeros((16, 16), np.uint8)
@@ -160,6 +161,7 @@ def test_masks_are_learnt_on_a_pretrained_encoder(seen, body_lr):
 
 
 @pytest.mark.slow
+@needs("shards")
 def test_a_stream_is_run_through_the_body_once(seen):
     command("pack", *LINE, "--out", "shards")
     command("train", "--config", "configs/shards.yaml", "--data.root", "shards", "--trainer.max_epochs", 3)

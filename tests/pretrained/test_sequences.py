@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from makers import command, metrics, read_csv, ready, trainer, weights, write_table
+from makers import command, metrics, needs, read_csv, ready, trainer, weights, write_table
 
 import feedline
 from feedline import DataError
@@ -121,6 +121,7 @@ def test_a_clip_of_thirty_seconds_gets_the_states_that_transformers_gives_it():
         *(pytest.param(*one, marks=pytest.mark.slow) for one in [("labels", "macro_f1"), ("numbers", "r2")]),
     ],
 )
+@needs("targets/labels", "targets/numbers")
 def test_texts_longer_than_the_body_takes_are_learnt_and_predicted_whole(target, score, monkeypatch):
     bert()
     texts(lengths=(17, 31), labels=("1", "1;2") if target == "labels" else ("0", "1"), count=120)
@@ -143,6 +144,7 @@ def test_clips_are_learnt_and_predicted_whole_and_split_as_for_any_model(body, m
 @pytest.mark.parametrize(
     ("body", "make", "line"), [(bert, texts, TEXT), (whisper, clips, AUDIO), (wav2vec, clips, AUDIO)]
 )
+@needs("shards")
 def test_fine_tuning_from_shards_moves_every_weight_of_the_body(body, make, line):
     body(), make()
     command("pack", *line, "--model.weights", "weights", "--out", "shards")
@@ -169,6 +171,7 @@ class Frames(AudioDataModule):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("body", "line", "module"), [(bert, TEXT, "Words"), (whisper, AUDIO, "Frames")])
+@needs("targets/steps")
 def test_each_word_or_frame_gets_a_class(body, line, module):
     body(), clips(), texts(cues=("Good badly ba", "badly bo"))
     Path("mine.py").write_text(MINE)

@@ -144,7 +144,9 @@ def test_a_checkpoint_alone_predicts_as_training_scored():
     assert list(single) == ["id", "prediction", "confidence", "note", "cat", "dog"] and single["id"] == "single.png"
     assert broken["prediction"] == "" and "unreadable" in broken["note"]
     assert np.mean([line["prediction"] == line["id"][:3] for line in lines]) == metrics("run")["test"]["accuracy"]
-    loss = -np.mean([np.log(float(line[line["id"][:3]])) for line in lines])
+    temperature = torch.load("model.ckpt")["chosen"]["temperature"]  # the loss is that of the logits as they are
+    shares = [{name: float(line[name]) ** temperature for name in ("cat", "dog")} for line in lines]
+    loss = -np.mean([np.log(one[line["id"][:3]] / sum(one.values())) for one, line in zip(shares, lines, strict=True)])
     assert loss == pytest.approx(metrics("run")["test"]["loss"], abs=1e-4)
 
 

@@ -75,6 +75,19 @@ def test_a_table_of_paths():
     assert series(write_table("series/t.csv", [["path", "label"], *rows])).classes == ["f", "s"]
 
 
+def test_no_sound_file_is_lost_when_threads_trip_pythons_parser(monkeypatch):
+    def tripping(path, mode):
+        if path not in tried:
+            tried.add(path)
+            raise SystemError("AST constructor recursion depth mismatch")
+        return real(path, mode)
+
+    waves()
+    tried, real = set(), np.lib.format.open_memmap
+    monkeypatch.setattr(np.lib.format, "open_memmap", tripping)
+    assert notes(series()) == {} and len(tried) == 60
+
+
 def test_odd_rows_are_listed_and_give_no_nan_loss():
     waves(80)
     for path in Path("series").glob("*/*"):

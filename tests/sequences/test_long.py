@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from makers import QUICK, command, metrics, notes, read_csv, ready, same_batches, trainer, write_table
+from makers import QUICK, command, metrics, needs, notes, read_csv, ready, same_batches, trainer, write_table
 from torch import nn
 
-from feedline import AudioDataModule, Classifier, DataError, SequenceDataModule, ShardDataModule, TextDataModule
+import feedline
+from feedline import AudioDataModule, Classifier, DataError, SequenceDataModule, TextDataModule
 from feedline.digests import digest
 from feedline.models.pooling import pool, usual_logits, window_starts
 from feedline.sequences import datamodule, mel, pad
-from feedline.shards import stream
 from feedline.split.record import Record
 from feedline.testing import check_datamodule
 
@@ -121,12 +121,13 @@ def test_a_model_of_ones_own_gets_windows_and_is_scored_on_whole_rows():
 
 
 @pytest.mark.parametrize("streamed", [False, pytest.param(True, marks=pytest.mark.slow)])
+@needs("targets/steps", "shards")
 def test_each_step_keeps_its_label_and_is_counted_once(streamed):
     rows, data = spikes(), ["--data", "mine.Signs", *LINE, "--data.target", "steps"]
     if streamed:
         command("pack", *data, "--out", "shards")
         data = ["--data", "ShardDataModule", "--data.root", "shards"]
-        for batch in ready(ShardDataModule("shards")).train_dataloader():
+        for batch in ready(feedline.ShardDataModule("shards")).train_dataloader():
             known = batch["label"] >= 0
             assert torch.equal(known.sum(dim=1), batch["length"]) and known.shape[1] == WINDOW
             assert torch.equal(batch["label"][known], (batch["input"][..., 0] > 0)[known].long())
@@ -141,6 +142,7 @@ def test_each_step_keeps_its_label_and_is_counted_once(streamed):
 
 
 @pytest.mark.parametrize("target", ["class", "labels", "numbers"])
+@needs("targets/labels", "targets/numbers")
 def test_a_texts_last_word_counts_and_its_neighbours_in_the_batch_do_not(target):
     class AnyOtherWord(nn.Module):
         def forward(self, input):
@@ -185,6 +187,7 @@ def test_statistics_and_copies_go_by_whole_rows():
     assert module.mean.item() == pytest.approx(np.concatenate([rows[n] for n in prepared.rows_in("train")]).mean())
 
 
+@needs("shards")
 def test_batches_and_the_shuffle_buffer_hold_fewer_rows_if_those_are_long(monkeypatch):
     spikes()
     usual = list(series().test_dataloader())
@@ -195,8 +198,8 @@ def test_batches_and_the_shuffle_buffer_hold_fewer_rows_if_those_are_long(monkey
     assert max(batch.get("whole_input", batch["input"]).numel() for batch in small) <= 800
     assert torch.equal(*(torch.cat([batch["row"] for batch in batches]) for batches in (usual, small)))
     command("pack", "--data", "SequenceDataModule", *LINE, "--out", "shards")
-    monkeypatch.setattr(stream, "BUFFER_BYTES", 10_000)
-    assert ready(ShardDataModule("shards")).open_corpus().store.buffer < 10
+    monkeypatch.setattr("feedline.shards.stream.BUFFER_BYTES", 10_000)
+    assert ready(feedline.ShardDataModule("shards")).open_corpus().store.buffer < 10
 
 
 def noises():
@@ -233,6 +236,7 @@ def test_frames_do_not_depend_on_the_pieces_that_they_are_made_in(monkeypatch):
     np.testing.assert_allclose(mel.log_mel(wave, 8000, 16_000, 40), whole, atol=1e-5)
 
 
+@needs("targets/steps")
 def test_rows_past_the_limits_are_refused(monkeypatch):
     with pytest.raises(DataError, match="limit of 93 minutes at 48,000 Hz"):
         AudioDataModule().make_kind().decode((np.broadcast_to(np.float32(0), 48_000 * 6000), 48_000))

@@ -85,6 +85,7 @@ def test_classes_with_a_comma_or_a_point_are_classes(names):
     assert texts(list(names) * 5).num_classes == len(names)
 
 
+@needs("targets/numbers")
 def test_measurements_stop_a_run_for_classes_unless_they_are_vouched_for():
     ratings = np.random.default_rng(0).normal(3, 0.4, 120).round(2)
     with pytest.raises(DataError, match=r"target to numbers.*similar_classes to keep"):

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from makers import DYING, PROJECT, QUICK, command, follow_docs, metrics, read_csv, same_weights
+from makers import DYING, PROJECT, QUICK, command, follow_docs, metrics, needs, read_csv, same_weights
 
 import feedline
 
@@ -53,6 +53,7 @@ def test_the_last_step_is_learnt_and_a_resumed_run_scores_and_predicts_alike(mon
 
 
 @pytest.mark.parametrize("label", ["co2", "label"])
+@needs("targets/numbers")
 def test_a_forecast_stands_beside_repeating_the_last_value(label, capsys):
     frame = office()
     frame.to_csv("t.csv", index=False)
@@ -83,6 +84,7 @@ def test_labels_that_mean_nothing_score_at_chance():
     assert low < 0.5 < high
 
 
+@needs("targets/steps", "shards")
 def test_steps_in_folds_of_groups_and_what_is_refused():
     office(480).assign(group=np.arange(480) // 80).to_csv("t.csv", index=False)
     folds = run("crossval", "--data.target", "steps", "--data.stride", 8, "--folds", 2)
@@ -93,6 +95,7 @@ def test_steps_in_folds_of_groups_and_what_is_refused():
         run("pack", out="shards")
 
 
+@needs("targets/numbers")
 def test_the_docs():
     office(400).rename(columns={"label": "occupied"}).to_csv("office.csv", index=False)
     shutil.copy("office.csv", "today.csv")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from makers import ready
+from makers import needs, ready
 
 from feedline import DataError, WindowDataModule
 
@@ -70,6 +70,7 @@ def test_other_formats_and_a_table_with_no_header():
     read("t.csv", time_column=0, label_column=4)
 
 
+@needs("targets/numbers")
 def test_values_close_together_and_far_from_zero_keep_their_differences():
     pd.DataFrame({"x": 1e9 + FRAME.heat, "label": FRAME.label}).to_csv("t.csv", index=False)
     module = ready(

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from makers import fold, notes, ready, same_batches, sides
+from makers import fold, needs, notes, ready, same_batches, sides
 
 from feedline import DataError, WindowDataModule
 from feedline.core.prepare import unseen
@@ -52,6 +52,7 @@ def scored(module, path, **options):
 
 
 @pytest.mark.parametrize("seed", range(16))
+@needs("targets/numbers")
 def test_no_step_is_on_two_sides_and_no_window_spans_a_gap_or_two_series(seed):
     random = np.random.default_rng(seed)
     window, stride, horizon = (int(random.integers(*ends)) for ends in ((1, 9), (1, 11), (0, 5)))
@@ -112,6 +113,7 @@ def test_missing_values_are_filled_from_the_past_alone_and_counted():
     assert "-9999" not in findings(windows(frame, fill_values=[]))
 
 
+@needs("targets/numbers")
 def test_what_is_no_feature_is_listed_and_a_giveaway_is_pointed_out():
     frame = sensors().assign(No=range(1, 301), hour=np.arange(300) % 24, remark="fine", blank=None, subject=1)
     said = findings(module := windows(frame))
@@ -135,6 +137,7 @@ def test_the_label_is_a_feature_only_with_a_horizon():
         windows(frame, feature_columns=["heat", "Label"])
 
 
+@needs("targets/steps")
 def test_each_step_has_its_label():
     frame = sensors()
     frame.loc[2, "label"] = None
@@ -251,12 +254,14 @@ def test_neighbours_count_as_one_and_more_so_where_labels_change_slowly():
         ({"label_column": 3}, "has a header"),
     ],
 )
+@needs("targets/numbers")
 def test_what_cannot_work_gets_a_message(options, message):
     with pytest.raises(DataError, match=message):
         windows(sensors(), **options)
 
 
 @pytest.mark.slow
+@needs("targets/steps")
 def test_the_module_keeps_the_promises_and_a_leak_in_its_statistics_would_show(monkeypatch):
     check_datamodule(module := windows(sensors(), target="steps"))
     assert same_batches(module.train_dataloader(), windows(None, target="steps", num_workers=2).train_dataloader())

@@ -14,7 +14,7 @@ from PIL import Image
 from feedline.errors import DataError, cause
 from feedline.export.parts import Parts
 from feedline.samples.tags import parted
-from feedline.sources.cells import _escape
+from feedline.sources.cells import escaped
 
 TOLERANCE = 0.002  # of a confidence, or of a number in deviations
 LEAST_SAME = 0.995  # of a row's pixels or steps, a few of which lie on the very edge between two classes
@@ -80,7 +80,7 @@ def _agree(target: Any, wanted: list[Any], cells: list[str], folder: Path) -> bo
     name = target.state()["name"]
     if name == "numbers":
         return bool(np.all(np.abs(np.array(cells, float) - wanted) <= TOLERANCE * np.array(target.deviations)))
-    ours, theirs = np.array([str(_escape(wanted[0]))]), np.array(cells[:1])
+    ours, theirs = np.array([str(escaped(wanted[0]))]), np.array(cells[:1])
     if name == "mask":
         with Image.open(folder / cells[0]) as picture:
             ours, theirs = np.asarray(wanted[0]), np.asarray(picture)

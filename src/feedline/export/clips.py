@@ -37,7 +37,9 @@ def parts(kind: Clips, fitted: Fitted) -> Parts:
     taper = np.hanning(frame)
     spectra = np.fft.rfft(np.diag(taper), 2 * frame).T / np.linalg.norm(taper)  # the transform, as a convolution
     fourier = torch.tensor(np.concatenate([spectra.real, spectra.imag]), dtype=torch.float32)[:, None]
-    filters = torch.tensor(np.tile(mel._filters(kind.sample_rate, frame + 1, kind.bands), (2, 1)), dtype=torch.float32)
+    filters = torch.tensor(
+        np.tile(mel.mel_filters(kind.sample_rate, frame + 1, kind.bands), (2, 1)), dtype=torch.float32
+    )
 
     def front(waves: torch.Tensor) -> torch.Tensor:
         power = functional.conv1d(waves[:, None], fourier, stride=hop).square().mT @ filters

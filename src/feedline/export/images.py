@@ -15,7 +15,7 @@ from feedline.digests import Array
 from feedline.export.parts import Parts
 from feedline.export.program import Model
 from feedline.images.crops import shown_whole
-from feedline.images.datamodule import LONGEST, ImageDataModule, Images, _upright
+from feedline.images.datamodule import LONGEST, ImageDataModule, Images, upright_size
 from feedline.images.decode import flatten, load, narrow, open_float_colour, open_image, type_range
 from feedline.images.likeness import NEEDED_SIDE
 
@@ -31,7 +31,7 @@ def upright(path: Path, settings: dict[str, Any]) -> tuple[Image.Image, tuple[in
             stated, pixels = file.size, load(file, max(*settings["covered"], NEEDED_SIDE))
     if not isinstance(pixels, Image.Image):
         pixels = narrow(pixels, settings["pixel_range"] or type_range(pixels.dtype))[0]
-    return flatten(pixels), _upright(stated or pixels.size, pixels.size)
+    return flatten(pixels), upright_size(stated or pixels.size, pixels.size)
 
 
 def score_image(path: Path, model: Model) -> Array:
@@ -80,7 +80,7 @@ def as_mask(scores: Array, source: Path, settings: dict[str, Any]) -> list[Any]:
 
 def mask_settings(target: Any) -> dict[str, Any]:
     """How the target draws each class."""
-    values = np.asarray(picture := target._picture(np.arange(len(target.names))[None]))[0]
+    values = np.asarray(picture := target.picture_of(np.arange(len(target.names))[None]))[0]
     return {"values": values.tolist(), "value_type": values.dtype.name, "palette": picture.getpalette()}
 
 

@@ -18,7 +18,7 @@ from feedline.export.parts import Parts
 from feedline.export.program import Model, in_windows
 from feedline.export.texts import text_of
 from feedline.pretrained.sequences.inputs import WORD_PIECES, Pieces
-from feedline.sequences.words import _TOKEN, tokenize
+from feedline.sequences.words import TOKEN, tokenize
 
 
 @cache
@@ -37,7 +37,7 @@ def score_pieces(source: Path | str, model: Model) -> Array:
 def score_words(source: Path | str, model: Model) -> Array:
     """Each word's first pieces, filled up with -1."""
     text = text_of(source, model.settings)
-    plain, cased = tokenize(text), _TOKEN.findall(unicodedata.normalize("NFKC", text))
+    plain, cased = tokenize(text), TOKEN.findall(unicodedata.normalize("NFKC", text))
     rows = [pieces(f" {word}", model) + [-1] * WORD_PIECES for word in (cased if len(cased) == len(plain) else plain)]
     return in_windows(model, np.array([row[:WORD_PIECES] for row in rows], np.int64))
 

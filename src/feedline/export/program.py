@@ -16,7 +16,7 @@ from feedline.digests import Array
 from feedline.errors import DataError, cause
 from feedline.models.pooling import log_softmax, pool_in, stitch, window_starts
 from feedline.samples.tags import joined
-from feedline.sources.cells import _escape
+from feedline.sources.cells import escaped
 
 
 class Model:
@@ -94,13 +94,13 @@ def main(listed: Callable[..., Any], score: Callable[..., Array], in_words: Call
         sys.exit(f"Error: {error}")
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
     table = csv.writer(sys.stdout, lineterminator="\n")
-    table.writerow(map(_escape, ["id", *model.settings["columns"]]))
+    table.writerow(map(escaped, ["id", *model.settings["columns"]]))
     for id, source in inputs:
         try:
             cells, predicted = in_words(score(source, model), source, model.settings), True
         except Exception as error:  # decoders raise whatever they like at a broken file
             cells = [""] * len(model.settings["columns"])
             print(f"{id}: {cause(error)}", file=sys.stderr)
-        table.writerow(map(_escape, [id, *cells]))
+        table.writerow(map(escaped, [id, *cells]))
     if not predicted:
         sys.exit("Error: nothing could be predicted.")

@@ -15,7 +15,7 @@ from feedline.export.parts import Parts
 from feedline.export.program import Model, files, in_windows
 from feedline.sequences.text import FIRST_WORD, UNKNOWN, Texts
 from feedline.sequences.words import word_digests
-from feedline.sources.separated import _unescape, read_lines
+from feedline.sources.separated import read_lines, unescaped
 
 ENDINGS = ".txt", ".csv", ".tsv"
 # A checkpoint has only the digests of its words. These are likely to be among them, in one language or another.
@@ -43,7 +43,7 @@ def texts(path: Path, settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             cells = [row[column] for row in rows[isinstance(settings["column"], str) :]]
         except (csv.Error, IndexError, ValueError) as error:
             raise DataError(f"{file} is not a plain table with the column {settings['column']!r}: {error}") from None
-        yield from ((f"{id}:{number}", _unescape(text)) for number, text in enumerate(cells, 1))
+        yield from ((f"{id}:{number}", unescaped(text)) for number, text in enumerate(cells, 1))
 
 
 def text_of(source: Path | str, settings: dict[str, Any]) -> str:

@@ -198,7 +198,7 @@ class Images(Kind):
             pixels, facts["found"] = decode.narrow(pixels, self.pixel_range or facts["range"])
         image = decode.flatten(pixels)
         width, height = image.size
-        facts["original"] = _upright(stated or image.size, image.size)
+        facts["original"] = upright_size(stated or image.size, image.size)
         facts["variety"] = variety(image)
 
         stored = np.asarray(image.resize(self.stored_size(width, height), Image.Resampling[self.interpolation.upper()]))
@@ -301,7 +301,7 @@ class Images(Kind):
         return dict(zip(("Width in pixels", "Height in pixels"), store.index["original"][rows].T, strict=True))
 
 
-def _upright(stated: tuple[int, int], decoded: tuple[int, int]) -> tuple[int, int]:
+def upright_size(stated: tuple[int, int], decoded: tuple[int, int]) -> tuple[int, int]:
     """A file's size, turned as its pixels were. Those may have been decoded smaller."""
     straight, turned = (abs(one[0] * decoded[1] - one[1] * decoded[0]) for one in (stated, stated[::-1]))
     return stated if straight <= turned else stated[::-1]

@@ -1,10 +1,8 @@
 """A command's options, as LightningCLI has them. A command then builds the parts in the order that it needs."""
 
 import argparse
-import logging
 import os
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -55,20 +53,19 @@ class Cli:
     def __init__(
         self, command: str, line: Line, add_arguments: Callable[[ArgumentParser], object], stored: str | None = None
     ) -> None:
-        _quieten()
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         for name in feedline.__all__:  # so that `--data ImageDataModule` finds its class
             getattr(feedline, name)
-        self._add, self._typed, self._restored = add_arguments, line.given, stored is not None
+        self._add, self.typed, self._restored = add_arguments, line.given, stored is not None
         self.parser = self._make_parser(command)
         self._unread: DataError | None = None
         try:
             self._parse(line, stored)
         except argparse.ArgumentError as error:
-            if "help" in self._typed:
+            if "help" in self.typed:
                 self.parser.parse_args(["--help"])
             raise DataError(f"{_innermost(error)}\nSee {self.parser.prog} --help.") from None
-        if "help" in self._typed:
+        if "help" in self.typed:
             self._print_help()
         if self.config.seed < 0:
             raise DataError("The option seed must be at least 0.")
@@ -78,8 +75,8 @@ class Cli:
         self._sizes = [key for key in keys if key.rpartition(".")[2] in SIZES and not self._given.get(key)]
         for key in self._sizes:
             del self.config[key]
-        if "print_config" in self._typed:
-            self._print_config((self._typed["print_config"] or "").split(","))
+        if "print_config" in self.typed:
+            self._print_config((self.typed["print_config"] or "").split(","))
 
     def make_data(self, **changes: Any) -> LightningDataModule:
         """`changes` replace those options that the class has."""
@@ -101,7 +98,7 @@ class Cli:
         task = model if isinstance(model, LightningModule) else Classifier(model)
         optimizer, scheduler = (self.config.as_dict().get(key) for key in ("optimizer", "lr_scheduler"))
         for name in ("lr", "weight_decay"):
-            if optimizer and isinstance(task, Task) and f"model.{name}" in self._typed:
+            if optimizer and isinstance(task, Task) and f"model.{name}" in self.typed:
                 raise DataError(f"--optimizer replaces the model's own. Give --optimizer.{name}, not --model.{name}.")
         if optimizer or scheduler:
             replace_optimizers(task, optimizer, scheduler)
@@ -136,7 +133,7 @@ class Cli:
         return plain
 
     def refuse_stored_functions(self, key: str) -> None:
-        refuse_functions(self.config[key].get("init_args", Namespace()), key, self._typed)
+        refuse_functions(self.config[key].get("init_args", Namespace()), key, self.typed)
 
     def _parse(self, line: Line, stored: str | None) -> None:
         """Packed shards bring their model's options, which stand unless --model or a config gives a model."""
@@ -147,11 +144,11 @@ class Cli:
         except argparse.ArgumentError:  # perhaps for an option that only the packed model has
             pass
         packed = None
-        if not stored and not self._typed.keys() & {"model", "help"}:
+        if not stored and not self.typed.keys() & {"model", "help"}:
             others = [(name, value) for name, value in line.options if not name.startswith("model.")]
             self._read(Line(line.positional, others), None)
             packed = self._packed_model() if self._given.model.as_dict() == {"class_path": DEFAULT_MODEL} else None
-        packed = packed and vetted(packed, "model", self._typed)
+        packed = packed and vetted(packed, "model", self.typed)
         self._read(line, yaml.safe_dump({"model": packed}) if packed else stored)
         if packed:
             self.refuse_stored_functions("model")
@@ -201,7 +198,7 @@ class Cli:
     def _follow_seed(self) -> None:
         """The data's seed is the run's, unless it was given by itself."""
         key = "data.init_args.seed"
-        alone = "data.seed" in self._typed or (key in self._given and "seed" not in self._typed)
+        alone = "data.seed" in self.typed or (key in self._given and "seed" not in self.typed)
         kind = class_at(self.config.data.class_path)
         if not alone and isinstance(kind, type) and issubclass(kind, Options) and key in self.config:
             self.config[key] = self.config.seed
@@ -211,13 +208,13 @@ class Cli:
         if not hasattr(class_at(self.config.model.class_path), "preprocessing"):
             return
         data, model = (self.config[key].get("init_args", Namespace()) for key in ("data", "model"))
-        if "data.size" in self._typed and "size" in model and "size" in data:
+        if "data.size" in self.typed and "size" in model and "size" in data:
             model.size = data.size
         wanted = self._make("model", self.config.model).preprocessing
         if not all(name in data for name in wanted):  # then the model itself checks what it is given
             return
         for name, value in wanted.items():
-            if f"data.{name}" in self._typed and data[name] != value:
+            if f"data.{name}" in self.typed and data[name] != value:
                 raise DataError(f"The option {name} comes from the model's weights, which need {value}. Leave it out.")
             data[name] = value
 
@@ -276,17 +273,3 @@ def _find_config(value: str) -> str:
             if os.path.isfile(packaged := folder / f"{Path(value).stem}.yaml"):
                 return str(packaged)
     return value
-
-
-def _quieten() -> None:
-    """Leave out Lightning's banners, and its advice on things that Feedline sees to."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    for message in (
-        "does not have many workers",
-        "smaller than the logging interval",
-        "It is recommended to use `torch.utils.data.DistributedSampler`|Using `DistributedSampler`",
-        "Total length of `.*` across ranks is zero",
-        "isinstance.treespec, LeafSpec",
-    ):
-        warnings.filterwarnings("ignore", f"(?s).*(?:{message})")

@@ -2,9 +2,11 @@
 
 import gc
 import io
+import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
@@ -44,7 +46,9 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a label or a file's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _imported(name).main(list(sys.argv[1:] if arguments is None else arguments))
+        command = _imported(name)
+        _quieten()
+        command.main(list(sys.argv[1:] if arguments is None else arguments))
     except DataError as error:
         sys.exit(1 if isinstance(error, EchoError) else f"Error: {error}")
     except KeyboardInterrupt:
@@ -66,3 +70,17 @@ def _imported(name: str) -> ModuleType:
         if first:
             gc.freeze()
         gc.enable()
+
+
+def _quieten() -> None:
+    """Leave out Lightning's banners, and its advice on things that Feedline sees to."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in (
+        "does not have many workers",
+        "smaller than the logging interval",
+        "It is recommended to use `torch.utils.data.DistributedSampler`|Using `DistributedSampler`",
+        "Total length of `.*` across ranks is zero",
+        "isinstance.treespec, LeafSpec",
+    ):
+        warnings.filterwarnings("ignore", f"(?s).*(?:{message})")

@@ -41,7 +41,7 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[st
     changed += [key for key in ("optimizer", "lr_scheduler") if now[key] != run["options"].get(key)]
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
-        names = {*before, *(name for name in after if f"{key}.{name}" in cli._typed)} - FREE  # it may be a newer one
+        names = {*before, *(name for name in after if f"{key}.{name}" in cli.typed)} - FREE  # it may be a newer one
         changed += [f"{key}.{name}" for name in sorted(names) if before.get(name) != after.get(name)]
     if trainer.world_size != run["ranks"]:
         changed.append(f"the number of processes, which was {run['ranks']}")

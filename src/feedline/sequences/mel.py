@@ -66,12 +66,12 @@ def log_mel(wave: Array, rate: int, sample_rate: int, bands: int) -> Array:
     taper, mels = np.hanning(window), np.empty((len(frames), bands), np.float32)
     for start in range(0, len(frames), AT_ONCE):
         power = np.abs(np.fft.rfft(frames[start : start + AT_ONCE] * taper, 2 * window)) ** 2 / np.sum(taper**2)
-        mels[start : start + AT_ONCE] = np.log(power @ _filters(sample_rate, window + 1, bands) + FLOOR)
+        mels[start : start + AT_ONCE] = np.log(power @ mel_filters(sample_rate, window + 1, bands) + FLOOR)
     return mels
 
 
 @cache
-def _filters(sample_rate: int, bins: int, bands: int) -> Array:
+def mel_filters(sample_rate: int, bins: int, bands: int) -> Array:
     """[bins,bands]: triangles, evenly spaced in mels."""
     mels = np.log1p(np.linspace(0, sample_rate / 2, bins) / 700)
     centres, step = np.linspace(0, mels[-1], bands + 2, retstep=True)

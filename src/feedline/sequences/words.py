@@ -11,7 +11,7 @@ from feedline.digests import Array, digest
 
 # Scripts that put no spaces between words, and Korean, which joins endings on, go character by character.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー"
-_TOKEN = regex.compile(rf"[\w--[{_UNSPACED}]]+|(?=\S)\X", regex.VERSION1)
+TOKEN = regex.compile(rf"[\w--[{_UNSPACED}]]+|(?=\S)\X", regex.VERSION1)
 _TAKES_A_SPACE = regex.compile(r"\p{Grapheme_Cluster_Break=Prepend}")  # the few signs that join one to themselves
 _LINK = regex.compile(r"(?:[a-z]{2,9}://|www\.|(?<![\w.+-])[a-z0-9.+-]{1,64}(?:@[a-z]|\.[a-z]{2,6}/))[!-~]*")
 # Where no spaces part the words, two characters count as one.
@@ -25,7 +25,7 @@ _NO_SKETCH = np.zeros(SKETCH, np.int8)
 
 def tokenize(text: str) -> list[str]:
     """Words and signs, without case."""
-    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
+    return TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
 def word_digests(text: str) -> Array:

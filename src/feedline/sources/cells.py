@@ -41,11 +41,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
     """Write a table in which no text can run as a formula. `read_rows` gives the text back as it was."""
     with open(path, "w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_escape, header))
-        writer.writerows(map(_escape, row) for row in rows)
+        writer.writerow(map(escaped, header))
+        writer.writerows(map(escaped, row) for row in rows)
 
 
-def _escape(cell: object) -> object:
+def escaped(cell: object) -> object:
     return (
         f"'{cell}" if cell and isinstance(cell, str) and FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
     )

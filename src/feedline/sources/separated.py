@@ -83,7 +83,7 @@ def _parse(path: Path, lines: Iterator[tuple[int, str]], separator: str, quotes:
             number, line = taken[0]
             taken.clear()
             if not is_empty(cells):
-                yield number, [_unescape(cell) for cell in cells] if "'" in "".join(cells) else cells
+                yield number, [unescaped(cell) for cell in cells] if "'" in "".join(cells) else cells
             elif len(cells) > 1:
                 yield number, []
             elif line.strip():  # "" is how a table of one column writes an empty cell
@@ -94,7 +94,7 @@ def _parse(path: Path, lines: Iterator[tuple[int, str]], separator: str, quotes:
         ) from None
 
 
-def _unescape(cell: str) -> str:
+def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 

@@ -4,6 +4,7 @@ import io
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -61,7 +62,7 @@ class Files(Reader):
         return entries
 
     def read(self, entry: list[Path | bytes]) -> Any:
-        return self.read_files(*(io.BytesIO(file) if isinstance(file, bytes) else file for file in entry))
+        return _surely(self.read_files, *(io.BytesIO(file) if isinstance(file, bytes) else file for file in entry))
 
     def identify(self, entry: list[Path | bytes]) -> tuple[int, int]:
         digests = []
@@ -121,7 +122,7 @@ class Calls(Reader):
     fingerprint: Callable[[str], object] | None
 
     def read(self, entry: str) -> Any:
-        return self.read_id(entry)
+        return _surely(self.read_id, entry)
 
     def identify(self, entry: str) -> tuple[int, None]:
         return digest(f"{entry} {digest(self.fingerprint(entry))}" if self.fingerprint else entry), None
@@ -157,9 +158,20 @@ class WithTarget(Reader):
 
     def _target(self, entry: Any) -> Any:
         try:
-            return self.targets.decode(self.targets.read(entry))
+            return _surely(self.targets.decode, self.targets.read(entry))
         except Exception as error:
             raise DataError(f"its target: {cause(error)}") from error
+
+
+def _surely(read: Callable[..., Any], *arguments: Any) -> Any:
+    """NumPy reads a file's header with Python's parser, which in 3.11 can fail while another thread uses it too."""
+    for _ in range(5):
+        with suppress(SystemError):
+            return read(*arguments)
+        for file in arguments:
+            if isinstance(file, io.BytesIO):
+                file.seek(0)
+    return read(*arguments)
 
 
 def decode_paired(decode: Callable[[Any], Decoded], sample: Paired) -> Decoded:

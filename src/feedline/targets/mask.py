@@ -164,12 +164,12 @@ class Masks(Dense):
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
         pictures = [
-            sheet.keep(row, self._picture(enlarged(shares, sheet.extent(row)).cpu().numpy()))
+            sheet.keep(row, self.picture_of(enlarged(shares, sheet.extent(row)).cpu().numpy()))
             for shares, row in zip(outputs, batch["row"].tolist(), strict=True)
         ]
         return {"prediction": pictures, "confidence": rounded(outputs.amax(1).mean((1, 2)).cpu().numpy())}
 
-    def _picture(self, classes: Array) -> Image.Image:
+    def picture_of(self, classes: Array) -> Image.Image:
         """With the training masks' values: as colours, as places in their palette, or as grey levels."""
         first = [self.classes.index(n) for n in range(len(self.names))]
         values, colours = np.array(self.values)[first], points(np.array(self.colours)[first]).astype(np.uint8)

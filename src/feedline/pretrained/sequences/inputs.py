@@ -72,7 +72,7 @@ def _pieces(tokenizer: str, text: Array) -> Array:
 
 def _pieces_by_word(tokenizer: str, stored: Array) -> Array:
     text = stored.tobytes().decode()
-    plain, cased = words.tokenize(text), words._TOKEN.findall(unicodedata.normalize("NFKC", text))
+    plain, cased = words.tokenize(text), words.TOKEN.findall(unicodedata.normalize("NFKC", text))
     rows = np.full((len(plain), WORD_PIECES), -1)
     for row, word in zip(rows, cased if len(cased) == len(plain) else plain, strict=True):
         ids = _parsed(tokenizer).encode(f" {word}", add_special_tokens=False).ids[:WORD_PIECES] or [0]
