@@ -45,6 +45,7 @@ def test_paths_images_and_arrays_and_a_broken_one():
     assert things[1].size == (900, 600) and things[1].getpixel((0, 0))
     said = model.predict(["absent.png", things[0], np.zeros(3)])
     assert list(said.prediction.isna()) == [True, False, True] and "unreadable" in said.note[0]
+    assert model.predict(["absent.png"]).prediction.isna().all()
     assert list(model.predict([])) == ["id", "prediction", "confidence", "note"]
     with pytest.raises(feedline.DataError, match="a list of inputs"):
         model.predict(things[0])

@@ -190,6 +190,7 @@ def test_several_processes_give_the_scores_of_one(make, processes):
     command("train", *make(), *SHORT, "--trainer.max_epochs", 2, "--out", "run")
     script("evaluate", "run/checkpoints/best.ckpt", "--trainer.devices", processes, "--out", "several")
     one, several = (pd.json_normalize(metrics(run)["test"]).iloc[0] for run in ("run", "several"))
+    assert one.pop("target") == several.pop("target")
     assert np.hstack(several.tolist()) == pytest.approx(np.hstack(one.tolist()), rel=1e-5)
 
 

@@ -90,9 +90,9 @@ def _verdict(first: Finished, result: dict[str, Any]) -> str:
 
 
 def _differing(one: dict[str, Any], other: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Each option under its name on the command line, with its two values."""
-    for key in one | other:
-        before, after = one.get(key), other.get(key)
+    """Each option under its name on the command line, with its two values. Those that only one class has are left out."""
+    for key in filter(other.__contains__, one):
+        before, after = one[key], other[key]
         name = prefix if key in ("init_args", "class_path") else f"{prefix}.{key}".lstrip(".")
         if isinstance(before, dict) and isinstance(after, dict):
             yield from _differing(before, after, name)

@@ -13,7 +13,7 @@ from lightning import Trainer
 from PIL import Image
 from torch.utils._pytree import tree_map_only
 
-from feedline.core import Corpus, DataModule, Prepared
+from feedline.core import Corpus, DataModule
 from feedline.core.prepare import inputs
 from feedline.delivery.job import Job
 from feedline.errors import DataError
@@ -54,7 +54,7 @@ class Predictor:
         restored = self.data.restored_run()
         assert restored is not None
         self.run, self.chosen, self.classes = restored, run.chosen, list(restored.target.names)
-        model = run.cli.make_model()
+        self.kind, model = self.data.make_kind(), run.cli.make_model()
         if not isinstance(model, Task):  # it may size itself from its trainer's data
             model.trainer = Trainer(accelerator="cpu", devices=1, logger=False, enable_checkpointing=False)
             model.trainer.datamodule = self.data  # type: ignore[attr-defined]
@@ -75,23 +75,19 @@ class Predictor:
             for thing in things:
                 if not self._is_path(thing):
                     raise DataError(f"{type(self.data).__name__} predicts from paths, not a {type(thing).__name__}.")
-                prepared = inputs(self.data.open_inputs(Path(thing).expanduser()), self.run)
-                said, samples = self._said(prepared, Sheet(prepared, self.chosen, probabilities)), prepared.samples
-                lines += [(id, said.get(n, {}), samples.said.get(n, "")) for n, id in enumerate(samples.texts("id"))]
+                corpus = self.data.open_inputs(Path(thing).expanduser())
+                lines += self._lines(corpus, corpus.samples.texts("id"), probabilities)
         elif things:
-            prepared = inputs(self._corpus(things), self.run)
-            said = self._said(prepared, Sheet(prepared, self.chosen, probabilities))
-            for row, thing in enumerate(things):
-                id = os.fspath(thing) if self._is_path(thing) else row
-                lines.append((id, said.get(row, {}), prepared.samples.said.get(row, "")))
+            ids = [os.fspath(thing) if self._is_path(thing) else place for place, thing in enumerate(things)]
+            lines = self._lines(self._corpus(things), ids, probabilities)
         header, rows = tabled(lines)
         return pd.DataFrame(rows, columns=header)
 
     def _is_path(self, thing: Any) -> bool:
-        return isinstance(thing, os.PathLike) or (isinstance(thing, str) and not self.data.make_kind().inline)
+        return isinstance(thing, os.PathLike) or (isinstance(thing, str) and not self.kind.inline)
 
     def _corpus(self, things: list[Any]) -> Corpus:
-        kind, own = self.data.make_kind(), OwnCode(self.data, DataModule)
+        kind, own = self.kind, OwnCode(self.data, DataModule)
 
         def read(place: int) -> Any:
             thing = things[place]
@@ -110,11 +106,9 @@ class Predictor:
         return Corpus(Path("The input"), kind, samples.noting(unreadable), store, np.arange(len(samples)))
 
     @torch.inference_mode()
-    def _said(self, prepared: Prepared, sheet: Sheet) -> dict[int, Cells]:
-        said: dict[int, Cells] = {}
-        if not len(prepared.rows_in("test")):
-            return said
-        batches, target = prepared.batches("test"), prepared.target
+    def _lines(self, corpus: Corpus, ids: Sequence[Any], probabilities: bool) -> list[tuple[Any, Cells, str]]:
+        prepared, said = inputs(corpus, self.run), dict[int, Cells]()
+        batches, target, sheet = prepared.batches("test"), prepared.target, Sheet(prepared, self.chosen, probabilities)
         for rows in prepared.plan("test", self.data).batches(0):
             batch = tree_map_only(torch.Tensor, lambda part: part.to(self.model.device), batches.make(Job(rows, (0,))))
             if target.scored:
@@ -123,4 +117,4 @@ class Predictor:
                 keys = ["row" if key == "label" else key for key in self.data.batch_keys or ()]
                 outputs = self.model.predict_step(tuple(map(batch.get, keys)) if keys else batch, 0)
             said.update(zip(rows.tolist(), in_words(outputs, batch, sheet), strict=True))
-        return said
+        return [(id, said.get(row, {}), prepared.samples.said.get(row, "")) for row, id in enumerate(ids)]
