@@ -1,3 +1,4 @@
+import logging
 import sys
 
 import pytest
@@ -15,3 +16,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def on_loopback(monkeypatch):
     if sys.platform == "linux":
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+@pytest.fixture(autouse=True)
+def with_the_log_heard():
+    """The benchmark silences it for the rest of its process."""
+    logging.getLogger("feedline").setLevel(logging.NOTSET)

@@ -121,11 +121,13 @@ class SharesACursor(Sound):
         (SharesACursor, "several threads"),
     ],
 )
+@pytest.mark.slow
 def test_each_fault_is_caught_with_how_to_mend_it(kind, message):
     with pytest.raises(AssertionError, match=message):
         check_datamodule(kind())
 
 
+@pytest.mark.slow
 def test_a_transform_that_cannot_reach_a_worker_is_caught():
     with pytest.raises(AssertionError, match="cannot be sent"):
         check_datamodule(Sound(train_transform=lambda image: image.resize((8, 8))))
@@ -143,5 +145,6 @@ def test_a_transform_that_cannot_reach_a_worker_is_caught():
         ),
     ],
 )
+@pytest.mark.slow
 def test_sound_modules_pass(make):
     check_datamodule(make())

@@ -26,6 +26,7 @@ def photos():
     image_folders(), image_folders("new-photos", seed=1)
 
 
+@pytest.mark.slow
 def test_the_readme(photos):
     follow_docs("README.md", "Feedline")
     assert len(read_csv("predictions.csv")) == 28

@@ -46,6 +46,7 @@ def is_inert(page):
     return addresses and all(address.startswith("data:") for address in addresses) and not injected
 
 
+@pytest.mark.slow
 def test_the_report_is_one_file_with_the_worst_first_and_users_text_as_text(hostile_run):
     page = Page((hostile_run / "report.html").read_text())
     assert is_inert(page) and all(name in page.text for name in (*HOSTILE, "<b>broken.png"))

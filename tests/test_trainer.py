@@ -161,10 +161,12 @@ def check_slow_start():
 
 
 @pytest.mark.parametrize("use", [use for use in USES if "ddp" not in use])
+@pytest.mark.slow
 def test_common_uses_of_the_trainer(kind, use):
     check_use(kind, use)
 
 
+@pytest.mark.slow
 def test_the_loaders_may_be_given_in_place_of_the_module(kind):
     check_use(kind, "plain", loaders=True)
 
@@ -194,6 +196,7 @@ def test_loaders_given_to_a_trainer_that_had_the_module_still_give_normalised_in
 
 
 @pytest.mark.parametrize("loaders", [False, True])
+@pytest.mark.slow
 def test_overfit_batches_repeats_the_same_batches_until_they_are_learnt(kind, loaders):
     data, runner = make_data(kind), watched(overfit_batches=2, max_epochs=8)
     runner.fit(
@@ -205,6 +208,7 @@ def test_overfit_batches_repeats_the_same_batches_until_they_are_learnt(kind, lo
 
 
 @pytest.mark.parametrize("first", ["validate", "test", "predict"])
+@pytest.mark.slow
 def test_the_entry_points_work_in_any_order(kind, first):
     data, model, runner = make_data(kind), make_model(), watched(precision="64-true" if first == "test" else None)
     getattr(runner, first)(model, data)
@@ -228,6 +232,7 @@ def test_the_tuner_stops_at_the_size_of_the_set(kind):
     assert_learnt(runner, model, data)
 
 
+@pytest.mark.slow
 def test_the_rate_that_the_tuner_finds_is_trained_with(kind):
     data, model, runner = make_data(kind), make_model(lr=1e-9), watched()
     found = Tuner(runner).lr_find(model, datamodule=data, min_lr=5e-3, max_lr=5e-2, num_training=15)
@@ -254,6 +259,7 @@ def test_a_compiled_network(kind):
     [lambda net: torch.compile(net, backend="eager"), torch.optim.swa_utils.AveragedModel],
     ids=["compile", "swa"],
 )
+@pytest.mark.slow
 def test_a_wrapped_network_still_gets_the_lengths(wrap):
     net, padded, lengths = SequenceNet(3, width=8).eval(), torch.randn(2, 9), torch.tensor([2, 9])
     torch.testing.assert_close(Classifier(wrap(net))(padded, lengths), net(padded, lengths))
@@ -275,6 +281,7 @@ class Own(LightningModule):
 @pytest.mark.parametrize("then", [{"max_epochs": -1, "max_steps": 15}, {"max_epochs": 3}], ids=["steps", "epochs"])
 @pytest.mark.parametrize("saved_by", ["callback", "hand"])
 @pytest.mark.parametrize("stop", [5, 7])
+@pytest.mark.slow
 def test_a_run_that_max_steps_stopped_goes_on_at_the_next_batch(stop, saved_by, then):
     write_images()
     watched(**then).fit(whole := Own(), make_data("images"))

@@ -59,6 +59,7 @@ def test_the_suggested_pattern_finds_the_people_and_keeps_what_the_users_own_did
     assert len(groups) == len({group for _, group in groups}) == 8
 
 
+@pytest.mark.slow
 def test_the_suggestion_comes_first_in_the_summary_and_leads_to_a_run(capsys):
     people, own = recordings("{label}_{person}_{take}.npy"), ["--data.pattern", "(?P<label>calm|busy)"]
     Path("set/calm_broken.npy").write_text("x")

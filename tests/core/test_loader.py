@@ -31,6 +31,7 @@ def two_epochs(module):
 
 
 @pytest.mark.parametrize("recipe", [AUGMENTED, STRONG, pipeline()], ids=["built-in", "strong", "pipeline"])
+@pytest.mark.slow
 def test_batches_are_equal_for_any_workers_and_any_cache(recipe, tmp_path):
     image_folders()
     expected = two_epochs(images(**recipe))
@@ -204,6 +205,7 @@ def test_tuples_and_every_trainer_entry_point():
 
 @pytest.mark.parametrize("crash_at", [1, 2, 3, 4, 6, 7])
 @pytest.mark.parametrize("saving", [{"every_n_train_steps": 1}, {}], ids=["each step", "each epoch"])
+@pytest.mark.slow
 def test_a_plain_trainer_resumes_at_the_very_next_batch(crash_at, saving):
     image_folders()
 

@@ -36,6 +36,7 @@ def by_a_plain_trainer(module):
 
 
 @pytest.mark.parametrize("by_command", [True, False])
+@pytest.mark.slow
 def test_load_from_checkpoint_brings_the_runs_options(by_command):
     run = images(image_folders(), size=32, jitter=0.2)
     path = train("--data.size", 32, "--data.jitter", 0.2) / "checkpoints/best.ckpt" if by_command else None

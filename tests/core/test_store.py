@@ -83,6 +83,7 @@ def test_a_changed_option_library_or_decoder_is_noticed(decoded, monkeypatch):
 
 @pytest.mark.parametrize("name", ["data", "index.npz"])
 @pytest.mark.parametrize("damage", ["cut", "emptied", "zeroed", "deleted"])
+@pytest.mark.slow
 def test_a_damaged_cache_is_rebuilt_unasked(decoded, name, damage):
     image_folders()
     decoded()
@@ -96,6 +97,7 @@ def test_a_damaged_cache_is_rebuilt_unasked(decoded, name, damage):
     assert decoded() == []
 
 
+@pytest.mark.slow
 def test_superseded_entries_are_reclaimed_while_an_earlier_run_reads_on():
     earlier = images(image_folders())
     expected, size = list(earlier.val_dataloader()), cache_bytes()
@@ -112,6 +114,7 @@ def test_superseded_entries_are_reclaimed_while_an_earlier_run_reads_on():
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="finds the open files as Linux lists them")
 @pytest.mark.parametrize("in_use", [False, True])
+@pytest.mark.slow
 def test_the_cache_stays_whole_where_an_open_file_cannot_be_replaced(decoded, monkeypatch, in_use):
     replace = Path.replace
 

@@ -52,6 +52,7 @@ def crossing(keys, sides):
     return [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
 
 
+@pytest.mark.slow
 def test_stock_replies_weld_no_giant_and_those_that_would_cross_are_listed():
     command("audit", *TEXTS, messages("m.csv", 100, 12, 0.3), "--out", "audit")
     lines, texts = read_csv("audit/split.csv"), [line["text"] for line in read_csv("m.csv")]
@@ -73,6 +74,7 @@ def test_one_copy_does_not_weld_two_of_three_speakers():
     assert sorted(np.bincount(split)) == [1, 20, 20, 21]
 
 
+@pytest.mark.slow
 def test_a_stock_reply_costs_a_new_sender_only_that_row():
     command("train", *TEXTS, messages("m.csv", 40, 8, 0.2), *QUICK, "--out", "run")
     command("evaluate", "run/checkpoints/best.ckpt", "--out", "same")
@@ -83,6 +85,7 @@ def test_a_stock_reply_costs_a_new_sender_only_that_row():
 
 
 @pytest.mark.parametrize(("rows", "classes", "groups"), [(20_000, 3000, 2000), (9000, 900, 4000)])
+@pytest.mark.slow
 def test_a_long_tail_in_mixed_groups_gets_its_shares_and_a_training_row_for_each_class(rows, classes, groups):
     random, weights = np.random.default_rng(1), 1 / np.arange(1, classes + 1) ** 1.1
     labels = np.unique(random.choice(classes, rows, p=weights / weights.sum()), return_inverse=True)[1]
@@ -120,6 +123,7 @@ def test_few_families_in_the_test_are_reported_as_few_groups_are():
     assert any("test has only 2 groups" in finding.text for finding in images().for_training().findings)
 
 
+@pytest.mark.slow
 def test_folds_leave_out_a_given_test_part_and_its_copies_unless_resplit():
     root = split_folders()
     shutil.copy(root / "test/cat/0.png", root / "train/cat/of-test.png")
@@ -148,6 +152,7 @@ def test_crossval_says_that_it_left_the_test_part_out(capsys):
 
 
 @needs("shards")
+@pytest.mark.slow
 def test_a_row_marked_as_skipped_stays_out_of_every_command():
     image_folders(counts=(10, 10, 1))
     rows = [[f"{c}/{n}.png", c, "" if n else " Skipped"] for c in ("cat", "dog") for n in range(10)]

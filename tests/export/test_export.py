@@ -203,6 +203,7 @@ def test_an_export_that_differs_fails_and_leaves_nothing():
         ([*PHOTOS, "--data.eval_transform", "{class_path: mine.Middle}"], "eval_transform"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_exported_gets_a_message(options, message):
     image_folders(), Path("mine.py").write_text(MINE)
     command("train", *options, *QUICK, "--out", "run")

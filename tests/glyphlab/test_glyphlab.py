@@ -168,6 +168,7 @@ def test_a_corruption_is_fixed_and_paired_with_the_clean_views():
         assert metrics(name)["corrupted"]["loss"] != metrics(name)["test"]["loss"] == clean["loss"]
 
 
+@pytest.mark.slow
 def test_it_passes_the_checks_and_shows_masks():
     check_datamodule(GlyphLabDataModule(shift=2))
     assert all((np.asarray(tile.shown) == (255, 90, 40)).all(axis=2).any() for tile in glyphs().show_batch().tiles)

@@ -30,6 +30,7 @@ def test_evaluation_agrees_with_torchvision_antialiasing_included():
         assert levels(sample["input"], expected).max() == 0
 
 
+@pytest.mark.slow
 def test_a_large_jpeg_decoded_at_reduced_size_stays_close():
     for n in range(8):
         save(f"photos/{n % 2}/{n}.jpg", photo(n, (1600, 1200)))

@@ -88,6 +88,7 @@ def test_families_depend_on_neither_names_nor_size_nor_the_cache_and_only_new_ro
 
 
 @pytest.mark.parametrize(("cameras", "rare"), [(1, 2), (1, 20), (6, 2)])
+@pytest.mark.slow
 def test_under_a_fixed_camera_no_row_is_lost_and_exact_copies_still_count(cameras, rare):
     scenes = [photo(n) for n in range(cameras)]
     for n in range(72):
@@ -134,6 +135,7 @@ def test_odd_shapes_and_blank_images_are_searched_without_fault():
     assert len(families(images())) == 18
 
 
+@pytest.mark.slow
 def test_resized_recompressed_and_brightened_copies_share_a_group():
     for n in range(20):
         image, name = photo(n), f"photos/{n % 2}/{n}"
@@ -197,6 +199,7 @@ def test_different_objects_on_a_plain_background_are_not_copies(radius):
 
 
 @pytest.mark.parametrize("enlarged", [Image.Resampling.BICUBIC, Image.Resampling.NEAREST])
+@pytest.mark.slow
 def test_digits_are_not_copies_at_any_size(enlarged):
     assert len(set(ready(DigitsDataModule()).for_training().groups)) == 1797
     digits = load_digits()

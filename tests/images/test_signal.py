@@ -32,6 +32,7 @@ def test_a_set_of_strips_is_seen_whole_in_its_own_shape(shape, seen):
         assert set(map(marks, inputs)) == {2}
 
 
+@pytest.mark.slow
 def test_strips_train_and_predict_beside_a_square():
     for n in range(20):
         save(f"photos/{'ab'[n % 2]}/{n}.png", strip(n, (40, 160)))
@@ -55,6 +56,7 @@ def test_size_may_be_a_height_and_a_width(scale):
     } == {(12, 20)}
 
 
+@pytest.mark.slow
 def test_an_input_unlike_all_in_training_gets_a_note():
     image_folders(), image_folders("new", (3, 3), seed=5)
     save("new/cat/dark.png", pixels(7) // 20)

@@ -53,6 +53,7 @@ def fit(seen, model=None, callbacks=None, **options):
     return len(seen)
 
 
+@pytest.mark.slow
 def test_the_body_runs_again_only_on_what_has_changed(seen):
     assert fit(seen) == 28
     assert fit(seen, Pretrained(weights="weights", lr=0.1), split_seed=1, batch_size=3) == 0

@@ -18,6 +18,7 @@ def preparation(text):
     return [options[name] for name in PREPARATION]
 
 
+@pytest.mark.slow
 def test_the_weights_say_how_images_are_prepared_also_when_only_the_name_changes():
     image_folders()
     command(
@@ -51,6 +52,7 @@ def folder():
     return net
 
 
+@pytest.mark.slow
 def test_weights_from_a_folder_are_used_and_the_checkpoint_needs_neither_folder_nor_network(folder, monkeypatch):
     monkeypatch.setattr("socket.socket.connect", None)
     options = ["--model.weights", "weights", "--model.body_lr", 0, "--trainer.max_epochs", 1]
@@ -64,6 +66,7 @@ def test_weights_from_a_folder_are_used_and_the_checkpoint_needs_neither_folder_
     assert metrics("again")["test"] == metrics("run")["test"] and len(read_csv("predictions.csv")) == 28
 
 
+@pytest.mark.slow
 def test_with_another_optimizer_the_body_keeps_its_own_rate(folder):
     options = ["--model.weights", "weights", "--model.body_lr", 1e-4, "--optimizer", "SGD", "--optimizer.lr", 0.1]
     line = ["--config", "configs/pretrained.yaml", "--data.root", image_folders(), "--trainer.max_epochs", 1]
@@ -72,6 +75,7 @@ def test_with_another_optimizer_the_body_keeps_its_own_rate(folder):
     assert (body["lr"], head["lr"], len(head["params"])) == (1e-4, 0.1, 2)
 
 
+@pytest.mark.slow
 def test_a_plain_trainer_is_refused_images_prepared_in_another_way(folder):
     image_folders()
     model = Pretrained(weights="weights")
@@ -116,6 +120,7 @@ def test_each_kind_of_head_learns_and_only_its_last_layer_is_new(name):
     assert {len(after[key]) for key in before if not torch.equal(before[key], after[key])} == {2}
 
 
+@pytest.mark.slow
 def test_a_transformer_takes_images_that_are_not_square():
     net = timm.create_model("vit_tiny_patch16_224", **VIT)
     Path("weights").mkdir()

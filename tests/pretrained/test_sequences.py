@@ -114,14 +114,9 @@ def test_a_clip_of_thirty_seconds_gets_the_states_that_transformers_gives_it():
     assert torch.allclose(states[..., 16:], wanted, atol=5e-3)
 
 
-@pytest.mark.parametrize(
-    ("target", "score"),
-    [
-        ("class", "accuracy"),
-        *(pytest.param(*one, marks=pytest.mark.slow) for one in [("labels", "macro_f1"), ("numbers", "r2")]),
-    ],
-)
+@pytest.mark.parametrize(("target", "score"), [("class", "accuracy"), ("labels", "macro_f1"), ("numbers", "r2")])
 @needs("targets/labels", "targets/numbers")
+@pytest.mark.slow
 def test_texts_longer_than_the_body_takes_are_learnt_and_predicted_whole(target, score, monkeypatch):
     bert()
     texts(lengths=(17, 31), labels=("1", "1;2") if target == "labels" else ("0", "1"), count=120)
@@ -200,6 +195,7 @@ def test_waves_are_augmented_if_that_is_asked_for(asked):
     assert (not same) == bool(asked) == feedline.PretrainedAudio().body.is_augmented(data.for_training())
 
 
+@pytest.mark.slow
 def test_no_code_of_a_model_is_run_and_what_it_lacks_is_named():
     bert(), texts()
     Path("weights/own.py").write_text("open('ran', 'w')")

@@ -38,6 +38,7 @@ def assert_same_scores(now, then):
 
 
 @pytest.mark.parametrize("case", RUNS)
+@pytest.mark.slow
 def test_a_released_checkpoint_predicts_and_evaluates_as_it_did(case):
     root = unpack(case)
     command("predict", BEST, "data" if case == "stream" else root, "--probabilities")
@@ -51,9 +52,8 @@ def test_a_released_checkpoint_predicts_and_evaluates_as_it_did(case):
     assert_same_scores(metrics("again")["test"], metrics("whole")["test"])
 
 
-@pytest.mark.parametrize(
-    "case", [case if case == "images" else pytest.param(case, marks=pytest.mark.slow) for case in RUNS]
-)
+@pytest.mark.parametrize("case", RUNS)
+@pytest.mark.slow
 def test_a_released_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_did(case):
     command("train", "--resume", "killed", "--data.root", unpack(case))
     torch.testing.assert_close(weights("killed"), weights("whole"), atol=1e-3, rtol=0)
@@ -68,6 +68,7 @@ def test_a_released_run_does_not_resume_with_an_option_that_it_did_not_know():
 
 @needs("shards")
 @pytest.mark.parametrize("case", KINDS)
+@pytest.mark.slow
 def test_released_shards_stream_as_they_did(case):
     unpack(case)
     stream = ready(feedline.ShardDataModule("shards", batch_size=4, shuffle_buffer=16))

@@ -102,6 +102,7 @@ def fill_disk(monkeypatch):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_full_disk_gets_one_message_and_the_run_can_be_finished_later(fill_disk, name, after, left):
     line = [*RUN, "--trainer.logger", False, "--out", "run"]
     fill_disk(name, after)
@@ -155,6 +156,7 @@ def test_generated_scenes_appear_whole_and_once(fill_disk, caplog):
     assert caplog.text.count("Generating") == 1
 
 
+@pytest.mark.slow
 def test_two_runs_started_in_one_second_both_work(monkeypatch):
     monkeypatch.setattr(time, "strftime", lambda *_: "20300101-000000")
     prepared_for = audit.prepared_for
@@ -177,6 +179,7 @@ def test_two_runs_started_in_one_second_both_work(monkeypatch):
         ("NaN before 2", [], False),
     ],
 )
+@pytest.mark.slow
 def test_a_diverged_run_stops_and_says_so_and_keeps_only_sound_checkpoints(monkeypatch, capsys, luck, options, scored):
     monkeypatch.setenv("LUCK", luck)
     with pytest.raises(SystemExit, match=f"^Error: Training diverged.* in epoch {1 + scored}\\."):
@@ -217,6 +220,7 @@ def test_sigterm_while_scoring_is_no_success(monkeypatch):
         command("train", *RUN, "--out", "run")
 
 
+@pytest.mark.slow
 def test_a_run_that_max_steps_stopped_resumes_in_mid_epoch():
     line = [*RUN, "--optimizer", "Adam"]  # whose rate does not depend on the length of the run
     command("train", *line, "--out", "whole")
@@ -257,6 +261,7 @@ def test_a_requeued_job_resumes_its_own_run_and_no_other_does(slurm, monkeypatch
         command("train", *RUN, "--out", run)
 
 
+@pytest.mark.slow
 def test_a_job_that_is_requeued_before_its_first_checkpoint_starts_again(slurm, monkeypatch):
     monkeypatch.setenv("LUCK", "NO_SUCH_SIGNAL before 2")
     with pytest.raises(AttributeError):

@@ -24,6 +24,7 @@ def ids_in(run, split):
     return {line["id"] for line in read_csv(f"{run}/split.csv") if line["split"] == split}
 
 
+@pytest.mark.slow
 def test_it_scores_the_runs_test_rows_even_after_the_data_has_grown():
     image_folders(), train()
     for n in range(30):
@@ -32,6 +33,7 @@ def test_it_scores_the_runs_test_rows_even_after_the_data_has_grown():
     assert metrics("scored")["test"] == metrics("run")["test"]
 
 
+@pytest.mark.slow
 def test_seen_samples_are_skipped_when_moved_renamed_or_saved_in_another_format():
     root = image_folders()
     train()
@@ -43,6 +45,7 @@ def test_seen_samples_are_skipped_when_moved_renamed_or_saved_in_another_format(
     }
 
 
+@pytest.mark.slow
 def test_resized_copies_of_seen_photos_are_skipped_without_the_originals():
     for n in range(20):
         save(f"photos/{n % 2}/{n}.png", photo(n))
@@ -65,6 +68,7 @@ def test_under_a_fixed_camera_a_sketch_is_no_sign_that_a_photo_was_seen():
     assert run.holds(run.split == 0, new, near=True).all() and not run.holds(run.split == 0, new, near=False).any()
 
 
+@pytest.mark.slow
 def test_mirrored_and_turned_copies_of_seen_photos_are_skipped_without_the_originals():
     for n in range(28):
         save(f"photos/{n % 2}/{n}.png", photo(n))
@@ -74,6 +78,7 @@ def test_mirrored_and_turned_copies_of_seen_photos_are_skipped_without_the_origi
     assert evaluate("--data.root", "turned") == ids_in("run", "test")
 
 
+@pytest.mark.slow
 def test_the_rest_of_a_seen_group_is_skipped():
     image_folders(), train("--data.pattern", r"/(?P<group>\d+)")
     seen, also_seen = sorted({id[4:-4] for id in ids_in("run", "train")})[:2]
@@ -83,6 +88,7 @@ def test_the_rest_of_a_seen_group_is_skipped():
     assert evaluate("--data.root", "new") == {"cat/88-new.png"}
 
 
+@pytest.mark.slow
 def test_groups_that_only_share_their_names_are_scored_with_new_groups():
     image_folders()
     train("--data.pattern", r"/(?P<group>\d+)")
@@ -96,12 +102,14 @@ def test_groups_that_only_share_their_names_are_scored_with_new_groups():
     assert "--new_groups" not in Path("scored/split.csv").read_text()
 
 
+@pytest.mark.slow
 def test_on_a_new_root_it_scores_the_test_part_and_lists_unknown_classes():
     image_folders(seed=7), train()
     save(split_folders("new") / "test/eel/0.png", pixels(500))
     assert evaluate("--data.root", "new") == {f"test/{c}/{n}.png" for c in ("cat", "dog") for n in range(4)}
 
 
+@pytest.mark.slow
 def test_a_root_that_was_all_seen_is_refused():
     split_folders(), train()
     with pytest.raises(SystemExit, match=r"no row left.*seen"):

@@ -31,6 +31,7 @@ def assert_same(said, expected):
     pd.testing.assert_frame_equal(said.drop(columns="id"), expected.drop(columns="id"), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_paths_images_and_arrays_and_a_broken_one():
     image_folders()
     train()
@@ -51,6 +52,7 @@ def test_paths_images_and_arrays_and_a_broken_one():
         model.predict(things[0])
 
 
+@pytest.mark.slow
 def test_a_path_goes_through_the_users_own_reading():
     Path("mine.py").write_text(OWN), image_folders()
     command("train", "--data", "mine.Negatives", "--data.root", "photos", "--data.size", 16, *QUICK, "--out", "run")
@@ -58,6 +60,7 @@ def test_a_path_goes_through_the_users_own_reading():
 
 
 @needs("sequences")
+@pytest.mark.slow
 def test_a_string_is_a_text_where_the_samples_are_texts():
     rows = [[f"{['red', 'green'][n % 2]} {'x' * n}y", "ab"[n % 2]] for n in range(30)]
     write_table("t.csv", [["text", "label"], *rows])

@@ -125,6 +125,7 @@ def mine(in_an_empty_folder):
     ("name", "option", "text"),
     [("Dots", "--data.count=40", "How many dots"), ("OldStyle", "--data.half=20", "Half of")],
 )
+@pytest.mark.slow
 def test_a_subclass_has_its_own_options_and_predicts(name, option, text, capsys):
     with pytest.raises(SystemExit, match="0"):
         command("train", "--data", f"mine.{name}", "--help")
@@ -134,6 +135,7 @@ def test_a_subclass_has_its_own_options_and_predicts(name, option, text, capsys)
     assert len(read_csv("run/split.csv")) == len(read_csv("predictions.csv")) == 40
 
 
+@pytest.mark.slow
 def test_a_checkpoint_outlives_a_renamed_class():
     command("train", "--data", "mine.Dots", "--data.size", 8, *QUICK, "--out", "run")
     Path("mine.py").write_text(MINE.replace("Dots", "Points"))
@@ -145,6 +147,7 @@ def test_a_checkpoint_outlives_a_renamed_class():
 
 
 @pytest.mark.parametrize("dicts", [False, True])
+@pytest.mark.slow
 def test_a_stock_datamodule_trains_and_the_summary_says_what_was_not_checked(dicts, capsys):
     command("train", "--data", "mine.Stock", "--data.dicts", dicts, *QUICK, "--out", "run")
     assert (metrics("run")["val"]["rows"], metrics("run")["test"]["rows"]) == (9, 11)
@@ -165,6 +168,7 @@ def test_a_users_model_is_sized_trained_and_scored(model):
     assert sum(float(read_csv("predictions.csv")[0][name]) for name in ("cat", "dog")) == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_net_inside_the_classifier_keeps_its_size_in_the_checkpoint():
     image_folders()
     command("train", *PHOTOS, "--model.net", "mine.Net", "--trainer.max_epochs", 1, "--out", "run")
@@ -173,6 +177,7 @@ def test_a_net_inside_the_classifier_keeps_its_size_in_the_checkpoint():
 
 
 @pytest.mark.parametrize("option", ["--model", "--model.net"])
+@pytest.mark.slow
 def test_a_network_from_a_function_predicts_once_it_is_named_again(option):
     image_folders()
     command("train", *PHOTOS, option, "mine.made", f"{option}.hidden", 3, "--trainer.max_epochs", 1, "--out", "run")
@@ -188,6 +193,7 @@ def test_a_network_from_a_function_predicts_once_it_is_named_again(option):
         command("predict", "odd.ckpt", "photos", option, "mine.made")
 
 
+@pytest.mark.slow
 def test_a_model_with_no_forward_gets_the_metrics_that_it_logs(capsys):
     image_folders()
     command("train", *PHOTOS, "--model", "mine.Silent", "--trainer.max_epochs", 2, "--out", "run")
@@ -195,11 +201,13 @@ def test_a_model_with_no_forward_gets_the_metrics_that_it_logs(capsys):
     assert "has no forward" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_tuple_batches_are_scored_like_dicts():
     image_folders()
     assert metrics(train("--data.batch_keys", "[label, input]")) == metrics(train(out="dicts"))
 
 
+@pytest.mark.slow
 def test_a_wrapped_dataset_trains_from_the_command_line():
     command("train", "--data", "mine.wrapped", *QUICK, "--out", "run")
     assert (metrics("run")["test"]["rows"], metrics("run")["test"]["groups"]) == (6, 3)
@@ -230,6 +238,7 @@ def test_a_dataset_that_augments_needs_an_eval_dataset():
     assert same_batches(epoch(0), epoch(2))
 
 
+@pytest.mark.slow
 def test_a_model_with_no_forward_is_cross_validated_by_what_it_logs(capsys):
     image_folders()
     command("crossval", *PHOTOS, "--model", "mine.Tested", "--trainer.max_epochs", 1, "--folds", 2, "--out", "cv")
@@ -237,6 +246,7 @@ def test_a_model_with_no_forward_is_cross_validated_by_what_it_logs(capsys):
     assert capsys.readouterr().out.count("test_loss") == 2
 
 
+@pytest.mark.slow
 def test_a_module_that_works_things_out_from_its_root_predicts_on_the_input():
     for name, count in (("old", 30), ("new", 5)):
         Path(name).write_text(str(count))

@@ -55,6 +55,7 @@ def test_a_run_resumed_from_any_step_ends_with_the_same_weights(dying, monkeypat
         assert metrics("whole") == metrics(f"cut{step}")
 
 
+@pytest.mark.slow
 def test_resuming_on_changed_data_or_options_is_refused_with_the_difference():
     root = image_folders()
     train()

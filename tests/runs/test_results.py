@@ -18,6 +18,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.slow
 def test_train_evaluate_and_predict_say_the_same_of_each_row():
     image_folders()
     train("--trainer.max_epochs", 2)
@@ -36,6 +37,7 @@ def test_train_evaluate_and_predict_say_the_same_of_each_row():
     assert "there are too few to tell" in Path("again/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_cross_validation_puts_the_wrong_labels_first():
     image_folders(counts=(18, 18))
     Path("photos/cat/3.png").rename("photos/dog/a.png"), Path("photos/dog/5.png").rename("photos/cat/b.png")

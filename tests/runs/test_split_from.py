@@ -53,6 +53,7 @@ def text(seed):
 
 
 @pytest.mark.parametrize("how", ["train", "audit"])
+@pytest.mark.slow
 def test_old_rows_keep_their_sides_when_renamed_and_moved_and_new_ones_make_up_the_shares(how):
     image_folders(counts=(20, 20))
     before = earlier_run(how, *PHOTOS)
@@ -72,6 +73,7 @@ def test_one_new_row_changes_nothing_else():
     assert grown() == before | {"owl/0.png": "train"}
 
 
+@pytest.mark.slow
 def test_a_relative_goes_to_the_old_rows_side_even_when_that_row_is_gone():
     for n in range(20):
         save(f"photos/{n % 2}/{n}.png", photo(n))
@@ -86,6 +88,7 @@ def test_a_relative_goes_to_the_old_rows_side_even_when_that_row_is_gone():
 
 
 @pytest.mark.parametrize("how", ["train", "audit"])
+@pytest.mark.slow
 def test_new_rows_that_link_two_sides_are_skipped_and_no_old_row_moves(how):
     header, rows = ["text", "label", "group"], [[text(n), n % 2, f"g{n // 4}"] for n in range(120)]
     write_table("t.csv", [header, *rows])
@@ -133,6 +136,7 @@ def test_as_a_table_grows_at_random_no_old_row_moves_and_nothing_crosses():
         before = now
 
 
+@pytest.mark.slow
 def test_a_window_that_overlaps_old_ones_of_two_sides_is_skipped():
     for n in range(20):
         Path(f"set/{n % 2}").mkdir(parents=True, exist_ok=True)
@@ -163,6 +167,7 @@ def test_by_time_a_new_row_goes_to_its_period():
     assert after == [*before, "train", "val", "test", "skipped"]
 
 
+@pytest.mark.slow
 def test_folds_leave_out_the_earlier_test_rows():
     image_folders()
     before = earlier_run("audit", *PHOTOS)
@@ -170,6 +175,7 @@ def test_folds_leave_out_the_earlier_test_rows():
     assert all((after[id] == "skipped") == (side == "test") for id, side in before.items())
 
 
+@pytest.mark.slow
 def test_stock_replies_of_old_rows_cross_no_fold():
     rows = [["ok" if n % 4 == 0 else text(n), n % 2, f"g{n // 4}"] for n in range(120)]
     write_table("t.csv", [["text", "label", "group"], *rows])
@@ -202,6 +208,7 @@ def test_the_run_outlives_the_folder_that_its_split_came_from():
     assert metrics("scored")["test"] == metrics("later")["test"] and len(read_csv("predictions.csv")) == 29
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_give_the_split_is_refused():
     image_folders(), split_folders("other"), earlier_run("audit", *PHOTOS)
     for arguments, message in [

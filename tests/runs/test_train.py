@@ -62,6 +62,7 @@ class Spoil(Callback):
 """
 
 
+@pytest.mark.slow
 def test_the_test_rows_are_scored_with_the_best_checkpoint_not_the_last():
     split_folders(), Path("mine.py").write_text(SPOILING)
     train("--trainer.max_epochs", 8, "--trainer.callbacks", "mine.Spoil")
@@ -70,6 +71,7 @@ def test_the_test_rows_are_scored_with_the_best_checkpoint_not_the_last():
     assert metrics("best")["test"] == metrics("run")["test"] != metrics("last")["test"]
 
 
+@pytest.mark.slow
 def test_a_run_repeats_from_its_config_and_the_seed_never_moves_the_split():
     image_folders()
     train("--data.jitter", 0.3, "--seed", 2)
@@ -80,6 +82,7 @@ def test_a_run_repeats_from_its_config_and_the_seed_never_moves_the_split():
     assert yaml.safe_load(Path("other/config.yaml").read_text())["data"]["init_args"]["seed"] == 3
 
 
+@pytest.mark.slow
 def test_a_used_folder_is_never_overwritten():
     image_folders()
     before = (train() / "metrics.json").stat().st_mtime_ns
@@ -119,6 +122,7 @@ def test_a_fault_prints_no_traceback():
     assert done.stderr.splitlines() == ["Error: nowhere does not exist. Set root to a folder or a table of your data."]
 
 
+@pytest.mark.slow
 def test_audit_splits_as_training_does(capsys):
     (image_folders() / "cat/bad.png").write_text("x")
     train()
@@ -128,12 +132,14 @@ def test_audit_splits_as_training_does(capsys):
     assert "cat/bad.png" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_run_may_have_no_validation_or_test_rows():
     image_folders()
     assert list(metrics(train("--data.val_fraction", 0))) == ["test"]
     assert list(metrics(train("--data.test_fraction", 0, out="other"))) == ["val"]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_alone_predicts_as_training_scored():
     root = split_folders(counts=(10, 4, 9))
     train("--data.jitter", 0.2)
@@ -188,6 +194,7 @@ LAMBDA = {"class_path": "torchvision.transforms.v2.Lambda", "init_args": {"lambd
         (lambda run: run["options"]["model"]["init_args"].update(net="torch.hub.load"), "Error"),
     ],
 )
+@pytest.mark.slow
 def test_opening_a_checkpoint_calls_nothing_that_it_names(change, message):
     image_folders(), train()
     saved = torch.load(BEST, weights_only=True)
@@ -198,6 +205,7 @@ def test_opening_a_checkpoint_calls_nothing_that_it_names(change, message):
     assert not Path("sprung").exists()
 
 
+@pytest.mark.slow
 def test_help_lists_the_options_of_the_chosen_module(capsys):
     with pytest.raises(SystemExit, match="0"):
         command("train", "--data", "ImageDataModule", "--help")
@@ -226,6 +234,7 @@ def test_cross_validation_pools_folds_that_score_each_row_once():
     assert same_weights("cv/fold-1", "again")
 
 
+@pytest.mark.slow
 def test_options_may_stand_before_or_after_what_names_their_class():
     image_folders(), train()
     command("predict", "--data.batch_size=3", "--probabilities", BEST, "--out", "p.csv", "photos/cat", "photos/dog")
@@ -234,6 +243,7 @@ def test_options_may_stand_before_or_after_what_names_their_class():
     assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["epoch"] == 1
 
 
+@pytest.mark.slow
 def test_the_scorer_agrees_with_scikit_learn():
     (
         split_folders(counts=(10, 4, 15)),
@@ -262,6 +272,7 @@ def optimizer_groups(run):
     return torch.load(f"{run}/checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]["param_groups"]
 
 
+@pytest.mark.slow
 def test_the_optimizer_and_its_schedule_may_be_chosen_and_are_resumed():
     image_folders()
     halving = ["--lr_scheduler", "ExponentialLR", "--lr_scheduler.gamma", 0.5]
@@ -287,6 +298,7 @@ def test_output_to_a_file_has_a_line_for_each_epoch_and_no_bar(capsys):
     assert "train/loss" in lines[0] and "val/accuracy" in lines[0]
 
 
+@pytest.mark.slow
 def test_a_run_in_half_precision_is_scored_alike_in_full():
     image_folders(), train("--trainer.precision", "bf16-true", "--trainer.max_epochs", 2)
     command("evaluate", BEST, "--out", "again")

@@ -18,6 +18,7 @@ def start(checkpoint, out, *options):
     command("train", "--weights_from", checkpoint, *STILL, "--out", out, *options)
 
 
+@pytest.mark.slow
 def test_classes_keep_their_weights_by_name_and_old_rows_their_sides():
     image_folders()
     train()
@@ -29,6 +30,7 @@ def test_classes_keep_their_weights_by_name_and_old_rows_their_sides():
     assert all(on(side, "run") < on(side, "later") for side in ("train", "val", "test")) and not on("skipped", "later")
 
 
+@pytest.mark.slow
 def test_rows_that_any_ancestor_saw_are_never_scored():
     image_folders(), image_folders("other", seed=1)
     train()
@@ -46,6 +48,7 @@ def test_rows_that_any_ancestor_saw_are_never_scored():
 
 
 @needs("sequences")
+@pytest.mark.slow
 def test_words_keep_their_weights_in_another_vocabulary():
     def texts(words):
         rows = [[f"{words[n % len(words)]} {words[n % 2]} {'x' * n}y", "ab"[n % 2]] for n in range(40)]

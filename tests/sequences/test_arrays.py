@@ -131,6 +131,7 @@ def test_a_row_past_the_limit_is_refused_without_being_read():
         SequenceDataModule().make_kind().decode(array)
 
 
+@pytest.mark.slow
 def test_it_passes_the_checks_and_shows_a_batch():
     waves()
     check_datamodule(SequenceDataModule("series"))
@@ -145,6 +146,7 @@ def test_it_round_trips_through_shards():
     round_trips("series", "--data.root", "series")
 
 
+@pytest.mark.slow
 def test_the_docs_on_sqlite():
     random = np.random.default_rng(0)
     with sqlite3.connect("plant.db") as plant:

@@ -74,6 +74,7 @@ def test_a_clip_past_the_limit_is_refused(monkeypatch):
     assert "past the limit" in notes(ready(AudioDataModule("sounds")))["low/long.wav"]
 
 
+@pytest.mark.slow
 def test_it_passes_the_checks_and_shows_spectrograms():
     tones()
     check_datamodule(AudioDataModule("sounds", decibels=10, stretch=0.2))

@@ -111,6 +111,7 @@ def test_training_sees_every_step_by_draws_that_no_worker_changes():
     assert windows.flatten().bincount().min() > 0.18 * len(windows)  # each is in 16 of the 65 draws, or more
 
 
+@pytest.mark.slow
 def test_a_model_of_ones_own_gets_windows_and_is_scored_on_whole_rows():
     rows = spikes()
     own = ["--model", "mine.Peak", "--data.batch_keys", "[input, label]", *QUICK[:4]]
@@ -120,8 +121,9 @@ def test_a_model_of_ones_own_gets_windows_and_is_scored_on_whole_rows():
     assert {line["id"]: line["prediction"] for line in read_csv("predictions.csv")} == {id: id[0] for id in rows}
 
 
-@pytest.mark.parametrize("streamed", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("streamed", [False, True])
 @needs("targets/steps", "shards")
+@pytest.mark.slow
 def test_each_step_keeps_its_label_and_is_counted_once(streamed):
     rows, data = spikes(), ["--data", "mine.Signs", *LINE, "--data.target", "steps"]
     if streamed:
@@ -188,6 +190,7 @@ def test_statistics_and_copies_go_by_whole_rows():
 
 
 @needs("shards")
+@pytest.mark.slow
 def test_batches_and_the_shuffle_buffer_hold_fewer_rows_if_those_are_long(monkeypatch):
     spikes()
     usual = list(series().test_dataloader())

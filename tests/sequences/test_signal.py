@@ -94,6 +94,7 @@ def test_real_spikes_stay(spike):
     assert notes(series()) == {}
 
 
+@pytest.mark.slow
 def test_a_row_in_other_units_gets_a_note_and_a_fill_value_no_prediction():
     arrays(waves)
     arrays(
@@ -189,6 +190,7 @@ def test_predictions_join_to_a_table_by_position():
     ] * 8
 
 
+@pytest.mark.slow
 def test_a_text_in_another_language_gets_a_note_and_a_skipped_one_no_prediction():
     rows = ([f"my {['card', 'loan'][n % 2]} is {'very ' * n}late", n % 2] for n in range(30))
     write_table("old.csv", [["text", "label"], *rows])

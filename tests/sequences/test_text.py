@@ -106,6 +106,7 @@ def test_form_letters_stay_on_one_side_unless_the_whole_set_is_one_form():
     assert len(set(prepared.groups)) == len(prepared.samples.reasons[ALL_ALIKE]) == 60
 
 
+@pytest.mark.slow
 def test_evaluate_knows_the_runs_form_letters_under_a_new_root():
     command("train", "--data", "TextDataModule", "--data.root", letters("old.csv", 20), *QUICK, "--out", "run")
     command("evaluate", "run/checkpoints/best.ckpt", "--data.root", letters("new.csv", 20, 500), "--out", "new")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import webdataset
 from makers import notes, photo, ready
 from PIL import ImageOps
@@ -10,6 +11,7 @@ from feedline import ShardDataModule
 from feedline.shards.stream import StreamStore
 
 
+@pytest.mark.slow
 def test_a_mirrored_test_photo_is_found_with_no_second_pass_and_only_once(monkeypatch):
     Path("shards").mkdir()
     with webdataset.ShardWriter("shards/a-%d.tar", maxcount=20, verbose=0) as writer:

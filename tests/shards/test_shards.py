@@ -53,6 +53,7 @@ def stream(root="shards", **options):
     return ready(ShardDataModule(root, **{"batch_size": 8, "shuffle_buffer": 32} | options))
 
 
+@pytest.mark.slow
 def test_images_round_trip():
     round_trips("images", "--data.root", image_folders())
 
@@ -73,12 +74,14 @@ def test_rows_that_were_skipped_before_packing_stay_listed_and_are_never_read():
     check_datamodule(ShardDataModule("shards"))
 
 
+@pytest.mark.slow
 def test_a_users_own_module_is_packed_and_not_needed_again():
     command("pack", "--config", "configs/digits.yaml", "--out", "shards")
     assert json.loads(Path("shards/manifest.json").read_text())["kind"]["class_path"] == "feedline.ImageDataModule"
     assert next(iter(stream().train_dataloader()))["input"].shape == (8, 1, 16, 16)
 
 
+@pytest.mark.slow
 def test_the_webdataset_library_reads_our_shards():
     (image_folders() / "cat/broken.png").write_text("x")
     folder, local = packed(), images()
@@ -95,6 +98,7 @@ def test_the_webdataset_library_reads_our_shards():
     assert notes(stream()) == notes(local) != {}
 
 
+@pytest.mark.slow
 def test_each_row_comes_once_whatever_the_workers_and_augmentation_comes_from_the_manifest():
     image_folders(counts=(40, 40))
     packed("--data.jitter", 0.3, "--shard_mb", 100)  # fewer shards than workers
@@ -110,6 +114,7 @@ def test_each_row_comes_once_whatever_the_workers_and_augmentation_comes_from_th
     check_datamodule(ShardDataModule("shards"))
 
 
+@pytest.mark.slow
 def test_balancing_works_on_a_stream():
     image_folders(counts=(54, 6)), packed()
     assert torch.cat(
@@ -131,6 +136,7 @@ def test_a_stream_resumes_in_mid_epoch_and_evaluates(monkeypatch):
     assert metrics("again")["test"] == metrics("whole")["test"]
 
 
+@pytest.mark.slow
 def test_a_failed_pack_leaves_no_folder(monkeypatch):
     image_folders()
     monkeypatch.setattr(pack, "save_arrays", lambda *_, **__: 1 / 0)
@@ -139,6 +145,7 @@ def test_a_failed_pack_leaves_no_folder(monkeypatch):
     assert sorted(path.name for path in Path().iterdir()) == [".cache", "photos"]
 
 
+@pytest.mark.slow
 def test_a_failed_read_is_tried_again_a_bounded_number_of_times(monkeypatch):
     image_folders(), packed()
     expected, cat_file, tries = list(stream().train_dataloader()), LocalFileSystem.cat_file, {}
@@ -174,6 +181,7 @@ def served():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_busy_web_server_is_tried_again_and_only_a_404_is_missing(served):
     image_folders(), packed()
     url, failures = served
@@ -195,6 +203,7 @@ def model_of(capsys, *arguments):
     return yaml.safe_load(capsys.readouterr().out)["model"]
 
 
+@pytest.mark.slow
 def test_shards_remember_their_configs_model_unless_another_is_given(capsys):
     image_folders(), packed("--config", "configs/images.yaml", "--data.root", "photos", "--model.dropout", 0.3)
     options = model_of(capsys, "--model.dropout", 0.2)["init_args"]
@@ -210,6 +219,7 @@ def test_shards_remember_their_configs_model_unless_another_is_given(capsys):
         command("train", *SHARDS)
 
 
+@pytest.mark.slow
 def test_a_remembered_network_is_sized_from_the_shards():
     image_folders(), packed("--model", "torchvision.models.SqueezeNet", "--data.size", 32)
     command("train", *SHARDS[:6], "--model.dropout", 0.1, "--trainer.max_epochs", 1, "--out", "run")
@@ -218,6 +228,7 @@ def test_a_remembered_network_is_sized_from_the_shards():
 
 @pytest.mark.parametrize("when", ["before", "during"])
 @pytest.mark.parametrize("fault", ["missing", "cut", "damaged"])
+@pytest.mark.slow
 def test_a_missing_cut_or_damaged_shard_is_named(fault, when):
     image_folders()
     path = packed() / "train-000001.tar"
@@ -267,6 +278,7 @@ def theirs():
             writer.write(sample | {"pyd": b"cos\nmkdir\n(S'sprung'\ntR."})
 
 
+@pytest.mark.slow
 def test_other_peoples_shards_are_read_after_one_pass(theirs, monkeypatch):
     with pytest.raises(DataError, match="option shards"):
         stream()
@@ -285,6 +297,7 @@ def test_other_peoples_shards_are_read_after_one_pass(theirs, monkeypatch):
     assert not Path("sprung").exists() and not Path("up").exists()
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_scan_each_shard_once(theirs, monkeypatch):
     scans, scan = [], foreign._scan
     monkeypatch.setattr(foreign, "_scan", lambda *given: scans.append(given[2]) or scan(*given))

@@ -64,6 +64,7 @@ def files(folder, count, name="{}.png", seed=0):
 @pytest.mark.parametrize(
     ("train_in", "test_in"), [("train", "test"), ("train_images", "test_images"), ("images/Train", "images/Test")]
 )
+@pytest.mark.slow
 def test_a_competition_whose_ids_lack_folder_zeros_and_extension(train_in, test_in):
     files(f"photos/{train_in}", 30, "{:04}.png"), files(f"photos/{test_in}", 6, "{:04}.png", seed=1)
     write_table("photos/train.csv", [["id", "label"], *([n, NAMES[n % 2]] for n in range(30))])
@@ -119,6 +120,7 @@ def test_tables_beside_one_folder_of_files():
     assert set(notes(module)) == {"clips/39.png", "validated.tsv"}
 
 
+@pytest.mark.slow
 def test_one_hot_sheets_in_split_folders():
     for seed, part in enumerate(["train", "valid", "test"]):
         files(f"photos/{part}", 14, seed=seed)
@@ -139,6 +141,7 @@ def test_lines_of_a_path_and_a_label(line):
     assert labels(module) == {f"my photos/{n} a.png": str(n % 2) for n in range(20)}
 
 
+@pytest.mark.slow
 def test_pictures_inside_parquet_parts():
     def cell(seed):
         Image.fromarray(pixels(seed, seed % 2)).save(file := io.BytesIO(), "png")
@@ -155,6 +158,7 @@ def test_pictures_inside_parquet_parts():
     assert [bool(line["prediction"]) for line in read_csv("predictions.csv")] == [True] * 12 + [False]
 
 
+@pytest.mark.slow
 def test_a_fold_column():
     files("photos", 50)
     write_table("photos/t.csv", [["path", "label", "fold"], *([f"{n}.png", n % 2, n // 10 + 1] for n in range(50))])
@@ -164,6 +168,7 @@ def test_a_fold_column():
     assert [line["split"] for line in lines] == ["train"] * 30 + ["val"] * 10 + ["test"] * 10
 
 
+@pytest.mark.slow
 def test_entries_that_match_two_files_ask_for_include():
     files("photos", 20, "{:03}.bmp"), files("photos", 20, "{:03}.png", seed=1)
     table = write_table("photos/sheet.csv", [["path", "label"], *([n, n % 2] for n in range(20))])
@@ -309,12 +314,14 @@ def test_a_class_of_flat_drawings_is_no_class_of_masks():
     assert len(labels(images())) == 24
 
 
+@pytest.mark.slow
 def test_a_class_folder_that_is_not_utf_8_trains_and_predicts():
     image_folders(names=(os.fsdecode(b"caf\xe9"), "tea"))
     command("predict", train() / "checkpoints/best.ckpt", "photos", "--probabilities")
     assert list(metrics("run")["test"]["per_class"]) == list(read_csv("predictions.csv")[0])[-2:] == ["caf\\xe9", "tea"]
 
 
+@pytest.mark.slow
 def test_predicting_nothing_fails_and_writes_nothing():
     image_folders()
     table = write_table("new.csv", [["path"], ["none.png"]])
@@ -361,6 +368,7 @@ def test_rows_used_and_rows_listed_are_the_rows_put_in(seed):
     assert all(id in notes(module) for id, side in sides(module).items() if side == "skipped")
 
 
+@pytest.mark.slow
 def test_a_runs_sheet_is_never_applied_to_another_root():
     files("photos", 30), files("flat", 6, seed=1)
     for n in range(6):

@@ -41,5 +41,6 @@ MAKERS = {"labels": labels, "numbers": numbers, "mask": dense, "steps": dense}
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(f"targets/{name}")) for name in MAKERS])
 @pytest.mark.parametrize("groups", [12, 60])
+@pytest.mark.slow
 def test_the_interval_covers_the_truth(name, groups):
     assert 0.91 <= coverage(target_class(name)(NAMES), MAKERS[name], groups, 300) <= 0.985

@@ -104,6 +104,7 @@ def test_a_value_that_could_be_unlabelled_asks():
 
 @pytest.mark.parametrize("mask", [with_palette, lambda n: COLOURS[classes(n)]])
 @pytest.mark.parametrize("names", [{"#000000": "sky", "#C81E1E": "roof"}, {"sky": [0, 0, 0], "roof": [200, 30, 30]}])
+@pytest.mark.slow
 def test_colours_are_named_and_predictions_have_them_at_the_inputs_size(mask, names):
     scans(mask)
     line = ["--data.masks", "{stem}.png", "--data.mask_classes", str(names), "--data.mask_ignore", "[20, 60, 220]"]
@@ -203,6 +204,7 @@ def test_without_masks_the_message_says_how_to_give_them():
             segmented(**options)
 
 
+@pytest.mark.slow
 def test_shards_keep_the_default_size_and_a_model_of_tuples_is_scored_whole():
     scans()
     Path("mine.py").write_text("""

@@ -58,6 +58,7 @@ def test_a_changed_target_is_never_served_from_the_cache():
         assert batch["label"].tolist() == [n * times for n in numbers]
 
 
+@pytest.mark.slow
 def test_with_no_labels_at_all_a_batch_has_none():
     for n in range(20):
         save(f"photos/{n}.png", pixels(n))
@@ -116,6 +117,7 @@ def test_the_docs():
     check_datamodule(runpy.run_path("boxes.py")["Boxes"]("parcels", target="own", size=8))
 
 
+@pytest.mark.slow
 def test_a_model_of_tuples_evaluates_and_predicts():
     Path("mine.py").write_text("""
 import torch

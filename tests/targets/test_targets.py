@@ -131,6 +131,7 @@ def module_of(line):
 
 
 @each_target
+@pytest.mark.slow
 def test_it_learns_and_its_metrics_are_those_of_its_predictions(make):
     line = make()
     command("train", *line, *SHORT, "--trainer.max_epochs", 8, "--out", "run")
@@ -152,6 +153,7 @@ def test_it_learns_and_its_metrics_are_those_of_its_predictions(make):
 
 @needs("shards")
 @each_target
+@pytest.mark.slow
 def test_it_passes_the_checks_and_streams_from_shards(make):
     line = make()
     check_datamodule(local := module_of(line))
@@ -195,6 +197,7 @@ def test_several_processes_give_the_scores_of_one(make, processes):
 
 
 @NEEDS[labels]
+@pytest.mark.slow
 def test_thresholds_come_from_validation_and_travel_with_any_model():
     Path("mine.py").write_text("""
 import torch

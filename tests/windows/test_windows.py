@@ -53,6 +53,7 @@ def scored(module, path, **options):
 
 @pytest.mark.parametrize("seed", range(16))
 @needs("targets/numbers")
+@pytest.mark.slow
 def test_no_step_is_on_two_sides_and_no_window_spans_a_gap_or_two_series(seed):
     random = np.random.default_rng(seed)
     window, stride, horizon = (int(random.integers(*ends)) for ends in ((1, 9), (1, 11), (0, 5)))

@@ -113,7 +113,9 @@ class Advice:
         body_lr, lr = self._option("model", "body_lr"), self._option("model", "lr")
         config = next((name for option, name in PRETRAINED.items() if self._option("data", option, True)), None)
         if body_lr is None and config:
-            return Step(f"{found} Try pretrained weights. In place of your config, give:", f"--config configs/{config}.yaml")
+            return Step(
+                f"{found} Try pretrained weights. In place of your config, give:", f"--config configs/{config}.yaml"
+            )
         if body_lr == 0 and not otherwise:
             return Step(f"{found} Try fine-tuning:", "--model.body_lr 5e-5")
         paste = otherwise or (f"--model.lr {lr / 10:g}" if isinstance(lr, float) else "")

@@ -90,7 +90,7 @@ def _verdict(first: Finished, result: dict[str, Any]) -> str:
 
 
 def _differing(one: dict[str, Any], other: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Each option under its name on the command line, with its two values. Those that only one class has are left out."""
+    """Each option under its name on the command line, with its two values, if both runs have it."""
     for key in filter(other.__contains__, one):
         before, after = one[key], other[key]
         name = prefix if key in ("init_args", "class_path") else f"{prefix}.{key}".lstrip(".")

@@ -1,5 +1,6 @@
 """The DataModule for arrays of any length, and their kind. Text and audio build on both."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -174,5 +175,5 @@ class Arrays(Kind):
 
 
 def refuse_large(shape: tuple[int, ...]) -> None:
-    if np.prod(shape) > MAX_VALUES:
+    if math.prod(shape) > MAX_VALUES:
         raise DataError(f"{list(shape)} is past the limit of {MAX_VALUES:,} values in a row; cut it into several rows")

@@ -74,7 +74,7 @@ def named_label_key(dataset: Any, collate: Callable[[list[Any]], Any]) -> int | 
 def _read(dataset: Any) -> tuple[list[str], list[str]]:
     """Each item's label, or none unless they all have one, and the digest of each one's input."""
     labels, contents = [], []
-    for row in trange(len(dataset), desc="Reading", unit="item", delay=0.5, leave=False):
+    for row in trange(len(dataset), desc="Reading", unit="item", delay=0.5, leave=False, disable=None):
         try:
             item = dataset[row]
         except Exception as error:

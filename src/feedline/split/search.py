@@ -62,7 +62,7 @@ class _Judge:
         links = []
         strangers: list[tuple[int, ...]] = [()] * count  # the families that each row was compared with in vain
         each = zip(pairs[:, 0].data, pairs[:, 1].data, strict=True)
-        for one, other in tqdm(each, "Comparing", len(pairs), unit="pair", delay=2, leave=False):
+        for one, other in tqdm(each, "Comparing", len(pairs), unit="pair", delay=2, leave=False, disable=None):
             ours, theirs = self._head(one), self._head(other)
             askers = [
                 (row, family)
@@ -99,7 +99,7 @@ def _marks(store: Store, rows: Array, likeness: Likeness, marked: Marked, kept: 
     new = np.array([n for n in range(len(rows)) if n not in marks], np.int64)
     new = new[np.argsort(rows[new])]  # as they lie in the store
     chunks = [new[start : start + CHUNK] for start in range(0, len(new), CHUNK)]
-    with tqdm(total=len(new), desc="Searching", unit="sample", delay=2, leave=False) as progress:
+    with tqdm(total=len(new), desc="Searching", unit="sample", delay=2, leave=False, disable=None) as progress:
         for chunk, fetched in zip(chunks, store.fetch_ahead([rows[chunk] for chunk in chunks]), strict=True):
             for n, sample in zip(chunk.tolist(), store.read(rows[chunk], [likeness.marked], fetched), strict=True):
                 marks[n] = likeness.marks(sample[likeness.marked])
