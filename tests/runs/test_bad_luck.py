@@ -144,7 +144,7 @@ def test_a_full_disk_leaves_no_half_entry_in_the_cache(fill_disk, caplog):
     assert 0 <= data.stat().st_size - (entries["offset"] + entries["size"]).max() < 64
 
 
-@pytest.mark.skipif("GlyphLabDataModule" not in feedline.__all__, reason="this kind has been deleted")
+@needs("glyphlab")
 def test_generated_scenes_appear_whole_and_once(fill_disk, caplog):
     fill_disk("metadata.csv")
     with pytest.raises(feedline.DataError, match="No space"):

@@ -13,6 +13,7 @@ from makers import (
     follow_docs,
     image_folders,
     metrics,
+    needs,
     photo,
     pixels,
     read_csv,
@@ -89,6 +90,7 @@ def test_a_relative_goes_to_the_old_rows_side_even_when_that_row_is_gone():
 
 @pytest.mark.parametrize("how", ["train", "audit"])
 @pytest.mark.slow
+@needs("sequences")
 def test_new_rows_that_link_two_sides_are_skipped_and_no_old_row_moves(how):
     header, rows = ["text", "label", "group"], [[text(n), n % 2, f"g{n // 4}"] for n in range(120)]
     write_table("t.csv", [header, *rows])
@@ -109,6 +111,7 @@ def test_new_rows_that_link_two_sides_are_skipped_and_no_old_row_moves(how):
     assert len(pairs) == len(dict(pairs))
 
 
+@needs("sequences")
 def test_an_audit_knows_groups_by_name_in_a_table_that_was_sorted_anew():
     header, rows = ["text", "label", "group"], [[text(n), n % 2, f"g{n // 4}"] for n in range(120)]
     write_table("t.csv", [header, *rows])
@@ -118,6 +121,7 @@ def test_an_audit_knows_groups_by_name_in_a_table_that_was_sorted_anew():
 
 
 @pytest.mark.slow
+@needs("sequences")
 def test_as_a_table_grows_at_random_no_old_row_moves_and_nothing_crosses():
     random, rows, before = np.random.default_rng(0), [], {}
     for step in range(2):
@@ -137,6 +141,7 @@ def test_as_a_table_grows_at_random_no_old_row_moves_and_nothing_crosses():
 
 
 @pytest.mark.slow
+@needs("sequences")
 def test_a_window_that_overlaps_old_ones_of_two_sides_is_skipped():
     for n in range(20):
         Path(f"set/{n % 2}").mkdir(parents=True, exist_ok=True)
@@ -158,6 +163,7 @@ def test_new_rows_obey_a_given_split_and_their_copies_of_old_rows_do_not_cross_i
     assert grown() == before | {"test/cat/new.png": "test"} | skipped
 
 
+@needs("sequences")
 def test_by_time_a_new_row_goes_to_its_period():
     header, rows = ["text", "label", "day"], [[text(n), n % 2, n] for n in range(100)]
     write_table("t.csv", [header, *rows])
@@ -176,6 +182,7 @@ def test_folds_leave_out_the_earlier_test_rows():
 
 
 @pytest.mark.slow
+@needs("sequences")
 def test_stock_replies_of_old_rows_cross_no_fold():
     rows = [["ok" if n % 4 == 0 else text(n), n % 2, f"g{n // 4}"] for n in range(120)]
     write_table("t.csv", [["text", "label", "group"], *rows])
