@@ -8,11 +8,10 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from lightning import Trainer
-from lightning.pytorch.trainer.states import RunningStage
 
 from feedline.core import Batches, DataModule, Prepared
 from feedline.delivery.job import digest_batch, is_random, seeded
+from feedline.delivery.trainer import idle_trainer
 from feedline.digests import Array
 from feedline.errors import DataError, cause, some
 from feedline.samples import SKIPPED, SPLITS, TRAIN, Samples
@@ -101,9 +100,7 @@ def _digests(module: DataModule, split: str, seed: int = 0, most: int | None = B
 
 @contextmanager
 def _as_if_in(module: DataModule, split: str) -> Iterator[None]:
-    """A hook may rightly ask the Trainer whether it is training."""
-    module.trainer = Trainer(accelerator="cpu", devices=1, logger=False, enable_checkpointing=False)
-    module.trainer.state.stage = RunningStage({"val": "validate"}.get(split, split))
+    idle_trainer(module, {"val": "validate"}.get(split, split))
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """A new run from another's weights: what it keeps, and what it is never scored on."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -64,3 +65,18 @@ def test_words_keep_their_weights_in_another_vocabulary():
     shared = [word for word in said[0] if word in said[1]]
     assert any(list(said[0]).index(word) != list(said[1]).index(word) for word in shared)
     torch.testing.assert_close(*([one[word] for word in shared] for one in said))
+
+
+@pytest.mark.slow
+def test_audit_and_crossval_tell_of_the_rows_that_such_a_run_has(capsys):
+    image_folders()
+    train("--model.width", 6)
+    image_folders(counts=(30, 30))
+    earlier = "--weights_from", shutil.copy("run/checkpoints/best.ckpt", "alone.ckpt"), "--data.split_seed", 3
+    command("train", *earlier, *STILL, "--out", "later")
+    command("audit", *earlier, "--out", "audited")
+    assert on("skipped", "later") and read_csv("audited/split.csv") == read_csv("later/split.csv")
+    command("crossval", *earlier, *STILL, "--folds", 2, "--out", "folds")
+    scored, said = {line["id"] for line in read_csv("folds/predictions.csv")}, capsys.readouterr().out
+    assert scored and not scored & (on("train", "run") | on("val", "run"))
+    assert re.findall(r"Fold \d .* on (\d+) rows", said) == [str(len(on("test", f"folds/fold-{n}"))) for n in (0, 1)]

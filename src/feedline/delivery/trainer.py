@@ -1,14 +1,22 @@
 """What the data needs to know of a Trainer. For much of it, Lightning has no public way to ask."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import Trainer
+from lightning.pytorch.trainer.states import RunningStage
 
 
 def running(trainer: Trainer | None) -> Trainer | None:
     """A module keeps its last Trainer, which says nothing about what is done with the module afterwards."""
     return trainer if trainer and trainer.state.status == "running" else None
+
+
+def idle_trainer(module: Any, stage: str) -> Trainer:
+    """Attach one that only answers a user's hooks, which may ask whether it is training."""
+    trainer: Any = Trainer(accelerator="cpu", devices=1, logger=False, enable_checkpointing=False)
+    trainer.state.stage, trainer.datamodule, module.trainer = RunningStage(stage), module, trainer
+    return cast(Trainer, trainer)
 
 
 def rank_among(trainer: Trainer | None) -> tuple[int, int]:

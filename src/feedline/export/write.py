@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import LightningModule
 
 from feedline.core import DataModule
 from feedline.errors import DataError, cause, needs_extra
@@ -19,6 +20,7 @@ from feedline.export import program
 from feedline.export.bundle import Bundle
 from feedline.export.parts import Parts
 from feedline.models.batches import logits_of
+from feedline.models.hooks import own_hooks
 from feedline.models.pooling import usual_logits
 from feedline.models.scorer import predicted
 from feedline.store.own import OwnCode
@@ -26,7 +28,6 @@ from feedline.store.own import OwnCode
 # The module of this package for each kind, by the kind's class. So a kind can be deleted with its module.
 KINDS = {"Images": "images", "Arrays": "arrays", "Clips": "clips", "Texts": "texts"}
 KINDS |= {"Pieces": "pretrained", "Waves": "pretrained"}
-OWN_STEPS = ("read", "read_file", "on_before_batch_transfer", "on_after_batch_transfer")
 DISTRIBUTIONS = {"PIL": "pillow", "cv2": "opencv-python-headless"}
 INSTEAD = "To predict in Python, use feedline.load."
 HEAD = '''"""Print a line of CSV for each input, as model.onnx predicts it.
@@ -38,15 +39,16 @@ The steps are in the order that they need one another, so start reading at the e
 """'''
 
 
-def parts_of(data: DataModule) -> Parts:
+def parts_of(data: DataModule, reading: OwnCode, model: LightningModule) -> Parts:
     """Or a message, for what only the user's own code can do."""
-    kind, own, run = data.make_kind(), OwnCode(data, DataModule), data.restored_run()
+    kind, run = data.make_kind(), data.restored_run()
     assert run is not None
     if not run.target.scored:
         raise DataError(f"With target own, only your model knows what to predict, so it cannot be exported. {INSTEAD}")
     if type(kind).__name__ not in KINDS or not type(kind).__module__.startswith(f"{__name__.partition('.')[0]}."):
         raise DataError(f"{type(data).__name__} cannot be exported. Images, texts, clips and arrays can.")
-    steps = [*filter(own.has, OWN_STEPS), *(["eval_transform"] if getattr(kind, "eval_transform", None) else [])]
+    steps = [*filter(reading.has, ("read", "read_file")), *own_hooks(model, data)]
+    steps += ["eval_transform"] if getattr(kind, "eval_transform", None) else []
     if steps:
         raise DataError(
             f"This run prepares its inputs with your own {steps[0]}, and your code cannot be exported. {INSTEAD}"

@@ -10,6 +10,7 @@ from torch import nn
 
 from feedline.core import DataModule
 from feedline.errors import DataError
+from feedline.models.hooks import through_hooks
 from feedline.models.pooling import whole_logits
 from feedline.sources.dataset import INPUT_KEYS, LABEL_KEYS
 
@@ -42,11 +43,11 @@ def logits_of(task: Any, parts: dict[str, torch.Tensor], data: DataModule | None
     if "whole_input" not in parts:
         logits: torch.Tensor = task(parts["input"], parts.get("length"))
         return logits
-    hooked = getattr(task._trainer, "datamodule", None)
+    hooked = data or getattr(task._trainer, "datamodule", None)
 
     def forward(windows: dict[str, torch.Tensor]) -> torch.Tensor:
         """A user's hook may change a batch's input, and must then change each window alike."""
-        return logits_of(task, hooked.on_after_batch_transfer(windows, 0) if hooked else windows)
+        return logits_of(task, through_hooks(windows, task, hooked))
 
     return whole_logits(forward, parts, data or task._data)
 

@@ -47,9 +47,9 @@ class Scratch(Body):
     width: int | None
     dropout: float
 
-    def before_validation(self, net: nn.Module, data: Any) -> None:
-        if isinstance(net, LastStep) and net.classes and len(data.for_training().rows_in("val")):
-            net.choose(data)
+    def before_validation(self, task: Task, data: Any) -> None:
+        if isinstance(net := task.net, LastStep) and net.classes and len(data.for_training().rows_in("val")):
+            net.choose(task, data)
 
     def build(self, sizes: Sizes) -> nn.Module:
         shape, outputs = sizes["shape"], sizes["num_classes"]

@@ -2,11 +2,13 @@
 
 import numpy as np
 import torch
+from lightning import LightningModule
 from torch import nn
 
 from feedline.core import DataModule
 from feedline.delivery.job import Job
 from feedline.digests import Array
+from feedline.models.hooks import through_hooks
 from feedline.models.sequence import SequenceNet
 
 DRIFT = 0.3  # deviations, by which each feature of a training row is shifted
@@ -47,27 +49,27 @@ class LastStep(nn.Module):
         )
 
     @torch.no_grad()
-    def choose(self, data: DataModule) -> None:
+    def choose(self, task: LightningModule, data: DataModule) -> None:
         """The simplest that is as good as the best. Every process scores the same rows, so all choose alike."""
         from sklearn.metrics import f1_score
 
         if not self.rules:
-            last, labels, _ = self._seen(data, "train")
+            last, labels, _ = self._seen(task, data, "train")
             self.rules = _rules(last, labels, self.rule.shape[1])
         self.rule.zero_()
-        last, labels, called = self._seen(data, "val")
+        last, labels, called = self._seen(task, data, "val")
         calls = [*((last @ rule[:-1] + rule[-1]).argmax(axis=1) for rule in self.rules), called]
         scores = np.array([f1_score(labels, one, average="macro") for one in calls])
         if (simplest := int(np.argmax(scores >= scores.max() - AS_GOOD))) < len(self.rules):
             self.rule.copy_(torch.from_numpy(self.rules[simplest]))
 
-    def _seen(self, data: DataModule, split: str) -> list[Array]:
+    def _seen(self, task: LightningModule, data: DataModule, split: str) -> list[Array]:
         """Of some rows of a split: the last steps, the labels, and what they are called now."""
         rows, batches, parts = data.for_training().rows_in(split), data.for_training().batches("val"), []
         rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
         for some in np.array_split(rows, -(-len(rows) // data.batch_size)):
-            batch = {key: values.to(self.rule.device) for key, values in batches.make(Job(some, (0,))).items()}
-            input, length, label = map(data.on_after_batch_transfer(batch, 0).get, ("input", "length", "label"))
+            batch = through_hooks(batches.make(Job(some, (0,))), task, data)
+            input, length, label = map(batch.get, ("input", "length", "label"))
             parts.append([_last(input, length).float(), label, self(input, length).argmax(dim=1)])
         return [torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)]
 

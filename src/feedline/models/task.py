@@ -15,7 +15,7 @@ from feedline.delivery.loader import Loader
 from feedline.delivery.trainer import given_data
 from feedline.errors import DataError
 from feedline.models.batches import apply, as_dict, logits_of
-from feedline.models.scorer import Scorer, metrics_of
+from feedline.models.scorer import Scorer, metrics_of, predicted
 from feedline.targets.classes import Classes
 
 WARM_UP = 0.15  # of all steps
@@ -40,7 +40,7 @@ class Body:
     def before_step(self, net: nn.Module) -> None:
         """Called before each training step."""
 
-    def before_validation(self, net: nn.Module, data: Any) -> None:
+    def before_validation(self, task: "Task", data: Any) -> None:
         """Called before each validation while training."""
 
 
@@ -135,11 +135,11 @@ class Task(LightningModule):
         parts = self._parts(batch)
         if not len(parts["label"]):
             return torch.zeros(0, len(self._target.names), device=self.device)
-        return self._target.predict(logits_of(self, parts) / self.chosen.get("temperature", 1), parts)
+        return predicted(self, self._target, self.chosen, parts)
 
     def on_validation_start(self) -> None:
-        if self.net is not None and self.trainer.state.fn == "fit":
-            self.body.before_validation(self.net, self._data)
+        if self.trainer.state.fn == "fit":
+            self.body.before_validation(self, self._data)
 
     def on_validation_epoch_start(self) -> None:
         self.scorer.batches.clear()  # of a pass that was interrupted

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
@@ -19,6 +20,7 @@ from feedline.delivery.job import Job
 from feedline.delivery.loader import Loader
 from feedline.digests import digest, digest_code
 from feedline.errors import DataError
+from feedline.models.hooks import own_hooks
 from feedline.models.task import FEATURES, Body, Sizes, Task
 from feedline.pretrained.features import Features, stacked
 from feedline.store import Store
@@ -27,7 +29,6 @@ log = logging.getLogger("feedline")
 CODE = digest_code(*map(str, sorted(Path(__file__).parent.rglob("*.py"))))
 SLOW_EPOCHS, QUICK_EPOCHS = (0, 5, 5), (500, 10, 30)  # where each runs the body, and where none does
 STEPS = "forward", "training_step", "validation_step", "test_step"
-HOOKS = "on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class Transfer(Task):
 
     def _needs_inputs(self, data: DataModule) -> bool:
         """A body that is trained does, which a callback may begin at any epoch. So do a user's own steps and hooks."""
-        own = _overrides(self, Task, (*STEPS, *HOOKS)) or _overrides(data, DataModule, HOOKS)
+        own = own_hooks(self, data) or any(is_overridden(step, self, Task) for step in STEPS)
         if own or self.net is None or not self.sizes.get("separable"):
             return True
         return any(weight.requires_grad for weight in self.body.pretrained_weights(self.net))
@@ -170,10 +171,6 @@ class _OneDnn(TorchFunctionMode):
         if suits and torch.backends.mkldnn.is_available() and not torch.is_autocast_enabled("cpu"):
             return func(args[0].to_mkldnn(), *args[1:], **kwargs or {}).to_dense()
         return func(*args, **kwargs or {})
-
-
-def _overrides(one: object, ours: type, methods: tuple[str, ...]) -> bool:
-    return any(getattr(type(one), name) is not getattr(ours, name) for name in methods)
 
 
 def _batch(scored: Batches, store: Store, dense: bool, job: Job) -> Batch:

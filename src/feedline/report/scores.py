@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.core import Batch, Prepared, Tally, Target
+from feedline.core import Prepared, Tally, Target
 from feedline.delivery.job import Job
 from feedline.digests import Array
 from feedline.gallery import Gallery, Tile
@@ -65,15 +65,13 @@ def about_scores(
     return view | {"plots": list(plots)}
 
 
-def overlays(
-    prepared: Prepared, mistakes: tuple[Array, list[str]], predict: Callable[[Batch], torch.Tensor]
-) -> Gallery:
+def overlays(prepared: Prepared, mistakes: tuple[Array, list[str]], predict: Callable[[int], torch.Tensor]) -> Gallery:
     """Each of these images under its mask, and beside that under its prediction."""
     rows, captions = mistakes
     batches, corpus, tiles = prepared.batches("val"), prepared.corpus, []
     for row, caption in list(zip(rows.tolist(), captions, strict=True))[: MISTAKES // 2]:
         fed, id = batches.make(Job(np.array([row]), (0,))), prepared.samples.cell("id", row)
-        for label, text in ((fed["label"], f"true\n{id}"), (predict(fed).argmax(dim=1), f"predicted\n{caption}")):
+        for label, text in ((fed["label"], f"true\n{id}"), (predict(row).argmax(dim=1), f"predicted\n{caption}")):
             tiles.append(Tile(corpus.kind.depict(fed | {"label": label}, corpus.store[row], prepared.fitted), text, id))
     return Gallery(tiles)
 

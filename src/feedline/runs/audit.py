@@ -2,17 +2,18 @@
 
 from feedline.report.page import write_report
 from feedline.runs import folder, summary
-from feedline.runs.cli import Cli
 from feedline.runs.data import must_be_ours, prepared_for
 from feedline.runs.line import Line
+from feedline.runs.start import Start, new_cli
 from feedline.runs.train import add_training_arguments
 
 
 def main(arguments: list[str]) -> None:
-    cli = Cli("audit", Line.read(arguments), add_training_arguments)
+    cli = new_cli("audit", Line.read(arguments), add_training_arguments)
     out = folder.choose(cli.config.out, "audit")
     folder.refuse_used(out)
-    data = prepared_for("fit", must_be_ours(cli.make_data(), "has no table of samples to audit"))
+    module, earlier = must_be_ours(cli.make_data(), "has no table of samples to audit"), cli.config.weights_from
+    data = Start(earlier).prepared(module) if earlier else prepared_for("fit", module)
     folder.claim(out, cli.options())
     with folder.cleared_if_unwritten(out):
         data.write_split(out)

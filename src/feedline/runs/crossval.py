@@ -11,10 +11,10 @@ from feedline.errors import DataError, counted
 from feedline.models.scorer import metrics_of, pooled
 from feedline.report.page import write_report
 from feedline.runs import folder, predictions, summary
-from feedline.runs.cli import Cli
 from feedline.runs.data import Known, must_be_ours, opened
 from feedline.runs.line import Line
 from feedline.runs.results import reviewed
+from feedline.runs.start import Start, new_cli
 from feedline.runs.train import Result, add_training_arguments, train
 from feedline.split.deal import TEST_PART
 
@@ -22,7 +22,7 @@ SUSPECTS = 32  # in the report
 
 
 def main(arguments: list[str]) -> None:
-    cli = Cli("crossval", Line.read(arguments), _add_arguments)
+    cli = new_cli("crossval", Line.read(arguments), _add_arguments)
     out, count = folder.choose(cli.config.out, "crossval"), cli.config.folds
     module = must_be_ours(cli.make_data(), "cannot be split into folds")
     if count < 2:
@@ -33,10 +33,10 @@ def main(arguments: list[str]) -> None:
     corpus = opened(module)
     if corpus.packed:
         raise DataError("Packed shards keep the split that they were packed with. Cross-validate the files themselves.")
-    folds = []
+    folds, start = [], cli.config.weights_from and Start(cli.config.weights_from)
     for number in range(count):  # any that cannot be made stops us now
         module.fold = number, count
-        folds.append(Known(module, prepare(corpus, module.make_target(), module)))
+        folds.append(Known(module, start.split(module) if start else prepare(corpus, module.make_target(), module)))
     options = cli.options()
     if first:
         folder.claim(out, options)

@@ -14,6 +14,7 @@ from feedline.files import written
 from feedline.report.page import about_data
 from feedline.samples import SPLITS
 from feedline.split.sheet import write_split
+from feedline.store.own import OwnCode
 from feedline.workers import one_at_a_time
 
 UNCHECKED = (
@@ -105,6 +106,11 @@ def must_be_ours(module: LightningDataModule, otherwise: str) -> DataModule:
     if (own := ours(module)) is None:
         raise DataError(f"{type(module).__name__} is not a Feedline DataModule, so it {otherwise}.")
     return own
+
+
+def own_reading(module: DataModule) -> OwnCode:
+    """Any code of the user's that reads an input. For shards, it is that of the module that was packed."""
+    return OwnCode(module.reading_module() if hasattr(module, "reading_module") else module, DataModule)
 
 
 def opened(module: DataModule) -> Corpus:

@@ -1,7 +1,6 @@
 """Score a checkpoint on rows that its run never saw."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser
@@ -79,7 +78,6 @@ def _difference(clean: Tally, spoiled: Tally) -> dict[str, Any]:
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, help="Such as RUN/checkpoints/best.ckpt.")
     folder.add_out(parser)
     parser.add_argument(
         "--new_groups", action="store_true", help="The groups under the new root only share their names with the run's."

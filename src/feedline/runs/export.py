@@ -7,7 +7,7 @@ from jsonargparse import ArgumentParser
 
 from feedline.errors import counted, needs_extra
 from feedline.files import written
-from feedline.runs.data import must_be_ours
+from feedline.runs.data import must_be_ours, own_reading
 from feedline.runs.folder import refuse_used
 from feedline.runs.line import Line
 from feedline.runs.load import Predictor
@@ -21,7 +21,8 @@ def main(arguments: list[str]) -> None:
         import onnxscript  # noqa: F401 - torch would ask for it only later
 
         from feedline.export import check, write
-    parts = write.parts_of(must_be_ours(run.make_data(), "cannot be exported"))
+    data = must_be_ours(run.make_data(), "cannot be exported")
+    parts = write.parts_of(data, own_reading(data), run.cli.make_model())
     loaded = Predictor(run, "cpu")
     target = loaded.run.target
     with tempfile.TemporaryDirectory() as scratch, written(out) as draft:
@@ -41,5 +42,4 @@ def main(arguments: list[str]) -> None:
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, help="Such as RUN/checkpoints/best.ckpt.")
     parser.add_argument("--out", type=Path, default=Path("exported"), help="A new folder.")

@@ -9,25 +9,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from lightning import Trainer
 from PIL import Image
-from torch.utils._pytree import tree_map_only
 
-from feedline.core import Corpus, DataModule
+from feedline.core import Corpus
 from feedline.core.prepare import inputs
-from feedline.delivery.job import Job
+from feedline.delivery.trainer import idle_trainer
 from feedline.errors import DataError
 from feedline.models.batches import as_dict
+from feedline.models.hooks import own_hooks
 from feedline.models.scorer import predicted
 from feedline.models.task import Task
-from feedline.runs.data import must_be_ours
+from feedline.runs.data import Known, must_be_ours, own_reading
 from feedline.runs.line import Line
 from feedline.runs.predict import Cells, in_words, refuse_no_predict_step, tabled
 from feedline.runs.restore import Restored, restore
-from feedline.runs.scores import as_task, load_weights
+from feedline.runs.scores import as_task, fed_by_hand, keys_to_score, load_weights
 from feedline.samples import Samples
 from feedline.store.build import build_store
-from feedline.store.own import OwnCode
 from feedline.store.readers import Reader
 from feedline.targets.sheet import Sheet
 
@@ -35,7 +33,7 @@ from feedline.targets.sheet import Sheet
 def load(checkpoint: str | Path, device: str = "cpu", options: dict[str, str] | None = None) -> "Predictor":
     """`options` are as on the command line, such as {"data.eval_transform": "mine.crop"} to vouch for a function."""
     line = Line([str(checkpoint)], list((options or {}).items()))
-    return Predictor(restore("predict", line, lambda parser: parser.add_argument("checkpoint", type=Path)), device)
+    return Predictor(restore("predict", line, lambda parser: None), device)
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,9 @@ class Predictor:
         restored = self.data.restored_run()
         assert restored is not None
         self.run, self.chosen, self.classes = restored, run.chosen, list(restored.target.names)
-        self.kind, model = self.data.make_kind(), run.cli.make_model()
-        if not isinstance(model, Task):  # it may size itself from its trainer's data
-            model.trainer = Trainer(accelerator="cpu", devices=1, logger=False, enable_checkpointing=False)
-            model.trainer.datamodule = self.data  # type: ignore[attr-defined]
+        self.kind, self._reading, model = self.data.make_kind(), own_reading(self.data), run.cli.make_model()
+        if not isinstance(model, Task) or own_hooks(model, self.data):  # a user's code may ask its trainer
+            model.trainer = idle_trainer(self.data, "predict")
         load_weights(model, run.saved)
         refuse_no_predict_step(model, restored.target)
         self.model = (as_task(model) if restored.target.scored else model).to(device).eval()
@@ -87,7 +84,7 @@ class Predictor:
         return isinstance(thing, os.PathLike) or (isinstance(thing, str) and not self.kind.inline)
 
     def _corpus(self, things: list[Any]) -> Corpus:
-        kind, own = self.kind, OwnCode(self.data, DataModule)
+        kind, own = self.kind, self._reading
 
         def read(place: int) -> Any:
             thing = things[place]
@@ -107,14 +104,15 @@ class Predictor:
 
     @torch.inference_mode()
     def _lines(self, corpus: Corpus, ids: Sequence[Any], probabilities: bool) -> list[tuple[Any, Cells, str]]:
-        prepared, said = inputs(corpus, self.run), dict[int, Cells]()
+        data, said = Known(self.data, prepared := inputs(corpus, self.run)), dict[int, Cells]()
         batches, target, sheet = prepared.batches("test"), prepared.target, Sheet(prepared, self.chosen, probabilities)
-        for rows in prepared.plan("test", self.data).batches(0):
-            batch = tree_map_only(torch.Tensor, lambda part: part.to(self.model.device), batches.make(Job(rows, (0,))))
-            if target.scored:
-                outputs = predicted(self.model, target, self.chosen, batch := as_dict(batch), self.data)
-            else:
-                keys = ["row" if key == "label" else key for key in self.data.batch_keys or ()]
-                outputs = self.model.predict_step(tuple(map(batch.get, keys)) if keys else batch, 0)
-            said.update(zip(rows.tolist(), in_words(outputs, batch, sheet), strict=True))
+        with keys_to_score(self.model, data):
+            for rows in prepared.plan("test", self.data).batches(0):
+                batch = fed_by_hand(self.model, data, batches, rows)
+                if target.scored:
+                    batch = as_dict(batch, self.data.batch_keys)
+                    outputs = predicted(self.model, target, self.chosen, batch, self.data)
+                else:
+                    outputs = self.model.predict_step(batch, 0)
+                said.update(zip(rows.tolist(), in_words(outputs, batch, sheet), strict=True))
         return [(id, said.get(row, {}), prepared.samples.said.get(row, "")) for row, id in enumerate(ids)]

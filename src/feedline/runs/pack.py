@@ -4,19 +4,17 @@ from jsonargparse import ArgumentParser
 
 from feedline.errors import DataError, counted
 from feedline.runs import folder, summary
-from feedline.runs.cli import Cli
 from feedline.runs.data import must_be_ours, prepared_for
 from feedline.runs.line import Line
+from feedline.runs.start import new_cli
 from feedline.runs.train import add_training_arguments
 from feedline.shards.pack import pack
 
 
 def main(arguments: list[str]) -> None:
-    cli = Cli("pack", Line.read(arguments), _add_arguments)
-    out, module = (
-        folder.choose(cli.config.out, "pack"),
-        must_be_ours(cli.make_data(), "has no table of samples to pack"),
-    )
+    cli = new_cli("pack", Line.read(arguments), _add_arguments)
+    out = folder.choose(cli.config.out, "pack")
+    module = must_be_ours(cli.make_data(), "has no table of samples to pack")
     if cli.config.shard_mb <= 0:
         raise DataError("The option shard_mb must be above 0.")
     folder.refuse_used(out)

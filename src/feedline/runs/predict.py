@@ -17,7 +17,7 @@ from feedline.models.batches import as_dict
 from feedline.runs.data import Known, must_be_ours
 from feedline.runs.line import Line
 from feedline.runs.restore import restore
-from feedline.runs.scores import as_task
+from feedline.runs.scores import as_task, keys_to_score
 from feedline.sources.cells import write_csv
 from feedline.targets.sheet import Sheet
 
@@ -33,7 +33,7 @@ class _Columns(Callback):
 
     def on_predict_batch_end(self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, *_: Any) -> None:
         target = self.sheet.prepared.target
-        batch = as_dict(batch) if target.scored else batch
+        batch = as_dict(batch, trainer.datamodule.batch_keys) if target.scored else batch  # type: ignore[attr-defined]
         if not target.scored or len(batch["input"]):  # with fewer rows than processes, some get an empty batch
             with writing_to(self.sheet.folder):
                 self.lines += in_words(outputs, batch, self.sheet)
@@ -65,8 +65,6 @@ def main(arguments: list[str]) -> None:
             assert restored is not None
             if restored.target.geometry == "paired" and trainer.is_global_zero:
                 _refuse_used(folder)
-            if module.batch_keys and not restored.target.scored:  # there is no target, so the row takes its place
-                module.batch_keys = tuple("row" if key == "label" else key for key in module.batch_keys)
             data = Known(module, inputs(module.open_inputs(path), restored))
             columns.sheet = Sheet(data.prepared, run.chosen, config.probabilities, folder, draft, len(lines))
             said, samples = _predicted(trainer, model, data, columns), data.prepared.samples
@@ -90,7 +88,8 @@ def _predicted(trainer: Trainer, model: LightningModule, data: Known, columns: _
     if data.prepared.target.scored:
         model = as_task(model)
         model.chosen = columns.sheet.chosen
-    trainer.predict(model, datamodule=data.served(), return_predictions=False)
+    with keys_to_score(model, data):
+        trainer.predict(model, datamodule=data.served(), return_predictions=False)
     lines = [line for share in from_all(columns.lines) for line in share]
     if len(lines) != len(rows):
         raise DataError(f"predict_step gave {len(lines):,} results for {len(rows):,} rows. It must give one for each.")
@@ -129,7 +128,6 @@ def _write(out: Path, lines: list[tuple[str, Cells, str]], folder: Path, draft: 
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, help="Such as RUN/checkpoints/best.ckpt.")
     parser.add_argument("inputs", type=Path, nargs="+", help="Files, folders or tables. Labels are not needed.")
     parser.add_argument("--out", type=Path, default=Path("predictions.csv"), help="A new CSV file.")
     parser.add_argument("--probabilities", action="store_true", help="Add a column for each class or label.")

@@ -43,11 +43,14 @@ class Restored:
 def restore(command: str, line: Line, add_arguments: Callable[[ArgumentParser], object]) -> Restored:
     saved, stored = checkpoint.load(Path(line.positional[0]).expanduser()) if line.positional else {}, None
     if saved:
-        own = (saved["feedline"]["data"] or {}).get("fitted", {}).get("target", {}).get("name") == "own"
-        # How to train is of no use here, nor are batch_keys, unless it is the user's steps that get the batches.
-        dropped = ["train_transform", "device_transform", *([] if own else ["batch_keys"])]
+        dropped = "train_transform", "device_transform"  # how to train is of no use here
         stored = yaml.safe_dump(stored_options(saved, line.given, ("data", "model"), dropped))
-    cli = Cli(command, line, add_arguments, stored)
+
+    def with_checkpoint(parser: ArgumentParser) -> None:
+        parser.add_argument("checkpoint", type=Path, help="Such as RUN/checkpoints/best.ckpt.")
+        add_arguments(parser)
+
+    cli = Cli(command, line, with_checkpoint, stored)
     for key in ("data", "model"):
         cli.refuse_stored_functions(key)
     return Restored(cli, saved)

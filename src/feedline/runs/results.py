@@ -30,5 +30,5 @@ def reviewed(
     view = about_scores(target, tallies, metrics, epochs)
     view["next"] = Advice(target, metrics, options, epochs).steps()
     if model and isinstance(data, Known) and getattr(target, "axes", 0) == 2:
-        view["overlays"] = overlays(data.prepared, view["mistakes"], partial(predict_now, model, target))
+        view["overlays"] = overlays(data.prepared, view["mistakes"], partial(predict_now, model, data))
     return view

@@ -9,11 +9,15 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from feedline.core import Batch, Tally, Target
+from feedline.core import Batches, Tally
+from feedline.delivery.device import as_asked
+from feedline.delivery.job import Job
+from feedline.digests import Array
 from feedline.errors import DataError, cause
+from feedline.models.hooks import HOOKS, own_hooks, through_hooks
 from feedline.models.scorer import Scorer
 from feedline.models.task import Task, target_of
-from feedline.runs.data import Stock, ours
+from feedline.runs.data import Known, Stock
 
 
 def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, chosen: dict[str, Any]) -> Tally:
@@ -26,7 +30,7 @@ def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, cho
         return {}
     task.scorer, task.chosen, task.logs_scores = Scorer(data.rows[split]), chosen, False
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
-    with _whole_batches(data):
+    with keys_to_score(model, data):
         (trainer.validate if split == "val" else trainer.test)(task, datamodule=data.served(), verbose=False)
     if not target_of(data.module).names:
         raise DataError(f"{data.name} needs a num_classes attribute.")
@@ -37,13 +41,18 @@ def score(trainer: Trainer, model: LightningModule, data: Stock, split: str, cho
 
 
 @contextmanager
-def _whole_batches(data: Stock) -> Iterator[None]:
-    """The tuples that a user's model trains on lack the whole masks, and the whole of long rows, that are scored."""
-    module = ours(data.module)
-    if module is None or not (target_of(module).geometry == "paired" or hasattr(module, "max_length")):
+def keys_to_score(model: LightningModule, data: Stock) -> Iterator[None]:
+    """Sets `batch_keys` for scoring or predicting, and then puts those for training back."""
+    if not isinstance(data, Known) or not (keys := data.module.batch_keys):
         yield
         return
-    keys, module.batch_keys = module.batch_keys, None
+    module, target, corpus = data.module, data.prepared.target, data.prepared.corpus
+    longest = corpus.kind.extents(corpus.store, data.prepared.samples.used).max(initial=0)
+    whole = target.geometry == "paired" or longest > getattr(module, "max_length", longest)
+    if not target.scored:  # to predict there is no target, so the row takes its place
+        module.batch_keys = tuple("row" if key == "label" else key for key in keys)
+    elif whole or not own_hooks(model, module):
+        module.batch_keys = None  # a user's hooks expect their tuples, but only a dict has whole masks and long rows
     try:
         yield
     finally:
@@ -68,16 +77,26 @@ def logged_by(
 
 
 def as_task(model: LightningModule) -> Task:
-    """Whatever steps a model has of its own, it is its forward that is scored."""
+    """Whatever steps a model has of its own, it is its forward that is scored, after its batch hooks."""
     if not gives_logits(model):
         raise DataError(f"{type(model).__name__} needs a forward from inputs to logits, to be scored or to predict.")
-    return Task(model)
+    task = Task(model)
+    vars(task).update({name: getattr(model, name) for name in HOOKS if is_overridden(name, model)})
+    return task
+
+
+def fed_by_hand(model: LightningModule, data: Known, batches: Batches, rows: Array) -> Any:
+    """These rows as a Trainer would hand them to the model."""
+    module, raw = data.served(), data.prepared.corpus.kind.normalize != "loader"
+    return through_hooks(as_asked(batches.make(Job(rows, (0,), raw)), module.batch_keys), model, module)
 
 
 @torch.no_grad()
-def predict_now(model: LightningModule, target: Target, batch: Batch) -> torch.Tensor:
+def predict_now(model: LightningModule, data: Known, row: int) -> torch.Tensor:
     """For a few images, with no Trainer."""
-    return target.predict(model.eval()(batch["input"].to(next(model.parameters()))), batch).cpu()
+    with keys_to_score(model, data):
+        batch = fed_by_hand(model, data, data.prepared.batches("val"), np.array([row]))
+    return data.prepared.target.predict(model.eval()(batch["input"].to(next(model.parameters()))), batch).cpu()
 
 
 def gives_logits(model: LightningModule) -> bool:

@@ -1,18 +1,23 @@
 """`--weights_from`: begin a new run with the weights of another."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
+from jsonargparse import ArgumentParser
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 
+from feedline.core import DataModule, Prepared
 from feedline.core.prepare import prepare
 from feedline.errors import DataError
 from feedline.models.carry import carry
 from feedline.models.task import Task, target_of
 from feedline.runs import checkpoint
-from feedline.runs.cli import SIZES
+from feedline.runs.cli import SIZES, Cli
 from feedline.runs.data import Stock, opened, ours, prepared_for
+from feedline.runs.line import Line
 from feedline.runs.restore import stored_options
 from feedline.split.ancestors import INHERITED
 from feedline.split.record import Record
@@ -22,11 +27,17 @@ class MisfitError(DataError):
     """The weights are not for this model."""
 
 
-def inherited_options(path: Path, typed: dict[str, str | None]) -> dict[str, Any]:
-    """What goes before the command line: that run's model and, unless other data is chosen, its data's options."""
+def new_cli(command: str, line: Line, add_arguments: Callable[[ArgumentParser], object]) -> Cli:
+    """The earlier run's model goes before the line and, unless other data is chosen, so do its data's options."""
+    typed = line.given
+    if (path := typed.get("weights_from")) in (None, "", "null"):
+        return Cli(command, line, add_arguments)
     keys = ("model",) if typed.keys() & {"config", "data"} else ("model", "data")
-    options = stored_options(checkpoint.load(path.expanduser()), typed, keys, dropped=("fold", "split_from"))
-    return dict(_without_sizes(options))
+    options = stored_options(checkpoint.load(Path(str(path)).expanduser()), typed, keys, ("fold", "split_from"))
+    cli = Cli(command, line, add_arguments, yaml.safe_dump(_without_sizes(options)))
+    for key in keys:
+        cli.refuse_stored_functions(key)
+    return cli
 
 
 def _without_sizes(options: Any) -> Any:
@@ -38,32 +49,37 @@ def _without_sizes(options: Any) -> Any:
 
 class Start(Callback):
     def __init__(self, path: Path) -> None:
-        self.path, self.remarks = path, list[str]()
+        self.path, self.remarks = path.expanduser().absolute(), list[str]()
         saved = checkpoint.load(self.path)
         self.weights, self.data = saved["state_dict"], saved["feedline"]["data"] or {}
 
     def prepared(self, module: LightningDataModule) -> Stock:
-        """The rows of that run keep their sides where they can. Any that it saw are left out of the test."""
-        own, folder = ours(module), self.path.parents[1]
+        if own := ours(module):
+            own.serve_prepared(self.split(own))
+        data = prepared_for("fit", module)
         if own is None or "rows" not in self.data:
-            data = prepared_for("fit", module)
             data.cautions.append(f"Nothing tells whether {self.path} was trained on today's test rows.")
-            return data
-        corpus, ancestors = opened(own), [*self.data["fitted"].get("ancestors", ()), self.data["rows"]]
+        return data
+
+    def split(self, module: DataModule) -> Prepared:
+        """The rows of that run keep their sides where they can. Any that it saw are left out of the test."""
+        corpus, folder = opened(module), self.path.parents[1]
+        if "rows" not in self.data:
+            return prepare(corpus, module.make_target(), module)
+        ancestors = [*self.data["fitted"].get("ancestors", ()), self.data["rows"]]
         then, now = Record.from_tensors(self.data["rows"]), Record.of(corpus.samples, corpus.store.index)
         prepared, overlap = None, np.isin(now.raw, then.raw).any() or then.saw_group(now).any()
-        if overlap and own.split_from is None and (folder / "split.csv").is_file():
-            own.split_from = folder
+        if overlap and module.split_from is None and (folder / "split.csv").is_file():
+            module.split_from = folder
             try:
-                own.check_options()
-                prepared = prepare(corpus, own.make_target(), own, ancestors)
+                module.check_options()
+                prepared = prepare(corpus, module.make_target(), module, ancestors)
             except DataError:  # this data takes no split_from. Any other fault shows again below
-                own.split_from = None
-        prepared = prepared or prepare(corpus, own.make_target(), own, ancestors)
-        if INHERITED in prepared.samples.reasons and own.test_fraction and not len(prepared.rows_in("test")):
+                module.split_from = None
+        prepared = prepared or prepare(corpus, module.make_target(), module, ancestors)
+        if INHERITED in prepared.samples.reasons and module.test_fraction and not len(prepared.rows_in("test")):
             raise DataError(f"The run of {self.path} saw all of today's test rows, or their groups. Add new ones.")
-        own.serve_prepared(prepared)
-        return prepared_for("fit", own)
+        return prepared
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if isinstance(pl_module, Task) and stage == "fit":  # before a frozen body makes anything of the rows

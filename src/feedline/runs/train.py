@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-import yaml
 from jsonargparse import ArgumentParser
 from lightning import LightningDataModule, LightningModule, Trainer, seed_everything
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -27,7 +26,7 @@ from feedline.runs.results import reviewed
 from feedline.runs.resume import config_of, open_run
 from feedline.runs.scores import gives_logits, logged_by, score
 from feedline.runs.slurm import SlurmJob, requeue_signal
-from feedline.runs.start import MisfitError, Start, inherited_options
+from feedline.runs.start import MisfitError, Start, new_cli
 from feedline.runs.stops import DivergedError, Divergence, StoppedError, was_terminated
 from feedline.workers import EchoError
 
@@ -46,13 +45,7 @@ def main(arguments: list[str]) -> None:
     begun = job.earlier_run(out) if job and not run else None
     if begun and (begun / "checkpoints/last.ckpt").is_file():
         run, line = begun, Line([], [("resume", str(begun))])
-    earlier = None if run else line.given.get("weights_from")
-    inherited = inherited_options(Path(earlier), line.given) if earlier and earlier != "null" else {}
-    cli = Cli(
-        "train", line, _add_arguments, config_of(run) if run else yaml.safe_dump(inherited) if inherited else None
-    )
-    for key in inherited:
-        cli.refuse_stored_functions(key)
+    cli = Cli("train", line, _add_arguments, config_of(run)) if run else new_cli("train", line, _add_arguments)
     out = run or begun or folder.choose(cli.config.out, "train")
     result = train(cli, cli.make_data(), out, bool(run), job)
     if result.trainer.is_global_zero:

@@ -77,7 +77,11 @@ class ShardDataModule(DataModule):
 
     def open_inputs(self, path: Path) -> Corpus:
         """Inputs are ordinary files, so a checkpoint needs no shards to predict."""
-        return _module(self._kind_in_use, self.kind_options).open_inputs(path)
+        return self.reading_module().open_inputs(path)
+
+    def reading_module(self) -> DataModule:
+        """One that reads files as the packed ones were read."""
+        return _module(self._kind_in_use.get("reader", self._kind_in_use), self.kind_options)
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()

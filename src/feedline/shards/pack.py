@@ -23,6 +23,7 @@ from feedline.shards.manifest import FORMAT, INDEX, MANIFEST, NOTES, SPLIT, extr
 from feedline.split.sheet import write_split
 from feedline.store import LocalStore
 from feedline.store.cache import save_arrays
+from feedline.store.own import OwnCode
 from feedline.targets.classes import Classes
 from feedline.workers import cores, in_threads
 
@@ -116,11 +117,18 @@ def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progre
 
 
 def _kind(module: DataModule, options: dict[str, Any]) -> dict[str, Any]:
-    """The class that makes the batches, and its options. A subclass that only finds and reads is not needed again."""
+    """The class that makes the batches, and its options. A subclass that reads is needed again only to predict."""
     kind = next(kind for kind in type(module).__mro__ if "make_kind" in vars(kind))
-    own = {field.name for field in fields(kind)} - {field.name for field in fields(Options)} | {"encoding", "target"}
-    path = f"{kind.__module__}.{kind.__qualname__}"
-    package = __name__.partition(".")[0]
+    common = {field.name for field in fields(Options)} - {"encoding", "target"}
+    options = {name: value for name, value in options.items() if name not in common}
+    names = {field.name for field in fields(kind)}
+    stored = _named(kind, {name: value for name, value in options.items() if name in names})
+    reads = any(map(OwnCode(module, kind).has, ("read", "read_file")))
+    return stored | {"reader": _named(type(module), options)} if reads else stored
+
+
+def _named(kind: type, options: dict[str, Any]) -> dict[str, Any]:
+    path, package = f"{kind.__module__}.{kind.__qualname__}", __name__.partition(".")[0]
     if kind.__name__ in import_module(package).__all__ and path.startswith(f"{package}."):
         path = f"{package}.{kind.__name__}"  # the public name, which outlasts any moving of files
-    return {"class_path": path, "init_args": {name: value for name, value in options.items() if name in own}}
+    return {"class_path": path, "init_args": options}
