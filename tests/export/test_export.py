@@ -20,6 +20,7 @@ import feedline
 from feedline import DataError, ImageDataModule
 from feedline.delivery.job import Job
 from feedline.export import check, images, write
+from feedline.runs.data import own_reading
 
 BEST = "run/checkpoints/best.ckpt"
 ALONE = """
@@ -217,7 +218,7 @@ def test_a_target_of_ones_own_gets_a_message():
     module = ImageDataModule(image_folders(), size=8, target="own")
     module.load_state_dict(module.state_dict())
     with pytest.raises(DataError, match="target own"):
-        write.parts_of(module)
+        write.parts_of(module, own_reading(module), feedline.Classifier())
 
 
 def assert_feeds_alike(kind, fitted, parts, paths):

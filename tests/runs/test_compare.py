@@ -10,14 +10,15 @@ from makers import command, write_table
 from feedline.targets.interval import difference, share_right, tries
 
 
-def run(name, right, ids=None, families=None, lr=0.1):
+def run(name, right, ids=None, families=None, lr=0.1, labels=None):
     """The folder of a run that had these test rows right. By default each is a family of its own."""
     Path(name).mkdir()
     ids = ids or [f"t.csv:{n}" for n in range(len(right))]
     families = families or [f"f{n}" for n in range(len(right))]
-    lines = [[id, "test", "cat", "cat" if hit else "dog", 0.9] for id, hit in zip(ids, right, strict=True)]
+    labels = labels or ["cat"] * len(right)
+    lines = [[id, "test", one, one if hit else "x", 0.9] for id, one, hit in zip(ids, labels, right, strict=True)]
     write_table(f"{name}/predictions.csv", [["id", "split", "label", "prediction", "confidence"], *lines])
-    lines = [[id, "test", "cat", "", "", family] for id, family in zip(ids, families, strict=True)]
+    lines = [[id, "test", one, "", "", family] for id, one, family in zip(ids, labels, families, strict=True)]
     write_table(f"{name}/split.csv", [["id", "split", "label", "group", "note", "family"], *lines])
     Path(name, "metrics.json").write_text(json.dumps({"test": {"target": "classes"}}))
     Path(name, "config.yaml").write_text(json.dumps({"seed": 0, "model": {"class_path": "A", "init_args": {"lr": lr}}}))
@@ -46,6 +47,27 @@ def test_rows_are_paired_by_content_where_a_table_has_shifted(capsys):
     (result,) = compared(run("a", right), run("b", right[1:], families=[f"f{n}" for n in range(1, 50)]))
     assert (result["rows"], result["difference"]) == (49, 0)
     assert "The test rows differ" in (printed := capsys.readouterr().out) and "--data.split_from a" in printed
+
+
+def test_rows_of_groups_are_paired_where_a_table_has_shifted():
+    right, families = np.random.default_rng(0).random(120) < 0.7, [f"g{n // 6}" for n in range(120)]
+    (result,) = compared(run("a", right, families=families), run("b", right[3:], families=families[3:]))
+    assert (result["rows"], result["groups"], result["difference"]) == (114, 19, 0)
+
+
+def test_ids_that_name_other_rows_pair_nothing():
+    ours, theirs = np.random.default_rng(0).choice(["cat", "dog"], (2, 100)).tolist()
+    run("a", [True] * 100, labels=ours), run("b", [True] * 100, families=[f"g{n}" for n in range(100)], labels=theirs)
+    with pytest.raises(SystemExit, match="share no test row"):
+        compared("a", "b")
+
+
+def test_windows_of_other_lengths_are_paired_by_their_last_step():
+    runs = (
+        run(f"w{size}", np.ones(50 - size), [f"t.csv:{n}-{n + size}" for n in range(50 - size)], [size] * (50 - size))
+        for size in (4, 8)
+    )
+    assert compared(*runs)[0]["rows"] == 42
 
 
 def test_a_group_of_either_run_counts_once():

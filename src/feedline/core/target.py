@@ -104,7 +104,7 @@ class Target:
         return tally
 
     def metrics(self, tally: Tally, groups: Array) -> dict[str, Any]:
-        """For metrics.json. Intervals take the groups, not the rows, to be independent."""
+        """For metrics.json, beside the loss. Intervals take the groups, not the rows, to be independent."""
         raise NotImplementedError
 
     # Tell.

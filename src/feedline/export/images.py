@@ -14,43 +14,25 @@ from feedline.core import Fitted
 from feedline.digests import Array
 from feedline.export.parts import Parts
 from feedline.export.program import Model
-from feedline.images.crops import shown_whole
-from feedline.images.datamodule import LONGEST, ImageDataModule, Images, upright_size
-from feedline.images.decode import flatten, load, narrow, open_float_colour, open_image, type_range
+from feedline.images.crops import padded, shown_whole
+from feedline.images.datamodule import ImageDataModule, Images
+from feedline.images.decode import covering, open_pixels, upright
 from feedline.images.likeness import NEEDED_SIDE
 
 MASK_NUMBERS = itertools.count(1)
 
 
-def upright(path: Path, settings: dict[str, Any]) -> tuple[Image.Image, tuple[int, int]]:
-    """A file as 8-bit grey or RGB, which for a large JPEG is reduced, and its own width and height."""
-    pixels: Image.Image | Array | None = open_float_colour(path) if path.suffix.lower() in (".tif", ".tiff") else None
-    stated = None
-    if pixels is None:
-        with open_image(path) as file:
-            stated, pixels = file.size, load(file, max(*settings["covered"], NEEDED_SIDE))
-    if not isinstance(pixels, Image.Image):
-        pixels = narrow(pixels, settings["pixel_range"] or type_range(pixels.dtype))[0]
-    return flatten(pixels), upright_size(stated or pixels.size, pixels.size)
+def decoded(path: Path, settings: dict[str, Any]) -> tuple[Image.Image, dict[str, Any]]:
+    return upright(open_pixels(path), max(*settings["covered"], NEEDED_SIDE), settings["pixel_range"])
 
 
 def score_image(path: Path, model: Model) -> Array:
     """Resize to cover a little more than the input, then keep the middle, or all of a strip, or stretch all to fit."""
-    settings, (tall, wide), shape = model.settings, model.settings["covered"], tuple(model.settings["shape"])
-    width, height = (image := upright(path, settings)[0]).size
-    size = (tall * width // height, tall) if tall * width >= wide * height else (wide, wide * height // width)
-    shrink = min(1, LONGEST * max(tall, wide) / max(size))
-    width, height = (max(1, round(side * shrink)) for side in size)
-    pixels = np.asarray(image.resize((width, height), Image.Resampling[settings["interpolation"].upper()]))
-
-    own, zoom = np.array([height, width]), np.divide(shape, (height, width))
-    if settings["pads"] and shown_whole((height, width), shape):
-        height, width = np.rint(own * zoom.min()).clip(1).astype(int)
-        top, left = np.subtract(shape, (height, width)) // 2
-        whole = np.empty((*shape, *pixels.shape[2:]), np.uint8)
-        whole[:] = np.rint(255 * np.array(settings["mean"] if pixels.ndim == 3 else np.mean(settings["mean"])))
-        whole[top : top + height, left : left + width] = cv2.resize(pixels, (width, height), None, 0, 0, cv2.INTER_AREA)
-        pixels = whole
+    settings, shape = model.settings, tuple(model.settings["shape"])
+    pixels = covering(decoded(path, settings)[0], settings["covered"], settings["interpolation"])
+    own = np.array(pixels.shape[:2])
+    if settings["pads"] and shown_whole(pixels.shape, shape):
+        pixels = padded(pixels, shape, settings["mean"], None)
     elif not settings["stretches"]:
         height, width = np.rint(min((own / shape).min(), 1) * np.array(shape)).clip(1, own).astype(int)
         top, left = np.rint((own - (height, width)) / 2).astype(int)
@@ -62,7 +44,7 @@ def score_image(path: Path, model: Model) -> Array:
 
 def as_mask(scores: Array, source: Path, settings: dict[str, Any]) -> list[Any]:
     """Writes a PNG of the input's size, with the training masks' values. No file is overwritten."""
-    size = upright(source, settings)[1]
+    size = decoded(source, settings)[1]["original"]
     best, called = np.full(size[::-1], -1, np.float32), np.zeros(size[::-1], np.uint8)
     for number, plane in enumerate(scores):
         plane = cv2.resize(plane, size)

@@ -87,7 +87,8 @@ class Crops(Batcher):
         lights = random.uniform(1 - self.jitter, 1 + self.jitter, (count, 2)).tolist()
         for at, shape in enumerate(shapes) if self.pads and not self.stretches else ():
             if shown_whole(shape, self.shape):
-                images[at], boxes[at] = self.padded(images[at], random), [0, 0, *self.shape]
+                images[at] = padded(images[at], self.shape, self.normal.mean, random if self.random else None)
+                boxes[at] = [0, 0, *self.shape]
         if not (self.vflip or self.rotate or self.color or self.erase):
             return images, list(map(Draw, boxes, flips, lights))
         vflips = (random.random(count) < 0.5) & self.vflip
@@ -176,16 +177,17 @@ class Crops(Batcher):
             found.append((down, across))
         return np.array(found)
 
-    def padded(self, image: Array, random: np.random.Generator) -> Array:
-        """All of an image in the input's shape, on the mean colour. In training, its size and place vary a little."""
-        zoom = np.divide(self.shape, image.shape[:2]).min() * (random.uniform(LEAST_ZOOM, 1) if self.random else 1)
-        height, width = (max(1, round(side * zoom)) for side in image.shape[:2])
-        room = np.subtract(self.shape, (height, width))
-        top, left = random.integers(room + 1) if self.random else room // 2
-        whole = np.empty((*self.shape, *image.shape[2:]), np.uint8)
-        whole[:] = np.rint(255 * np.array(self.normal.mean if image.ndim == 3 else np.mean(self.normal.mean)))
-        whole[top : top + height, left : left + width] = cv2.resize(image, (width, height), None, 0, 0, cv2.INTER_AREA)
-        return whole
+
+def padded(image: Array, shape: tuple[int, int], mean: Sequence[float], random: np.random.Generator | None) -> Array:
+    """All of an image in the input's shape, on the mean colour. In training, its size and place vary a little."""
+    zoom = np.divide(shape, image.shape[:2]).min() * (random.uniform(LEAST_ZOOM, 1) if random else 1)
+    height, width = (max(1, round(side * zoom)) for side in image.shape[:2])
+    room = np.subtract(shape, (height, width))
+    top, left = random.integers(room + 1) if random else room // 2
+    whole = np.empty((*shape, *image.shape[2:]), np.uint8)
+    whole[:] = np.rint(255 * np.array(mean if image.ndim == 3 else np.mean(mean)))
+    whole[top : top + height, left : left + width] = cv2.resize(image, (width, height), None, 0, 0, cv2.INTER_AREA)
+    return whole
 
 
 def shown_whole(own: tuple[int, ...], shape: tuple[int, int]) -> bool:

@@ -35,7 +35,6 @@ from feedline.samples.usual import Measures, note_unusual, usual_ranges
 from feedline.split.likeness import Likeness
 from feedline.store import Decoded, Fields, Sample, Store, pool
 
-LONGEST = 16  # times the usual side; a longer image is stored smaller
 FRAMES = Reason("has several frames, of which only one is used", skips=False)
 CODE = digest_code(__file__, decode.__file__, likeness.__file__, strays.__file__)
 
@@ -156,12 +155,6 @@ class Images(Kind):
         """The least height and width of the stored images, which leave room to crop."""
         return round(self.sides[0] / self.crop), round(self.sides[1] / self.crop)
 
-    def stored_size(self, width: int, height: int) -> tuple[int, int]:
-        tall, wide = self.covered
-        size = (tall * width // height, tall) if tall * width >= wide * height else (wide, wide * height // width)
-        shrink = min(1, LONGEST * max(tall, wide) / max(size))
-        return max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
-
     def recognises(self, path: Path) -> bool:
         try:
             return path.is_file() and decode.open_image(path).close() is None  # type: ignore[func-returns-value]
@@ -169,13 +162,7 @@ class Images(Kind):
             return False
 
     def read_file(self, path: Path) -> Any:
-        if (
-            isinstance(path, Path)
-            and path.suffix.lower() in (".tif", ".tiff")
-            and (floats := decode.open_float_colour(path)) is not None
-        ):
-            return floats
-        return decode.open_image(path)  # still unread, so that a large JPEG can be decoded at reduced size
+        return decode.open_pixels(path)
 
     def read_whole(self, path: Path) -> Any:
         if not isinstance(image := self.read_file(path), Image.Image):
@@ -185,23 +172,8 @@ class Images(Kind):
             return np.array(decode.flatten(pixels)) if isinstance(pixels, Image.Image) else pixels
 
     def decode(self, sample: Any) -> Decoded:
-        facts: dict[str, Any] = {"pages": False, "found": (0, 0), "range": (0, 0)}
-        if isinstance(sample, Image.Image):
-            stated = sample.size
-            with sample:
-                facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
-                pixels = decode.load(sample, max(*self.covered, likeness.NEEDED_SIDE))
-        else:
-            pixels, stated = decode.from_array(sample), None
-        if not isinstance(pixels, Image.Image):
-            facts["range"] = decode.type_range(pixels.dtype)
-            pixels, facts["found"] = decode.narrow(pixels, self.pixel_range or facts["range"])
-        image = decode.flatten(pixels)
-        width, height = image.size
-        facts["original"] = upright_size(stated or image.size, image.size)
-        facts["variety"] = variety(image)
-
-        stored = np.asarray(image.resize(self.stored_size(width, height), Image.Resampling[self.interpolation.upper()]))
+        image, facts = decode.upright(sample, max(*self.covered, likeness.NEEDED_SIDE), self.pixel_range)
+        stored, facts["variety"] = decode.covering(image, self.covered, self.interpolation), variety(image)
         likeness_parts, likeness_facts = likeness.describe(image)
         facts["mean"], facts["deviation"] = (np.resize(values, 3) / 255 for values in cv2.meanStdDev(stored))
         return Decoded({"input": stored, **likeness_parts}, facts | likeness_facts)
@@ -240,7 +212,7 @@ class Images(Kind):
         values = {"mean": mean[: 3 if colour else 1], "std": std[: 3 if colour else 1]}
         fitted = {name: np.broadcast_to(given.get(name, own), own.shape).tolist() for name, own in values.items()}
         if not (self.train_transform or self.eval_transform):  # these do their own cropping
-            shape = shape_for(shapes, self.size, LONGEST) if isinstance(self.size, int) else self.sides
+            shape = shape_for(shapes, self.size, decode.LONGEST) if isinstance(self.size, int) else self.sides
             fitted["shape"] = list(shape)
         return fitted | usual_ranges(_measures(store.index, rows, fitted))
 
@@ -299,12 +271,6 @@ class Images(Kind):
 
     def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
         return dict(zip(("Width in pixels", "Height in pixels"), store.index["original"][rows].T, strict=True))
-
-
-def upright_size(stated: tuple[int, int], decoded: tuple[int, int]) -> tuple[int, int]:
-    """A file's size, turned as its pixels were. Those may have been decoded smaller."""
-    straight, turned = (abs(one[0] * decoded[1] - one[1] * decoded[0]) for one in (stated, stated[::-1]))
-    return stated if straight <= turned else stated[::-1]
 
 
 def _measures(index: Array, rows: Array, fitted: Fitted) -> Measures:

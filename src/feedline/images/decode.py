@@ -3,7 +3,7 @@
 import io
 import re
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from feedline.errors import DataError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
 MAX_PIXELS = 300_000_000
+LONGEST = 16  # times the usual side; a longer image is stored smaller
 BACKDROP = 128  # behind transparent pixels: on grey, neither black nor white drawings vanish
 
 pillow_heif.register_heif_opener()
@@ -38,7 +39,45 @@ def open_image(path: Path | io.BytesIO) -> Image.Image:
     return image
 
 
-def open_float_colour(path: Path) -> Array | None:
+def open_pixels(path: Path | io.BytesIO) -> Image.Image | Array:
+    """An image is still unread, so that a large JPEG can be decoded at reduced size."""
+    is_tiff = isinstance(path, Path) and path.suffix.lower() in (".tif", ".tiff")
+    floats = _open_float_colour(cast(Path, path)) if is_tiff else None
+    return open_image(path) if floats is None else floats
+
+
+def upright(sample: Any, at_least: int, pixel_range: Range | None) -> tuple[Image.Image, dict[str, Any]]:
+    """An opened image or an array as 8-bit grey or RGB, and what the store keeps of how it came."""
+    facts: dict[str, Any] = {"pages": False, "found": (0, 0), "range": (0, 0)}
+    if isinstance(sample, Image.Image):
+        stated = sample.size
+        with sample:
+            facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
+            pixels = load(sample, at_least)
+    else:
+        pixels, stated = from_array(sample), None
+    if not isinstance(pixels, Image.Image):
+        facts["range"] = type_range(pixels.dtype)
+        pixels, facts["found"] = narrow(pixels, pixel_range or facts["range"])
+    return flatten(pixels), facts | {"original": _upright_size(stated or pixels.size, pixels.size)}
+
+
+def _upright_size(stated: tuple[int, int], decoded: tuple[int, int]) -> tuple[int, int]:
+    """A file's size, turned as its pixels were. Those may have been decoded smaller."""
+    straight, turned = (abs(one[0] * decoded[1] - one[1] * decoded[0]) for one in (stated, stated[::-1]))
+    return stated if straight <= turned else stated[::-1]
+
+
+def covering(image: Image.Image, covered: tuple[int, int], interpolation: str) -> Array:
+    """The pixels in their own proportions, just large enough to cover this height and width."""
+    (width, height), (tall, wide) = image.size, covered
+    size = (tall * width // height, tall) if tall * width >= wide * height else (wide, wide * height // width)
+    shrink = min(1, LONGEST * max(tall, wide) / max(size))
+    width, height = (max(1, round(side * shrink)) for side in size)
+    return np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()]))
+
+
+def _open_float_colour(path: Path) -> Array | None:
     """The pixels of a TIFF of float colour, which Pillow has no mode for. None for any other file."""
     tags = Image.Exif()
     with open(path, "rb") as file:

@@ -57,7 +57,7 @@ def metrics_of(target: Target, tally: Tally) -> dict[str, Any]:
     """With no `group` in the tally, each row counts as one."""
     groups = tally.get("group", tally["row"])
     about = {"target": target.state()["name"], "rows": len(groups), "groups": len(np.unique(groups))}
-    metrics = about | target.metrics(tally, groups)
+    metrics = about | {"loss": float(tally["loss"].mean(dtype=np.float64))} | target.metrics(tally, groups)
     if "baseline" in tally:  # what repeating the last value scores
         repeated, first = target.metrics(tally | {"prediction": tally["baseline"]}, groups), target.headline[0]
         keys = first, f"{first}_interval", "macro_f1", "rmse", "r2"

@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from feedline.models import cnn
+
 
 class UNet(nn.Module):
     """The image is halved up to four times. On the way back, each level is joined to the one that it came from."""
@@ -29,9 +31,7 @@ class UNet(nn.Module):
         self.head = nn.Sequential(nn.Conv2d(width, num_classes * block**2, 3, padding=1), nn.PixelShuffle(block))
 
     def forward(self, images: torch.Tensor, hints: torch.Tensor | None = None) -> torch.Tensor:
-        if images.device.type != "mps":  # on Apple GPUs, this order gives batch normalisation wrong gradients
-            images = images.contiguous(memory_format=torch.channels_last)
-        levels = [self.first(images)]
+        levels = [self.first(cnn.laid_out(images))]
         for down in self.down:
             levels.append(down(levels[-1]))
         maps = self.dropout(levels.pop())
@@ -44,5 +44,4 @@ class UNet(nn.Module):
 
 
 def _block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return nn.Sequential(*cnn.block(inputs, outputs, stride, kernel))

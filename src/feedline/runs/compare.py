@@ -1,6 +1,6 @@
 """Compare runs on the test rows that they share."""
 
-import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ import numpy as np
 from jsonargparse import ArgumentParser
 
 from feedline.errors import DataError, counted
-from feedline.files import written
 from feedline.report.page import write_page
 from feedline.runs import folder, summary
 from feedline.runs.pairing import Finished, joined_groups, shared_rows
@@ -35,8 +34,7 @@ def main(arguments: list[str]) -> None:
     for result in results:
         options = [f"{name}: {before} -> {after}" for name, (before, after) in result["options"].items()]
         lines += summary.headed("Run", [result["run"], result["verdict"], *result["notes"], *options])
-    with written(out / "comparison.json") as draft:
-        draft.write_text(json.dumps(results, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
+    folder.write_json(out / "comparison.json", results)
     write_page(out, "comparison", base=str(first.path), results=results, form=form)
     summary.show(lines, out)
 
@@ -45,9 +43,12 @@ def compared(first: Finished, other: Finished) -> dict[str, Any]:
     if type(first.target) is not type(other.target):
         raise DataError(f"{first.path} and {other.path} have different targets, so their scores cannot be compared.")
     here, there = shared_rows(first, other)
-    keep = f"To keep a run's split, train the other with --data.split_from {first.path}"
+    keep = f"To keep a run's split, train the other with --data.split_from {shlex.quote(str(first.path))}"
     if not len(here):
-        raise DataError(f"{first.path} and {other.path} share no test row with the same label. {keep}")
+        raise DataError(
+            f"{first.path} and {other.path} share no test row with the same label. Evaluate both checkpoints on one "
+            f"root, and compare those folders. {keep}"
+        )
     notes = []
     if not len(here) == len(first.ids) == len(other.ids):
         notes.append(

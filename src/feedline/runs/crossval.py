@@ -76,7 +76,7 @@ def _conclude(out: Path, options: dict[str, Any], folds: list[Known], results: l
         shown = list(suspects)[:SUSPECTS]
         scored = reviewed(data, {"test": tally}, metrics, options) | {"remarks": lines, "suspects": len(suspects)}
         scored["mistakes"] = np.array(shown, np.int64), [suspects[row] for row in shown]
-    folder.write_metrics(out, metrics)
+    folder.write_json(out / "metrics.json", metrics)
 
     held_back = len(data.prepared.samples.reasons.get(TEST_PART, ()))
     about = f"{data.name} on {data.module.root}, in {len(folds)} folds"

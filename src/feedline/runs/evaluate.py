@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> None:
         )
     if trainer.is_global_zero:
         folder.claim(out, run.cli.options())
-        folder.write_metrics(out, metrics)
+        folder.write_json(out / "metrics.json", metrics)
         data.write_split(out)
         predictions.write(out, predictions.lines(data, "test", clean) if tallies else [])
         scored = reviewed(data, tallies, metrics, run.cli.options(), model)

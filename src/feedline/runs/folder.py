@@ -67,6 +67,6 @@ def clear(out: Path) -> None:
             path.unlink()
 
 
-def write_metrics(out: Path, metrics: dict[str, Any]) -> None:
-    with written(out / "metrics.json") as draft:
-        draft.write_text(json.dumps(metrics, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
+def write_json(path: Path, value: object) -> None:
+    with written(path) as draft:
+        draft.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")

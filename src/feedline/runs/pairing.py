@@ -1,7 +1,8 @@
 """Which test rows two finished runs share, as their folders tell."""
 
 import json
-from collections import Counter
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from feedline.errors import DataError
 from feedline.samples.columns import as_text, cells
 from feedline.sources.tables import read_table
 from feedline.split.copies import components
+
+LEAST_AGREEING = 0.75  # of the ids that both runs have. With fewer, they name other rows
 
 
 class Row(NamedTuple):
@@ -58,26 +61,32 @@ class Finished:
     def ids(self) -> list[str]:
         return self.lines["id"]
 
-    def by_content(self) -> dict[str, str]:
-        """The id of each row that has no group and no copy, by its family, which is then the digest of its content."""
-        sizes = Counter(row.family for row in self.rows.values())
-        return {
-            row.family: id for id, row in self.rows.items() if row.family and sizes[row.family] == 1 and not row.group
-        }
+    def kindred(self) -> dict[tuple[str, str], list[str]]:
+        """The ids of each family and label. The family of a row by itself is the digest of its content."""
+        ids = defaultdict(list)
+        for id, row in self.rows.items():
+            if row.family:
+                ids[row.family, row.label].append(id)
+        return ids
 
 
 def shared_rows(one: Finished, other: Finished) -> tuple[list[int], list[int]]:
-    """Their places in each. Content comes before ids, as files are renamed and the rows of a table shift."""
-    ours, theirs = one.by_content(), other.by_content()
-    moved = {id: ours[family] for family, id in theirs.items() if family in ours}
-    taken, place = set(moved.values()), {id: at for at, id in enumerate(one.ids)}
-    here, there = [], []
-    for at, id in enumerate(other.ids):
-        same = moved.get(id, None if id in taken else id)
-        if same in place and one.rows[same].label == other.rows[id].label:
-            here.append(place[same])
-            there.append(at)
-    return here, there
+    """Their places in each. Families come before ids, as files are renamed and the rows of a table shift."""
+    ours, same = one.kindred(), dict[str, str]()
+    for kin, ids in other.kindred().items():
+        if len(ours.get(kin, ())) == len(ids):  # a score sums over a family, so it is no matter which meets which
+            same.update(zip(ids, ours[kin], strict=True))
+    common, taken = one.rows.keys() & other.rows.keys(), set(same.values())
+    agreeing = {id for id in common if same.get(id, id) == id and _alike(one.rows[id], other.rows[id])}
+    if len(agreeing) >= LEAST_AGREEING * len(common):
+        same |= {id: id for id in agreeing - taken}
+    place = {id: at for at, id in enumerate(one.ids)}
+    there = [at for at, id in enumerate(other.ids) if same.get(id) in place]
+    return [place[same[other.ids[at]]] for at in there], there
+
+
+def _alike(one: Row, other: Row) -> bool:
+    return one.label == other.label and (one.group == other.group or not (one.group and other.group))
 
 
 def joined_groups(one: Finished, here: list[int], other: Finished, there: list[int]) -> Array:
@@ -91,4 +100,5 @@ def joined_groups(one: Finished, here: list[int], other: Finished, there: list[i
 
 def _columns(path: Path, required: tuple[str, ...], *others: str) -> dict[str, list[str]]:
     table = read_table(path, {name: name for name in (*required, *others)}, required)
-    return {name: cells(as_text(table[name])) for name in table.column_names}
+    columns = {name: cells(as_text(table[name])) for name in table.column_names}
+    return columns | {"id": [re.sub(r":\d+-(?=\d+$)", ":-", id) for id in columns["id"]]}  # a window by its last step

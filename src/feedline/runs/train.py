@@ -1,6 +1,7 @@
 """Train, choose the best checkpoint on validation, and score it once on the test rows."""
 
 import math
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,7 +140,7 @@ def train(
     scored: dict[str, Any] = {}
     if trainer.is_global_zero:
         if metrics or not diverged:
-            folder.write_metrics(out, metrics)
+            folder.write_json(out / "metrics.json", metrics)
         predictions.write(out, [line for split in tallies for line in predictions.lines(data, split, tallies[split])])
         about, scored = data.report(), reviewed(data, tallies, metrics, saver.options, model, history.epochs)
         if scored and board:
@@ -175,7 +176,8 @@ def _leave(stop: StoppedError, trainer: Trainer, job: SlurmJob | None, out: Path
     requeues = job and stop.number == requeue_signal(trainer)
     with together(trainer, long=False):
         if trainer.is_global_zero:
-            then = "SLURM will start the job again, and it will resume." if requeues else f"Go on with --resume {out}"
+            by_hand = f"Go on with --resume {shlex.quote(str(out))}"
+            then = "SLURM will start the job again, and it will resume." if requeues else by_hand
             print(f"Stopped by {stop} after step {trainer.global_step:,}, which is saved. {then}", file=sys.stderr)
             if job and requeues:
                 job.requeue()

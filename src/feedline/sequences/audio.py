@@ -16,7 +16,7 @@ from feedline.digests import Array, digest, digest_code
 from feedline.options import pick
 from feedline.sequences import mel
 from feedline.sequences.datamodule import Arrays, SequenceDataModule, refuse_large
-from feedline.sequences.likeness import of_clips
+from feedline.sequences.likeness import Sounds
 from feedline.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, mono, read_sound, refuse_long
 from feedline.sequences.pad import Frames
 from feedline.sequences.steps import Block
@@ -95,7 +95,7 @@ class Clips(Arrays):
         return super().recipe(), self.sample_rate, self.bands, CODE, soundfile.__libsndfile_version__, soxr.__version__
 
     def likeness(self) -> Likeness:
-        return of_clips()
+        return Sounds()
 
     def scales(self, blocks: Iterable[Block]) -> tuple[Array, Array, Fitted]:
         """A band that no training clip has, as above 4 kHz on a telephone, is shut: it would only magnify noise."""

@@ -15,7 +15,7 @@ from feedline.options import pick
 from feedline.samples import UNREADABLE, Note, Reason, Samples
 from feedline.samples.usual import note_unusual, usual_ranges
 from feedline.sequences.draw import draw
-from feedline.sequences.likeness import of_arrays
+from feedline.sequences.likeness import Stretches
 from feedline.sequences.long import Windowed
 from feedline.sequences.pad import Frames, Tokens
 from feedline.sequences.profile import of_sequences
@@ -123,7 +123,7 @@ class Arrays(Kind):
         return notes
 
     def likeness(self) -> Likeness:
-        return of_arrays(self.tokens)
+        return Stretches(least_steps=32 if self.tokens else 8)  # strangers' texts share set phrases
 
     def profile(self, store: Store, rows: Array) -> Array | None:
         return of_sequences(store, rows, self.tokens)

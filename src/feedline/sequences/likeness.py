@@ -25,14 +25,6 @@ PERIODS, PITCHES = 8, 8  # of an outline
 OUTLINE = np.dtype([("look", "i1", PERIODS * PITCHES)])
 
 
-def of_arrays(tokens: bool) -> Likeness:
-    return Stretches(least_steps=32 if tokens else 8)  # strangers' texts share set phrases
-
-
-def of_clips() -> Likeness:
-    return Sounds()
-
-
 @dataclass(frozen=True)
 class Stretches(Likeness):
     """Arrays are related if they share a stretch of steps, value for value."""

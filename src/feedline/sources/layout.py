@@ -52,7 +52,7 @@ class Layout:
             raise DataError(f"{options.root} does not exist. Set root to a folder or a table of your data.")
         if options.root.is_file():
             rows = self._in_tables({options.root.name: ""})
-            return _samples(self._with_masks(self._joined(rows, [])[0] if options.table else rows))
+            return _samples(self._with_masks(self._with_table(rows, options.table)[0] if options.table else rows))
         if not options.table and (tables := self._split_tables()):
             return _samples(self._with_the_rest(self._with_masks(self._in_tables(tables)), tables))
         try:
@@ -173,7 +173,7 @@ class Layout:
 
     def _in_folders(self) -> pa.Table:
         options, rows = self.options, self._files()
-        rows, sheets = self._joined(rows, self._tree.samples)
+        rows, sheets = self._with_table(rows, options.table) if options.table else self._with_sheets(rows)
         if not sheets and not self.restored:
             self._refuse_idle_columns()
         rows = self._with_folders(self._with_masks(apply_pattern(rows, options)))
@@ -182,31 +182,23 @@ class Layout:
             raise NoLabels(f"{options.root} has one folder of files, and tables.")
         return self._with_the_rest(rows, dict.fromkeys(sheets, ""))
 
-    def _joined(self, rows: pa.Table, files: list[str]) -> tuple[pa.Table, list[str]]:
-        """With the columns of `table`, or else of the sheets among the files. Also returns those sheets' paths."""
-        options, paths = self.options, Rows(self.options, inline=False)
-        if options.table:
-            sheet, sheets = self._sheet(options.table, rows), [os.path.relpath(options.table, options.base_folder)]
-            name = options.table.name
-        else:
-            found = finding.sheets(finding.tables_among(self._tree.listing[0], False), self._meanings)
-            parts = {
-                name: self._tree.with_matches(
-                    paths.labelled(options.root / name, True, split),
-                    options.root / name,
-                    files,
-                    name[: name.rfind("/") + 1],
-                )
-                for name, split in found.items()
-                if paths.has_labels(options.root / name)
-            }
-            if not parts:
-                return rows, []
-            sheet, sheets, name = stack(list(parts.values())), list(parts), posixpath.basename(next(iter(parts)))
-        own = [id in sheets for id in cells(rows["id"])]
-        if options.table:
-            rows = with_columns(rows, skip=filled(strings("the sheet itself" * one for one in own), rows["skip"]))
-        return join(rows if options.table else rows.filter([not one for one in own]), sheet, name), sheets
+    def _with_table(self, rows: pa.Table, table: Path) -> tuple[pa.Table, list[str]]:
+        """With the columns of the option `table`. Also returns its path below the root."""
+        sheet, path = self._sheet(table, rows), os.path.relpath(table, self.options.base_folder)
+        itself = strings("the sheet itself" * (id == path) for id in cells(rows["id"]))
+        return join(with_columns(rows, skip=filled(itself, rows["skip"])), sheet, table.name), [path]
+
+    def _with_sheets(self, rows: pa.Table) -> tuple[pa.Table, list[str]]:
+        """With the columns of the sheets that lie among the files. Also returns their paths."""
+        paths, parts = Rows(self.options, inline=False), {}
+        for name, split in finding.sheets(finding.tables_among(self._tree.listing[0], False), self._meanings).items():
+            if paths.has_labels(path := self.options.root / name):
+                sheet, folder = paths.labelled(path, True, split), name[: name.rfind("/") + 1]
+                parts[name] = self._tree.with_matches(sheet, path, self._tree.samples, folder)
+        if not parts:
+            return rows, []
+        files = rows.filter([id not in parts for id in cells(rows["id"])])
+        return join(files, stack(list(parts.values())), posixpath.basename(next(iter(parts)))), list(parts)
 
     def _sheet(self, table: Path, rows: pa.Table) -> pa.Table:
         if not table.is_file():

@@ -101,7 +101,6 @@ class Classes(Target):
         right, count = labels == predictions, max(len(self.names), predictions.max() + 1)
         sums = np.stack([np.bincount(some, minlength=count) for some in (labels[right], labels, predictions)])
         return {
-            "loss": float(tally["loss"].mean(dtype=np.float64)),
             "accuracy": float(right.mean()),
             "accuracy_interval": list(accuracy_interval(right, groups)),
             "largest_class_accuracy": float(sums[1].max() / len(labels)),

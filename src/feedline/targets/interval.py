@@ -20,10 +20,13 @@ def accuracy_interval(right: Array, groups: Array) -> tuple[float, float]:
     mistakes = rows * min(accuracy, 1 - accuracy)
     worth = 1 / (1 / worth + max(0, 1 / worst - 1 / worth) / (1 + mistakes))
     z = _quantile(sizes) if variance > 1e-15 and worst < rows else float(stats.norm.ppf(0.975))
-    middle = accuracy + z**2 / (2 * worth)
-    half = z * np.sqrt(accuracy * (1 - accuracy) / worth + z**2 / (4 * worth**2))
-    low, high = (np.array([middle - half, middle + half]) / (1 + z**2 / worth)).clip(0, 1)
+    low, high = np.clip(_wilson(accuracy, worth, z), 0, 1)
     return min(float(low), accuracy), max(float(high), accuracy)
+
+
+def _wilson(share: float, rows: float, z: float) -> list[float]:
+    half = z * np.sqrt(share * (1 - share) / rows + z**2 / (4 * rows**2))
+    return [(share + z**2 / (2 * rows) + side * half) / (1 + z**2 / rows) for side in (-1, 1)]
 
 
 def tries(right: Array) -> Array:
@@ -62,11 +65,8 @@ def share_interval(metric: Metric, sums: Array, groups: Array) -> list[float]:
     worst = len(groups) ** 2 / float(np.sum(sizes**2))
     worth = value * (1 - value) / variance if variance > 1e-15 and 0 < value < 1 else worst
     z = _quantile(sizes)
-    ends = []
     # A mean over rare classes is biased on few rows, so the interval covers the corrected value as well.
-    for centre in (value, min(max(value - bias, 0), 1)):
-        half = z * np.sqrt(centre * (1 - centre) / worth + z**2 / (4 * worth**2))
-        ends += [(centre + z**2 / (2 * worth) + side * half) / (1 + z**2 / worth) for side in (-1, 1)]
+    ends = _wilson(value, worth, z) + _wilson(min(max(value - bias, 0), 1), worth, z)
     return [float(np.clip(min(ends), 0, value)), float(np.clip(max(ends), value, 1))]
 
 

@@ -112,7 +112,6 @@ class Labels(Target):
         each = _counts(tally["label"], tally["prediction"])
         sums = each.sum(axis=0)
         return {
-            "loss": float(tally["loss"].mean(dtype=np.float64)),
             "macro_f1": float(counts.macro_f1(sums)),
             "macro_f1_interval": share_interval(counts.macro_f1, each, groups),
             "micro_f1": float(counts.f1(sums.sum(axis=1, keepdims=True))[0]),

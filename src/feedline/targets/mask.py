@@ -148,7 +148,6 @@ class Masks(Dense):
         sums = tally["counts"].sum(axis=0)
         each = zip(self.names, counts.iou(sums).tolist(), counts.f1(sums).tolist(), sums[1].tolist(), strict=True)
         return {
-            "loss": float(tally["loss"].mean(dtype=np.float64)),
             "mean_iou": float(counts.mean_iou(sums)),
             "mean_iou_interval": share_interval(counts.mean_iou, tally["counts"], groups),
             "mean_dice": float(counts.macro_f1(sums)),

@@ -115,7 +115,6 @@ class Numbers(Target):
             for all in (each, guessed)
         )
         return {
-            "loss": float(tally["loss"].mean(dtype=np.float64)),
             **mean,
             "mae_interval": size_interval(_mean_error, _errors(labels, tally["prediction"]), groups),
             "training_mean": guess,

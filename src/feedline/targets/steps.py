@@ -100,7 +100,6 @@ class Steps(Dense):
     def metrics(self, tally: Tally, groups: Array) -> dict[str, Any]:
         sums = tally["counts"].sum(axis=0)
         return {
-            "loss": float(tally["loss"].mean(dtype=np.float64)),
             "accuracy": float(counts.accuracy(sums)),
             "accuracy_interval": share_interval(counts.accuracy, tally["counts"], groups),
             "largest_class_accuracy": float(sums[1].max() / max(sums[1].sum(), 1)),
