@@ -120,7 +120,8 @@ def test_photos_as_people_save_them_with_the_training_data_gone():
     command("train", *PHOTOS, *QUICK, "--out", "run")
     min(Path("photos").glob("*/0.png")).write_text("broken since")
     loaded = feedline.load(BEST)
-    assert len(check.trials(loaded, write.parts_of(loaded.data), Path(tempfile.mkdtemp(dir=".")))) == 4 + 6
+    parts = write.parts_of(loaded.data, own_reading(loaded.data), loaded.model)
+    assert len(check.trials(loaded, parts, Path(tempfile.mkdtemp(dir=".")))) == 4 + 6
     shutil.rmtree("photos")
     assert assert_predicts_alike(untidy_images())["broken.jpg"]["prediction"] == ""
     assert "import os #" not in Path("shipped/predict.py").read_text("utf-8")
