@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from makers import command, write_table
+from makers import QUICK, command, metrics, needs, write_table
 
 from feedline.targets.interval import difference, share_right, tries
 
@@ -62,12 +62,25 @@ def test_ids_that_name_other_rows_pair_nothing():
         compared("a", "b")
 
 
-def test_windows_of_other_lengths_are_paired_by_their_last_step():
-    runs = (
-        run(f"w{size}", np.ones(50 - size), [f"t.csv:{n}-{n + size}" for n in range(50 - size)], [size] * (50 - size))
-        for size in (4, 8)
+def test_copies_are_paired_where_a_shuffled_table_has_gained_some():
+    families = [f"f{n // 2}" for n in range(60)]
+    (result,) = compared(
+        run("a", [1] * 60, families=families), run("b", [1] * 62, families=[*families[::-1], "f0", "f1"])
     )
-    assert compared(*runs)[0]["rows"] == 42
+    assert result["rows"] == 60
+
+
+@needs("windows")
+@pytest.mark.slow
+def test_windows_of_other_lengths_are_paired_by_their_last_step():
+    steps = np.random.default_rng(0).normal(size=(2000, 2))
+    write_table("t.csv", [["x", "y", "label"], *([x, y, int(x > 0)] for x, y in steps)])
+    for size in (2, 6):
+        data = "--data", "WindowDataModule", "--data.root", "t.csv", "--data.window", size
+        command("train", *data, *QUICK, "--out", f"w{size}")
+    (result,), longer = compared("w2", "w6"), metrics("w6")["test"]
+    assert (result["rows"], result["groups"]) == (longer["rows"], longer["groups"])
+    assert result["scores"][1] == longer["accuracy"] and "split_column" in result["notes"][0]
 
 
 def test_a_group_of_either_run_counts_once():

@@ -44,6 +44,7 @@ def compared(first: Finished, other: Finished) -> dict[str, Any]:
         raise DataError(f"{first.path} and {other.path} have different targets, so their scores cannot be compared.")
     here, there = shared_rows(first, other)
     keep = f"To keep a run's split, train the other with --data.split_from {shlex.quote(str(first.path))}"
+    keep = "To keep their sides, give both runs a split_column." if first.of_windows else keep
     if not len(here):
         raise DataError(
             f"{first.path} and {other.path} share no test row with the same label. Evaluate both checkpoints on one "

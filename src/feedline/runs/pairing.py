@@ -61,6 +61,10 @@ class Finished:
     def ids(self) -> list[str]:
         return self.lines["id"]
 
+    @property
+    def of_windows(self) -> bool:
+        return "horizon" in self.options.get("data", {}).get("init_args", {})
+
     def kindred(self) -> dict[tuple[str, str], list[str]]:
         """The ids of each family and label. The family of a row by itself is the digest of its content."""
         ids = defaultdict(list)
@@ -72,14 +76,17 @@ class Finished:
 
 def shared_rows(one: Finished, other: Finished) -> tuple[list[int], list[int]]:
     """Their places in each. Families come before ids, as files are renamed and the rows of a table shift."""
-    ours, same = one.kindred(), dict[str, str]()
-    for kin, ids in other.kindred().items():
+    ours, theirs, same = one.kindred(), other.kindred(), dict[str, str]()
+    for kin, ids in theirs.items():
         if len(ours.get(kin, ())) == len(ids):  # a score sums over a family, so it is no matter which meets which
             same.update(zip(ids, ours[kin], strict=True))
     common, taken = one.rows.keys() & other.rows.keys(), set(same.values())
     agreeing = {id for id in common if same.get(id, id) == id and _alike(one.rows[id], other.rows[id])}
     if len(agreeing) >= LEAST_AGREEING * len(common):
         same |= {id: id for id in agreeing - taken}
+    elif not one.of_windows:  # a family with no group holds copies, any of which can stand for another
+        for kin, ids in theirs.items():
+            same.update(() if other.rows[ids[0]].group else zip(ids, ours.get(kin, ()), strict=False))
     place = {id: at for at, id in enumerate(one.ids)}
     there = [at for at, id in enumerate(other.ids) if same.get(id) in place]
     return [place[same[other.ids[at]]] for at in there], there
@@ -95,6 +102,8 @@ def joined_groups(one: Finished, here: list[int], other: Finished, there: list[i
     for run, places in ((one, here), (other, there)):
         names = [run.rows[run.ids[at]].family or str(at) for at in places]
         families.append(np.unique(names, return_inverse=True)[1])
+    if one.of_windows:  # blocks of time that begin at other steps would chain into one
+        return min(families, key=np.max)
     return np.asarray(components(2 * count, families[0], count + families[1])[families[0]])
 
 
