@@ -18,7 +18,8 @@ def run(name, right, ids=None, families=None, lr=0.1, labels=None):
     labels = labels or ["cat"] * len(right)
     lines = [[id, "test", one, one if hit else "x", 0.9] for id, one, hit in zip(ids, labels, right, strict=True)]
     write_table(f"{name}/predictions.csv", [["id", "split", "label", "prediction", "confidence"], *lines])
-    lines = [[id, "test", one, "", "", family] for id, one, family in zip(ids, labels, families, strict=True)]
+    rows = zip(ids, labels, families, strict=True)
+    lines = [[id, "test", one, family * family.startswith("g"), "", family] for id, one, family in rows]
     write_table(f"{name}/split.csv", [["id", "split", "label", "group", "note", "family"], *lines])
     Path(name, "metrics.json").write_text(json.dumps({"test": {"target": "classes"}}))
     Path(name, "config.yaml").write_text(json.dumps({"seed": 0, "model": {"class_path": "A", "init_args": {"lr": lr}}}))

@@ -391,3 +391,14 @@ def test_the_entries_of_a_table_need_be_no_files_for_a_read_of_your_own():
 
     module = Mine(write_table("t.csv", [["path", "label"], *([n, n % 2] for n in range(20))]), size=8)
     assert len(labels(module)) == 20
+
+
+@pytest.mark.parametrize("as_sheet", [False, True])
+def test_a_rows_label_tells_namesakes_in_class_folders_apart(as_sheet):
+    image_folders()
+    rows = [[f"{n}.png", name] for name in ("Cat", "dog") for n in range(14)]
+    table = write_table("photos/labels.csv", [["filename", "label"], *rows])
+    module = images(table=table) if as_sheet else images(table)
+    labels = {id: label for id, label in zip(column(module, "id"), column(module, "label"), strict=True) if label}
+    assert labels == {f"{name.lower()}/{file}": name for file, name in rows}
+    assert len(module.for_training().samples.used) == 28

@@ -5,14 +5,14 @@ import posixpath
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pyarrow as pa
 
 from feedline.errors import DataError, counted, some
 from feedline.options import Options
-from feedline.samples.columns import as_text, cells, strings
+from feedline.samples.columns import as_text, cells, loosely, strings
 from feedline.sources.entries import Finder
 from feedline.sources.join import skipping, with_columns
 from feedline.sources.listing import includer, list_folder
@@ -84,10 +84,14 @@ class Tree:
         meanings = split_names(self.options.split_folders)
         finder, named = Finder(files, meanings), split_in(table.stem, meanings)
         splits = cells(as_text(rows["split"])) if "split" in rows.column_names else [""] * len(rows)
-        return [
+        found = [
             [] if done or not entry else finder.find(entry, meanings.get(key(split)) if named is None else named)
             for entry, split, done in zip(cells(rows["id"]), splits, known, strict=True)
         ]
+        if "label" not in rows.column_names or all(len(some) < 2 for some in found):
+            return found
+        labels = list(map(loosely, cells(as_text(rows["label"]))))
+        return list(map(partial(_in_its_class, set(labels)), labels, found))
 
     def _samples_in(self, folders: set[str]) -> list[str]:
         base = self.options.base_folder
@@ -115,6 +119,13 @@ class Tree:
                 f"{some(missing, 3)}, and the files in {self.options.base_folder} are like "
                 f"{some(self.samples, 3) or 'none that can be read'}. Check root, input_column and include."
             )
+
+
+def _in_its_class(classes: set[str], label: str, files: list[str]) -> list[str]:
+    """Of namesakes that all lie in class folders, as cat/1.jpg and dog/1.jpg do, those in the row's own."""
+    folders = [classes.intersection(map(loosely, file.split("/")[:-1])) for file in files]
+    own = [file for file, names in zip(files, folders, strict=True) if label in names]
+    return own if own and all(folders) else files
 
 
 def _glob_for(files: list[str]) -> str:
