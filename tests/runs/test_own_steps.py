@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from makers import PROJECT, QUICK, command, image_folders, metrics, needs
+import torch
+from makers import PROJECT, QUICK, command, image_folders, metrics, needs, train, weights
 
 import feedline
 
@@ -77,6 +78,12 @@ class Rolled(ImageDataModule):
     def read_file(self, path):
         return np.roll(Image.open(path), self.by, 2)
 """
+FIRST_IS_BEST = """
+
+class FirstIsBest(lightning.Callback):
+    def on_train_epoch_end(self, trainer, model):
+        trainer.checkpoint_callback.score = 2
+"""
 PHOTOS = "--data.root", "photos", "--data.size", 16
 
 
@@ -112,6 +119,17 @@ def test_batch_hooks_run_wherever_a_row_is_scored(data, model, keys):
 def test_a_models_hook_runs_on_the_batches_of_any_datamodule():
     command("train", "--data", "mine.Stock", "--model", "mine.GreenAfter", "--trainer.max_epochs", 1, "--out", "run")
     assert metrics("run")["test"]["accuracy"] == 1
+
+
+@pytest.mark.slow
+def test_averaged_weights_are_kept_and_are_those_that_are_scored():
+    Path("mine.py").write_text(MINE + FIRST_IS_BEST)
+    averaging = "--trainer.callbacks+=EMAWeightAveraging", "--trainer.callbacks.decay", 0.5
+    train(*averaging, "--trainer.callbacks+=mine.FirstIsBest", "--trainer.max_epochs", 3, "--data.balance", "loss")
+    assert not torch.equal(*(weights("run", name)["net.head.1.weight"] for name in ("best", "last")))
+    command("predict", BEST, "photos")
+    scored, predicted = (pd.read_csv(path, index_col="id") for path in ("run/predictions.csv", "predictions.csv"))
+    assert list(scored.confidence) == pytest.approx(list(predicted.confidence[scored.index]), abs=1e-5)
 
 
 @needs("export")

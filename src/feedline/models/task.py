@@ -12,7 +12,7 @@ from torch import nn
 
 from feedline.core import Batch, Target
 from feedline.delivery.loader import Loader
-from feedline.delivery.trainer import given_data
+from feedline.delivery.trainer import given_data, running
 from feedline.errors import DataError
 from feedline.models.batches import apply, as_dict, logits_of
 from feedline.models.scorer import Scorer, metrics_of, predicted
@@ -74,6 +74,11 @@ class Task(LightningModule):
             self.class_weights = self._data.class_weights
         if stage == "fit" and not self.sizes:  # otherwise the sizes come with the checkpoint
             self._build(self._measure(self._data))
+
+    def configure_model(self) -> None:
+        """`WeightAveraging` copies the model before `setup`, and calls this first."""
+        if running(self._trainer) and self.trainer.state.fn == "fit":
+            Task.setup(self, "fit")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["sizes"], checkpoint["chosen"] = self.sizes, self.chosen

@@ -81,6 +81,7 @@ def _quieten() -> None:
         "smaller than the logging interval",
         "It is recommended to use `torch.utils.data.DistributedSampler`|Using `DistributedSampler`",
         "Total length of `.*` across ranks is zero",
+        "WeightAveraging doesn't support sharding",
         "isinstance.treespec, LeafSpec",
     ):
         warnings.filterwarnings("ignore", f"(?s).*(?:{message})")

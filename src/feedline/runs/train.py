@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser
 from lightning import LightningDataModule, LightningModule, Trainer, seed_everything
+from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from feedline.core import Tally
@@ -188,9 +189,10 @@ def _score_best(
     trainer: Trainer, model: LightningModule, data: Stock, saver: checkpoint.Saver
 ) -> tuple[dict[str, Tally], dict[str, Any]]:
     best = checkpoint.load(saver.best) if trainer.is_global_zero else {}
-    model.load_state_dict(
-        trainer.strategy.broadcast(best.get("state_dict", {}))
-    )  # other machines may not see the run folder
+    weights = trainer.strategy.broadcast(best.get("state_dict", {}))  # other machines may not see the run folder
+    model.load_state_dict(weights)
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    callbacks[:] = [one for one in callbacks if not isinstance(one, WeightAveraging)]  # it would swap in its last
     if not gives_logits(model) or not target_of(data.module).scored:
         return {}, logged_by(trainer, model, data)
     chosen: dict[str, Any] = {}
