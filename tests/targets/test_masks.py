@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from makers import QUICK, command, images, metrics, notes, photo, read_csv, save, sides, write_table
+from makers import QUICK, command, images, metrics, needs, notes, photo, read_csv, save, sides, write_table
 from PIL import Image, ImageDraw
 from torchvision.transforms import v2
 
@@ -204,6 +204,7 @@ def test_without_masks_the_message_says_how_to_give_them():
             segmented(**options)
 
 
+@needs("shards")
 @pytest.mark.slow
 def test_shards_keep_the_default_size_and_a_model_of_tuples_is_scored_whole():
     scans()
