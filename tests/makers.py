@@ -50,6 +50,9 @@ def needs(*parts):
     return pytest.mark.skipif(bool(gone), reason=f"deleted: {', '.join(gone)}")
 
 
+needs_released = pytest.mark.skipif(not (PROJECT / "tests/released/format-1").exists(), reason="deleted by a rename")
+
+
 def pixels(seed, label=0, size=(20, 24)):
     """Noise, in which the channel of the label is brighter."""
     array = np.random.default_rng(seed).integers(0, 150, (*size, 3), np.uint8)

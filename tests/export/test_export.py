@@ -13,7 +13,19 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from makers import PHOTOS, PROJECT, QUICK, command, image_folders, needs, photo, read_csv, save, write_table
+from makers import (
+    PHOTOS,
+    PROJECT,
+    QUICK,
+    command,
+    image_folders,
+    needs,
+    needs_released,
+    photo,
+    read_csv,
+    save,
+    write_table,
+)
 from PIL import Image
 
 import feedline
@@ -158,6 +170,7 @@ def test_long_texts_with_several_labels():
 
 @pytest.mark.slow
 @needs("sequences")
+@needs_released
 def test_a_released_checkpoint_on_clips_of_any_rate_and_length():
     shutil.unpack_archive(PROJECT / "tests/released/format-1/audio.zip")
     Path("whole").rename("run")

@@ -14,6 +14,7 @@ from makers import (
     image_folders,
     metrics,
     needs,
+    needs_released,
     photo,
     pixels,
     read_csv,
@@ -191,7 +192,7 @@ def test_stock_replies_of_old_rows_cross_no_fold():
     assert set(after[::4]) == {"train", "skipped"} and {"val", "test"} < set(after)
 
 
-@pytest.mark.skipif(not (PROJECT / "tests/released/format-1").exists(), reason="deleted when the project was renamed")
+@needs_released
 def test_a_released_run_gives_its_split_with_its_checkpoints_or_without():
     shutil.unpack_archive(PROJECT / "tests/released/format-1/images.zip")
     before = sides("whole")
