@@ -21,9 +21,9 @@ def main(arguments: list[str]) -> None:
         import onnxscript  # noqa: F401 - torch would ask for it only later
 
         from feedline.export import check, write
-    data = must_be_ours(run.make_data(), "cannot be exported")
-    parts = write.parts_of(data, own_reading(data), run.cli.make_model())
-    loaded = Predictor(run, "cpu")
+    data, model = must_be_ours(run.make_data(), "cannot be exported"), run.cli.make_model()
+    parts = write.parts_of(data, own_reading(data), model)
+    loaded = Predictor(run, data, model, "cpu")
     target = loaded.run.target
     with tempfile.TemporaryDirectory() as scratch, written(out) as draft:
         draft.mkdir()

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from lightning import LightningModule
 from PIL import Image
 
-from feedline.core import Corpus
+from feedline.core import Corpus, DataModule
 from feedline.core.prepare import inputs
 from feedline.delivery.trainer import idle_trainer
 from feedline.errors import DataError
@@ -33,7 +34,9 @@ from feedline.targets.sheet import Sheet
 def load(checkpoint: str | Path, device: str = "cpu", options: dict[str, str] | None = None) -> "Predictor":
     """`options` are as on the command line, such as {"data.eval_transform": "mine.crop"} to vouch for a function."""
     line = Line([str(checkpoint)], list((options or {}).items()))
-    return Predictor(restore("predict", line, lambda parser: None), device)
+    run = restore("predict", line, lambda parser: None)
+    data = must_be_ours(run.make_data(), "cannot be given other inputs")
+    return Predictor(run, data, run.cli.make_model(), device)
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,13 @@ class _Things(Reader):
 
 
 class Predictor:
-    def __init__(self, run: Restored, device: str) -> None:
-        self.data = must_be_ours(run.make_data(), "cannot be given other inputs")
-        restored = self.data.restored_run()
+    def __init__(self, run: Restored, data: DataModule, model: LightningModule, device: str) -> None:
+        restored = data.restored_run()
         assert restored is not None
         self.run, self.chosen, self.classes = restored, run.chosen, list(restored.target.names)
-        self.kind, self._reading, model = self.data.make_kind(), own_reading(self.data), run.cli.make_model()
-        if not isinstance(model, Task) or own_hooks(model, self.data):  # a user's code may ask its trainer
-            model.trainer = idle_trainer(self.data, "predict")
+        self.data, self.kind, self._reading = data, data.make_kind(), own_reading(data)
+        if not isinstance(model, Task) or own_hooks(model, data):  # a user's code may ask its trainer
+            model.trainer = idle_trainer(data, "predict")
         load_weights(model, run.saved)
         refuse_no_predict_step(model, restored.target)
         self.model = (as_task(model) if restored.target.scored else model).to(device).eval()
