@@ -56,6 +56,12 @@ def test_rows_of_groups_are_paired_where_a_table_has_shifted():
     assert (result["rows"], result["groups"], result["difference"]) == (114, 19, 0)
 
 
+def test_ids_that_only_look_like_windows_stay_apart():
+    rows, ids = np.arange(40), [f"09:{n}-59" for n in range(40)]
+    (result,) = compared(run("a", rows < 30, ids), run("b", rows < 20, ids))
+    assert (result["rows"], result["groups"], result["difference"]) == (40, 40, -0.25)
+
+
 def test_ids_that_name_other_rows_pair_nothing():
     ours, theirs = np.random.default_rng(0).choice(["cat", "dog"], (2, 100)).tolist()
     run("a", [True] * 100, labels=ours), run("b", [True] * 100, families=[f"g{n}" for n in range(100)], labels=theirs)

@@ -31,6 +31,7 @@ class Row(NamedTuple):
 class Finished:
     path: Path
     options: dict[str, Any]
+    of_windows: bool
     target: Target
     lines: dict[str, list[str]]  # the columns of predictions.csv, for the test rows
     rows: dict[str, Row]  # all that split.csv has, by id
@@ -44,26 +45,23 @@ class Finished:
                 f"{path} has no predictions.csv. If it has a checkpoint and a target with scores, run evaluate on "
                 "that, and give the folder that it writes."
             )
-        table = _columns(path / "predictions.csv", ("id", "split", "label", "prediction"), "counts")
+        options = yaml.safe_load((path / "config.yaml").read_text("utf-8"))
+        of_windows = "horizon" in options.get("data", {}).get("init_args", {})
+        table = _columns(path / "predictions.csv", of_windows, ("id", "split", "label", "prediction"), "counts")
         tested = [at for at, split in enumerate(table["split"]) if split == "test"]
         lines = {name: [column[at] for at in tested] for name, column in table.items()}
         rows = {id: Row(label, "", "") for id, label in zip(lines["id"], lines["label"], strict=True)}
         for file in sorted([*path.glob("split.csv"), *path.glob("fold-*/split.csv")]):
-            sheet = _columns(file, ("id", *Row._fields))
+            sheet = _columns(file, of_windows, ("id", *Row._fields))
             listed = zip(sheet["id"], map(Row, sheet["label"], sheet["group"], sheet["family"]), strict=True)
             rows |= {id: row for id, row in listed if row.family}  # a skipped row has none
-        options = yaml.safe_load((path / "config.yaml").read_text("utf-8"))
         if not (scores := json.loads((path / "metrics.json").read_text("utf-8")).get("test")):
             raise DataError(f"{path} has no test rows.")
-        return cls(path, options, target_class(scores.get("target", "class"))(), lines, rows)
+        return cls(path, options, of_windows, target_class(scores.get("target", "class"))(), lines, rows)
 
     @property
     def ids(self) -> list[str]:
         return self.lines["id"]
-
-    @property
-    def of_windows(self) -> bool:
-        return "horizon" in self.options.get("data", {}).get("init_args", {})
 
     def kindred(self) -> dict[tuple[str, str], list[str]]:
         """The ids of each family and label. The family of a row by itself is the digest of its content."""
@@ -86,7 +84,8 @@ def shared_rows(one: Finished, other: Finished) -> tuple[list[int], list[int]]:
         same |= {id: id for id in agreeing - taken}
     elif not one.of_windows:  # a family with no group holds copies, any of which can stand for another
         for kin, ids in theirs.items():
-            same.update(() if other.rows[ids[0]].group else zip(ids, ours.get(kin, ()), strict=False))
+            if not other.rows[ids[0]].group:
+                same.update(zip(ids, ours.get(kin, ()), strict=False))
     place = {id: at for at, id in enumerate(one.ids)}
     there = [at for at, id in enumerate(other.ids) if same.get(id) in place]
     return [place[same[other.ids[at]]] for at in there], there
@@ -107,7 +106,9 @@ def joined_groups(one: Finished, here: list[int], other: Finished, there: list[i
     return np.asarray(components(2 * count, families[0], count + families[1])[families[0]])
 
 
-def _columns(path: Path, required: tuple[str, ...], *others: str) -> dict[str, list[str]]:
+def _columns(path: Path, of_windows: bool, required: tuple[str, ...], *others: str) -> dict[str, list[str]]:
     table = read_table(path, {name: name for name in (*required, *others)}, required)
     columns = {name: cells(as_text(table[name])) for name in table.column_names}
-    return columns | {"id": [re.sub(r":\d+-(?=\d+$)", ":-", id) for id in columns["id"]]}  # a window by its last step
+    if of_windows:  # each goes by its last step, so that windows of other lengths meet
+        columns["id"] = [re.sub(r":\d+-(?=\d+$)", ":-", id) for id in columns["id"]]
+    return columns
