@@ -1,6 +1,6 @@
 """Store what this Feedline writes, on made-up data, so that later releases can show that they open it.
 
-usage: PYTHONPATH=tests python tests/released/write.py SCRATCH OUT
+usage: PYTHONPATH=tests python tests/released/write.py SCRATCH OUT [CASE...]
 
 Each case becomes OUT/NAME.zip. Checkpoints hold the path of their data, so give a SCRATCH that says nothing about
 your machine, such as /made-up.
@@ -13,17 +13,63 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import soundfile
 import timm
 import torch
+import transformers
 from lightning import Trainer
-from makers import DYING, command, image_folders, photo, save, script_line, write_table
+from makers import DYING, command, image_folders, photo, pixels, save, script_line, write_table
 
 from feedline import Classifier, ImageDataModule, ShardDataModule
 from feedline.glyphlab import generate
 
 TINY = ["--model.width", 2, "--data.batch_size", 4]
 TRAINER = ["--trainer.max_epochs", 3, "--trainer.accelerator", "cpu", "--trainer.logger", "false"]
+SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+MINE = """
+import numpy as np, torch
+from lightning import LightningModule
+from feedline import ImageDataModule, SequenceDataModule
+
+class Stages(SequenceDataModule):
+    def read_target(self, id):
+        return np.where(np.load(self.root / id)[:, 0] > 0.5, "high", "low")
+
+class Boxes(ImageDataModule):
+    def read_target(self, id):
+        return torch.tensor([0.1, 0.2, 0.5, 0.9]) * (1 + id.startswith("cat")) / 2
+
+class Finder(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 4))
+
+    def predict_step(self, batch):
+        return self.net(batch["input"])
+
+    def training_step(self, batch):
+        return (self.predict_step(batch) - batch["label"]).abs().mean()
+
+    def validation_step(self, batch):
+        self.log("val_loss", self.training_step(batch), batch_size=len(batch["input"]))
+
+    test_step = validation_step
+
+class Linear(LightningModule):
+    def __init__(self, num_classes: int):
+        super().__init__()
+        self.layer = torch.nn.Linear(3 * 8 * 8, num_classes)
+
+    def forward(self, input):
+        return self.layer(input.flatten(1))
+
+    def training_step(self, batch):
+        return torch.nn.functional.cross_entropy(self(batch["input"]), batch["label"])
+
+    def validation_step(self, batch):
+        self.log("val_loss", self.training_step(batch), batch_size=len(batch["input"]))
+"""
 
 
 def images():
@@ -66,7 +112,7 @@ def glyphlab():
 
 def train(*line, inputs="data"):
     """A whole run, what its checkpoint predicts, and the same run killed in the middle of its second epoch."""
-    Path("mine.py").write_text(DYING)
+    Path("mine.py").write_text(DYING + MINE)
     line = [*line, *TRAINER, "--trainer.callbacks", "mine.Die", "--checkpoint_every", 1]
     command("train", *line, "--out", "whole")
     command("predict", "whole/checkpoints/best.ckpt", inputs, "--probabilities", "--out", "predicted.csv")
@@ -114,15 +160,110 @@ def plain_trainer():
     torch.save(trainer.test(model, data)[0], "scores.pt")
 
 
+def labels():
+    rows = [[f"{['late', 'rude', 'late rude'][n % 3]} no. {n}", ["a", "b", "a;b"][n % 3]] for n in range(30)]
+    write_table("notes.csv", [["text", "label"], *rows])
+    train("--data", "TextDataModule", "--data.root", "notes.csv", "--data.target", "labels", *TINY, inputs="notes.csv")
+
+
+def numbers():
+    rows = [[save(f"data/{n}.png", pixels(n, n % 3)).name, n % 3 * 10 + n / 10, -n] for n in range(24)]
+    table = write_table("data/sizes.csv", [["path", "age", "weight"], *rows])
+    columns = ["--data.target", "numbers", "--data.label_column", "[age,weight]"]
+    train("--data", "ImageDataModule", "--data.root", table, "--data.size", 8, *columns, *TINY, inputs=table)
+
+
+def mask():
+    for n in range(20):
+        square = np.zeros((16, 16), np.uint8)
+        square[n % 8 : n % 8 + 8, n // 3 : n // 3 + 8] = 1
+        save(f"data/{n}.png", pixels(n, 0, (16, 16)) // 2 + 120 * square[..., None])
+        save(f"data/masks/{n}.png", square)
+    masks = ["--data.target", "mask", "--data.masks", "masks/{stem}.png"]
+    line = ["--data", "ImageDataModule", "--data.root", "data", "--data.size", 16, *masks]
+    train(*line, *TINY, inputs="data/0.png")
+    pack(*line)
+
+
+def steps():
+    series()
+    train("--data", "mine.Stages", "--data.root", "data", "--data.target", "steps", *TINY)
+
+
+def own():
+    image_folders("data", (12, 12))
+    data = ["--data", "mine.Boxes", "--data.root", "data", "--data.size", 8, "--data.batch_size", 4]
+    train(*data, "--data.target", "own", "--model", "mine.Finder", "--optimizer", "AdamW")
+
+
+def own_model():
+    train(*images(), "--data.batch_size", 4, "--model", "mine.Linear", "--optimizer", "AdamW")
+
+
+def office():
+    random = np.random.default_rng(0)
+    light, times = random.normal(400, 90, 120).round(1), pd.date_range("2024-01-13", periods=120, freq="min")
+    co2 = (600 + np.cumsum(random.normal(0.3, 2, 120))).round(2)
+    table = pd.DataFrame({"date": times, "light": light, "co2": co2, "label": np.where(light > 400, "in", "out")})
+    table.to_csv("office.csv", index=False)
+    return ["--data", "WindowDataModule", "--data.root", "office.csv", "--data.window", 4, *TINY]
+
+
+def windows():
+    train(*office(), inputs="office.csv")
+
+
+def forecast():
+    train(*office(), "--data.target", "numbers", "--data.label_column", "co2", "--data.horizon", 2, inputs="office.csv")
+
+
+def from_folder(model, parts, line):
+    for part in parts:
+        part.save_pretrained("weights")
+    train(*line, "--data.batch_size", 4, "--model", model, "--model.weights", "weights", inputs=line[3])
+    shutil.rmtree("weights")
+
+
+def pretrained_text():
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "no", *"0123456789"]
+    tokenizer = transformers.BertTokenizer({piece: n for n, piece in enumerate(pieces)})
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(pieces), max_position_embeddings=20, **SMALL))
+    from_folder("PretrainedText", [tokenizer, model], text())
+
+
+def pretrained_audio():
+    convolutions = {"conv_dim": [4] * 7, "num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
+    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(**convolutions, **SMALL))
+    from_folder("PretrainedAudio", [transformers.Wav2Vec2FeatureExtractor(), model], audio()[:4])
+
+
+def digits(config="digits"):
+    train("--config", f"configs/{config}.yaml", "--model.width", 2, "--data.batch_size", 256, inputs=".")
+
+
+def digit_strokes():
+    digits("digit-strokes")
+
+
+def weights_from():
+    command("train", *images(), *TINY, *TRAINER, "--out", "earlier")
+    image_folders("data", (16, 16, 12))
+    train("--weights_from", "earlier/checkpoints/best.ckpt")
+
+
 CASES = {make.__name__: lambda make=make: kind(make) for make in (images, series, text, audio, glyphlab)}
 CASES |= {case.__name__: case for case in (stream, pretrained, plain_trainer)}
+CASES |= {case.__name__: case for case in (labels, numbers, mask, steps, own, own_model, windows, forecast)}
+CASES |= {case.__name__: case for case in (pretrained_text, pretrained_audio, digits, digit_strokes, weights_from)}
 
 if __name__ == "__main__":
-    scratch, out = (Path(word).absolute() for word in sys.argv[1:])
-    for name, case in CASES.items():
+    scratch, out = (Path(word).absolute() for word in sys.argv[1:3])
+    for name in sys.argv[3:] or CASES:
         (scratch / name).mkdir(parents=True)
         os.chdir(scratch / name)
-        case()
+        sys.path.insert(0, str(scratch / name))
+        sys.modules.pop("mine", None)
+        CASES[name]()
         for leftover in (".cache", "__pycache__"):
             shutil.rmtree(leftover, ignore_errors=True)
         shutil.make_archive(str(out / name), "zip")
