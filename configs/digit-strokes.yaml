@@ -1,3 +1,3 @@
 # The same digits as sequences of inked points. Needs no download.
 data:
-  class_path: feedline.sequences.strokes.DigitStrokesDataModule
+  class_path: feedline.data.digit_strokes.DigitStrokesDataModule

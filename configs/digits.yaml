@@ -1,3 +1,3 @@
 # scikit-learn's handwritten digits as images. Needs no download.
 data:
-  class_path: feedline.images.digits.DigitsDataModule
+  class_path: feedline.data.digits.DigitsDataModule

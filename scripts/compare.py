@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """Say whether runs differ."""
 
-from feedline.runs.program import run
+from feedline.engine.program import run
 
 if __name__ == "__main__":
     run("compare")

@@ -18,12 +18,12 @@ from PIL import Image
 
 import feedline
 from feedline import ImageDataModule
-from feedline.core.prepare import prepare
-from feedline.options import Options, pick
-from feedline.runs.cli import Cli
-from feedline.runs.line import Line
-from feedline.runs.program import main
-from feedline.samples.table import SPLITS
+from feedline.engine.core.prepare import prepare
+from feedline.engine.options import Options, pick
+from feedline.engine.program import main
+from feedline.engine.runs.cli import Cli
+from feedline.engine.runs.line import Line
+from feedline.engine.samples.table import SPLITS
 
 PROJECT = Path(__file__).parents[1]
 SOURCE = Path(feedline.__file__).parent
@@ -43,10 +43,8 @@ class Die(Callback):
 
 
 def needs(*parts):
-    """Skips a test once one of these parts, such as shards or targets/mask, has been deleted."""
-    gone = [
-        part for part in parts if not any((SOURCE / name).exists() for name in (f"{part}/__init__.py", f"{part}.py"))
-    ]
+    """Skips a test once one of these extras, such as shards, has been deleted."""
+    gone = [part for part in parts if not (SOURCE / "extras" / part / "__init__.py").exists()]
     return pytest.mark.skipif(bool(gone), reason=f"deleted: {', '.join(gone)}")
 
 
@@ -109,7 +107,7 @@ def column(module, name):
 
 
 def stored(module, row):
-    return module.open_corpus().store[int(row)]["input"]
+    return module.decode_samples().store[int(row)]["input"]
 
 
 def sides(module):
@@ -121,7 +119,7 @@ def notes(module):
 
 
 def fold(module, number, count):
-    return prepare(module.open_corpus(), module.make_target(), pick(Options, module, fold=(number, count)))
+    return prepare(module.decode_samples(), module.make_target(), pick(Options, module, fold=(number, count)))
 
 
 def same_batches(one, other):

@@ -4,39 +4,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedline.core.datamodule import DataModule as DataModule
-    from feedline.errors import DataError as DataError
-    from feedline.glyphlab.datamodule import GlyphLabDataModule as GlyphLabDataModule
-    from feedline.images.datamodule import ImageDataModule as ImageDataModule
+    from feedline.data.audio import AudioDataModule as AudioDataModule
+    from feedline.data.base import DataModule as DataModule
+    from feedline.data.glyphlab import GlyphLabDataModule as GlyphLabDataModule
+    from feedline.data.images import ImageDataModule as ImageDataModule
+    from feedline.data.sequences import SequenceDataModule as SequenceDataModule
+    from feedline.data.text import TextDataModule as TextDataModule
+    from feedline.engine.commands.load import load as load
+    from feedline.engine.errors import DataError as DataError
+    from feedline.engine.samples.table import Samples as Samples
+    from feedline.extras.pretrained.images import Pretrained as Pretrained
+    from feedline.extras.pretrained.sequences.models import PretrainedAudio as PretrainedAudio
+    from feedline.extras.pretrained.sequences.models import PretrainedText as PretrainedText
+    from feedline.extras.shards.datamodule import ShardDataModule as ShardDataModule
+    from feedline.extras.windows.datamodule import WindowDataModule as WindowDataModule
     from feedline.models.classifier import Classifier as Classifier
-    from feedline.pretrained.images import Pretrained as Pretrained
-    from feedline.pretrained.sequences.models import PretrainedAudio as PretrainedAudio
-    from feedline.pretrained.sequences.models import PretrainedText as PretrainedText
-    from feedline.runs.load import load as load
-    from feedline.samples.table import Samples as Samples
-    from feedline.sequences.audio import AudioDataModule as AudioDataModule
-    from feedline.sequences.datamodule import SequenceDataModule as SequenceDataModule
-    from feedline.sequences.text import TextDataModule as TextDataModule
-    from feedline.shards.datamodule import ShardDataModule as ShardDataModule
-    from feedline.windows.datamodule import WindowDataModule as WindowDataModule
 
 # Imported on first use, because torch takes seconds to load and `feedline --help` should not.
 _HOMES = {
-    "DataModule": "core.datamodule",
-    "DataError": "errors",
-    "Samples": "samples.table",
-    "load": "runs.load",
+    "DataModule": "data.base",
+    "DataError": "engine.errors",
+    "Samples": "engine.samples.table",
+    "load": "engine.commands.load",
     "Classifier": "models.classifier",
-    "Pretrained": "pretrained.images",
-    "PretrainedText": "pretrained.sequences.models",
-    "PretrainedAudio": "pretrained.sequences.models",
-    "ImageDataModule": "images.datamodule",
-    "SequenceDataModule": "sequences.datamodule",
-    "TextDataModule": "sequences.text",
-    "AudioDataModule": "sequences.audio",
-    "GlyphLabDataModule": "glyphlab.datamodule",
-    "ShardDataModule": "shards.datamodule",
-    "WindowDataModule": "windows.datamodule",
+    "Pretrained": "extras.pretrained.images",
+    "PretrainedText": "extras.pretrained.sequences.models",
+    "PretrainedAudio": "extras.pretrained.sequences.models",
+    "ImageDataModule": "data.images",
+    "SequenceDataModule": "data.sequences",
+    "TextDataModule": "data.text",
+    "AudioDataModule": "data.audio",
+    "GlyphLabDataModule": "data.glyphlab",
+    "ShardDataModule": "extras.shards.datamodule",
+    "WindowDataModule": "extras.windows.datamodule",
 }
 __all__ = list(_HOMES)
 

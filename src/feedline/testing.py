@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import Batches, DataModule, Prepared
-from feedline.delivery.job import digest_batch, is_random, seeded
-from feedline.delivery.trainer import idle_trainer
-from feedline.digests import Array
-from feedline.errors import DataError, cause, some
-from feedline.samples import SKIPPED, SPLITS, TRAIN, Samples
-from feedline.store import LocalStore
-from feedline.store.own import OwnCode
-from feedline.store.readers import Reader
-from feedline.workers import in_threads
+from feedline.data.base import DataModule
+from feedline.engine.cache import LocalStore
+from feedline.engine.cache.readers import Reader
+from feedline.engine.cache.user_code import UserCode
+from feedline.engine.core import Prepared
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError, cause, some
+from feedline.engine.loading.collate import BatchDataset
+from feedline.engine.loading.job import digest_batch, is_random, seeded
+from feedline.engine.loading.trainer import idle_trainer
+from feedline.engine.samples import SKIPPED, SPLITS, TRAIN, Samples
+from feedline.engine.workers import in_threads
 
 USED = SPLITS[:SKIPPED]
 BATCHES = 4  # that are compared, where a check does not need a whole epoch
@@ -109,7 +111,7 @@ def _as_if_in(module: DataModule, split: str) -> Iterator[None]:
 
 def _crossing_groups(trial: _Trial) -> Iterator[str]:
     samples = trial.prepared.samples
-    _, first, family = np.unique(trial.prepared.corpus.copies, return_index=True, return_inverse=True)
+    _, first, family = np.unique(trial.prepared.decoded.copies, return_index=True, return_inverse=True)
     copies = [f"the copies of {id}" for id in samples.texts("id", first[family])]
     for names in (samples.texts("group"), copies):
         train, val, test = ({names[row] for row in trial.delivered[split]} - {""} for split in USED)
@@ -126,7 +128,7 @@ def _random_evaluation(trial: _Trial) -> Iterator[str]:
     prepared = trial.prepared
     for split in filter(lambda split: len(prepared.rows_in(split)), USED[1:]):
         batches = _loader(trial.module, split).dataset
-        batches = batches if isinstance(batches, Batches) else prepared.batches(split)
+        batches = batches if isinstance(batches, BatchDataset) else prepared.batches(split)
         passes = {tuple(_digests(trial.module, split, seed, None)) for seed in range(3)}
         if len(passes) > 1 or is_random(batches.make, prepared.rows_in(split)):
             yield f"the {split} batches vary. Augment in train_transform alone, and do not shuffle evaluation."
@@ -156,10 +158,14 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
     held_out = np.flatnonzero(~training & (prepared.split != SKIPPED))
     if not len(held_out):
         return
-    if changed_outside := getattr(prepared.corpus.kind, "changed_outside", None):  # its rows are views of shared steps
+    if changed_outside := getattr(
+        prepared.decoded.modality, "changed_outside", None
+    ):  # its rows are views of shared steps
         other = changed_outside(np.flatnonzero(training))
-        fitted = other.fit(other.steps, np.flatnonzero(training))
-        if changed := [name for name in fitted if digest_batch(fitted[name]) != digest_batch(prepared.fitted[name])]:
+        statistics = other.fit(other.steps, np.flatnonzero(training))
+        if changed := [
+            name for name in statistics if digest_batch(statistics[name]) != digest_batch(prepared.statistics[name])
+        ]:
             yield f"changing validation and test steps changes {some(changed)}. Fit on the training rows alone."
         return
     one_of_each = held_out[np.unique(prepared.target.tags(found).strata()[held_out], return_index=True)[1]]
@@ -191,7 +197,7 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
 
     rows = np.flatnonzero(training)
     before, after = variant(np.union1d(rows, held_out), False), variant(np.union1d(rows, one_of_each), True)
-    one, other = before.for_training().fitted, after.for_training().fitted
+    one, other = before.for_training().statistics, after.for_training().statistics
     # A target's names come from all rows, and the rest of it is not the user's to fit.
     changed = [name for name in one if name != "target" and digest_batch(one[name]) != digest_batch(other[name])]
     if changed or _digests(before, "train") != _digests(after, "train"):
@@ -205,14 +211,14 @@ def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
     fresh = trial.make(num_workers=2, worker_type="process")
     advice = "Open files and connections lazily, once in each worker, and define transforms at the top of a module."
     prepared = fresh.for_training()
-    state: dict[str, Any] = {"batcher": prepared.batches("train").batcher}
-    if isinstance(store := prepared.corpus.store, LocalStore):
+    state: dict[str, Any] = {"batcher": prepared.batches("train").collate}
+    if isinstance(store := prepared.decoded.store, LocalStore):
         reader, entries = store.reader, store.reader.entries(prepared.samples.used[:64])
         inner = [one for one in vars(reader).values() if isinstance(one, Reader)]
         for method in (
             value for one in (reader, *inner) for value in vars(one).values()
         ):  # a user's code travels with its module
-            if isinstance(own := getattr(method, "__self__", None), OwnCode):
+            if isinstance(own := getattr(method, "__self__", None), UserCode):
                 state |= own.attributes
 
         def read(entry: Any) -> int:

@@ -20,18 +20,18 @@ def case(name, root, *parts, inputs=None):
 
 
 CASES = [
-    case("labels", "notes.csv", "targets/labels", "sequences"),
-    case("numbers", "data/sizes.csv", "targets/numbers"),
-    case("mask", "data", "targets/mask", inputs="data/0.png"),
-    case("steps", "data", "targets/steps", "sequences"),
-    case("own", "data", "targets/own"),
+    case("labels", "notes.csv"),
+    case("numbers", "data/sizes.csv"),
+    case("mask", "data", inputs="data/0.png"),
+    case("steps", "data"),
+    case("own", "data"),
     case("own_model", "data"),
     case("windows", "office.csv", "windows"),
-    case("forecast", "office.csv", "windows", "targets/numbers"),
-    case("pretrained_text", "data/notes.csv", "pretrained/sequences"),
-    case("pretrained_audio", "data", "pretrained/sequences"),
+    case("forecast", "office.csv", "windows"),
+    case("pretrained_text", "data/notes.csv", "pretrained"),
+    case("pretrained_audio", "data", "pretrained"),
     case("digits", "."),
-    case("digit_strokes", ".", "sequences"),
+    case("digit_strokes", "."),
     case("weights_from", "data"),
 ]
 
@@ -84,7 +84,7 @@ def test_a_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_did(name, r
     assert_holds(metrics("killed"), metrics("whole"))
 
 
-@needs("shards", "targets/mask")
+@needs("shards")
 def test_shards_of_masks_stream_as_they_did_and_train():
     unpack("mask")
     stream = ready(feedline.ShardDataModule("shards", batch_size=4, shuffle_buffer=16))

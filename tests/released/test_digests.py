@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from feedline.digests import digest, digest_each, digest_file, mix
-from feedline.images import likeness
-from feedline.split.tickets import split_groups
+from feedline.engine.digests import digest, digest_each, digest_file, mix
+from feedline.engine.images import similarity
+from feedline.engine.split.seeded_hash import split_groups
 
 
 def test_digests_keep_their_values():
@@ -30,4 +30,4 @@ def test_tickets_keep_their_values():
 
 def test_the_sketch_keeps_its_values():
     image = Image.fromarray((np.indices((32, 32)).prod(axis=0) % 251).astype(np.uint8))
-    assert likeness.sketch(likeness.thumbnail(image))[:8].tolist() == [-83, -83, -82, -51, -82, -82, 10, 10]
+    assert similarity.sketch(similarity.thumbnail(image))[:8].tolist() == [-83, -83, -82, -51, -82, -82, 10, 10]

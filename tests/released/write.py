@@ -22,7 +22,7 @@ from lightning import Trainer
 from makers import DYING, command, image_folders, photo, pixels, save, script_line, write_table
 
 from feedline import Classifier, ImageDataModule, ShardDataModule
-from feedline.glyphlab import generate
+from feedline.engine.glyphlab import generate
 
 TINY = ["--model.width", 2, "--data.batch_size", 4]
 TRAINER = ["--trainer.max_epochs", 3, "--trainer.accelerator", "cpu", "--trainer.logger", "false"]

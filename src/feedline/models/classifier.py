@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from feedline.errors import DataError
+from feedline.engine.errors import DataError
 from feedline.models.cnn import SmallCNN
 from feedline.models.last_step import LastStep
 from feedline.models.sequence import SequenceNet

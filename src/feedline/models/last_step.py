@@ -5,10 +5,10 @@ import torch
 from lightning import LightningModule
 from torch import nn
 
-from feedline.core import DataModule
-from feedline.delivery.job import Job
-from feedline.digests import Array
-from feedline.models.hooks import through_hooks
+from feedline.data.base import DataModule
+from feedline.engine.digests import Array
+from feedline.engine.evaluation.hooks import through_hooks
+from feedline.engine.loading.job import Job
 from feedline.models.sequence import SequenceNet
 
 DRIFT = 0.3  # deviations, by which each feature of a training row is shifted

@@ -10,13 +10,14 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import nn
 
-from feedline.core import Batch, Target
-from feedline.delivery.loader import Loader
-from feedline.delivery.trainer import given_data, running
-from feedline.errors import DataError
-from feedline.models.batches import apply, as_dict, logits_of
-from feedline.models.scorer import Scorer, metrics_of, predicted
-from feedline.targets.classes import Classes
+from feedline.engine.core import Target
+from feedline.engine.errors import DataError
+from feedline.engine.evaluation.batches import apply, as_dict, logits_of
+from feedline.engine.evaluation.scorer import Scorer, metrics_of, predicted
+from feedline.engine.loading.collate import Batch
+from feedline.engine.loading.loader import Loader
+from feedline.engine.loading.trainer import given_data, running
+from feedline.engine.targets.classes import Classes
 
 WARM_UP = 0.15  # of all steps
 MOST_CLASSES_LOGGED = 30  # one curve each; metrics.json has them all
@@ -205,8 +206,10 @@ class Task(LightningModule):
             )
         sizes = {"shape": list(input.shape[1:]), "num_classes": outputs, "vocab_size": vocab_size}
         sizes |= {"target": target.state()["name"], "dense": target.geometry == "paired"}  # for each pixel or step
-        if (learnt := getattr(data, "learnt_so_far", lambda: None)()) and "continued" in learnt.fitted:
-            sizes["continued"] = learnt.fitted["continued"]  # the label is that of a row's last step, or of a later one
+        if (learnt := getattr(data, "fitted_state", lambda: None)()) and "continued" in learnt.statistics:
+            sizes["continued"] = learnt.statistics[
+                "continued"
+            ]  # the label is that of a row's last step, or of a later one
         self.body.check(data, sizes)
         return sizes
 
@@ -216,14 +219,14 @@ class Task(LightningModule):
             self.net = self.body.build(sizes)
 
     def _log_scores(self, split: str) -> None:
-        tally, target = self.scorer.end(self.trainer.world_size), self._target
-        if not tally:
+        results, target = self.scorer.end(self.trainer.world_size), self._target
+        if not results:
             return
         if split == "val" and not self.trainer.sanity_checking:
-            self.chosen = target.choose(tally)
-        self.scorer.tally = tally = target.decide(tally, self.chosen)
+            self.chosen = target.choose(results)
+        self.scorer.results = results = target.decide(results, self.chosen)
         if self.logs_scores:
-            metrics = metrics_of(target, tally)
+            metrics = metrics_of(target, results)
             keys = dict.fromkeys([target.headline[0], "macro_f1", "loss"])
             main = {f"{split}/{key}": metrics[key] for key in keys if key in metrics}
             each = metrics.get("per_class", {}) if len(target.names) <= MOST_CLASSES_LOGGED else {}
@@ -246,7 +249,7 @@ def _build_to_noted_sizes(task: Task, weights: Any, prefix: str, notes: dict[str
 
 def target_of(data: Any, outputs: int = 0) -> Target:
     """That of a Feedline DataModule. Any other has classes, which may have names."""
-    if learnt := getattr(data, "learnt_so_far", lambda: None)():
+    if learnt := getattr(data, "fitted_state", lambda: None)():
         target: Target = learnt.target
         return target
     count, names = int(getattr(data, "num_classes", None) or outputs), getattr(data, "classes", None)

@@ -1,0 +1,6 @@
+"""Each sample decoded once, kept between runs, and read back by row."""
+
+from feedline.engine.cache.index import Decoded, Fields, Sample, describe, new_index, pool
+from feedline.engine.cache.store import LocalStore, Store
+
+__all__ = ["Decoded", "Fields", "LocalStore", "Sample", "Store", "describe", "new_index", "pool"]

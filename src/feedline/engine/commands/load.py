@@ -1,0 +1,121 @@
+"""`feedline.load`: a checkpoint that predicts in Python, on things in memory."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning import LightningModule
+from PIL import Image
+
+from feedline.data.base import DataModule
+from feedline.engine.cache.build import build_store
+from feedline.engine.cache.readers import Reader
+from feedline.engine.commands.predict import Cells, in_words, refuse_no_predict_step, tabled
+from feedline.engine.core import DecodedDataset
+from feedline.engine.core.prepare import inputs
+from feedline.engine.errors import DataError
+from feedline.engine.evaluation.batches import as_dict
+from feedline.engine.evaluation.hooks import own_hooks
+from feedline.engine.evaluation.scorer import predicted
+from feedline.engine.loading.trainer import idle_trainer
+from feedline.engine.runs.data import Known, must_be_ours, own_reading
+from feedline.engine.runs.line import Line
+from feedline.engine.runs.restore import Restored, restore
+from feedline.engine.runs.scores import as_task, fed_by_hand, keys_to_score, load_weights
+from feedline.engine.samples import Samples
+from feedline.engine.targets.sheet import Sheet
+from feedline.models.task import Task
+
+
+def load(checkpoint: str | Path, device: str = "cpu", options: dict[str, str] | None = None) -> "Predictor":
+    """`options` are as on the command line, such as {"data.eval_transform": "mine.crop"} to vouch for a function."""
+    line = Line([str(checkpoint)], list((options or {}).items()))
+    run = restore("predict", line, lambda parser: None)
+    data = must_be_ours(run.make_data(), "cannot be given other inputs")
+    return Predictor(run, data, run.cli.make_model(), device)
+
+
+@dataclass(frozen=True)
+class _Things(Reader):
+    """Samples that the caller holds. Each one's id is its place among them."""
+
+    open: Callable[[int], Any]
+
+    def read(self, entry: str) -> Any:
+        return self.open(int(entry))
+
+
+class Predictor:
+    def __init__(self, run: Restored, data: DataModule, model: LightningModule, device: str) -> None:
+        restored = data.restored_run()
+        assert restored is not None
+        self.run, self.chosen, self.classes = restored, run.chosen, list(restored.target.names)
+        self.data, self.modality, self._reading = data, data.make_modality(), own_reading(data)
+        if not isinstance(model, Task) or own_hooks(model, data):  # a user's code may ask its trainer
+            model.trainer = idle_trainer(data, "predict")
+        load_weights(model, run.saved)
+        refuse_no_predict_step(model, restored.target)
+        self.model = (as_task(model) if restored.target.scored else model).to(device).eval()
+
+    def predict(self, things: Sequence[Any], probabilities: bool = False) -> pd.DataFrame:
+        """A line for each path, PIL image, array or text, as the predict command writes it.
+
+        Where the samples are texts, a string is one, and a file must be given as a Path. A mask comes as a PIL image.
+        """
+        if not isinstance(things, list | tuple | pd.Series):
+            raise DataError(f"predict takes a list of inputs, not one {type(things).__name__}. Put it in brackets.")
+        things = list(things)
+        lines: list[tuple[Any, Cells, str]] = []
+        if getattr(self.data, "many_rows_in_an_input", False):  # as a table has many windows
+            for thing in things:
+                if not self._is_path(thing):
+                    raise DataError(f"{type(self.data).__name__} predicts from paths, not a {type(thing).__name__}.")
+                decoded = self.data.open_inputs(Path(thing).expanduser())
+                lines += self._lines(decoded, decoded.samples.texts("id"), probabilities)
+        elif things:
+            ids = [os.fspath(thing) if self._is_path(thing) else place for place, thing in enumerate(things)]
+            lines = self._lines(self._corpus(things), ids, probabilities)
+        header, rows = tabled(lines)
+        return pd.DataFrame(rows, columns=header)
+
+    def _is_path(self, thing: Any) -> bool:
+        return isinstance(thing, os.PathLike) or (isinstance(thing, str) and not self.modality.inline)
+
+    def _corpus(self, things: list[Any]) -> DecodedDataset:
+        modality, own = self.modality, self._reading
+
+        def read(place: int) -> Any:
+            thing = things[place]
+            if isinstance(thing, Image.Image):  # decoding changes an image, and gives a file that is unread more care
+                unread = getattr(thing, "tile", None) and getattr(thing, "filename", "") and not thing.tell()
+                return modality.read_file(Path(thing.filename)) if unread else thing.copy()  # type: ignore[attr-defined]
+            if not self._is_path(thing):
+                return thing
+            if own.has("read") and not own.has("read_file"):
+                return own.read(os.fspath(thing))
+            return (own.read_file if own.has("read_file") else modality.read_file)(Path(thing).expanduser())
+
+        samples = Samples(range(len(things)))
+        reader = _Things(samples, modality.decode, read)
+        store, unreadable = build_store(reader, modality.parts, modality.facts, None, None, Path())
+        return DecodedDataset(Path("The input"), modality, samples.noting(unreadable), store, np.arange(len(samples)))
+
+    @torch.inference_mode()
+    def _lines(self, decoded: DecodedDataset, ids: Sequence[Any], probabilities: bool) -> list[tuple[Any, Cells, str]]:
+        data, said = Known(self.data, prepared := inputs(decoded, self.run)), dict[int, Cells]()
+        batches, target, sheet = prepared.batches("test"), prepared.target, Sheet(prepared, self.chosen, probabilities)
+        with keys_to_score(self.model, data):
+            for rows in prepared.batch_sampler("test", self.data).batches(0):
+                batch = fed_by_hand(self.model, data, batches, rows)
+                if target.scored:
+                    batch = as_dict(batch, self.data.batch_keys)
+                    outputs = predicted(self.model, target, self.chosen, batch, self.data)
+                else:
+                    outputs = self.model.predict_step(batch, 0)
+                said.update(zip(rows.tolist(), in_words(outputs, batch, sheet), strict=True))
+        return [(id, said.get(row, {}), prepared.samples.said.get(row, "")) for row, id in enumerate(ids)]

@@ -1,0 +1,133 @@
+"""Write a checkpoint's prediction for each input."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentParser
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from feedline.engine.core import Target
+from feedline.engine.core.prepare import inputs
+from feedline.engine.errors import DataError, counted
+from feedline.engine.evaluation.batches import as_dict
+from feedline.engine.files import writing_to, written
+from feedline.engine.loading.nodes import from_all
+from feedline.engine.readers.cells import write_csv
+from feedline.engine.runs.data import Known, must_be_ours
+from feedline.engine.runs.line import Line
+from feedline.engine.runs.restore import restore
+from feedline.engine.runs.scores import as_task, keys_to_score
+from feedline.engine.targets.sheet import Sheet
+
+Cells = dict[str, Any]  # of one line, by column
+
+
+class _Columns(Callback):
+    """Has the target put each batch's outputs into words at once, so that none need be kept."""
+
+    def __init__(self) -> None:
+        self.sheet: Sheet
+        self.lines: list[Cells] = []
+
+    def on_predict_batch_end(self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, *_: Any) -> None:
+        target = self.sheet.prepared.target
+        batch = as_dict(batch, trainer.datamodule.batch_keys) if target.scored else batch  # type: ignore[attr-defined]
+        if not target.scored or len(batch["input"]):  # with fewer rows than processes, some get an empty batch
+            with writing_to(self.sheet.folder):
+                self.lines += in_words(outputs, batch, self.sheet)
+
+
+def in_words(outputs: Any, batch: Any, sheet: Sheet) -> list[Cells]:
+    columns = sheet.prepared.target.columns(outputs, batch, sheet)
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=False)]
+
+
+def main(arguments: list[str]) -> None:
+    run = restore("predict", Line.read(arguments), _add_arguments)
+    config = run.cli.config
+    out, paths = config.out.expanduser(), [path.expanduser() for path in config.inputs]
+    folder, draft = out.with_name(f"{out.stem}-masks"), out.with_name(f".{out.stem}-masks.new")
+    model, trainer = run.make_model_and_trainer(enable_progress_bar=False, limit_predict_batches=1.0)
+    trainer.callbacks.append(columns := _Columns())  # type: ignore[attr-defined]
+    if trainer.is_global_zero:
+        _refuse_used(out)
+        shutil.rmtree(draft, ignore_errors=True)
+    if missing := [path for path in paths if not path.exists()]:
+        raise DataError(f"{missing[0]} does not exist. An input is a file, a folder or a table.")
+
+    lines: list[tuple[str, Cells, str]] = []
+    try:
+        for path in paths:
+            module = must_be_ours(run.make_data(root=str(path)), "cannot be given other inputs")
+            restored = module.restored_run()
+            assert restored is not None
+            if restored.target.geometry == "paired" and trainer.is_global_zero:
+                _refuse_used(folder)
+            data = Known(module, inputs(module.open_inputs(path), restored))
+            columns.sheet = Sheet(data.prepared, run.chosen, config.probabilities, folder, draft, len(lines))
+            said, samples = _predicted(trainer, model, data, columns), data.prepared.samples
+            lines += [(id, said.get(row, {}), samples.said.get(row, "")) for row, id in enumerate(samples.texts("id"))]
+        if not any(cells for _, cells, _ in lines):
+            examples = "".join(f"\n  {id}: {note}" for id, _, note in lines[:3])
+            raise DataError(f"Nothing could be predicted, of {counted(len(lines), 'input')}. For example:{examples}")
+        if trainer.is_global_zero:
+            _write(out, lines, folder, draft)
+    finally:
+        if trainer.is_global_zero:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _predicted(trainer: Trainer, model: LightningModule, data: Known, columns: _Columns) -> dict[int, Cells]:
+    """By row. Each process gets the next stretch of them."""
+    rows, columns.lines = data.prepared.rows_in("test").tolist(), []
+    if not rows:
+        return {}
+    refuse_no_predict_step(model, data.prepared.target)
+    if data.prepared.target.scored:
+        model = as_task(model)
+        model.chosen = columns.sheet.chosen
+    with keys_to_score(model, data):
+        trainer.predict(model, datamodule=data.served(), return_predictions=False)
+    lines = [line for share in from_all(columns.lines) for line in share]
+    if len(lines) != len(rows):
+        raise DataError(f"predict_step gave {len(lines):,} results for {len(rows):,} rows. It must give one for each.")
+    return dict(zip(rows, lines, strict=True))
+
+
+def refuse_no_predict_step(model: LightningModule, target: Target) -> None:
+    if not target.scored and not is_overridden("predict_step", model):
+        raise DataError(f"With target own, predict gives what predict_step does, and {type(model).__name__} has none.")
+
+
+def tabled(lines: list[tuple[Any, Cells, str]]) -> tuple[list[str], list[list[Any]]]:
+    """The header and the rows. Each line is an id, its cells and its note."""
+    names = list(dict.fromkeys(name for _, cells, _ in lines for name in cells)) or ["prediction", "confidence"]
+    first, last = ([name for name in names if name.startswith("+") == marked] for marked in (False, True))
+    rows = [[id, *map(cells.get, first), note, *map(cells.get, last)] for id, cells, note in lines]
+    return ["id", *first, "note", *(name[1:] for name in last)], rows
+
+
+def _refuse_used(path: Path) -> None:
+    if path.exists() and (path.is_dir() or path.stat().st_size):
+        raise DataError(f"{path} already exists, and is never overwritten. Choose another --out.")
+
+
+def _write(out: Path, lines: list[tuple[str, Cells, str]], folder: Path, draft: Path) -> None:
+    with written(out) as table:
+        write_csv(table, *tabled(lines))
+        if draft.exists():
+            draft.rename(folder)
+    left, noted = sum(not cells for _, cells, _ in lines), sum(bool(cells and note) for _, cells, note in lines)
+    print(
+        f"Wrote {counted(len(lines) - left, 'prediction')} to {out}."
+        + f" {counted(left, 'input')} had none: see the notes." * bool(left)
+        + f" {counted(noted, 'prediction')} came with a note." * bool(noted)
+    )
+
+
+def _add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("inputs", type=Path, nargs="+", help="Files, folders or tables. Labels are not needed.")
+    parser.add_argument("--out", type=Path, default=Path("predictions.csv"), help="A new CSV file.")
+    parser.add_argument("--probabilities", action="store_true", help="Add a column for each class or label.")

@@ -1,0 +1,1 @@
+"""From a model and a batch to logits, per-sample results and scores."""

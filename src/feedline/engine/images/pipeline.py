@@ -1,0 +1,56 @@
+"""A user's own torchvision pipeline in place of the built-in batch step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.engine.cache import Sample
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError
+from feedline.engine.images.augment import Normalize
+from feedline.engine.loading.collate import Batch, Collate, blame
+from feedline.engine.loading.device import Transform
+from feedline.engine.loading.job import Job, empty
+
+
+@dataclass(frozen=True)
+class Pipeline(Collate):
+    option: str
+    transform: Transform
+    size: int
+    normal: Normalize
+    runs_user_code = True
+
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        batch = None
+        for position, sample in enumerate(samples):
+            with blame(position):
+                image = self.apply(sample["input"])
+                if image.dtype == torch.uint8 and not job.raw:
+                    image = self.normal(image)
+                if batch is None:
+                    batch = empty((len(samples), *image.shape), image.dtype, job)
+                if image.shape != batch.shape[1:]:
+                    raise DataError(
+                        f"{self.option} gave {list(image.shape)} here and {list(batch.shape[1:])} before. End it "
+                        "with a crop to one size."
+                    )
+                batch[position] = image
+        assert batch is not None
+        return {"input": batch}
+
+    def apply(self, pixels: Array) -> torch.Tensor:
+        output = self.transform(Image.fromarray(pixels).convert("RGB"))  # as ImageFolder hands it over
+        if isinstance(output, Image.Image):
+            output = torch.from_numpy(np.atleast_3d(np.array(output))).permute(2, 0, 1)
+        if not isinstance(output, torch.Tensor) or output.ndim != 3:
+            raise DataError(f"{self.option} must give a PIL image or a [C,H,W] tensor.")
+        if max(output.shape[1:]) > self.size:
+            raise DataError(
+                f"{self.option} gives {output.shape[1]}x{output.shape[2]} pixels, but size is {self.size}, and images "
+                "are stored for that size. Raise size, or end the transform with a crop."
+            )
+        return output.as_subclass(torch.Tensor)

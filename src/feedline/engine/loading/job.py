@@ -1,0 +1,87 @@
+"""One batch to make, and the random numbers and the memory that go with it."""
+
+import math
+import random
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves
+
+from feedline.engine.digests import Array, digest
+
+
+class Job(NamedTuple):
+    """It holds all that the result depends on, so any worker makes the same."""
+
+    rows: Array
+    draw: tuple[int, ...]  # seed, epoch, step and rank: the key of its random numbers
+    raw: bool = False  # leave bytes as they are, for the device to normalise
+    pin_to: int | None = None  # the GPU for which to make it in pinned memory
+    fetched: Sequence[bytes] | None = None  # the rows' bytes, where a stream has already read them
+
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng([*self.draw, 1])
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Run user code as any worker would, on one thread and from this seed, then put all back."""
+    before = random.getstate(), np.random.get_state(), torch.get_rng_state(), torch.get_num_threads()
+    seed_generators(seed)
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+        torch.set_rng_state(before[2])
+        torch.set_num_threads(before[3])
+
+
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+_spare: deque[Array] = deque(maxlen=16)
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype, job: Job) -> torch.Tensor:
+    """Memory for a batch. Fresh memory costs a page fault for every 4 KiB, so it is used again once free."""
+    if job.pin_to is not None:  # torch reuses pinned memory itself, after any copy from it has ended
+        with torch.cuda.device(job.pin_to):
+            return torch.empty(shape, dtype=dtype, pin_memory=True)
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        block = _spare.pop()
+    except IndexError:
+        block = np.empty(0, np.uint8)
+    if not size <= len(block) <= 8 * size:
+        block = np.empty(size, np.uint8)
+    # Every tensor and array made from this view keeps it alive, so the block returns only when all are gone.
+    view = block[:size]
+    weakref.finalize(view, _spare.append, block).atexit = False
+    return torch.from_numpy(view).view(dtype).view(shape)
+
+
+def is_random(make: Callable[[Job], Any], rows: Array) -> bool:
+    """Make the same rows under several draws. There are enough tries to catch a step taken one time in ten."""
+    some = np.resize(rows[:: max(1, len(rows) // 8)], 8)
+    return len({digest_batch(make(Job(some, (seed,)))) for seed in range(12)}) > 1
+
+
+def digest_batch(batch: Any) -> int:
+    """Equal for batches with equal values, however they are nested."""
+    leaves = tree_leaves(batch)
+    return digest(
+        [
+            digest(np.asarray(leaf)) if hasattr(leaf, "__array_interface__") or torch.is_tensor(leaf) else leaf
+            for leaf in leaves
+        ]
+    )

@@ -1,0 +1,138 @@
+"""The options that every DataModule has, each declared once with its help text."""
+
+from dataclasses import KW_ONLY, dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from feedline.engine.errors import DataError
+
+Value = TypeVar("Value")
+
+
+@dataclass(eq=False)
+class Options:
+    root: Path = Path()
+    """Class folders; split folders of class folders; a table; or a folder of train.csv, test.csv and so on."""
+    _: KW_ONLY
+    target: str = "class"
+    """What is learnt: class, labels, numbers, mask, steps or own."""
+    table: Path | None = None
+    """A sheet to join to the files under root: by relative path, else file name, else stem."""
+    pattern: str | None = None
+    """A regular expression searched in each relative path, with groups named label, group, time or split."""
+    include: list[str] | str | None = None
+    """Globs of the files that are samples, such as '*.bmp'. One that starts with ! leaves files out."""
+    split_folders: dict[str, list[int | str] | int | str] | None = None
+    """Other names for split folders, tables or the values of split_column: {train: treino, test: [4, 5]}."""
+    input_column: int | str | None = None
+    """The column of paths or texts: path or text by default. Numbers, from 0, mean there is no header."""
+    label_column: list[int | str] | int | str | None = None
+    """The column of labels: label by default. Or a list: a column of 0 or 1 for each class, or several numbers."""
+    label_separator: str | None = None
+    """What parts the labels in a cell. By default a comma, a semicolon or a bar."""
+    decimal: str | None = None
+    """The decimal sign of numbers, where 1,234 could be read in two ways."""
+    masks: str | None = None
+    """The path of an image's mask below root, from {folder}, {stem}, {name} and the groups of pattern."""
+    mask_classes: list[Any] | dict[Any, Any] | None = None
+    """The names of the masks' values in order, or each by its value or colour: {0: sky, '#ff0000': roof}."""
+    mask_ignore: int | list[int] | str | None = None
+    """The value or colour of unlabelled pixels."""
+    group_column: int | str | None = None
+    """The column of groups to keep whole, such as patients: group, if there is one."""
+    split_column: int | str | None = None
+    """The column of a given split: split, if there is one."""
+    time_column: int | str | None = None
+    """The column of times. Giving one makes the split one by time."""
+    time_format: str | None = None
+    """How times are written, as for strptime, where they could be read in two ways. Or number."""
+    encoding: str = "utf-8"
+    """The encoding of tables and text files."""
+    similar_classes: Literal["refuse", "merge", "keep"] = "refuse"
+    """What to do with class names that differ only in case, spacing or a full stop."""
+    conflicts: Literal["refuse", "table", "path"] = "refuse"
+    """What is right where a table and a file's folders or name give it different labels or splits."""
+    val_fraction: float = 0.15
+    """The share of rows for validation, where none are given."""
+    test_fraction: float = 0.15
+    """The share of rows for the test, where none are given."""
+    split_seed: int = 0
+    """Draws the split, and nothing else."""
+    resplit: bool = False
+    """Ignore a given split."""
+    fold: tuple[int, int] | None = None
+    """Hold out one fold as the test rows, such as [0, 5] for the first of five. Cross-validation sets it."""
+    copies: Literal["near", "exact"] = "near"
+    """Which rows are kept together as a family: altered copies too, or only exact ones."""
+    split_from: Path | None = None
+    """An earlier run's folder. Its rows keep their sides, and only new rows are dealt."""
+    balance: Literal["none", "sampler", "loss"] = "none"
+    """Even out the classes in training, by drawing rare ones more often or by weighting the loss."""
+    batch_size: int = 32
+    """Rows in a batch, for each process."""
+    seed: int = 0
+    """Drives order and augmentation, never the split."""
+    num_workers: int | Literal["auto"] = "auto"
+    """How many workers make batches. With 0 the training loop makes them itself."""
+    worker_type: Literal["auto", "thread", "process"] = "auto"
+    """Threads suit the built-in steps, and processes a Python transform."""
+    pin_memory: bool | None = None
+    """Make batches in pinned memory. By default, when a GPU is in use."""
+    prefetch_factor: int = 2
+    """Batches that each worker has ready."""
+    persistent_workers: bool = True
+    """Keep the workers between epochs."""
+    drop_last: bool = False
+    """Leave out an epoch's last, short training batch. Never touches evaluation."""
+    batch_keys: tuple[str, ...] | None = None
+    """Make batches tuples of these keys, such as [input, label], rather than dicts."""
+    cache_dir: Path | None = Path(".cache/feedline")
+    """Where decoded samples are kept between runs. With null, nothing is kept."""
+
+    @property
+    def base_folder(self) -> Path:
+        """What ids are relative to."""
+        return self.root.parent if self.root.is_file() else self.root
+
+    def expand_paths(self) -> None:
+        self.root = Path(self.root).expanduser()
+        paths = self.table, self.split_from, self.cache_dir
+        self.table, self.split_from, self.cache_dir = (path and Path(path).expanduser() for path in paths)
+        if str(self.cache_dir) == "None":  # as typed on a command line, where null is YAML's word for it
+            self.cache_dir = None
+
+    def check_options(self) -> None:
+        """Refuse options that cannot work. A subclass adds its own."""
+        for field in fields(self):
+            if get_origin(field.type) is Literal:
+                choices = get_args(field.type)
+                self.require(field.name, getattr(self, field.name) in choices, f"one of {', '.join(choices)}")
+        for name in ("val_fraction", "test_fraction"):
+            self.require(name, 0 <= getattr(self, name) < 1, "at least 0 and below 1")
+        self.require("val_fraction", self.val_fraction + self.test_fraction < 1, "below 1 - test_fraction")
+        for name, least in {"batch_size": 1, "prefetch_factor": 1, "seed": 0, "split_seed": 0}.items():
+            self.require(name, getattr(self, name) >= least, f"at least {least}")
+        self.require(
+            "fold", not self.fold or 0 <= self.fold[0] < self.fold[1] > 1, "a number from 0, then the count of folds"
+        )
+        self.require("decimal", self.decimal in (None, ".", ","), "a point or a comma")
+        self.require("masks", not self.masks or self.target == "mask", "null, unless target is mask")
+        workers = self.num_workers
+        self.require("num_workers", workers == "auto" or (isinstance(workers, int) and workers >= 0), "auto, 0 or more")
+        self.require(
+            "split_folders", set(self.split_folders or ()) <= {"train", "val", "test"}, "keyed by train, val or test"
+        )
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            self.require("encoding", False, "the name of an encoding, such as utf-8, utf-16 or cp1252")
+
+    def require(self, option: str, holds: object, what: str) -> None:
+        if not holds:
+            raise DataError(f"The option {option} is {getattr(self, option)!r}, but must be {what}.")
+
+
+def pick(kind: type[Value], options: Options, **changes: Any) -> Value:
+    """A dataclass whose fields are filled from the options of the same names."""
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: vars(options)[name] for name in names if name not in changes} | changes)

@@ -1,0 +1,80 @@
+"""The numbers behind the report's charts. The template draws them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from feedline.engine.digests import Array
+from feedline.engine.gallery import data_address
+
+WIDTH, HEIGHT = 400, 140
+CHARTS = {"loss": "Loss", "acc": "Accuracy", "iou": "IoU", "mae": "Error"}  # by a word in a figure's name
+MOST_NAMED = 25  # classes in a confusion matrix that has names and numbers
+MOST_CELLS = 1000  # along a side of one drawn as a picture
+
+
+def histogram(name: str, values: Array) -> dict[str, Any]:
+    low, middle, high = (int(value) for value in np.quantile(values, (0, 0.5, 1)))
+    counts, edges = np.histogram(values, min(30, high - low + 1), (low, high + 1))
+    bars = [
+        # No bar with rows in it is too thin to see: the odd ones out are what one looks for.
+        {
+            "x": WIDTH * n / len(counts),
+            "height": max(2, HEIGHT * count / counts.max()),
+            "title": f"{count:,} from {edges[n]:.0f}",
+        }
+        for n, count in enumerate(counts)
+        if count
+    ]
+    return {"name": name, "low": low, "middle": middle, "high": high, "bars": bars, "width": WIDTH / len(counts)}
+
+
+def chart_of(name: str) -> str | None:
+    """The chart that a logged figure belongs in, if any. The name of a class, as in val_f1/raccoon, says nothing."""
+    if name.partition("/")[0].endswith("_f1"):
+        return None
+    return next((title for word, title in CHARTS.items() if word in name), None)
+
+
+def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
+    """One chart for the losses that were logged, and one for each kind of score."""
+    charts = []
+    for title in CHARTS.values():
+        series: dict[str, list[tuple[int, float]]] = {}
+        for epoch, figures in enumerate(epochs):
+            for name, value in figures.items():
+                if chart_of(name) == title and np.isfinite(value):
+                    series.setdefault(name, []).append((epoch, value))
+        if series:
+            top = max(value for points in series.values() for _, value in points) or 1
+            step = WIDTH / max(len(epochs) - 1, 1)
+            lines = {
+                name: [(step * x, HEIGHT * (1 - y / top)) for x, y in points] for name, points in sorted(series.items())
+            }
+            charts.append({"name": title, "top": top, "epochs": len(epochs), "lines": lines})
+    return charts
+
+
+def confusion(labels: Array, predictions: Array, classes: Sequence[str]) -> dict[str, Any]:
+    count = len(classes)
+    cells, totals = np.unique(labels * count + predictions, return_counts=True)
+    truth, guess = np.divmod(cells, count)
+    wrong = [at for at in np.argsort(-totals, kind="stable") if truth[at] != guess[at]][:10]
+    view: dict[str, Any] = {"pairs": [(classes[truth[at]], classes[guess[at]], totals[at]) for at in wrong]}
+    if count > MOST_NAMED:
+        return view | {"picture": data_address(confusion_picture(labels, predictions, count))}
+    matrix = np.bincount(cells, totals, count * count).astype(int).reshape(count, count)
+    return view | {"rows": [(name, row.tolist(), max(row.sum(), 1)) for name, row in zip(classes, matrix, strict=True)]}
+
+
+def confusion_picture(labels: Array, predictions: Array, count: int) -> Image.Image:
+    """True classes down and predicted ones across. Darker is a larger share of the true class."""
+    side = min(count, MOST_CELLS)
+    matrix = np.zeros((side, side))
+    np.add.at(matrix, (labels * side // count, predictions * side // count), 1)
+    depth = np.sqrt(matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1))[..., None]
+    ink = np.where(np.eye(side, dtype=bool)[..., None], (37, 99, 175), (200, 50, 40))
+    picture = Image.fromarray((255 + depth * (ink - 255)).astype(np.uint8))
+    return picture.resize((side * max(1, 480 // side),) * 2, Image.Resampling.NEAREST)

@@ -1,0 +1,275 @@
+"""A command's options, as LightningCLI has them. A command then builds the parts in the order that it needs."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
+from lightning import LightningDataModule, LightningModule, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser
+from torch import nn
+
+import feedline
+from feedline.engine.errors import DataError, needs_extra, some
+from feedline.engine.options import Options
+from feedline.engine.program import COMMANDS
+from feedline.engine.runs.line import Line
+from feedline.engine.runs.optimizer import replace_optimizers
+from feedline.engine.runs.progress import EpochLines
+from feedline.engine.runs.slurm import requeue_signal
+from feedline.engine.runs.stops import listen
+from feedline.engine.saved import class_at, refuse_functions, vetted
+from feedline.models.classifier import Classifier
+from feedline.models.task import Task
+
+PACKAGE = Path(feedline.__file__).parent
+DEFAULT_DATA, DEFAULT_MODEL = "feedline.GlyphLabDataModule", "feedline.Classifier"
+PRINT_FLAGS = {"comments": "with_comments", "skip_default": "skip_default", "skip_unset": "skip_unset"}
+# A model's parameters with these names come from the data, unless the user gives them.
+SIZES = ("num_classes", "vocab_size")
+_CHOOSING = "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
+
+
+class _Parser(LightningArgumentParser):
+    """The sizes are declared as the targets of a link. jsonargparse makes its inner parsers of this class too."""
+
+    def dump(self, *positional: Any, **options: Any) -> str:
+        return str(super().dump(*positional, **options | {"skip_link_targets": False}))
+
+    def add_function_arguments(self, *positional: Any, **options: Any) -> list[str]:
+        options.pop("linked_targets", None)  # jsonargparse passes this on for a function too, which does not take it
+        return super().add_function_arguments(*positional, **options)
+
+
+class Cli:
+    """`config` holds the options. `stored` is a config that the line overrides, such as a checkpoint's."""
+
+    def __init__(
+        self, command: str, line: Line, add_arguments: Callable[[ArgumentParser], object], stored: str | None = None
+    ) -> None:
+        set_parsing_settings(docstring_parse_attribute_docstrings=True)
+        for name in feedline.__all__:  # so that `--data ImageDataModule` finds its class
+            getattr(feedline, name)
+        self._add, self.typed, self._restored = add_arguments, line.given, stored is not None
+        self.parser = self._make_parser(command)
+        self._unread: DataError | None = None
+        try:
+            self._parse(line, stored)
+        except argparse.ArgumentError as error:
+            if "help" in self.typed:
+                self.parser.parse_args(["--help"])
+            raise DataError(f"{_innermost(error)}\nSee {self.parser.prog} --help.") from None
+        if "help" in self.typed:
+            self._print_help()
+        if self.config.seed < 0:
+            raise DataError("The option seed must be at least 0.")
+        self._follow_seed()
+        # Left in, a default such as 1000 classes would be written to a config or a manifest, and then count as given.
+        keys = [key for key in self.config.keys() if key.startswith("model.")]  # noqa: SIM118 - the nested ones too
+        self._sizes = [key for key in keys if key.rpartition(".")[2] in SIZES and not self._given.get(key)]
+        for key in self._sizes:
+            del self.config[key]
+        if "print_config" in self.typed:
+            self._print_config((self.typed["print_config"] or "").split(","))
+
+    def make_data(self, **changes: Any) -> LightningDataModule:
+        """`changes` replace those options that the class has."""
+        if not self._restored:
+            self._follow_model()
+        spec = self.config.data.clone()
+        for name in changes.keys() & set(spec.get("init_args", {}).keys()):
+            spec.init_args[name] = changes[name]
+        data: LightningDataModule = self._make("data", spec)
+        return data
+
+    def make_model(self, data: LightningDataModule | None = None) -> LightningModule:
+        if self._unread:
+            raise self._unread
+        for key in self._sizes:
+            if size := getattr(data, key.rpartition(".")[2], None):
+                self.config[key] = int(size)
+        model = self._make("model", self.config.model)
+        task = model if isinstance(model, LightningModule) else Classifier(model)
+        optimizer, scheduler = (self.config.as_dict().get(key) for key in ("optimizer", "lr_scheduler"))
+        for name in ("lr", "weight_decay"):
+            if optimizer and isinstance(task, Task) and f"model.{name}" in self.typed:
+                raise DataError(f"--optimizer replaces the model's own. Give --optimizer.{name}, not --model.{name}.")
+        if optimizer or scheduler:
+            replace_optimizers(task, optimizer, scheduler)
+        return task
+
+    def make_trainer(self, callbacks: Sequence[Any] = (), **overrides: Any) -> Trainer:
+        options = vars(self._make("trainer", self.config.trainer)) | overrides
+        own = options["callbacks"] or []
+        options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
+        if options["strategy"] in ("ddp_spawn", "ddp_fork"):  # these would keep the scores in the children
+            options["strategy"] = "ddp"
+        own_bar = any(isinstance(callback, ProgressBar) for callback in options["callbacks"])
+        if options["enable_progress_bar"] is None and not own_bar and not sys.stdout.isatty():
+            options["enable_progress_bar"], options["callbacks"] = False, [*options["callbacks"], EpochLines()]
+        # Under SLURM, Lightning loads any hpc_ckpt file that it finds here, by default in the working directory.
+        options["default_root_dir"] = options["default_root_dir"] or "runs"
+        try:
+            trainer = Trainer(**options)
+        except (MisconfigurationException, TypeError, ValueError) as error:
+            raise DataError(f"The trainer's options cannot work here: {error}") from None
+        if number := requeue_signal(trainer):  # Lightning leaves a signal alone that has a handler
+            listen(number)
+        return trainer
+
+    def options(self) -> dict[str, Any]:
+        """All options as plain values, with paths that hold from any working directory."""
+        plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        data = plain["data"].get("init_args", {})
+        for name in ("root", "table", "split_from"):
+            if isinstance(data.get(name), str) and "://" not in data[name]:
+                data[name] = str(Path(data[name]).expanduser().absolute())
+        return plain
+
+    def refuse_stored_functions(self, key: str) -> None:
+        refuse_functions(self.config[key].get("init_args", Namespace()), key, self.typed)
+
+    def _parse(self, line: Line, stored: str | None) -> None:
+        """Packed shards bring their model's options, which stand unless --model or a config gives a model."""
+        try:
+            self._read(line, stored)
+            if not hasattr(class_at(self.config.data.class_path), "packed_model"):
+                return
+        except argparse.ArgumentError:  # perhaps for an option that only the packed model has
+            pass
+        packed = None
+        if not stored and not self.typed.keys() & {"model", "help"}:
+            others = [(name, value) for name, value in line.options if not name.startswith("model.")]
+            self._read(Line(line.positional, others), None)
+            packed = self._packed_model() if self._given.model.as_dict() == {"class_path": DEFAULT_MODEL} else None
+        packed = packed and vetted(packed, "model", self.typed)
+        self._read(line, yaml.safe_dump({"model": packed}) if packed else stored)
+        if packed:
+            self.refuse_stored_functions("model")
+
+    def _read(self, line: Line, stored: str | None) -> None:
+        self._given = self.parser.parse_args(_words(line, stored), defaults=False)
+        self.config = self.parser.parse_object(self._given.clone())
+
+    def _packed_model(self) -> dict[str, Any] | None:
+        if not hasattr(class_at(self.config.data.class_path), "packed_model"):
+            return None
+        try:
+            return cast(dict[str, Any] | None, self._make("data", self.config.data).packed_model())
+        except DataError as error:  # the command meets it again where it can tell the other nodes
+            self._unread = error
+            return None
+
+    def _make_parser(self, command: str) -> LightningArgumentParser:
+        parser = _Parser(prog=f"feedline {command}", description=COMMANDS[command], exit_on_error=False)
+        self._add_own_options(parser)
+        parser.add_lightning_class_args(Trainer, "trainer")
+        # As the targets of a link, the sizes need not be given. `make_model` fills them in.
+        parser.add_subclass_arguments(nn.Module, "model")
+        parser.add_subclass_arguments(LightningDataModule, "data")
+        parser.add_optimizer_args()
+        parser.add_lr_scheduler_args()
+        parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
+        model: Any = next(action for action in parser._actions if action.dest == "model")
+        model.sub_add_kwargs["linked_targets"] = {f"{inner}{name}" for inner in ("", "net.") for name in SIZES}
+        return parser
+
+    def _add_own_options(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "-c", "--config", action="config", help="A YAML file of options, such as configs/images.yaml."
+        )
+        parser.add_argument(
+            "--seed", type=int, default=0, help="Of the weights, order and augmentation, never of the split."
+        )
+        self._add(parser)
+
+    def _make(self, key: str, spec: Namespace) -> Any:
+        try:
+            return self.parser.instantiate(Namespace({key: spec}).clone())[key]
+        except ValueError as error:  # jsonargparse wraps what a constructor raises
+            raise (error.__cause__ if isinstance(error.__cause__, DataError) else error) from None
+
+    def _follow_seed(self) -> None:
+        """The data's seed is the run's, unless it was given by itself."""
+        key = "data.init_args.seed"
+        alone = "data.seed" in self.typed or (key in self._given and "seed" not in self.typed)
+        kind = class_at(self.config.data.class_path)
+        if not alone and isinstance(kind, type) and issubclass(kind, Options) and key in self.config:
+            self.config[key] = self.config.seed
+
+    def _follow_model(self) -> None:
+        """A model with `preprocessing`, such as one with pretrained weights, sets those options of the data."""
+        if not hasattr(class_at(self.config.model.class_path), "preprocessing"):
+            return
+        data, model = (self.config[key].get("init_args", Namespace()) for key in ("data", "model"))
+        if "data.size" in self.typed and "size" in model and "size" in data:
+            model.size = data.size
+        wanted = self._make("model", self.config.model).preprocessing
+        if not all(name in data for name in wanted):  # then the model itself checks what it is given
+            return
+        for name, value in wanted.items():
+            if f"data.{name}" in self.typed and data[name] != value:
+                raise DataError(f"The option {name} comes from the model's weights, which need {value}. Leave it out.")
+            data[name] = value
+
+    def _print_config(self, flags: list[str]) -> None:
+        if unknown := set(flags) - {"", *PRINT_FLAGS}:
+            raise DataError(f"--print_config takes {some(PRINT_FLAGS)}, and not {some(unknown)}.")
+        chosen: dict[str, Any] = {keyword: flag in flags for flag, keyword in PRINT_FLAGS.items()}
+        with needs_extra("comments"):
+            print(self.parser.dump(self.config, **chosen), end="")
+        sys.exit(0)
+
+    def _print_help(self) -> None:
+        """jsonargparse lists a class's options only under --data.help, where few look."""
+        usage = f"{self.parser.prog} [--data CLASS] [--model CLASS] [OPTIONS]"
+        shown = ArgumentParser(
+            prog=self.parser.prog, description=self.parser.description, usage=usage, epilog=_CHOOSING
+        )
+        self._add_own_options(shown)
+        for key in ("data", "model"):
+            kind = class_at(self.config[key].class_path)
+            add = shown.add_class_arguments if isinstance(kind, type) else shown.add_function_arguments
+            add(kind, key)
+        shown.add_argument(
+            "--optimizer", metavar="CLASS", help="In place of the model's, with --optimizer.lr and so on."
+        )
+        shown.add_argument("--lr_scheduler", metavar="CLASS", help="In place of the model's. It steps each epoch.")
+        shown.add_class_arguments(Trainer, "trainer")
+        shown.print_help()
+        sys.exit(0)
+
+
+def _innermost(error: BaseException) -> str:
+    """The option at fault and the first cause, without jsonargparse's account of each type that it tried."""
+    chain = [error]
+    while chain[-1].__cause__:
+        chain.append(chain[-1].__cause__)
+    option, *rest = str([one for one in chain if isinstance(one, argparse.ArgumentError)][-1]).splitlines()
+    return f"{option} {' '.join(str(chain[-1]).split())}" if rest else option
+
+
+def _words(line: Line, stored: str | None) -> list[str]:
+    # As the parser's defaults, these classes would hand their own defaults on to any other.
+    words = [f"--model={DEFAULT_MODEL}", f"--data={DEFAULT_DATA}", *([f"--config={stored}"] if stored else [])]
+    for name, value in line.options:
+        if name not in ("help", "print_config"):
+            value = _find_config(value) if name == "config" and value else value
+            words.append(f"--{name}" if value is None else f"--{name}={value}")
+    dashed = any(word.startswith("-") for word in line.positional)
+    return [*words, *["--"] * dashed, *line.positional]
+
+
+def _find_config(value: str) -> str:
+    """An installed Feedline has its configs with it, so configs/NAME.yaml works from any folder."""
+    if str(Path(value).parent) in (".", "configs") and not os.path.exists(value):
+        for folder in (PACKAGE / "configs", PACKAGE.parents[1] / "configs"):
+            if os.path.isfile(packaged := folder / f"{Path(value).stem}.yaml"):
+                return str(packaged)
+    return value

@@ -1,0 +1,56 @@
+"""--optimizer and --lr_scheduler, which replace a model's own."""
+
+from typing import Any
+
+from lightning import LightningModule
+from lightning.pytorch.cli import LightningCLI, instantiate_class
+from torch.optim import Optimizer
+
+from feedline.engine.errors import DataError, cause
+from feedline.models.task import Task
+
+Choice = dict[str, Any] | None  # a class_path with its init_args
+
+
+def replace_optimizers(model: LightningModule, optimizer: Choice, scheduler: Choice) -> None:
+    """LightningCLI makes them at once. Here they wait for the Trainer, as the network may not be built yet."""
+    own = model.configure_optimizers
+
+    def configure_optimizers() -> Any:
+        chosen = _make(optimizer, _groups(model)) if optimizer else _only_optimizer(own())
+        return LightningCLI.configure_optimizers(model, chosen, _make(scheduler, chosen) if scheduler else None)
+
+    model.configure_optimizers = configure_optimizers  # type: ignore[method-assign]
+
+
+def _make(choice: dict[str, Any], first: Any) -> Any:
+    try:
+        return instantiate_class(first, choice)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{choice['class_path']} cannot be made with these options: {cause(error)}") from None
+
+
+def _groups(model: LightningModule) -> list[dict[str, Any]]:
+    """Pretrained layers keep their `body_lr`."""
+    rates = model.body.learning_rates(model.net) if isinstance(model, Task) and model.net is not None else {}
+    groups: dict[float | None, list[Any]] = {}
+    for weight in model.parameters():
+        if weight.requires_grad or not isinstance(model, Task):  # a user's module may thaw its layers later
+            groups.setdefault(rates.get(weight), []).append(weight)
+    return [{"params": weights} | ({} if lr is None else {"lr": lr}) for lr, weights in groups.items()]
+
+
+def _only_optimizer(configured: Any) -> Optimizer:
+    """From any of the forms that `configure_optimizers` may return."""
+    found = configured
+    if isinstance(found, tuple | list) and found and isinstance(found[0], tuple | list):
+        found = found[0]
+    if isinstance(found, tuple | list) and len(found) == 1:
+        found = found[0]
+    found = found["optimizer"] if isinstance(found, dict) else found
+    if not isinstance(found, Optimizer):
+        raise DataError("--lr_scheduler needs one optimizer, which the model does not have. Give --optimizer too.")
+    # The model's own schedule has already scaled the rates for its first step.
+    for group in found.param_groups:
+        group["lr"] = group.pop("initial_lr", group["lr"])
+    return found

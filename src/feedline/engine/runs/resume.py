@@ -1,0 +1,56 @@
+"""Go on with a run: its own options, classes, statistics and split, or not at all."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningDataModule, Trainer
+
+from feedline.engine.core.prepare import resumed
+from feedline.engine.errors import DataError, some
+from feedline.engine.readers.tables import read_table
+from feedline.engine.runs.cli import Cli
+from feedline.engine.runs.data import ours
+
+# These say where the data is and how it is delivered. They change no batch.
+FREE = {
+    "root",
+    "table",
+    "cache_dir",
+    "num_workers",
+    "worker_type",
+    "pin_memory",
+    "prefetch_factor",
+    "persistent_workers",
+}
+
+
+def config_of(run: Path) -> str:
+    """The run's config.yaml, which goes before all other options."""
+    for needed in ("config.yaml", "checkpoints/last.ckpt"):
+        if not (run / needed).is_file():
+            raise DataError(f"{run} has no {needed}, so there is nothing to resume. Start a new run.")
+    return str(run / "config.yaml")
+
+
+def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[str, Any], out: Path) -> None:
+    if cli.config.out not in (None, cli.config.resume):
+        raise DataError("A resumed run goes on in its own folder. Leave out --out.")
+    now = cli.options()
+    changed = ["seed"] if now["seed"] != run["options"]["seed"] else []
+    changed += [key for key in ("optimizer", "lr_scheduler") if now[key] != run["options"].get(key)]
+    for key in ("data", "model"):
+        before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
+        names = {*before, *(name for name in after if f"{key}.{name}" in cli.typed)} - FREE  # it may be a newer one
+        changed += [f"{key}.{name}" for name in sorted(names) if before.get(name) != after.get(name)]
+    if trainer.world_size != run["ranks"]:
+        changed.append(f"the number of processes, which was {run['ranks']}")
+    if changed:
+        raise DataError(f"A run cannot be resumed with a change to {some(changed)}. Start a new run for that.")
+    if (module := ours(data)) is not None:
+        warnings.filterwarnings("ignore", ".*your dataloader is not resumable")  # it asks the Trainer where to begin
+        module.load_state_dict(run["data"])
+        restored, split = module.restored_run(), out / "split.csv"
+        assert restored is not None
+        ids = read_table(split, {"id": "id"}, ["id"])["id"].to_pylist() if split.is_file() else ()
+        module.serve_prepared(resumed(module.decode_samples(), restored, module, ids))

@@ -1,0 +1,98 @@
+"""Look over the stored steps of many rows: which axis is time, which values only fill gaps, and each row's level."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from feedline.engine.cache import Store
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError, counted, some
+from feedline.engine.samples import Note, Reason, Samples
+
+Block = tuple[Array, Array, Array]  # some rows, where each starts, and their steps end to end as [step, feature]
+FILLED = Reason("has a value that stands for a missing one", grave=True)
+_NINES = [float("9" * whole + "." + "9" * part) for whole in range(3, 11) for part in range(4)]
+# What instruments and file formats write where they have no reading.
+FILLS = [
+    *_NINES,
+    *np.negative(_NINES),
+    -99,
+    -99.9,
+    -99.99,
+    -200,
+    -888,
+    -7777,
+    -8888,
+    *(-(10.0**n) for n in range(3, 11)),
+]
+FILLS += [sign * value for sign in (1, -1) for value in (32767, 32768, 65535, 2**31 - 1, 2**31, 2**32 - 1, 1e20, 1e30)]
+FILLS += [9.969209968386869e36, float(np.finfo(np.float32).max), float(np.finfo(np.float32).min)]
+
+
+def in_blocks(store: Store, rows: Array) -> Iterator[Block]:
+    """These rows, a few megabytes or one row at a time."""
+    reach = np.cumsum(store.index["size"][rows]) >> 22
+    for block in np.split(rows, np.flatnonzero(np.diff(reach)) + 1) if len(rows) else ():
+        arrays = [sample["input"] for sample in store.read(block, ["input"])]
+        ends = np.cumsum(list(map(len, arrays)))
+        yield block, np.r_[0, ends[:-1]], np.concatenate(arrays, axis=None).reshape(ends[-1], -1)
+        store.let_go()
+
+
+def levels(store: Store, rows: Array, mean: Array, std: Array) -> dict[str, Array]:
+    """Each row's level and spread, in deviations of the training rows."""
+    found = [np.zeros((3, 0))]
+    for _, starts, steps in in_blocks(store, rows):
+        scaled, lengths = ((steps - mean) / std).clip(-1e9, 1e9), np.diff(np.r_[starts, len(steps)])[:, None]
+        level, square = (np.add.reduceat(values, starts) / lengths for values in (scaled, scaled**2))
+        spread = np.sqrt((square - level**2).clip(0).mean(axis=1))
+        found.append(np.stack([level.max(axis=1), level.min(axis=1), np.log(spread + 1e-3)]))
+    return dict(zip(("highest level", "lowest level", "spread"), np.concatenate(found, axis=1), strict=True))
+
+
+def refuse_transposed(samples: Samples, store: Store) -> None:
+    """Steps are many, may vary in number, and follow on from one another. Features are and do none of that."""
+    rows = samples.used
+    first, last = store.index["input"]["shape"][rows, :2].T
+    if not len(rows) or np.mean(first == np.median(first)) < 0.9 or np.median(last) <= max(np.median(first), 8):
+        return
+    arrays = [store[row]["input"] for row in rows[:: -(-len(rows) // 32)].tolist() if store[row]["input"].ndim == 2]
+    rough = [np.median([np.abs(np.diff(one, axis=axis)).sum() / one.size for one in arrays]) for axis in (0, 1)]
+    few = np.median(first)
+    rough[0] = rough[0] * few / (few - 1) if few > 1 else np.inf
+    varying, long = np.mean(last == np.median(last)) < 0.9, np.median(last) >= 8 * few
+    if varying or rough[1] < 0.5 * rough[0] or (long and rough[0] > 0.8 * rough[1]):
+        raise DataError(
+            f"{samples.cell('id', rows[0])} has the shape {list(store[rows[0]]['input'].shape)}, which looks like "
+            "[features, steps]. Set time_axis to last if it is, or to first if the steps come first."
+        )
+
+
+def note_fills(samples: Samples, store: Store, rows: Array, given: Sequence[float] | None, usual: Array | None) -> Note:
+    """The rows that hold a `given` value or, by default, a customary one that lies far from all others.
+
+    A real spike has no such value. `usual` is each feature's range in a finished run.
+    """
+    low, high, found = np.inf, -np.inf, []
+    for block, starts, steps in in_blocks(store, rows):
+        fills = np.abs(steps) >= 99 if given is None else np.ones(steps.shape, bool)
+        fills[fills] = np.isin(steps[fills], np.array(FILLS if given is None else given, steps.dtype))
+        low = np.minimum(low, steps.min(axis=0, where=~fills, initial=np.inf))
+        high = np.maximum(high, steps.max(axis=0, where=~fills, initial=-np.inf))
+        step, feature = np.nonzero(fills)
+        owner = block[np.searchsorted(starts, step, "right") - 1]
+        found += np.unique(np.stack([owner, feature, steps[fills]], axis=1), axis=0).tolist()
+    lowest, highest = np.atleast_1d(low, high) if usual is None else usual
+    values = {}
+    for row, place, value in found:
+        bottom, top = float(lowest[int(place)]), float(highest[int(place)])
+        if given is not None or (bottom <= top and max(bottom - value, value - top) > top - bottom):
+            values[int(row)] = f"{value:.10g}"
+    if given is None and usual is None and len(values) > 0.1 * len(rows):
+        listed = some(sorted(set(values.values())), 20)
+        raise DataError(
+            f"{counted(len(values), 'row')} of {len(rows):,}, such as {samples.cell('id', min(values))}, hold "
+            f"{listed}, far from all other values. If that stands for a missing value, set fill_values to [{listed}] "
+            "to leave those rows out. If it is real, set fill_values to []."
+        )
+    return FILLED.at(np.array(list(values), np.int64), values.values())

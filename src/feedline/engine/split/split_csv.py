@@ -1,0 +1,32 @@
+"""split.csv: a line for each input row."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from feedline.engine.digests import Array
+from feedline.engine.readers.cells import write_csv
+from feedline.engine.readers.tables import BLOCK
+from feedline.engine.samples import SKIPPED, SPLITS, Samples
+
+COLUMNS = ("id", "split", "label", "group", "note")  # those that every release has written
+FAMILY = "family"
+FAMILY_MARK = "f"  # before the key, so that no spreadsheet takes it for a number
+
+
+def family_name(key: int) -> str:
+    return f"{FAMILY_MARK}{key:016x}"
+
+
+def write_split(path: Path, samples: Samples, split: Array, families: Array) -> None:
+    def lines() -> Iterator[tuple[str, ...]]:
+        for start in range(0, len(samples), BLOCK):
+            rows = np.arange(start, min(start + BLOCK, len(samples)))
+            ids, labels, groups = (samples.texts(name, rows) for name in ("id", "label", "group"))
+            parts, keys = split[rows].tolist(), families[rows].tolist()
+            notes = (samples.said.get(row, "") for row in rows.tolist())
+            names = ("" if part == SKIPPED else family_name(key) for part, key in zip(parts, keys, strict=True))
+            yield from zip(ids, (SPLITS[part] for part in parts), labels, groups, notes, names, strict=True)
+
+    write_csv(path, (*COLUMNS, FAMILY), lines())

@@ -1,0 +1,181 @@
+"""One class for each row."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from feedline.engine.cache import Store
+from feedline.engine.core import Metric, Modality, Results, Target
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError, counted, some
+from feedline.engine.loading.collate import Batch
+from feedline.engine.options import Options
+from feedline.engine.readers.names import key, split_names
+from feedline.engine.samples import TEST, TRAIN, UNREADABLE, VAL, Note, Reason, Samples
+from feedline.engine.samples.columns import factorize, is_blank, legible, respell, strings
+from feedline.engine.samples.screen import too_broken
+from feedline.engine.samples.tags import Tags
+from feedline.engine.targets import calibration
+from feedline.engine.targets.counts import macro_f1, per_class
+from feedline.engine.targets.interval import accuracy_interval, share_right, tries
+from feedline.engine.targets.sheet import Sheet, rounded
+from feedline.engine.targets.written import NO_LABEL, columns_of, marks_of, refuse_other_targets, respellings
+
+UNKNOWN_CLASS = Reason("a class that the run does not know")
+SEVERAL = Reason("marked for several classes")
+WITHHELD = Reason("no label, as its part shares no class with training", grave=True)
+
+
+@dataclass(frozen=True)
+class Classes(Target):
+    """A label is the position of the row's class among `names`, or -1."""
+
+    headline = "accuracy", "accuracy", ".1%"
+
+    def screen(self, samples: Samples, options: Options) -> Samples:
+        samples = _from_one_hot(samples) if columns_of(samples["label"]) else samples
+        samples = samples.noting(NO_LABEL.at(is_blank(samples["label"])))
+        if usual := respellings(_uses(samples, samples.used), options):
+            samples = samples.with_column("label", respell(samples["label"], lambda name: usual.get(name, name)))
+        return samples.noting(*_withheld(samples, options))
+
+    def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
+        uses = _uses(self.inspect(samples, store, modality, options), samples.used)
+        if not samples.classes and options.similar_classes != "keep":
+            refuse_other_targets(uses, options)
+        if len(names := samples.classes or tuple(uses)) < 2:
+            raise DataError(f"{options.root} has the one class {names[0]!r}, and training needs two. Check root.")
+        return replace(self, names=names)
+
+    def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
+        broken = samples.reasons.get(UNREADABLE, np.zeros(0, np.int64))
+        if lost := sorted(_uses(samples, broken).keys() - _uses(samples, samples.used).keys()):
+            examples = broken[[name == lost[0] for name in samples.texts("label", broken)]]
+            what = f"{options.root}: no sample of the class {some(map(repr, lost))} can be read"
+            raise too_broken(samples, examples, what)
+        return samples
+
+    def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
+        written, which = factorize(samples["label"])
+        position = {name: n for n, name in enumerate(self.names)}
+        labels = np.array([position.get(name, -1) for name in written], np.int64)[which]
+        unknown = np.flatnonzero((labels < 0) & ~samples.skipped)
+        return labels, [UNKNOWN_CLASS.at(unknown, samples.texts("label", unknown))]
+
+    def tags(self, samples: Samples) -> Tags:
+        return Tags.one_each(samples["label"])
+
+    def loss(
+        self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float, weights: torch.Tensor | None
+    ) -> torch.Tensor:
+        losses = functional.cross_entropy(logits, labels.long(), reduction="none", label_smoothing=smoothing)
+        return (losses if weights is None else losses * weights[labels.long()]).mean()
+
+    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+        if not torch.is_tensor(logits) or logits.ndim != 2 or logits.shape[1] < max(len(self.names), 2):
+            raise DataError("To be scored, the model's forward must return logits of shape [batch, classes].")
+        return logits.float().softmax(dim=1)
+
+    def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+        prediction, labels = self.predict(logits, batch).argmax(dim=1), batch["label"].long()
+        loss = functional.cross_entropy(logits.float(), labels, reduction="none", ignore_index=-1)
+        confidences = calibration.confidences(logits.float())
+        return {"label": labels, "prediction": prediction, "confidences": confidences, "loss": loss}
+
+    def choose(self, results: Results) -> dict[str, Any]:
+        right = results["label"] == results["prediction"]
+        return {"temperature": calibration.best_temperature(results["confidences"], right)}
+
+    def decide(self, results: Results, chosen: dict[str, Any]) -> Results:
+        results = dict(results)
+        confidences = results.pop("confidences")
+        results["confidence"] = calibration.at_temperature(confidences, chosen.get("temperature", 1))
+        return results | {"raw_confidence": calibration.at_temperature(confidences, 1)}
+
+    def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
+        labels, predictions = results["label"], results["prediction"]
+        right, count = labels == predictions, max(len(self.names), predictions.max() + 1)
+        sums = np.stack([np.bincount(some, minlength=count) for some in (labels[right], labels, predictions)])
+        return {
+            "accuracy": float(right.mean()),
+            "accuracy_interval": list(accuracy_interval(right, groups)),
+            "largest_class_accuracy": float(sums[1].max() / len(labels)),
+            "macro_f1": float(macro_f1(sums)),
+            "calibration_error": calibration.calibration_error(results["confidence"], right),
+            "raw_calibration_error": calibration.calibration_error(results["raw_confidence"], right),
+            "per_class": per_class(self.names, sums),
+        }
+
+    def remarks(self, metrics: dict[str, Any]) -> str:
+        after, before = metrics["calibration_error"], metrics["raw_calibration_error"]
+        return (
+            f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {self.guess(metrics):.1%}; "
+            f"calibration error {after:.3f} ({before:.3f} uncalibrated)"
+        )
+
+    def guess(self, metrics: dict[str, Any]) -> float:
+        return float(metrics["largest_class_accuracy"])
+
+    def lines(self, results: Results) -> dict[str, list[Any]]:
+        named = {key: list(map(self._name, results[key].tolist())) for key in ("label", "prediction")}
+        return named | {"confidence": rounded(results["confidence"])}
+
+    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+        return share_right, tries(np.array(lines["label"], object) == np.array(lines["prediction"], object))
+
+    def mistakes(self, results: Results, count: int) -> dict[int, str]:
+        labels, guesses, sure = (results[name] for name in ("label", "prediction", "confidence"))
+        wrong = np.flatnonzero(labels != guesses)
+        return {
+            at: f"is {self._name(labels[at])}, called {self._name(guesses[at])} ({sure[at]:.0%})"
+            for at in wrong[np.argsort(-sure[wrong], kind="stable")][:count].tolist()
+        }
+
+    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+        shares = outputs.cpu().numpy()
+        said: dict[str, list[Any]] = {
+            "prediction": list(map(self._name, shares.argmax(axis=1))),
+            "confidence": rounded(shares.max(axis=1)),
+        }
+        return said | sheet.each_name(self.names, shares)
+
+    def _name(self, number: int) -> str:
+        return self.names[number] if number < len(self.names) else str(number)
+
+
+def _from_one_hot(samples: Samples) -> Samples:
+    names, marks = [*map(legible, columns := columns_of(samples["label"])), ""], marks_of(columns)
+    if (several := marks.sum(axis=1) > 1)[samples.used].mean() > 0.1:
+        raise DataError(
+            f"{counted(several.sum(), 'row')}, such as {samples.cell('id', several.argmax())}, are marked for several "
+            "classes. Set target to labels."
+        )
+    labels = strings(names).take(np.where(marks.sum(axis=1) == 1, marks.argmax(axis=1), len(names) - 1))
+    return samples.with_column("label", labels).noting(SEVERAL.at(several))
+
+
+def _withheld(samples: Samples, options: Options) -> Iterator[Note]:
+    """A competition fills its test labels with -1, or puts the files in a folder called unknown."""
+    meanings, (names, which) = split_names(options.split_folders), factorize(samples["split"])
+    given = np.array([meanings.get(key(name), -1) if name else TRAIN for name in names])[which]
+    trained = _uses(samples, np.flatnonzero((given == TRAIN) & ~samples.skipped))
+    for part in (VAL, TEST):
+        rows = np.flatnonzero((given == part) & ~samples.skipped)
+        held = _uses(samples, rows) if len(rows) else Counter()
+        # With a new split, a part of other classes is only more data.
+        if len(trained) > 1 and not held.keys() & trained.keys() and not (options.resplit and len(held) > 1):
+            yield WITHHELD.at(rows)
+
+
+def _uses(samples: Samples, rows: Array) -> Counter[str]:
+    """How many of these rows each class has, in the order of the names."""
+    names, which = factorize(samples["label"])
+    return +Counter(dict(zip(names, np.bincount(which[rows], minlength=len(names)).tolist(), strict=True)))
+
+
+TARGET = Classes

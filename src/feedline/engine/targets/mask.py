@@ -1,0 +1,213 @@
+"""A class for each pixel of an image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn import functional
+
+from feedline.engine.cache import Sample, Store
+from feedline.engine.core import Modality, Results
+from feedline.engine.digests import Array, digest_code
+from feedline.engine.errors import DataError
+from feedline.engine.images.decode import open_image
+from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.options import Options
+from feedline.engine.samples import Reason, Samples
+from feedline.engine.targets import counts, packing, palette
+from feedline.engine.targets.dense import OTHER_SIZE, UNKNOWN, Dense
+from feedline.engine.targets.interval import share_interval
+from feedline.engine.targets.packing import unpack
+from feedline.engine.targets.palette import (
+    COLOUR,
+    GREY,
+    MOST_CLASSES,
+    NEAR,
+    NUMBER,
+    PIXELS,
+    RGB,
+    Found,
+    describe,
+    lines_of,
+    name_of,
+    named_values,
+    points,
+)
+from feedline.engine.targets.sheet import Sheet, rounded
+from feedline.engine.targets.stored import WithTargets, stored_targets
+from feedline.engine.unlabelled import IGNORE, NO_CLASS
+
+SOFT = Reason("its mask has soft edges, which go to the nearest class", skips=False)
+CODE = digest_code(palette.__file__, packing.__file__)
+
+
+@dataclass(frozen=True)
+class Masks(Dense):
+    """A label is each pixel's position among `names`, or IGNORE."""
+
+    values: list[int] = field(default_factory=list)  # as the masks have them
+    classes: list[int] = field(default_factory=list)  # of each value, or NO_CLASS
+    colours: list[int] = field(default_factory=list)  # and how it looks there
+    soft: bool = False
+
+    axes = 2
+    headline = "mean_iou", "mean IoU", ".1%"
+
+    @property
+    def epochs(self) -> tuple[int, int, int]:
+        """Each class makes a step, and its validation, cost more."""
+        return min(800, 9600 // (9 + len(self.names))), 10, 120
+
+    def decode(self, raw: Any) -> Array:
+        if isinstance(raw, Path):
+            raw = np.load(raw, allow_pickle=False) if raw.suffix.lower() == ".npy" else open_image(raw)
+        return describe(raw)
+
+    def recipe(self) -> object:
+        return CODE
+
+    def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
+        self.extents(store, modality, samples.used)
+        found = Found.among(mask for _, mask in stored_targets(store, samples.used))
+        named = named_values(found, options.mask_classes, options.mask_ignore)
+        names = tuple(dict.fromkeys(name for name in named.values() if name is not None))
+        off = _nearest(found.values, np.array(list(named)))[1] > NEAR if named else True
+        if not 2 <= len(names) <= MOST_CLASSES or found.pixels[off].sum() > found.pixels.sum() / 4:
+            raise DataError(
+                f"{options.root}: the masks have {len(found.values):,} values, which do not make from 2 to "
+                f"{MOST_CLASSES} classes. Check that they are masks, or name the classes' values with mask_classes."
+            )
+        colours = dict(zip(found.values.tolist(), found.colours.tolist(), strict=True))
+        return replace(
+            self,
+            names=names,
+            values=list(named),
+            classes=[NO_CLASS if name is None else names.index(name) for name in named.values()],
+            colours=[colours.get(value, value if value >= RGB else RGB + value % 256 * GREY) for value in named],
+            soft=bool(found.soft),
+        )
+
+    def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
+        sizes, held = self.extents(store, modality, samples.used), {}
+        odd: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}, SOFT: {}}
+        for row, mask in stored_targets(store, samples.used):
+            classes, values, off = self._classes_of(mask)
+            if mask["shape"] != sizes[row]:
+                odd[OTHER_SIZE][row] = "{1}x{0}, for an image of {3}x{2}".format(*mask["shape"], *sizes[row])
+            elif off.any() and not (self.soft or Found.among([mask]).soft):
+                odd[UNKNOWN][row] = name_of(int(values[off][0]))
+            else:
+                held[row] = sorted(set(classes.tolist()) - {NO_CLASS})
+                if off.any():
+                    odd[SOFT][row] = f"{mask['table'][PIXELS, off].sum():,} pixels"
+        return self.holding(samples, held, odd)
+
+    def _classes_of(self, mask: dict[str, Any]) -> tuple[Array, Array, Array]:
+        """For each of a mask's values: the class, the value, and whether that is none of the run's."""
+        numbers, colours = mask["table"][NUMBER], mask["table"][COLOUR]
+        by_colour = self.values[0] >= RGB or numbers.min() < -RGB
+        values = colours if by_colour else numbers
+        nearest, distance = _nearest(values, np.array(self.colours if by_colour else self.values))
+        classes = np.where(numbers == IGNORE, NO_CLASS, np.array(self.classes)[nearest])
+        return classes.astype(np.uint8), values, (distance > 0) & (numbers != IGNORE)
+
+    def _pixels(self, packed: Array) -> Array:
+        mask = unpack(packed)
+        return np.asarray(self._classes_of(mask)[0][lines_of(mask)])
+
+    def collate(self, inputs: Collate, training: bool) -> Collate:
+        return WithTargets(inputs, partial(_finished, training), self._labelled)
+
+    def _labelled(self, sample: Sample) -> Sample:
+        return sample | {"label": self._pixels(sample["target"])}
+
+    def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        logits = logits["out"] if isinstance(logits, dict) and "out" in logits else logits  # as torchvision has it
+        if not torch.is_tensor(logits) or logits.ndim != 4 or logits.shape[1] != len(self.names):
+            raise DataError("The model's forward must return logits of shape [batch, classes, height, width].")
+        logits = logits.float()
+        return logits if logits.shape[2:] == shape else functional.interpolate(logits, shape, mode="bilinear")
+
+    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return self.classes_first(logits, batch["input"].shape[2:]).softmax(dim=1)
+
+    def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+        if "whole_mask" not in batch:
+            raise DataError("Masks are scored at their own size. Add whole_mask to batch_keys.")
+        sums = []
+        for shares, packed in zip(self.predict(logits, batch), batch["whole_mask"].cpu().numpy(), strict=True):
+            true = torch.from_numpy(self._pixels(packed)).to(shares.device)
+            sums.append(self.counts(true, enlarged(shares, true.shape)))
+        return {"counts": torch.stack(sums), "loss": self.row_losses(logits, batch["label"])}
+
+    def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
+        sums = results["counts"].sum(axis=0)
+        each = zip(self.names, counts.iou(sums).tolist(), counts.f1(sums).tolist(), sums[1].tolist(), strict=True)
+        return {
+            "mean_iou": float(counts.mean_iou(sums)),
+            "mean_iou_interval": share_interval(counts.mean_iou, results["counts"], groups),
+            "mean_dice": float(counts.macro_f1(sums)),
+            "per_class": {name: {"iou": iou, "dice": dice, "support": pixels} for name, iou, dice, pixels in each},
+        }
+
+    def remarks(self, metrics: dict[str, Any]) -> str:
+        guess = self.guess(metrics)
+        return f"mean Dice {metrics['mean_dice']:.1%}; always guessing the largest class has a mean IoU of {guess:.1%}"
+
+    def mistakes(self, results: Results, count: int) -> dict[int, str]:
+        return self.worst(results, counts.mean_iou(results["counts"]), count)
+
+    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+        pictures = [
+            sheet.keep(row, self.picture_of(enlarged(shares, sheet.extent(row)).cpu().numpy()))
+            for shares, row in zip(outputs, batch["row"].tolist(), strict=True)
+        ]
+        return {"prediction": pictures, "confidence": rounded(outputs.amax(1).mean((1, 2)).cpu().numpy())}
+
+    def picture_of(self, classes: Array) -> Image.Image:
+        """With the training masks' values: as colours, as places in their palette, or as grey levels."""
+        first = [self.classes.index(n) for n in range(len(self.names))]
+        values, colours = np.array(self.values)[first], points(np.array(self.colours)[first]).astype(np.uint8)
+        if values[0] >= RGB:
+            return Image.fromarray(colours[classes])
+        picture = Image.fromarray(values.astype(np.uint16 if values.max() > 255 else np.uint8)[classes])
+        if 0 <= values.min() <= values.max() < 256 and np.any(colours != values[:, None]):
+            places = np.zeros((256, 3), np.uint8)
+            places[values] = colours
+            picture.putpalette(places.tobytes())
+        return picture
+
+
+def enlarged(shares: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    """The likeliest class at each pixel of this size. One class at a time, as a photo may have many millions."""
+    best, called = shares.new_full(tuple(size), -1), shares.new_zeros(tuple(size), dtype=torch.uint8)
+    for number, plane in enumerate(shares):
+        plane = functional.interpolate(plane[None, None], tuple(size), mode="bilinear")[0, 0]
+        called.masked_fill_(plane > best, number)
+        torch.maximum(best, plane, out=best)
+    return called
+
+
+def _nearest(values: Array, among: Array) -> tuple[Array, Array]:
+    distances = np.zeros((len(values), len(among)), np.float32)
+    for one, other in zip(points(values).T, points(among).T, strict=True):
+        distances += np.subtract.outer(one, other).astype(np.float32) ** 2
+    return distances.argmin(axis=1), np.sqrt(distances.min(axis=1) / 3)
+
+
+def _finished(training: bool, batch: Batch, samples: Sequence[Sample]) -> Batch:
+    """To be scored, each mask goes along whole, and still compressed."""
+    labels = batch["label"].long()
+    batch = batch | {"label": labels.masked_fill_(labels == NO_CLASS, IGNORE)}
+    if training:
+        return batch
+    packed = [torch.tensor(sample["target"]) for sample in samples]
+    return batch | {"whole_mask": torch.nn.utils.rnn.pad_sequence(packed, batch_first=True)}
+
+
+TARGET = Masks

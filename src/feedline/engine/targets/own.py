@@ -1,0 +1,92 @@
+"""Whatever the user's `read_target` gives, or nothing. Their LightningModule learns it and logs its scores."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map
+from torch.utils.data import default_collate
+
+from feedline.engine.cache import Sample, Store
+from feedline.engine.core import Modality, Statistics, Target
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError
+from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.options import Options
+from feedline.engine.samples import Note, Samples
+from feedline.engine.samples.tags import Tags
+from feedline.engine.targets.packing import pack, unpack
+from feedline.engine.targets.sheet import Sheet
+from feedline.engine.targets.stored import WithTargets, given_tags, stored_targets
+
+
+@dataclass(frozen=True)
+class Own(Target):
+    """Arrays become tensors. A batch's are stacked if all rows' have one shape, and are otherwise a list."""
+
+    stacked: bool = False
+
+    scored = False
+    stored = True
+    geometry = "still"
+
+    def decode(self, raw: Any) -> Array:
+        return pack(raw)
+
+    def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
+        if options.balance == "loss":
+            raise DataError("With target own, the loss is your model's. Set balance to none or to sampler.")
+        targets = stored_targets(store, samples.used) if "target" in store.parts else ()
+        forms = {_form(one) for _, one in targets}
+        return replace(self, stacked=len(forms) == 1 and None not in forms)
+
+    def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
+        return np.zeros((len(samples), 0)), []
+
+    def tags(self, samples: Samples) -> Tags:
+        return given_tags(samples)
+
+    def fit(self, samples: Samples, rows: Array) -> tuple[Self, Statistics]:
+        return self, {}
+
+    def collate(self, inputs: Collate, training: bool) -> Collate:
+        return WithTargets(inputs, self._collated)
+
+    def _collated(self, batch: Batch, samples: Sequence[Sample]) -> Any:
+        targets = [tree_map(_as_tensor, unpack(sample["target"])) for sample in samples]
+        return batch | {"label": default_collate(targets) if self.stacked else targets}
+
+    def columns(self, outputs: Any, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+        """`predict_step` gives something for each row, or a dict of such, which become columns."""
+        if isinstance(outputs, list | tuple) and outputs and all(isinstance(one, Mapping) for one in outputs):
+            outputs = {name: [one.get(name) for one in outputs] for name in outputs[0]}
+        named = outputs if isinstance(outputs, Mapping) else {"prediction": outputs}
+        try:
+            return {str(name): list(map(_cell, values)) for name, values in named.items()}
+        except TypeError:
+            raise DataError("predict_step must return a tensor or a list with an entry for each row.") from None
+
+
+def _form(value: Any) -> str | None:
+    """Equal for values that can be stacked, and None for one that never can."""
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{value.shape}"
+    if isinstance(value, dict | tuple):
+        forms = {name: _form(one) for name, one in (value.items() if isinstance(value, dict) else enumerate(value))}
+        return None if None in forms.values() else repr(forms)
+    return type(value).__name__ if isinstance(value, int | float | str) else None
+
+
+def _as_tensor(value: Any) -> Any:
+    return torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
+
+
+def _cell(value: Any) -> object:
+    plain = tree_map(lambda part: part.tolist() if hasattr(part, "tolist") else part, value)
+    return json.dumps(plain, ensure_ascii=False) if isinstance(plain, list | tuple | dict) else plain
+
+
+TARGET = Own

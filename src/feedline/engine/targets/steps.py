@@ -1,0 +1,134 @@
+"""A class for each step of a sequence."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from feedline.engine.cache import Sample, Store
+from feedline.engine.core import Modality, Results
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError
+from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.options import Options
+from feedline.engine.samples import Reason, Samples
+from feedline.engine.samples.columns import legible, text
+from feedline.engine.samples.tags import joined
+from feedline.engine.targets import counts
+from feedline.engine.targets.dense import OTHER_SIZE, UNKNOWN, Dense
+from feedline.engine.targets.interval import share_interval
+from feedline.engine.targets.packing import pack, unpack
+from feedline.engine.targets.sheet import Sheet
+from feedline.engine.targets.stored import WithTargets, stored_targets
+from feedline.engine.unlabelled import IGNORE
+
+MOST_CLASSES = 1000
+MOST_LOGITS = 1 << 27  # of one row
+TOO_LONG = Reason(f"its steps times the classes are past the limit of {MOST_LOGITS:,}", grave=True)
+
+
+@dataclass(frozen=True)
+class Steps(Dense):
+    """A label is each step's position among `names`, or IGNORE where it is unlabelled or padding."""
+
+    axes = 1
+    headline = "accuracy", "accuracy", ".1%"
+
+    def decode(self, raw: Any) -> Array:
+        steps = raw.tolist() if hasattr(raw, "tolist") else raw
+        if not isinstance(steps, list | tuple) or any(isinstance(step, list | tuple) for step in steps):
+            raise DataError("read_target must return a class for each step, as a list or an array of shape [T]")
+        written = {step: "" if step == IGNORE else legible(text(step)) for step in set(steps) if step == step}
+        names = {name: n for n, name in enumerate(sorted({"", *written.values()}))}
+        return pack({"names": list(names), "steps": np.array([names[written.get(s, "")] for s in steps], np.int32)})
+
+    def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
+        self.extents(store, modality, samples.used)
+        found = Counter(name for _, one in stored_targets(store, samples.used) for name in one["names"] if name)
+        if not 2 <= len(found) <= MOST_CLASSES:
+            raise DataError(f"The steps have {len(found):,} classes, and need from 2 to {MOST_CLASSES:,}.")
+        numbered = all(name.removeprefix("-").isdecimal() for name in found)
+        return replace(self, names=tuple(sorted(found, key=int if numbered else str)))
+
+    def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
+        lengths, held = self.extents(store, modality, samples.used), {}
+        odd: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}, TOO_LONG: {}}
+        for row, one in stored_targets(store, samples.used):
+            if [len(one["steps"])] != lengths[row]:
+                odd[OTHER_SIZE][row] = f"{len(one['steps']):,} steps, for an input of {lengths[row][0]:,}"
+            elif lengths[row][0] * len(self.names) > MOST_LOGITS:
+                odd[TOO_LONG][row] = f"{lengths[row][0]:,} steps"
+            elif unknown := set(one["names"]) - {"", *self.names}:
+                odd[UNKNOWN][row] = min(unknown)
+            else:
+                held[row] = [self.names.index(name) for name in one["names"] if name]
+        return self.holding(samples, held, odd)
+
+    def collate(self, inputs: Collate, training: bool) -> Collate:
+        return WithTargets(inputs, self._padded)
+
+    def _padded(self, batch: Batch, samples: Sequence[Sample]) -> Batch:
+        starts = batch.pop("start").tolist() if "start" in batch else [0] * len(samples)  # of drawn windows
+        input, lengths = _whole(batch, "input"), _whole(batch, "length").tolist()
+        labels = np.full(input.shape[:2], IGNORE, np.int64)
+        for sample, start, length, out in zip(samples, starts, lengths, labels, strict=True):
+            one = unpack(sample["target"])
+            classes = np.array([self.names.index(name) if name in self.names else IGNORE for name in one["names"]])
+            steps = classes[one["steps"][start : start + length]]
+            out[: len(steps)] = steps
+        if "whole_input" in batch:
+            batch["whole_label"], labels = torch.from_numpy(labels), labels[:, : batch["input"].shape[1]].copy()
+        return batch | {"label": torch.from_numpy(labels)}
+
+    def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        if torch.is_tensor(logits) and logits.shape[1:] == (*shape, len(self.names)):
+            return logits.float().transpose(1, 2)
+        if not torch.is_tensor(logits) or logits.shape[1:] != (len(self.names), *shape):
+            raise DataError("The model's forward must return logits of shape [batch, steps, classes].")
+        return logits.float()
+
+    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return self.classes_first(logits, _whole(batch, "input").shape[1:2]).softmax(dim=1).transpose(1, 2)
+
+    def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+        labels, called = _whole(batch, "label"), self.predict(logits, batch).argmax(dim=2)
+        true = labels.masked_fill(labels == IGNORE, len(self.names))
+        return {"counts": torch.stack(list(map(self.counts, true, called))), "loss": self.row_losses(logits, labels)}
+
+    def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
+        sums = results["counts"].sum(axis=0)
+        return {
+            "accuracy": float(counts.accuracy(sums)),
+            "accuracy_interval": share_interval(counts.accuracy, results["counts"], groups),
+            "largest_class_accuracy": float(sums[1].max() / max(sums[1].sum(), 1)),
+            "macro_f1": float(counts.macro_f1(sums)),
+            "per_class": counts.per_class(self.names, sums),
+        }
+
+    def remarks(self, metrics: dict[str, Any]) -> str:
+        guess = self.guess(metrics)
+        return f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {guess:.1%}"
+
+    def mistakes(self, results: Results, count: int) -> dict[int, str]:
+        return self.worst(results, counts.accuracy(results["counts"]), count)
+
+    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+        sure, called = outputs.max(dim=2)
+        lengths = _whole(batch, "length").tolist()
+        return {
+            "prediction": [
+                joined(self.names[n] for n in row[:end]) for row, end in zip(called.tolist(), lengths, strict=True)
+            ],
+            "confidence": [round(row[:end].mean().item(), 6) for row, end in zip(sure, lengths, strict=True)],
+        }
+
+
+def _whole(batch: Batch, key: str) -> torch.Tensor:
+    """Where rows are longer than `max_length`, the plain key has only their first window."""
+    return batch.get(f"whole_{key}", batch[key])
+
+
+TARGET = Steps

@@ -1,0 +1,123 @@
+"""Labels as people write them: lists in a cell, a column of 0 or 1 for each, numbers with a decimal comma."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError, some
+from feedline.engine.options import Options
+from feedline.engine.samples import Reason
+from feedline.engine.samples.columns import NUMBER, Column, alike, factorize, legible, loosely
+
+NO_LABEL = Reason("no label")
+SEPARATORS = ",;|"
+_YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "--"}
+_GROUPED = r"[+-]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?"  # as in 1,234.5
+
+
+def columns_of(labels: Column) -> dict[str, Column]:
+    """The columns that a list as `label_column` named, or none."""
+    fields = labels.type if pa.types.is_struct(labels.type) else []
+    return {field.name: pc.struct_field(labels, [at]) for at, field in enumerate(fields)}
+
+
+def marks_of(columns: dict[str, Column]) -> Array:
+    """[rows, columns], true where a cell says yes."""
+    marks = []
+    for name, column in columns.items():
+        values, which = factorize(column)
+        if odd := [value for value in values if loosely(value) not in _YES | _NO]:
+            raise DataError(
+                f"The column {name!r} has {some(odd, 3)}, where 0 or 1 is expected. Check label_column or, to learn "
+                "measurements, set target to numbers."
+            )
+        marks.append(np.array([loosely(value) in _YES for value in values])[which])
+    return np.stack(marks, axis=1)
+
+
+def listed_in(cell: str, separator: str | None = None) -> list[str]:
+    """The names in `a, b`, or in a list as Python, NumPy or JSON print it."""
+    cell = cell.strip()
+    if bracketed := re.fullmatch(r"[\[({](.*)[\])}]", cell, re.DOTALL):
+        quoted = re.findall(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""", bracketed[1])
+        if quoted:
+            return [legible(one or other) for one, other in quoted if (one or other).strip()]
+        cell, separator = bracketed[1], separator or ("," if "," in cell else " ")
+    parts = cell.split(separator) if separator else re.split(f"[{SEPARATORS}]", cell)
+    return [legible(part) for part in parts if part.strip()]
+
+
+def numbers_in(column: Column, name: str, decimal: str | None) -> tuple[Array, Array]:
+    """Each cell's number, or NaN, and which of the cells hold something else than a number or nothing."""
+    values, which = factorize(column)
+    values = [re.sub(r"[\s'’]", "", value).replace("−", "-") for value in values]
+    point = decimal or _decimal_sign(values, name)
+    thousands = "," if point == "." else "."
+    numbers = np.full(len(values), np.nan)
+    for at, value in enumerate(values):
+        if re.fullmatch(_GROUPED.format(thousands, point), value):
+            value = value.replace(thousands, "")
+        if NUMBER.fullmatch(value := value.replace(point, ".")) and abs(float(value)) < 1e100:
+            numbers[at] = float(value)
+    odd = np.isnan(numbers) & np.array([value.casefold() not in _MISSING for value in values])
+    return numbers[which], odd[which]
+
+
+def _decimal_sign(values: list[str], name: str) -> str:
+    commas = [value for value in values if re.fullmatch(r"[+-]?[\d.]*,[\d,.]+([eE][+-]?\d+)?", value)]
+    if not all(re.fullmatch(_GROUPED.format(",", "."), value) for value in commas):
+        return ","
+    if commas and not any(re.search(r"\d\.\d|,\d+,", value) for value in values):
+        raise DataError(
+            f"In {name}, the comma of {commas[0]!r} could mark decimals or thousands. Set decimal to ',' or to '.'."
+        )
+    return "."
+
+
+def respellings(uses: Counter[str], options: Options) -> dict[str, str]:
+    """Stop at names that differ only as typing makes them or, if so asked, give the usual spelling of each."""
+    if options.similar_classes == "refuse" and (similar := alike(uses, loosely)):
+        raise DataError(
+            f"{options.root}: the classes {some(map(repr, similar), 8)} differ only in letter case, spacing or "
+            "the like. Spell each one way, or set similar_classes to merge or keep."
+        )
+    if options.similar_classes != "merge":
+        return {}
+    usual = {loosely(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
+    return {name: usual[loosely(name)] for name in uses}
+
+
+def refuse_other_targets(uses: Counter[str], options: Options) -> None:
+    """Stop where the would-be classes are plainly lists or measurements."""
+    advice = "If they are classes, set similar_classes to keep."
+    numbers = [name for name in uses if NUMBER.fullmatch(name.replace(",", ".", 1))]
+    fractions = [name for name in numbers if not float(name.replace(",", ".")).is_integer()]
+    for separator, least in ((None, 2), (" ", 8)):
+        lists = {name: listed_in(name, separator) for name in uses}
+        seen = Counter(part for parts in lists.values() for part in set(parts))
+        alone = {parts[0] for parts in lists.values() if len(parts) == 1}
+        # A name such as "Paris, France" has a part that is in no other, and none that stands alone.
+        mixed = [
+            name
+            for name, parts in lists.items()
+            if len(parts) > 1 and all(seen[part] > 1 for part in parts) and alone & set(parts)
+        ]
+        several = [name for name, parts in lists.items() if len(parts) > 1]
+        if (len(mixed) >= least and 2 * len(mixed) > len(several)) or all(re.fullmatch(r"\[.*\]", one) for one in uses):
+            raise DataError(
+                f"{options.root}: labels such as {(mixed or list(uses))[0]!r} look like lists. Set target to labels"
+                + f", and label_separator to {separator!r}" * bool(separator)
+                + ", or to numbers if they are such" * (len(fractions) > 20)
+                + f". {advice}"
+            )
+    scattered = len(numbers) > 50 and 2 * len(numbers) > uses.total()
+    if len(numbers) > 0.9 * len(uses) and (len(fractions) > 20 or scattered):
+        raise DataError(
+            f"{options.root}: the {len(uses):,} labels, such as {some(numbers, 3)}, look like measurements. Set "
+            f"target to numbers. {advice}"
+        )

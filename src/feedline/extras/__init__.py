@@ -1,0 +1,1 @@
+"""Optional parts. Each can be removed by deleting its folder."""

@@ -1,0 +1,46 @@
+"""Measure Feedline's loader beside others on a folder of photos."""
+
+import argparse
+import logging
+import tempfile
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from feedline.engine.errors import DataError
+from feedline.engine.program import COMMANDS
+from feedline.extras.benchmark.growth import write_crops
+from feedline.extras.benchmark.speed import COMPARISONS
+from feedline.extras.benchmark.turns import Setting
+
+PARTS = [part for part in ("speed", "growth", "shards", "windows") if find_spec(f"feedline.extras.benchmark.{part}")]
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "feedline benchmark", description=COMMANDS["benchmark"], formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("root", type=Path, nargs="?", help="Class folders of photos. Windows need none.")
+    parser.add_argument("--part", choices=PARTS, default="speed", help="What to measure.")
+    parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=COMPARISONS, help="For speed.")
+    parser.add_argument("--mixed", type=int, default=0, help="Measure on so many crops of the photos, of mixed shapes.")
+    parser.add_argument("--size", type=int, default=224, help="The side of the crops.")
+    parser.add_argument("--batch_size", type=int, default=32, help="Images in a batch.")
+    parser.add_argument("--workers", type=int, default=2, help="For every loader.")
+    parser.add_argument("--turns", type=int, default=7, help="For every loader.")
+    parser.add_argument("--seconds", type=float, default=1.0, help="The least length of a turn.")
+    parser.add_argument("--counts", type=int, nargs="+", default=[10_000, 100_000], help="The sizes of made-up sets.")
+    options: dict[str, Any] = vars(parser.parse_args(arguments))
+    options |= {name: tuple(options[name]) for name in ("only", "counts")}
+    root, part, mixed = (options.pop(name) for name in ("root", "part", "mixed"))
+    if not (part == "windows" or (root and root.is_dir())) or min(options["workers"], options["turns"]) < 1:
+        raise DataError(f"{root} must be a folder of class folders, and workers and turns at least 1.")
+    logging.getLogger("feedline").setLevel(logging.ERROR)
+    Path(".cache").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=".cache") as name:  # on the disk that a real cache would use
+        scratch = Path(name).absolute()
+        if mixed > 0:
+            write_crops(root, scratch / "mixed", mixed, mixed=True)
+        setting = Setting(scratch / "mixed" if mixed > 0 else root, scratch, **options)
+        import_module(f"feedline.extras.benchmark.{part}").measure(setting)

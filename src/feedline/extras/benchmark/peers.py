@@ -1,0 +1,162 @@
+"""The same work through other loaders, each set up as its own documentation advises."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import cycle
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+from feedline.engine.digests import Array
+from feedline.engine.images.augment import Normalize
+from feedline.engine.images.crops import Crops
+from feedline.extras.benchmark.turns import Epoch, Setting
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    scale: tuple[float, float] | None
+    floats: bool
+    jitter: float = 0
+    rotate: float = 0
+    color: float = 0
+    erase: float = 0
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Feedline's."""
+        named = {name: getattr(self, name) for name in ("scale", "jitter", "rotate", "color", "erase")}
+        return named | {"flip": True, "mean": MEAN, "std": STD}
+
+    def pipeline(self, setting: Setting, resize: bool = True) -> Any:
+        """As torchvision advises: to a tensor first, on bytes for as long as possible."""
+        steps = [v2.ToImage()]
+        if self.scale:
+            steps += [v2.RandomResizedCrop(setting.size, self.scale)]
+        else:
+            steps += [v2.Resize(setting.short_side)] * resize + [v2.RandomCrop(setting.size)]
+        steps += [v2.RandomHorizontalFlip()]
+        steps += [v2.RandomRotation(self.rotate, v2.InterpolationMode.BILINEAR)] * bool(self.rotate)
+        steps += [v2.ColorJitter(self.jitter, self.jitter, self.color, self.color / 4)] * bool(self.jitter)
+        steps += [v2.RandomErasing(self.erase)] * bool(self.erase)
+        floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
+        return v2.Compose([*steps, *floats * self.floats, v2.ToPureTensor()])
+
+
+def image_folder(setting: Setting, work: Work) -> Any:
+    return _in_workers(setting, ImageFolder(setting.root, work.pipeline(setting)))
+
+
+def _in_workers(setting: Setting, dataset: Any, loader: Any = DataLoader) -> Any:
+    workers = {"num_workers": setting.workers, "persistent_workers": True}
+    return loader(dataset, batch_size=setting.batch_size, shuffle=True, **workers)
+
+
+@cache
+def decoded(setting: Setting) -> dict[str, Array]:
+    """Each file's pixels at the size that Feedline stores, in one memory map."""
+    path, places = setting.scratch / "pixels", {}
+    with path.open("wb") as file:
+        for sample in ImageFolder(setting.root).samples:
+            pixels = _resized(setting.short_side, sample)[0].permute(1, 2, 0).numpy()
+            places[sample[0]] = pixels.shape, file.tell()
+            file.write(pixels.tobytes())
+    content = np.memmap(path, np.uint8, "r")
+    return {name: np.ndarray(shape, np.uint8, content, start) for name, (shape, start) in places.items()}
+
+
+def bare_loop(setting: Setting, work: Work) -> Epoch:
+    """The limit: threads resize and flip into one buffer each. Nothing is drawn, transposed or handed over."""
+    random, shape = np.random.default_rng(0), (setting.size, setting.size)
+    crops = Crops(shape, Normalize(MEAN, STD), True, work.scale, flip=True)
+    images, draws = crops.drawn(list(decoded(setting).values()), random)
+    pool = ThreadPoolExecutor(setting.workers)
+    buffers = np.empty((setting.workers, setting.batch_size, *shape, 3), np.uint8)
+
+    def run(rows: Array, buffer: Array) -> int:
+        for row, out in zip(rows.tolist(), cycle(buffer)):
+            top, left, height, width = draws[row].box
+            cv2.resize(images[row][top : top + height, left : left + width], shape, out)
+            if draws[row].flip:
+                cv2.flip(out, 1, out)
+        return len(rows)
+
+    return lambda: sum(pool.map(run, np.array_split(random.permutation(len(images)), setting.workers), buffers))
+
+
+def albumentations(setting: Setting, work: Work, from_files: bool = True) -> Any:
+    """For the work with every step. OpenCV reads the files, or it gets the pixels that the bare loop does."""
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it goes online
+    import albumentations as a
+
+    steps = [a.RandomResizedCrop((setting.size,) * 2, work.scale), a.HorizontalFlip(), a.Rotate(work.rotate, p=1)]
+    steps += [a.ColorJitter(work.jitter, work.jitter, work.color, work.color / 4, p=1), a.Erasing(p=work.erase)]
+    pipeline = a.Compose([*steps, a.Normalize(MEAN, STD), a.ToTensorV2()])
+    read = partial(cv2.imread, flags=cv2.IMREAD_COLOR_RGB) if from_files else decoded(setting).get
+    return _in_workers(setting, ImageFolder(setting.root, partial(_through, pipeline), loader=read))
+
+
+def _through(pipeline: Any, image: Array) -> Any:
+    cv2.setNumThreads(0)  # in a worker, so that the workers do not fight over the cores
+    return pipeline(image=image)["image"]
+
+
+def ffcv(setting: Setting, work: Work) -> Any:
+    """Raw pixels at the size that Feedline stores, in the page cache."""
+    from ffcv import DatasetWriter, Loader, fields, transforms
+    from ffcv.fields import decoders
+    from ffcv.loader import OrderOption
+
+    path = setting.scratch / "set.beton"
+    if not path.exists():
+        columns = {"image": fields.RGBImageField("raw"), "label": fields.IntField()}
+        dataset = ImageFolder(setting.root, v2.Resize(setting.short_side))
+        DatasetWriter(str(path), columns, num_workers=setting.workers).from_indexed_dataset(dataset)
+    steps = [
+        decoders.RandomResizedCropRGBImageDecoder((setting.size,) * 2, work.scale),
+        transforms.RandomHorizontalFlip(),
+    ]
+    if work.floats:
+        steps += [transforms.NormalizeImage(np.array(MEAN) * 255, np.array(STD) * 255, np.float32)]
+    pipelines = {
+        "image": [*steps, transforms.ToTensor(), transforms.ToTorchImage()],
+        "label": [decoders.IntDecoder(), transforms.ToTensor()],
+    }
+    return Loader(
+        str(path), setting.batch_size, setting.workers, True, OrderOption.RANDOM, pipelines=pipelines, drop_last=False
+    )
+
+
+def litdata(setting: Setting, work: Work) -> Any:
+    """Raw tensors at the size that Feedline stores, so that it decodes and resizes nothing twice either."""
+    # Without these, `optimize` deletes data/ and chunks/ in the system's temporary folder.
+    os.environ["DATA_OPTIMIZER_CACHE_FOLDER"] = str(setting.scratch / "lit-chunks")
+    os.environ["DATA_OPTIMIZER_DATA_CACHE_FOLDER"] = str(setting.scratch / "lit-data")
+    import litdata
+
+    path = setting.scratch / "lit"
+    if not path.exists():
+        inputs, read = ImageFolder(setting.root).samples, partial(_resized, setting.short_side)
+        litdata.optimize(read, inputs, str(path), chunk_bytes="64MB", num_workers=setting.workers, verbose=False)
+    transform = partial(_on_image, work.pipeline(setting, resize=False))
+    dataset = litdata.StreamingDataset(str(path), shuffle=True, transform=transform)
+    return _in_workers(setting, dataset, litdata.StreamingDataLoader)
+
+
+def _resized(side: int, sample: tuple[str, int]) -> tuple[Any, int]:
+    return v2.functional.pil_to_tensor(v2.Resize(side)(Image.open(sample[0]).convert("RGB"))), sample[1]
+
+
+def _on_image(pipeline: Any, sample: tuple[Any, int]) -> tuple[Any, int]:
+    return pipeline(sample[0]), sample[1]

@@ -1,0 +1,96 @@
+"""Images a second, beside `ImageFolder` and whichever other loaders are installed."""
+
+import shutil
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torchvision.transforms import v2
+
+from feedline.data.images import ImageDataModule
+from feedline.extras.benchmark import peers
+from feedline.extras.benchmark.peers import Work
+from feedline.extras.benchmark.turns import Epoch, Setting, compare, epoch_of
+from feedline.models.cnn import SmallCNN
+
+AREAS = (0.08, 1)  # of a resized crop, as is usual for ImageNet
+WORKS = {
+    "jitter": Work("resize, crop, flip, jitter, normalised float", None, floats=True, jitter=0.2),
+    "bytes": Work("resized crop, flip, uint8", AREAS, floats=False),
+    "floats": Work("resized crop, flip, normalised float", AREAS, floats=True),
+    "strong": Work("resized crop, flip, rotation, colour, erasing, normalised float", AREAS, True, 0.4, 15, 0.4, 0.25),
+}
+COMPARISONS = (*WORKS, "cold", "own", "gpu")
+
+
+def measure(setting: Setting) -> None:
+    for name in setting.only:
+        if name in WORKS:
+            compare(WORKS[name].name, _beside_peers(setting, name), setting)
+        elif name != "gpu":
+            title, epoch = (_cold if name == "cold" else _own)(setting, WORKS["jitter"])
+            plain = peers.image_folder(setting, WORKS["jitter"])
+            compare(title, {"Feedline": epoch, "ImageFolder": epoch_of(plain)}, setting)
+        elif torch.cuda.is_available():
+            module = feedline(setting, WORKS["bytes"], num_workers="auto", pin_memory=True)
+            compare("training the small CNN on the GPU", _on_gpu(module), setting)
+
+
+def feedline(setting: Setting, work: Work, **changes: Any) -> ImageDataModule:
+    """All the images as training rows, as the other loaders have them."""
+    options: dict[str, Any] = {"size": setting.size, "normalize": "loader" if work.floats else "device"}
+    options |= {"batch_size": setting.batch_size, "num_workers": setting.workers, "pin_memory": False}
+    options |= {"cache_dir": setting.scratch / "cache", "val_fraction": 0, "test_fraction": 0}
+    module = ImageDataModule(setting.root, **work.options | options | changes)
+    module.setup("fit")
+    return module
+
+
+def _beside_peers(setting: Setting, name: str) -> dict[str, Epoch]:
+    work = WORKS[name]
+    epochs = {"Feedline": epoch_of(feedline(setting, work).train_dataloader())}
+    if name == "bytes":
+        epochs["bare loop"] = peers.bare_loop(setting, work)
+    if name in ("bytes", "floats") and find_spec("ffcv"):
+        epochs["FFCV"] = epoch_of(peers.ffcv(setting, work))
+    if name == "strong" and find_spec("albumentations"):
+        epochs["Albumentations"] = epoch_of(peers.albumentations(setting, work))
+        epochs["the same, decoded"] = epoch_of(peers.albumentations(setting, work, from_files=False))
+    if name != "strong" and find_spec("litdata"):
+        epochs["LitData"] = epoch_of(peers.litdata(setting, work))
+    return epochs | {"ImageFolder": epoch_of(peers.image_folder(setting, work))}
+
+
+def _cold(setting: Setting, work: Work) -> tuple[str, Epoch]:
+    def cold() -> int:
+        shutil.rmtree(setting.scratch / "cold", ignore_errors=True)
+        return epoch_of(feedline(setting, work, cache_dir=setting.scratch / "cold").train_dataloader())()
+
+    return "cold cache: build it and run one epoch", cold
+
+
+def _own(setting: Setting, work: Work) -> tuple[str, Epoch]:
+    scored = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
+    own = feedline(setting, work, train_transform=work.pipeline(setting), eval_transform=scored)
+    return "a user's own v2 pipeline", epoch_of(own.train_dataloader())
+
+
+def _on_gpu(module: ImageDataModule) -> dict[str, Epoch]:
+    net = SmallCNN(3, min(module.make_modality().sides), module.num_classes).cuda()
+    optimizer, loader = torch.optim.AdamW(net.parameters()), module.train_dataloader()
+
+    def moved(batch: dict[str, torch.Tensor]) -> Any:
+        return module.on_after_batch_transfer({key: values.cuda(non_blocking=True) for key, values in batch.items()}, 0)
+
+    def train(batches: Any) -> int:
+        rows = 0
+        for batch in batches:
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(net(batch["input"]), batch["label"]).backward()
+            optimizer.step()
+            rows += len(batch["label"])
+        torch.cuda.synchronize()
+        return rows
+
+    resident = [moved(batch) for batch, _ in zip(loader, range(100), strict=False)]
+    return {"Feedline": lambda: train(map(moved, loader)), "already on the device": lambda: train(resident)}

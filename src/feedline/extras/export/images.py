@@ -1,0 +1,91 @@
+"""Images. predict.py decodes and crops, as no graph rounds as Pillow does. The graph normalises."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.data.images import ImageDataModule, Images
+from feedline.engine.core import Statistics
+from feedline.engine.digests import Array
+from feedline.engine.images.crops import padded, shown_whole
+from feedline.engine.images.decode import covering, open_pixels, upright
+from feedline.engine.images.similarity import NEEDED_SIDE
+from feedline.extras.export.parts import Parts
+from feedline.extras.export.program import Model
+
+MASK_NUMBERS = itertools.count(1)
+
+
+def decoded(path: Path, settings: dict[str, Any]) -> tuple[Image.Image, dict[str, Any]]:
+    return upright(open_pixels(path), max(*settings["covered"], NEEDED_SIDE), settings["pixel_range"])
+
+
+def score_image(path: Path, model: Model) -> Array:
+    """Resize to cover a little more than the input, then keep the middle, or all of a strip, or stretch all to fit."""
+    settings, shape = model.settings, tuple(model.settings["shape"])
+    pixels = covering(decoded(path, settings)[0], settings["covered"], settings["interpolation"])
+    own = np.array(pixels.shape[:2])
+    if settings["pads"] and shown_whole(pixels.shape, shape):
+        pixels = padded(pixels, shape, settings["mean"], None)
+    elif not settings["stretches"]:
+        height, width = np.rint(min((own / shape).min(), 1) * np.array(shape)).clip(1, own).astype(int)
+        top, left = np.rint((own - (height, width)) / 2).astype(int)
+        pixels = pixels[top : top + height, left : left + width]
+    if (pixels.ndim == 3) != (len(settings["mean"]) == 3):
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if pixels.ndim == 3 else cv2.COLOR_GRAY2RGB)
+    return np.asarray(model.scores([np.atleast_3d(cv2.resize(pixels, shape[::-1]))])[0])
+
+
+def as_mask(scores: Array, source: Path, settings: dict[str, Any]) -> list[Any]:
+    """Writes a PNG of the input's size, with the training masks' values. No file is overwritten."""
+    size = decoded(source, settings)[1]["original"]
+    best, called = np.full(size[::-1], -1, np.float32), np.zeros(size[::-1], np.uint8)
+    for number, plane in enumerate(scores):
+        plane = cv2.resize(plane, size)
+        called[plane > best], best = number, np.maximum(best, plane)
+    picture = Image.fromarray(np.array(settings["values"], settings["value_type"])[called])
+    if settings["palette"]:
+        picture.putpalette(settings["palette"])
+    stem = re.sub(r"[^\w.-]+", "_", source.stem)[:50]
+    paths = (Path("predictions-masks", f"{number:06}-{stem}.png") for number in MASK_NUMBERS)
+    path = next(path for path in paths if not path.exists())
+    path.parent.mkdir(exist_ok=True)
+    picture.save(path)
+    return [str(path), round(float(scores.max(axis=0).mean()), 6)]
+
+
+def mask_settings(target: Any) -> dict[str, Any]:
+    """How the target draws each class."""
+    values = np.asarray(picture := target.picture_of(np.arange(len(target.names))[None]))[0]
+    return {"values": values.tolist(), "value_type": values.dtype.name, "palette": picture.getpalette()}
+
+
+def parts(modality: Images, statistics: Statistics) -> Parts:
+    crops: Any = modality.collate(statistics, training=False)
+    settings = {name: getattr(modality, name) for name in ("covered", "interpolation", "pixel_range")}
+    settings |= {"shape": crops.shape, "mean": crops.normal.mean, "endings": ImageDataModule.extensions}
+    settings |= {"pads": crops.pads and not crops.stretches, "stretches": bool(crops.stretches)}
+    gain, offset = torch.tensor(crops.normal.affine).T[..., None, None]
+    return Parts(
+        front=lambda pixels: pixels.permute(0, 3, 1, 2).float() * gain + offset,
+        example=lambda steps: torch.zeros(2, *crops.shape, len(crops.normal.mean), dtype=torch.uint8),
+        score=score_image,
+        settings=settings,
+        trials=_trials,
+    )
+
+
+def _trials(folder: Path, lengths: list[int]) -> None:
+    """One for each way through decoding and cropping."""
+    blots, turned = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 12, 4), np.uint8)), Image.Exif()
+    turned[0x0112] = 6
+    blots.convert("RGB").resize((1900, 1300)).save(folder / "turned.jpg", exif=turned)
+    blots.resize((151, 110)).save(folder / "transparent.png")
+    blots.convert("RGB").resize((500, 21)).save(folder / "strip.png")
+    Image.fromarray(np.asarray(blots.convert("L").resize((40, 53))).astype(np.uint16) * 257).save(folder / "deep.png")

@@ -1,0 +1,122 @@
+"""Write a checkpoint's graph and its program into a folder."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterable
+from contextlib import redirect_stderr
+from importlib import import_module
+from importlib.metadata import version
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningModule
+
+from feedline.data.base import DataModule
+from feedline.engine.cache.user_code import UserCode
+from feedline.engine.errors import DataError, cause, needs_extra
+from feedline.engine.evaluation.batches import logits_of
+from feedline.engine.evaluation.hooks import own_hooks
+from feedline.engine.evaluation.pooling import usual_logits
+from feedline.engine.evaluation.scorer import predicted
+from feedline.extras.export import program
+from feedline.extras.export.bundle import Bundle
+from feedline.extras.export.parts import Parts
+
+# The module of this package for each kind, by the kind's class. So a kind can be deleted with its module.
+KINDS = {"Images": "images", "Arrays": "arrays", "Clips": "clips", "Texts": "texts"}
+KINDS |= {"Pieces": "pretrained", "Waves": "pretrained"}
+DISTRIBUTIONS = {"PIL": "pillow", "cv2": "opencv-python-headless"}
+INSTEAD = "To predict in Python, use feedline.load."
+HEAD = '''"""Print a line of CSV for each input, as model.onnx predicts it.
+
+    pip install -r requirements.txt
+    python predict.py FILE_OR_FOLDER...
+
+The steps are in the order that they need one another, so start reading at the end.
+"""'''
+
+
+def parts_of(data: DataModule, reading: UserCode, model: LightningModule) -> Parts:
+    """Or a message, for what only the user's own code can do."""
+    modality, run = data.make_modality(), data.restored_run()
+    assert run is not None
+    if not run.target.scored:
+        raise DataError(f"With target own, only your model knows what to predict, so it cannot be exported. {INSTEAD}")
+    if type(modality).__name__ not in KINDS or not type(modality).__module__.startswith(
+        f"{__name__.partition('.')[0]}."
+    ):
+        raise DataError(f"{type(data).__name__} cannot be exported. Images, texts, clips and arrays can.")
+    steps = [*filter(reading.has, ("read", "read_file")), *own_hooks(model, data)]
+    steps += ["eval_transform"] if getattr(modality, "eval_transform", None) else []
+    if steps:
+        raise DataError(
+            f"This run prepares its inputs with your own {steps[0]}, and your code cannot be exported. {INSTEAD}"
+        )
+    with needs_extra("pretrained"):
+        made: Parts = import_module(f"{__package__}.{KINDS[type(modality).__name__]}").parts(modality, run.statistics)
+    return made
+
+
+class Graph(torch.nn.Module):
+    """From a batch of inputs of one length to what the target makes of their logits, such as probabilities."""
+
+    def __init__(self, loaded: Any, parts: Parts) -> None:
+        super().__init__()
+        self.task, self.target, self.chosen, self.front = loaded.model, loaded.run.target, loaded.chosen, parts.front
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        batch = {"input": (input := self.front(input))}
+        if input.ndim < 4:
+            batch["length"] = torch.full(input.shape[:1], input.shape[1])
+        if self.target.state()["name"] != "numbers":
+            return predicted(self.task, self.target, self.chosen, batch)
+        means, deviations = torch.tensor([self.target.means, self.target.deviations], dtype=torch.float64)
+        return torch.addcmul(means, logits_of(self.task, batch).reshape(-1, len(means)).double(), deviations)
+
+
+def write_graph(loaded: Any, parts: Parts, tried: Iterable[Path], folder: Path) -> None:
+    """It is traced on a length that the network has been seen to take, and takes all others that the network does."""
+    modality, settings = loaded.data.make_modality(), _settings(loaded) | parts.settings
+    lengths = sorted(len(modality.decode(modality.read_file(path)).parts["input"]) for path in tried)
+    example = parts.example(min(lengths[len(lengths) // 2], settings.get("max_length", 0)))
+    loose = torch.export.Dim.AUTO
+    shapes = [{0: loose} if example.ndim == 4 else {0: loose, 1: loose}]
+    logging.disable(logging.WARNING)
+    try:  # the exporter says much that is of no use to anyone but its makers
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            graph = Graph(loaded, parts).eval()
+            made = torch.onnx.export(graph, (example,), output_names=["scores"], dynamic_shapes=shapes, verbose=False)
+    except Exception as error:
+        reason = cause(error.__cause__ or error)[:400]
+        raise DataError(f"torch.onnx cannot export the network ({reason}). {INSTEAD}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+    assert made is not None
+    for node in made.model.graph.all_nodes():
+        node.metadata_props.clear()  # which name files of this machine
+    made.model.metadata_props["settings"] = json.dumps(settings)
+    made.save(folder / "model.onnx")
+
+
+def write_program(target: str, parts: Parts, folder: Path) -> None:
+    in_words = getattr(import_module(f"{__package__}.images") if target == "mask" else program, f"as_{target}")
+    steps = parts.listed, parts.score, in_words
+    bundle = Bundle(*steps, program.main)
+    start = f'if __name__ == "__main__":\n    main({", ".join(step.__name__ for step in steps)})\n'
+    (folder / "predict.py").write_text("\n\n".join([HEAD, bundle.source, start]), "utf-8")
+    needed = sorted(DISTRIBUTIONS.get(name, name) for name in bundle.libraries)
+    (folder / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in needed), "utf-8")
+
+
+def _settings(loaded: Any) -> dict[str, Any]:
+    target, data = loaded.run.target, loaded.data
+    name = target.state()["name"]
+    settings = {"target": name, "names": target.names, "temperature": 1, "thresholds": 0.5, **loaded.chosen}
+    settings["columns"] = target.names if name == "numbers" else ["prediction", "confidence"]
+    settings["column"] = "text" if data.input_column is None else data.input_column
+    if max_length := getattr(data.make_modality(), "max_length", None):
+        settings |= {"max_length": max_length, "usual": usual_logits(data).tolist()}
+    return settings | (import_module(f"{__package__}.images").mask_settings(target) if name == "mask" else {})

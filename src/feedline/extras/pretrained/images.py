@@ -1,0 +1,223 @@
+"""Start from any timm model. The weights, not the data, say how images are to be prepared."""
+
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from feedline.engine.core import Prepared
+from feedline.engine.errors import DataError, cause, needs_extra
+from feedline.engine.images.crops import Crops
+from feedline.engine.loading.collate import Batch
+from feedline.extras.pretrained.task import Encoder, Transfer
+from feedline.models.task import FEATURES, Sizes
+from feedline.models.unet import UNet
+
+STRIDE = 16  # pixels between the places of the maps from which masks are made
+
+
+class Pretrained(Transfer):
+    """A pretrained image model with a new last layer or, for masks, a small U-Net.
+
+    Args:
+        name: A timm model, such as resnet18.a1_in1k. Its weights come from the Hugging Face hub.
+        weights: A folder with config.json and model.safetensors, as timm saves them, in place of name and hub.
+        size: The images' side, or [height, width], in place of what the weights were trained at.
+        lr: The highest learning rate of the new last layer.
+        body_lr: That of the pretrained layers, such as 5e-5 to fine-tune them. With 0 they stay as they are.
+        weight_decay: Of AdamW, on matrices and not on biases.
+        label_smoothing: Of the training loss alone.
+    """
+
+    def __init__(
+        self,
+        name: str = "vit_small_patch16_224.augreg_in21k_ft_in1k",
+        weights: str | None = None,
+        size: int | tuple[int, int] | None = None,
+        lr: float = 3e-3,
+        body_lr: float = 0.0,
+        weight_decay: float = 0.05,
+        label_smoothing: float = 0.1,
+    ) -> None:
+        body = Timm(f"local-dir:{Path(weights).expanduser()}" if weights else name, body_lr, size)
+        super().__init__(body, lr, weight_decay, label_smoothing)
+        self.save_hyperparameters(logger=False)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The options that an ImageDataModule needs for these weights."""
+        return cast(Timm, self.body).preprocessing
+
+
+@dataclass(frozen=True)
+class Timm(Encoder):
+    size: int | tuple[int, int] | None
+
+    library = "timm"
+
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        """timm's account of the weights. To get that of a folder or of a rare name, the whole network is built."""
+        with needs_extra("pretrained"):
+            import timm
+        if self.source in timm.list_pretrained() and (listed := timm.get_pretrained_cfg(self.source)):
+            return dict(cast(Any, listed).to_dict())
+        return dict(_create(self.source).pretrained_cfg)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        config = self._config
+        return {
+            "size": self.size or config["input_size"][-1],
+            "mean": tuple(config["mean"]),
+            "std": tuple(config["std"]),
+            "crop": min(config.get("crop_pct") or 0.875, 1.0),
+            "interpolation": config["interpolation"],
+        }
+
+    def check(self, data: Any, sizes: Sizes) -> None:
+        if len(sizes["shape"]) != 3:
+            raise DataError(
+                f"Pretrained is for images, and the inputs have the shape {sizes['shape']}. For texts and clips there "
+                "are configs/pretrained-text.yaml and configs/pretrained-audio.yaml."
+            )
+        modality, wanted = (
+            data.for_training().decoded.modality if hasattr(data, "for_training") else None,
+            self.preprocessing,
+        )
+        if hasattr(modality, "interpolation") and not all(
+            np.array_equal(getattr(modality, name), value) for name, value in wanted.items()
+        ):
+            raise DataError(
+                f"These weights need images prepared with {wanted}. Pass **model.preprocessing to the datamodule."
+            )
+
+    def build(self, sizes: Sizes) -> nn.Module:
+        # A checkpoint names the architecture and brings the weights, so it needs no hub and no folder.
+        fresh, dense = "architecture" not in sizes, sizes.get("dense")
+        outputs = {"num_classes": 0 if dense else sizes["num_classes"], "in_chans": sizes["shape"][0]}
+        options = sizes.get("arguments", {}) | outputs
+        if fresh:
+            sizes["arguments"] = _folder_arguments(self.source)
+            sizes["architecture"] = self._config["architecture"]
+            if self._config.get("fixed_input_size"):
+                height, width = sizes["shape"][1:]
+                options["img_size"] = sizes["arguments"]["img_size"] = height if height == width else (height, width)
+        elif not sizes["architecture"].isidentifier():
+            raise DataError(f"The checkpoint's architecture {sizes['architecture']!r} is not the name of a timm model.")
+        net = _create(self.source if fresh else sizes["architecture"], pretrained=fresh, **options).eval()
+        if dense:
+            sizes["separable"] = True
+            return self.freeze(Segmenter(net, sizes["shape"], sizes["num_classes"]))
+        if fresh:
+            sizes["separable"] = self._is_separable(net, sizes)
+        for layer in self.new_layers(net):
+            for weight in layer.parameters():
+                nn.init.zeros_(weight)  # a random last layer would send noise into good features
+        return self.freeze(net)
+
+    def new_layers(self, net: Any) -> list[nn.Module]:
+        """The last layer, or the two that a distilled model has.
+
+        `get_classifier` may give a whole head, whose norm and hidden layer are pretrained and must not be zeroed.
+        """
+        if isinstance(net, Segmenter):
+            return [net.head]
+        if not (names := net.pretrained_cfg.get("classifier")):
+            raise DataError(f"{type(net).__name__} is an encoder with no last layer for classes. Choose another model.")
+        return list(map(net.get_submodule, [names] if isinstance(names, str) else names))
+
+    def is_augmented(self, prepared: Prepared) -> bool:
+        """Training batches are made otherwise than scored ones, but for the slight crop that nobody asked for."""
+        modality = prepared.decoded.modality
+        training, scored = (modality.collate(prepared.statistics, training) for training in (True, False))
+        plain = isinstance(training, Crops) and replace(training, random=False) == scored
+        return not plain or modality.device_step(prepared.statistics) is not None
+
+    def features(self, net: Any, batch: Batch) -> list[torch.Tensor]:
+        """What goes into the last layers."""
+        if isinstance(net, Segmenter):
+            return list(net.features(batch["input"]))
+        fed: list[torch.Tensor] = []
+        with ExitStack() as hooks:
+            for layer in self.new_layers(net):
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, given: fed.append(given[0].flatten(1))))
+            net(batch["input"])
+        return list(torch.cat(fed, dim=1))
+
+    def finish(self, net: Any, batch: Batch) -> torch.Tensor:
+        if isinstance(net, Segmenter):
+            return cast(torch.Tensor, net.head(batch["input"], batch[FEATURES]))
+        layers: list[Any] = self.new_layers(net)
+        parts = batch[FEATURES].split([layer.weight.shape[1] for layer in layers], dim=1)
+        each = [
+            functional.linear(part, one.weight.flatten(1), one.bias) for one, part in zip(layers, parts, strict=True)
+        ]
+        return torch.stack(each).mean(dim=0)
+
+    @torch.no_grad()
+    def _is_separable(self, net: nn.Module, sizes: Sizes) -> bool:
+        """Whether `finish` gives the network's logits from its `features`. A few pool only after their last layer."""
+        image = torch.randn(1, *sizes["shape"])
+        for layer in self.new_layers(net):
+            for weight in layer.parameters():
+                nn.init.normal_(weight)
+        try:
+            halves = self.finish(net, {FEATURES: torch.stack(self.features(net, {"input": image}))})
+        except (AttributeError, RuntimeError):
+            return False
+        return torch.allclose(halves, net(image), rtol=1e-3, atol=1e-3)
+
+
+class Segmenter(nn.Module):
+    """A pretrained encoder says what is where, and a small U-Net finds the edges."""
+
+    def __init__(self, body: Any, shape: list[int], num_classes: int) -> None:
+        super().__init__()
+        if not hasattr(body, "prune_intermediate_layers"):
+            raise DataError(
+                f"{type(body).__name__} gives no maps of an image, and masks need them. Choose another model."
+            )
+        body.prune_intermediate_layers(prune_norm=True, prune_head=True)  # DDP refuses weights that go unused
+        self.body = body
+        with torch.no_grad():
+            hints = self.features(torch.zeros(1, *shape)).shape[1]
+        self.head = UNet(shape[0], min(shape[1:]), num_classes, hints=hints)
+
+    def features(self, images: torch.Tensor) -> torch.Tensor:
+        """The maps of a middle layer and of the last, each standardised at every place."""
+        levels, size = self.body.forward_intermediates(images, intermediates_only=True), images.shape[2:]
+        chosen = levels[len(levels) // 2], levels[-1]
+        maps = [functional.interpolate(one, [-(-side // STRIDE) for side in size], mode="bilinear") for one in chosen]
+        return torch.cat([functional.normalize(one, dim=1) * one.shape[1] ** 0.5 for one in maps], dim=1)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return cast(torch.Tensor, self.head(images, self.features(images)))
+
+
+def _create(source: str, **options: Any) -> Any:
+    with needs_extra("pretrained"):
+        import timm
+    try:
+        return timm.create_model(source, **options)
+    except Exception as error:  # an unknown name, a folder without its files, or no way to the hub
+        raise DataError(
+            f"The model {source} cannot be loaded ({cause(error)[:300]}). Check its name, or give a folder as weights."
+        ) from None
+
+
+def _folder_arguments(source: str) -> dict[str, Any]:
+    """What a folder's config.json changes in its architecture."""
+    modality, _, folder = source.partition(":")
+    return (
+        dict(json.loads(Path(folder, "config.json").read_text("utf-8")).get("model_args", {}))
+        if modality == "local-dir"
+        else {}
+    )

@@ -1,0 +1,164 @@
+"""Texts as a tokeniser's pieces, and clips as waves.
+
+Each is one more stored part. The words and the mel frames stay, so the copies and the split are those of any model.
+"""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, ClassVar
+
+import numpy as np
+import soxr
+
+from feedline.data.audio import HISS, Clips
+from feedline.data.text import SHOWN, Texts
+from feedline.engine.cache import Decoded, Sample, Store
+from feedline.engine.core import Statistics
+from feedline.engine.digests import Array, digest_code
+from feedline.engine.errors import needs_extra
+from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.loading.job import Job
+from feedline.engine.sequences import words
+from feedline.engine.sequences.draw import draw
+from feedline.engine.sequences.long import Windowed
+from feedline.engine.sequences.mel import FRAMES_PER_SECOND, mono
+from feedline.engine.sequences.pad import converted
+from feedline.extras.pretrained.sequences.hub import load_tokenizer
+
+CODE = digest_code(__file__)
+WORD_PIECES = 4  # where each word has a label, it is known by its first so many
+
+
+@dataclass(frozen=True)
+class Pieces(Texts):
+    """A row is [pieces] or, where each word has a label, [words, WORD_PIECES] filled up with -1."""
+
+    tokenizer: str
+
+    parts = ("input", "text")
+
+    def decode(self, sample: Any) -> Decoded:
+        parts, facts = super().decode(sample)
+        return Decoded({"input": parts["input"], "text": np.frombuffer(sample.encode(errors="replace"), "u1")}, facts)
+
+    def recipe(self) -> object:
+        return super().recipe(), CODE
+
+    def fit(self, store: Store, rows: Array) -> Statistics:
+        return super().fit(store, rows) | load_tokenizer(self.tokenizer)
+
+    def collate(self, statistics: Statistics, training: bool) -> Collate:
+        geometry = statistics.get("geometry", "")
+        cut, most = (
+            (_pieces_by_word, statistics["most_pieces"] // WORD_PIECES) if geometry == "paired" else (_pieces, None)
+        )
+        windows = Windowed(Padded(), min(self.max_length, most or statistics["most_pieces"]), training, geometry)
+        return FromPart("text", partial(cut, statistics["tokenizer"]), windows)
+
+    def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
+        pieces = (
+            _parsed(statistics["tokenizer"]).encode(stored["text"][:SHOWN].tobytes().decode(errors="ignore")).tokens
+        )
+        return " · ".join(pieces) + " …" * (len(stored["text"]) > SHOWN)
+
+
+@lru_cache(maxsize=1)
+def _parsed(tokenizer: str) -> Any:
+    with needs_extra("pretrained"):
+        from tokenizers import Tokenizer
+    return Tokenizer.from_str(tokenizer)
+
+
+def _pieces(tokenizer: str, text: Array) -> Array:
+    return np.array(_parsed(tokenizer).encode(text.tobytes().decode(), add_special_tokens=False).ids or [0], np.int64)
+
+
+def _pieces_by_word(tokenizer: str, stored: Array) -> Array:
+    text = stored.tobytes().decode()
+    plain, cased = words.tokenize(text), words.TOKEN.findall(unicodedata.normalize("NFKC", text))
+    rows = np.full((len(plain), WORD_PIECES), -1)
+    for row, word in zip(rows, cased if len(cased) == len(plain) else plain, strict=True):
+        ids = _parsed(tokenizer).encode(f" {word}", add_special_tokens=False).ids[:WORD_PIECES] or [0]
+        row[: len(ids)] = ids
+    return rows
+
+
+@dataclass(frozen=True)
+class Waves(Clips):
+    """A row is [frames, samples in a frame], so its steps are those of the mel frames."""
+
+    parts = ("input", "wave")
+
+    def decode(self, sample: Any) -> Decoded:
+        parts, facts = super().decode(sample)
+        wave, rate = sample if isinstance(sample, tuple) else (sample, self.sample_rate)
+        wave = mono(np.asarray(wave))
+        wave = wave if rate == self.sample_rate else soxr.resample(wave, rate, self.sample_rate)
+        wave = np.pad(wave, (0, len(parts["input"]) * self._hop - len(wave)))
+        return Decoded(parts | {"wave": wave.view(np.uint8)}, facts)  # shards hold a further part as bytes
+
+    def recipe(self) -> object:
+        return super().recipe(), CODE
+
+    def collate(self, statistics: Statistics, training: bool) -> Collate:
+        geometry = statistics.get("geometry", "")
+        padder = Varied(self.decibels, 0 if geometry else self.stretch, self.hiss) if training else Padded()
+        return FromPart("wave", partial(_frames, self._hop), Windowed(padder, self.max_length, training, geometry))
+
+    def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Any:
+        return draw((stored["input"][: self.max_length] - statistics["mean"]) / statistics["std"])
+
+    @property
+    def _hop(self) -> int:
+        return round(self.sample_rate / FRAMES_PER_SECOND)
+
+
+def _frames(hop: int, wave: Array) -> Array:
+    return wave.view(np.float32).reshape(-1, hop)
+
+
+@dataclass
+class FromPart(Collate):
+    """Another batcher, whose inputs are made from this part of each sample."""
+
+    most_workers: ClassVar[int] = 2
+    part: str
+    convert: Callable[[Array], Array]
+    inputs: Collate
+
+    def __post_init__(self) -> None:
+        vars(self).update(parts=(self.part,))
+
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        return self.inputs([{"input": self.convert(sample[self.part])} for sample in samples], job)
+
+    def single(self, samples: Sequence[Sample], job: Job) -> Batch:
+        return self.inputs.single([{"input": self.convert(samples[0][self.part])}], job)
+
+
+class Padded(Collate):
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        return converted([sample["input"] for sample in samples], np.asarray, samples[0]["input"].dtype)
+
+
+@dataclass
+class Varied(Padded):
+    """Waves at another loudness and speed, and with noise. `AudioDataModule` explains the fields."""
+
+    decibels: float
+    stretch: float
+    hiss: bool
+
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        random, varied = job.random(), []
+        pace = random.uniform(1 - self.stretch, 1 + self.stretch)  # one for the batch, so that its lengths stay alike
+        for frames in (sample["input"] for sample in samples):
+            places = np.arange(max(1, int(len(frames) / pace)) * frames.shape[1]) * pace
+            wave = np.interp(places, np.arange(frames.size), frames.ravel())
+            if self.hiss and random.random() < 0.5:
+                wave += random.standard_normal(len(wave)) * np.abs(wave).max() * 10 ** (-random.uniform(*HISS) / 20)
+            wave *= 10 ** (random.uniform(-self.decibels, self.decibels) / 20)
+            varied.append({"input": wave.astype(np.float32).reshape(-1, frames.shape[1])})
+        return super().__call__(varied, job)

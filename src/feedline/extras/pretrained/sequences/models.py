@@ -1,0 +1,173 @@
+"""Start from a model of transformers, for texts or for clips. The weights say how the inputs are to be prepared."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from feedline.data.base import DataModule
+from feedline.engine.core import Prepared
+from feedline.engine.errors import DataError
+from feedline.engine.evaluation.pooling import pool, usual_logits, window_starts
+from feedline.engine.loading.collate import Batch
+from feedline.extras.pretrained.features import stacked, whole_rows
+from feedline.extras.pretrained.sequences import hub
+from feedline.extras.pretrained.sequences.inputs import Pieces, Waves
+from feedline.extras.pretrained.sequences.nets import TextNet, WaveNet, WhisperNet, unpadded
+from feedline.extras.pretrained.task import Encoder, Transfer
+from feedline.models.task import FEATURES, Sizes
+
+MOST_FITTED = 1000  # training rows by which the features are standardised
+STEPS_AT_ONCE = 8192  # of the windows of long rows
+
+
+@dataclass(frozen=True)
+class Transformer(Encoder):
+    """A row's features are [window, feature]."""
+
+    library = "transformers"
+
+    def model(self, sizes: Sizes, **changes: Any) -> Any:
+        """A checkpoint has the config and brings the weights, so it needs no hub and no folder."""
+        if "config" in sizes:
+            return hub.load_model(sizes["config"])
+        # Features for each step would take many times the room of the samples.
+        sizes["config"], sizes["separable"] = hub.load_config(self.source) | changes, not sizes["dense"]
+        return hub.load_model(sizes["config"], self.source)
+
+    def features(self, net: Any, batch: Batch) -> list[torch.Tensor]:
+        if "whole_input" not in batch:
+            return list(net.features(batch["input"], batch["length"])[:, None])
+        size, made = batch["input"].shape[1], []
+        for row in whole_rows(batch):
+            starts = torch.tensor(window_starts(len(row), size))
+            places = starts[:, None] + torch.arange(min(size, len(row)))
+            windows = (row[some] for some in places.split(max(1, STEPS_AT_ONCE // size)))
+            made.append(torch.cat([net.features(some, unpadded(some)) for some in windows]))
+        return made
+
+    def finish(self, net: Any, batch: Batch) -> torch.Tensor:
+        logits: torch.Tensor = net.head(batch[FEATURES])
+        return logits
+
+
+class SequenceTransfer(Transfer):
+    def finish(self, batch: Batch) -> torch.Tensor:
+        """Long rows are learnt from whole, as they are scored."""
+        logits = super().finish(batch)
+        if logits.shape[1] == 1:
+            return logits[:, 0]
+        counts, usual = batch[FEATURES].any(dim=2).sum(dim=1).tolist(), usual_logits(self._data).to(self.device)
+        rows = (row[: max(count, 1)].float() for row, count in zip(logits, counts, strict=True))
+        return torch.stack([pool(row, self.sizes["target"], usual) for row in rows])
+
+    def on_train_start(self) -> None:
+        """Standardise the last layer's input, so that one learning rate suits any body."""
+        net: Any = self.net
+        if net.head.fitted or net.each_step:
+            return
+        prepared = self._data.for_training()
+        rows = prepared.rows_in("train")
+        features = self.features(self._data, prepared.batches("val"))
+        bfloat16 = features.suit_bfloat16(rows)
+        rows = rows[:: -(-len(rows) // MOST_FITTED)]
+        store = features.of(rows, bfloat16)
+        net.head.fit(torch.cat([stacked(store, row)[0] for row in rows[:, None]]).to(self.device))
+
+
+class PretrainedText(SequenceTransfer):
+    """A pretrained text model with a new last layer.
+
+    Args:
+        name: A text model on the Hugging Face hub. The default is for English.
+        weights: A folder with the model and its tokeniser, as transformers saves them, in place of name and hub.
+        lr: The highest learning rate of the new last layer.
+        body_lr: That of the pretrained layers, such as 5e-5 to fine-tune them. With 0 they stay as they are.
+        weight_decay: Of AdamW, on matrices and not on biases.
+        label_smoothing: Of the training loss alone.
+    """
+
+    def __init__(
+        self,
+        name: str = "sentence-transformers/all-MiniLM-L6-v2",
+        weights: str | None = None,
+        lr: float = 3e-3,
+        body_lr: float = 0.0,
+        weight_decay: float = 0.3,
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(Reader(_source(name, weights), body_lr), lr, weight_decay, label_smoothing)
+        self.save_hyperparameters(logger=False)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The options that a TextDataModule needs for these weights."""
+        return {"tokenizer": self.body.source}
+
+
+class Reader(Transformer):
+    def check(self, data: Any, sizes: Sizes) -> None:
+        modality = data.for_training().decoded.modality if isinstance(data, DataModule) else None
+        if not isinstance(modality, Pieces) or modality.tokenizer != self.source:
+            raise DataError("PretrainedText needs a TextDataModule with its tokeniser. Pass **model.preprocessing.")
+        sizes |= {name: data.for_training().statistics[name] for name in ("before", "after")}
+
+    def build(self, sizes: Sizes) -> nn.Module:
+        net = TextNet(self.model(sizes), sizes["num_classes"], sizes["dense"], sizes["before"], sizes["after"])
+        return self.freeze(net)
+
+
+class PretrainedAudio(SequenceTransfer):
+    """A pretrained model for sound with a new last layer.
+
+    Args:
+        name: A Whisper, wav2vec 2.0, HuBERT or WavLM model on the Hugging Face hub.
+        weights: A folder with the model and its features, as transformers saves them, in place of name and hub.
+        lr: The highest learning rate of the new last layer.
+        body_lr: That of the pretrained layers, such as 5e-5 to fine-tune them. With 0 they stay as they are.
+        weight_decay: Of AdamW, on matrices and not on biases.
+        label_smoothing: Of the training loss alone.
+    """
+
+    def __init__(
+        self,
+        name: str = "openai/whisper-tiny",
+        weights: str | None = None,
+        lr: float = 3e-3,
+        body_lr: float = 0.0,
+        weight_decay: float = 0.3,
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(Listener(_source(name, weights), body_lr), lr, weight_decay, label_smoothing)
+        self.save_hyperparameters(logger=False)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The options that an AudioDataModule needs for these weights."""
+        return {"waves": True, "sample_rate": hub.load_hearing(self.body.source)["sample_rate"]}
+
+
+class Listener(Transformer):
+    def check(self, data: Any, sizes: Sizes) -> None:
+        modality = data.for_training().decoded.modality if isinstance(data, DataModule) else None
+        sizes |= hub.load_hearing(self.source)
+        if not isinstance(modality, Waves) or modality.sample_rate != sizes["sample_rate"]:
+            raise DataError("PretrainedAudio needs an AudioDataModule that gives waves. Pass **model.preprocessing.")
+        if (places := hub.load_config(self.source).get("max_source_positions")) and modality.max_length > 2 * places:
+            raise DataError(f"{self.source} hears {2 * places:,} frames at a time. Lower max_length to that.")
+
+    def build(self, sizes: Sizes) -> nn.Module:
+        # Masking draws from NumPy, fails on short clips and, like dropping layers, leaves weights unused.
+        model = self.model(sizes, mask_time_prob=0.0, mask_feature_prob=0.0, layerdrop=0.0)
+        if model.config.model_type == "whisper":
+            return self.freeze(WhisperNet(model, sizes["num_classes"], sizes["dense"]))
+        return self.freeze(WaveNet(model, sizes["num_classes"], sizes["dense"], sizes["normalize"]))
+
+    def is_augmented(self, prepared: Prepared) -> bool:
+        return any(getattr(prepared.decoded.modality, name, False) for name in ("decibels", "stretch", "hiss"))
+
+
+def _source(name: str, weights: str | None) -> str:
+    return str(Path(weights).expanduser()) if weights else name

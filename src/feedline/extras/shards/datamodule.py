@@ -1,0 +1,108 @@
+"""The DataModule that streams shards. They name their own kind of data."""
+
+from contextlib import nullcontext
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from feedline.data.base import DataModule
+from feedline.engine.core import DecodedDataset, Modality, Source
+from feedline.engine.errors import DataError
+from feedline.engine.samples import SKIPPED, SPLITS
+from feedline.engine.saved import class_at, make_module, refuse_classes
+from feedline.engine.workers import one_at_a_time
+from feedline.extras.shards.foreign import Foreign
+from feedline.extras.shards.manifest import Packed, read_manifest
+from feedline.extras.shards.remote import Remote
+
+
+@dataclass(eq=False)
+class ShardDataModule(DataModule):
+    """WebDataset shards, streamed from a folder or an fsspec URL."""
+
+    root: str = "data/shards"  # type: ignore[assignment]  # as a Path, a URL would lose a slash
+    """The folder or URL that holds the shards."""
+    _: KW_ONLY
+    shards: dict[str, str] | None = None
+    """For shards with no manifest, the names of each split's, such as {train: 'a-{00..09}.tar', test: b.tar}."""
+    kind_options: dict[str, Any] | None = None
+    """Options of the kind in the shards, such as {flip: true}, over those in the manifest."""
+    shuffle_buffer: int = 1000
+    """Rows that are mixed at a time. Each process holds about twice as many in memory."""
+    retries: int = 6
+    """How often a failed read is tried again. The pauses double, and six add up to half a minute."""
+
+    def __post_init__(self) -> None:
+        url = str(self.root)
+        super().__post_init__()
+        self.root = url if "://" in url else str(self.root)
+        self._remote = Remote(self.root, self.retries)
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("shuffle_buffer", self.shuffle_buffer >= 1, "at least 1")
+        self.require("target", self.target == "class" or not self.shards, "class for other people's shards")
+        self.require("retries", self.retries >= 0, "at least 0")
+        self.require("shards", set(self.shards or ()) <= set(SPLITS[:SKIPPED]), "keyed by train, val or test")
+        dealing = () if self.shards else ("resplit", "fold", "split_from")
+        for name in ("table", "pattern", "group_column", "time_column", *dealing):
+            self.require(name, not getattr(self, name), "left out for these shards: give it when packing")
+
+    def make_source(self) -> Source:
+        if self.shards:
+            return Foreign(self._remote, self.shards, self.shuffle_buffer, self.cache_dir)
+        return Packed(self._remote, self._manifest, self.shuffle_buffer)
+
+    def make_modality(self) -> Modality:
+        return _module(self._kind_in_use, self.kind_options).make_modality()
+
+    def decode_samples(self) -> DecodedDataset:
+        self.check_options()
+        modality = self.make_modality()
+        if not self.shards and modality.recipe() != _module(self._manifest["kind"], None).make_modality().recipe():
+            if self.restored_run():
+                raise DataError(
+                    f"{self.root} was packed with other preprocessing than the run had. Pack it with the run's."
+                )
+            raise DataError(
+                "kind_options changes how samples are decoded, and packed ones are decoded already. Pack again."
+            )
+        # One process scans other people's shards, and the rest find its index in the cache.
+        with one_at_a_time("scan", self.root) if self.shards and self.cache_dir else nullcontext():
+            return replace(super().decode_samples(), modality=modality)
+
+    def packed_model(self) -> dict[str, Any] | None:
+        """The model's options in the config that the shards were packed with."""
+        return None if self.shards else self._manifest.get("model")
+
+    def open_inputs(self, path: Path) -> DecodedDataset:
+        """Inputs are ordinary files, so a checkpoint needs no shards to predict."""
+        return self.reading_module().open_inputs(path)
+
+    def reading_module(self) -> DataModule:
+        """One that reads files as the packed ones were read."""
+        return _module(self._kind_in_use.get("reader", self._kind_in_use), self.kind_options)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        return state | {"fitted": state["fitted"] | {"kind": self._kind_in_use}}
+
+    @cached_property
+    def _manifest(self) -> dict[str, Any]:
+        return read_manifest(self._remote)
+
+    @property
+    def _kind_in_use(self) -> dict[str, Any]:
+        """The class and the options of the module that the kind belongs to."""
+        if run := self.restored_run():
+            return dict(run.statistics["kind"])
+        return {"class_path": "feedline.ImageDataModule"} if self.shards else self._manifest["kind"]
+
+
+def _module(stored: dict[str, Any], own: dict[str, Any] | None) -> DataModule:
+    refuse_classes({"class_path": stored["class_path"]}, "data")
+    if not issubclass(modality := class_at(stored["class_path"]), DataModule):
+        raise DataError(f"The shards name {stored['class_path']} as their kind, which is not a Feedline DataModule.")
+    module: DataModule = make_module(modality, stored.get("init_args", {}) | (own or {}), {})
+    return module

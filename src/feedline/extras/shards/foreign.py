@@ -1,0 +1,179 @@
+"""Other people's shards of images and .cls members: one pass finds where each sample lies, and what it is like."""
+
+import io
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import xxhash
+from tqdm import tqdm
+
+from feedline.data.images import ImageDataModule, Images
+from feedline.engine.cache import Sample, describe, new_index
+from feedline.engine.cache.disk import load_arrays, save_arrays
+from feedline.engine.core import DecodedDataset, Modality, Source, Target
+from feedline.engine.digests import Array, digest
+from feedline.engine.duplicates.families import find_copies
+from feedline.engine.duplicates.search import Marked
+from feedline.engine.errors import DataError, cause, needs_extra
+from feedline.engine.images.decode import open_image
+from feedline.engine.options import Options
+from feedline.engine.samples import UNREADABLE, Samples
+from feedline.engine.samples.screen import screen_rows
+from feedline.engine.workers import cores, in_threads
+from feedline.extras.shards.remote import Remote
+from feedline.extras.shards.stream import PLACES, READERS, StreamStore
+
+MAX_SHARDS = 100_000
+
+
+@dataclass(frozen=True)
+class Foreign(Source):
+    remote: Remote
+    patterns: dict[str, str]  # for each split
+    buffer: int
+    cache_dir: Path | None
+
+    def open(self, modality: Modality, target: Target, options: Options) -> DecodedDataset:
+        if not isinstance(modality, Images):
+            raise DataError("Shards with no manifest hold images, and the run was not on images.")
+        named = [(split, name) for split, pattern in self.patterns.items() for name in expand(pattern)]
+        shards = list(in_threads(lambda pair: (pair[1], self.remote.size(pair[1])), named, READERS))
+        marked: Marked | None = {} if options.copies == "near" else None  # or the search would need a second pass
+        passes = in_threads(
+            lambda shard: index_shard(self.remote, shard[0], modality, self.cache_dir, marked), shards, cores()
+        )
+        found = list(tqdm(passes, "Indexing", len(shards), unit="shard", disable=None, delay=0.5, leave=False))
+        index, keys, labels, faults = (
+            np.concatenate([one[name] for one in found]) for name in ("index", "key", "label", "fault")
+        )
+        index["shard"] = np.repeat(np.arange(len(found)), [len(one["key"]) for one in found])
+        ids = [f"{named[shard][1]}/{key}" for shard, key in zip(index["shard"], keys, strict=True)]
+        samples = Samples(ids, labels, split=[named[shard][0] for shard in index["shard"]])
+        samples = screen_rows(target.screen(samples, options), options.root)
+        samples = samples.noting(UNREADABLE.at(faults != "", faults[faults != ""]))
+        store = StreamStore(index, modality.parts, self.remote, shards, partial(_decode, modality), self.buffer)
+        store.folder = self._folder(modality)
+        samples, copies = find_copies(samples, store, modality.similarity(), options, marked)
+        return DecodedDataset(options.root, modality, samples, store, copies)
+
+    def _folder(self, modality: Modality) -> Path | None:
+        """Where the search for copies keeps its results."""
+        if self.cache_dir is None:
+            return None
+        folder = self.cache_dir / "shards" / f"{digest([self.remote.place(''), self.patterns, modality.recipe()]):016x}"
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+def _decode(modality: Modality, record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:
+    return modality.decode(open_image(io.BytesIO(span))).parts
+
+
+def expand(pattern: str) -> list[str]:
+    """The names that a brace pattern such as train-{000..099}.tar stands for."""
+    with needs_extra("shards"):
+        from braceexpand import braceexpand
+    try:
+        names = [name for name, _ in zip(braceexpand(pattern), range(MAX_SHARDS + 1), strict=False)]
+    except ValueError as error:
+        raise DataError(f"The shard pattern {pattern!r} cannot be read: {error}.") from None
+    if len(names) > MAX_SHARDS or "::" in pattern:
+        raise DataError(f"The shard pattern {pattern!r} must name at most {MAX_SHARDS:,} plain files below root.")
+    return names
+
+
+def index_shard(
+    remote: Remote, name: str, modality: Modality, cache_dir: Path | None, marked: Marked | None
+) -> dict[str, Array]:
+    """Each sample's key, label, fault and row of the index. Kept until the shard or the decoder changes."""
+    version = remote.attempt(name, _version)
+    valid = np.array(digest([version, modality.recipe(), _new_record(modality).dtype]), np.uint64)
+    path = cache_dir / "shards" / f"{digest(remote.place(name)):016x}.npz" if cache_dir and version else None
+    if path and (saved := load_arrays(path)).get("valid") == valid:
+        return saved
+
+    def scan(storage: Any, at: str) -> dict[str, Array]:
+        with storage.open(at, "rb") as file:
+            return _scan(file, remote.size(name), remote.place(name), modality, marked)
+
+    found = remote.attempt(name, scan)
+    with suppress(OSError):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            save_arrays(path, valid=valid, **found)
+    return found
+
+
+def _version(storage: Any, path: str) -> str:
+    """What storage says about a file that changes with its content. Empty if it says nothing of the kind."""
+    storage.invalidate_cache(path)
+    details = storage.info(path)
+    marks = [
+        details[key]
+        for key in ("ETag", "etag", "generation", "mtime", "created", "LastModified", "Last-Modified")
+        if key in details
+    ]
+    return str([details["size"], *marks]) if marks else ""
+
+
+def _new_record(modality: Modality) -> Array:
+    return new_index(1, modality.parts, modality.facts + PLACES)
+
+
+def _scan(file: IO[bytes], size: int, place: str, modality: Modality, marked: Marked | None) -> dict[str, Array]:
+    keys, labels, faults, records = [], [], [], []
+    similarity = modality.similarity()
+    for key, members in groupby(_members(file, size, place, modality), lambda member: member[0]):
+        record, label, fault = _new_record(modality), "", "it has no image member"
+        for _, ending, start, content in members:
+            if ending == "cls":
+                label = content.decode(errors="replace")[:1000]
+            elif content and not record["end"][0]:
+                check = xxhash.xxh3_64_intdigest(content)
+                record["start"], record["end"] = start, start + len(content)
+                record["span_check"] = record["raw_digest"] = check
+                try:
+                    describe(record, [0], [decoded := modality.decode(open_image(io.BytesIO(content)))])
+                    if marked is not None:
+                        marked[check] = similarity.marks(decoded.parts[similarity.marked])
+                    fault = ""
+                except Exception as error:  # listed, like any broken file
+                    fault = cause(error)
+        keys.append(key)
+        labels.append(label)
+        faults.append(fault)
+        records.append(record.tobytes())
+    index = np.frombuffer(b"".join(records), _new_record(modality).dtype).copy()
+    return {"key": np.array(keys, str), "label": np.array(labels, str), "fault": np.array(faults, str), "index": index}
+
+
+def _members(file: IO[bytes], size: int, place: str, modality: Modality) -> Iterator[tuple[str, str, int, bytes]]:
+    """Key, ending, position and content. Members are only ever read into memory, and only images and labels."""
+    try:
+        with tarfile.open(fileobj=file, mode="r|", bufsize=1 << 18) as archive:
+            for member in archive:
+                folder, name = posixpath.split(member.name)
+                stem, _, ending = name.partition(".")
+                if member.isreg() and stem and not stem.startswith("__"):
+                    wanted = ending.lower() == "cls" or name.lower().endswith(ImageDataModule.extensions)
+                    opened = archive.extractfile(member) if wanted and member.size <= modality.max_file_bytes else None
+                    yield (
+                        posixpath.join(folder, stem),
+                        ending.lower(),
+                        member.offset_data,
+                        opened.read() if opened else b"",
+                    )
+            # tarfile takes a cut between two members for the end, but a whole archive closes with empty blocks.
+            if size < archive.offset + 2 * tarfile.BLOCKSIZE:
+                raise tarfile.ReadError("its end is missing")
+    except tarfile.TarError as error:
+        raise DataError(f"{place} is cut short, or is not an uncompressed tar file ({error}).") from None

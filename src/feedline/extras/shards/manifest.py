@@ -1,0 +1,144 @@
+"""The files beside packed shards: their format, and the source that reads them."""
+
+import json
+import re
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.engine.cache import Fields, Sample, new_index
+from feedline.engine.cache.disk import load_arrays
+from feedline.engine.cache.index import view
+from feedline.engine.core import DecodedDataset, Modality, Prepared, Source, Target
+from feedline.engine.digests import Array, digest_file
+from feedline.engine.errors import DataError, cause
+from feedline.engine.options import Options
+from feedline.engine.readers.tables import read_table
+from feedline.engine.samples import SKIPPED, Note, Reason, Samples
+from feedline.engine.split.assign import Assignment
+from feedline.engine.split.split_csv import COLUMNS
+from feedline.engine.workers import in_threads
+from feedline.extras.shards.remote import MissingError, Remote
+from feedline.extras.shards.stream import PLACES, READERS, StreamStore
+
+FORMAT = 1
+MANIFEST, INDEX, SPLIT, NOTES = "manifest.json", "index.npz", "split.csv", "notes.json"
+# The columns of index.npz, beside a kind's facts. `size` is 0 for a row that could not be read.
+ON_DISK: Fields = [
+    *[("content", "u8"), ("digest", "u8"), ("size", "i8"), ("dtype", "S3"), ("shape", "i4", 3), *PLACES],
+    *[("extra", "i8"), ("side", "i1"), ("group", "u8"), ("copies", "i8")],
+    *[("target_start", "i8"), ("target_size", "i8")],  # in the span, where the target is a stored one
+]
+
+
+def extra_part(modality: Modality) -> str | None:
+    """The part that is packed as ROW.bin. Those for the search for copies have done their work by then."""
+    return next((name for name in modality.parts if name not in ("input", "thumbnail", "grey")), None)
+
+
+def index_to_pack(prepared: Prepared) -> Array:
+    """All but where each row will lie."""
+    decoded, stored = prepared.decoded, prepared.decoded.store.index
+    index = np.zeros(len(stored), ON_DISK + decoded.modality.facts)
+    index["content"], index["digest"], index["size"] = stored["raw_digest"], stored["decoded_digest"], stored["size"]
+    index["dtype"], index["shape"], index["shard"] = stored["input"]["dtype"], stored["input"]["shape"], -1
+    index["side"], index["group"], index["copies"] = prepared.split, prepared.groups, decoded.copies
+    for name, *_ in decoded.modality.facts:
+        index[name] = stored[name]
+    return index
+
+
+def notes_to_pack(samples: Samples) -> str:
+    return json.dumps([[asdict(note.reason), note.rows.tolist(), note.texts] for note in samples.notes])
+
+
+def read_manifest(remote: Remote) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            remote.download(MANIFEST, f"{folder}/{MANIFEST}")
+            manifest = json.loads(Path(folder, MANIFEST).read_text("utf-8"))
+            version = manifest["format"]
+        except MissingError as error:
+            raise DataError(
+                f"{error} For shards that Feedline did not pack, say which are which split with the option shards."
+            ) from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise DataError(f"{remote.place(MANIFEST)} is not a Feedline manifest ({cause(error)}).") from None
+    if version != FORMAT:
+        raise DataError(f"{remote.place(MANIFEST)} has format {version}, and this Feedline reads format {FORMAT}.")
+    if not all(re.fullmatch(r"\w[\w.-]*", shard["name"]) for shard in manifest["shards"]):
+        raise DataError(f"{remote.place(MANIFEST)} names a shard outside its own folder.")
+    return dict(manifest)
+
+
+@dataclass(frozen=True)
+class Packed(Source):
+    """Shards that Feedline packed, which bring their split and their statistics."""
+
+    remote: Remote
+    manifest: dict[str, Any]
+    buffer: int
+
+    def open(self, modality: Modality, target: Target, options: Options) -> DecodedDataset:
+        with tempfile.TemporaryDirectory() as folder:
+            files = {
+                name: self._fetch(name, folder) for name in (INDEX, SPLIT, NOTES) if name in self.manifest["digests"]
+            }
+            on_disk = load_arrays(files[INDEX])["index"]
+            samples = self._samples(files, on_disk["side"] == SKIPPED)
+        if any(np.dtype(code).kind not in "uif" for code in np.unique(on_disk["dtype"][on_disk["side"] != SKIPPED])):
+            raise DataError(f"{self.remote.place(INDEX)} describes samples that are not numbers.")
+        shards = [(shard["name"], shard["bytes"]) for shard in self.manifest["shards"]]
+        list(in_threads(lambda shard: self.remote.refuse_cut(*shard), shards, READERS))
+        parts: tuple[str, ...] = ("input", extra) if (extra := extra_part(modality)) else ("input",)
+        parts += ("target",) if "target_size" in (on_disk.dtype.names or ()) and on_disk["target_size"].any() else ()
+        store = StreamStore(_index(on_disk, parts, modality), parts, self.remote, shards, _unpack, self.buffer)
+        tensors, statistics = self.manifest["fitted_tensors"], self.manifest["fitted"]
+        statistics = {name: torch.tensor(value) if name in tensors else value for name, value in statistics.items()}
+        assigned = Assignment(on_disk["side"].copy(), on_disk["group"].copy())
+        return DecodedDataset(options.root, modality, samples, store, on_disk["copies"].copy(), (assigned, statistics))
+
+    def _fetch(self, name: str, folder: str) -> Path:
+        self.remote.download(name, f"{folder}/{name}")
+        if f"{digest_file(Path(folder, name)):016x}" != self.manifest["digests"][name]:
+            raise DataError(f"{self.remote.place(name)} is not the file that was packed. Copy it again.")
+        return Path(folder, name)
+
+    def _samples(self, files: dict[str, Path], skipped: Array) -> Samples:
+        table = read_table(files[SPLIT], {name: name for name in COLUMNS}, COLUMNS)
+        samples = Samples(
+            table["id"], table["label"], table["group"], split=table["split"], classes=self.manifest["classes"]
+        )
+        if NOTES in files:
+            notes = json.loads(files[NOTES].read_text("utf-8"))
+            return samples.noting(*(Note(Reason(**why), np.array(rows, np.int64), texts) for why, rows, texts in notes))
+        # The earliest sets have their notes in words alone.
+        texts = table["note"].to_pylist()
+        noted = Note(Reason("noted in split.csv when packed", skips=False), np.arange(len(texts)), texts)
+        left_out = Note(Reason("left out when packed, as split.csv says"), noted.rows, texts)
+        return samples.noting(left_out.only(skipped), noted.only(~skipped & np.array(list(map(bool, texts)))))
+
+
+def _index(on_disk: Array, parts: tuple[str, ...], modality: Modality) -> Array:
+    """A span runs from the first number of the .npy member to the end of the row's last member."""
+    index = new_index(len(on_disk), parts, modality.facts + PLACES)
+    for name, *_ in [("size",), *modality.facts, *PLACES]:
+        if name in (on_disk.dtype.names or ()):  # earlier sets lack the facts that only the search for copies needs
+            index[name] = on_disk[name]
+    index["raw_digest"], index["decoded_digest"] = on_disk["content"], on_disk["digest"]
+    index["readable"] = on_disk["size"] > 0
+    index["input"]["dtype"], index["input"]["shape"] = on_disk["dtype"], on_disk["shape"]
+    for name in parts[1:]:
+        size = on_disk["target_size" if name == "target" else "extra"]
+        index[name]["dtype"], index[name]["shape"][:, 0] = "|u1", size
+        index[name]["start"] = on_disk["target_start"] if name == "target" else on_disk["end"] - on_disk["start"] - size
+    return index
+
+
+def _unpack(record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:
+    places = {name: record[name].item() for name in parts}
+    return {name: view(span, start, dtype, *shape.tolist()) for name, (start, dtype, shape) in places.items()}

@@ -1,0 +1,144 @@
+"""Write a DataModule's split and decoded samples as standard WebDataset shards."""
+
+import io
+import json
+import tarfile
+from dataclasses import fields
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from tqdm import tqdm
+
+from feedline.data.base import DataModule
+from feedline.engine.cache import LocalStore
+from feedline.engine.cache.disk import save_arrays
+from feedline.engine.cache.user_code import UserCode
+from feedline.engine.core import Prepared
+from feedline.engine.digests import Array, digest_file
+from feedline.engine.errors import DataError
+from feedline.engine.files import written
+from feedline.engine.options import Options
+from feedline.engine.samples import SKIPPED, SPLITS
+from feedline.engine.split.split_csv import write_split
+from feedline.engine.targets.classes import Classes
+from feedline.engine.workers import cores, in_threads
+from feedline.extras.shards.manifest import (
+    FORMAT,
+    INDEX,
+    MANIFEST,
+    NOTES,
+    SPLIT,
+    extra_part,
+    index_to_pack,
+    notes_to_pack,
+)
+
+MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, roughly
+
+
+def pack(
+    module: DataModule, options: dict[str, Any], out: Path, shard_bytes: int, model: object = None
+) -> dict[str, Any]:
+    """`options` are the module's and `model` the config's, as plain values. `out` appears only once it is whole."""
+    if not isinstance(module.for_training().decoded.store, LocalStore):
+        raise DataError(
+            f"{type(module).__name__} has no decoded samples of its own to pack. Shards are for a kind that stores "
+            "each row by itself, such as a subclass with find_samples and read."
+        )
+    with written(out) as draft:
+        draft.mkdir()
+        return _write(module, options, draft, shard_bytes, model)
+
+
+def _write(
+    module: DataModule, options: dict[str, Any], folder: Path, shard_bytes: int, model: object
+) -> dict[str, Any]:
+    prepared = module.for_training()
+    index = index_to_pack(prepared)
+    shards = []
+    for split in SPLITS[:SKIPPED]:
+        rows = prepared.rows_in(split)
+        rows = np.random.default_rng(module.seed).permutation(rows) if split == "train" else rows
+        count = min(len(rows), -(-int(np.sum(index["size"][rows] + MEMBER_OVERHEAD)) // shard_bytes))
+        shards += [
+            (split, f"{split}-{n:06d}.tar", part) for n, part in enumerate(np.array_split(rows, count) if count else [])
+        ]
+
+    with tqdm(total=int(np.sum(prepared.split != SKIPPED)), desc="Packing", unit="sample", disable=None) as progress:
+
+        def write_shard(number: int) -> dict[str, Any]:
+            split, name, rows = shards[number]
+            index["shard"][rows] = number
+            _write_tar(prepared, rows, index, folder / name, progress)
+            return {"name": name, "split": split, "rows": len(rows), "bytes": (folder / name).stat().st_size}
+
+        listed = list(in_threads(write_shard, range(len(shards)), cores()))
+    save_arrays(folder / INDEX, index=index)
+    write_split(folder / SPLIT, prepared.samples, prepared.split, prepared.groups)
+    (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")
+    tensors = [name for name, value in prepared.statistics.items() if torch.is_tensor(value)]
+    manifest = {
+        "format": FORMAT,
+        "kind": _kind(module, options),
+        "model": model,
+        "classes": module.classes,
+        "shards": listed,
+        "digests": {name: f"{digest_file(folder / name):016x}" for name in (INDEX, SPLIT, NOTES)},
+        "fitted_tensors": tensors,
+        "fitted": {name: value.tolist() if name in tensors else value for name, value in prepared.statistics.items()},
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+    return manifest
+
+
+def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progress: Any) -> None:
+    with open(path, "w+b") as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+
+        def add(name: str, content: bytes) -> int:
+            """Returns where the member's content ends."""
+            member = tarfile.TarInfo(name)
+            member.size, end = len(content), archive.offset + tarfile.BLOCKSIZE + len(content)
+            archive.addfile(member, io.BytesIO(content))
+            return end
+
+        for row in rows.tolist():
+            sample, content, record = prepared.decoded.store[row], io.BytesIO(), index[row]
+            array = sample["input"]
+            np.save(content, array, allow_pickle=False)
+            if isinstance(prepared.target, Classes):
+                add(f"{row:09d}.cls", str(prepared.labels[row]).encode())
+            else:
+                add(f"{row:09d}.txt", prepared.samples.texts("label", np.array([row]))[0].encode())
+            record["end"] = add(f"{row:09d}.npy", content.getvalue())
+            record["start"] = record["end"] - array.nbytes
+            if (target := sample.get("target")) is not None:
+                record["end"], record["target_size"] = add(f"{row:09d}.target", target.tobytes()), target.nbytes
+                record["target_start"] = record["end"] - record["start"] - target.nbytes
+            if (name := extra_part(prepared.decoded.modality)) and (extra := sample[name]).size:
+                record["end"], record["extra"] = add(f"{row:09d}.bin", extra.tobytes()), extra.nbytes
+            file.seek(record["start"])
+            record["span_check"] = xxhash.xxh3_64_intdigest(file.read(record["end"] - record["start"]))
+            file.seek(archive.offset)
+            progress.update()
+
+
+def _kind(module: DataModule, options: dict[str, Any]) -> dict[str, Any]:
+    """The class that makes the batches, and its options. A subclass that reads is needed again only to predict."""
+    kind = next(kind for kind in type(module).__mro__ if "make_modality" in vars(kind))
+    common = {field.name for field in fields(Options)} - {"encoding", "target"}
+    options = {name: value for name, value in options.items() if name not in common}
+    names = {field.name for field in fields(kind)}
+    stored = _named(kind, {name: value for name, value in options.items() if name in names})
+    reads = any(map(UserCode(module, kind).has, ("read", "read_file")))
+    return stored | {"reader": _named(type(module), options)} if reads else stored
+
+
+def _named(kind: type, options: dict[str, Any]) -> dict[str, Any]:
+    path, package = f"{kind.__module__}.{kind.__qualname__}", __name__.partition(".")[0]
+    if kind.__name__ in import_module(package).__all__ and path.startswith(f"{package}."):
+        path = f"{package}.{kind.__name__}"  # the public name, which outlasts any moving of files
+    return {"class_path": path, "init_args": options}

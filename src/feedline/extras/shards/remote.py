@@ -1,0 +1,89 @@
+"""Read files through fsspec, trying again for a while when storage fails."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import fsspec
+
+from feedline.engine.errors import DataError, cause, needs_extra
+
+log = logging.getLogger("feedline")
+Result = TypeVar("Result")
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0  # seconds
+
+
+class MissingError(DataError):
+    """Storage answered, and has no such file."""
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A folder or a URL. Keys and endpoints come from the environment, so that no run folder holds them."""
+
+    url: str
+    retries: int
+
+    def __post_init__(self) -> None:
+        if self.url.lower().startswith("pipe:") or "::" in self.url.replace("[::", ""):
+            raise DataError(f"{self.url}: root must be a folder or one plain URL. It is never run as a command.")
+
+    def place(self, name: str) -> str:
+        return f"{self.url.rstrip('/')}/{name}"
+
+    def attempt(self, name: str, work: Callable[[Any, str], Result]) -> Result:
+        """Call `work` with the file system and a file's path in it. It must be safe to repeat."""
+        with needs_extra("shards"):
+            try:
+                storage, path = fsspec.url_to_fs(self.place(name))
+            except ValueError as error:
+                raise DataError(f"{self.url} is not a URL that fsspec knows: {error}.") from None
+        for tried in range(self.retries + 1):
+            try:
+                return work(storage, path)
+            except DataError:
+                raise
+            except FileNotFoundError as error:
+                # Over HTTP, fsspec raises this for any failure to get a file's details, with the true one as its cause.
+                hidden = error.__cause__ if "http" in storage.protocol else None
+                if hidden is None or getattr(hidden, "status", None) in (404, 410):
+                    raise MissingError(f"{self.place(name)} is missing.") from None
+                fault = cause(hidden)
+            except Exception as error:  # each kind of storage has exceptions of its own
+                fault = cause(error)
+            if tried < self.retries:
+                log.warning(f"{self.place(name)}: {fault}. Trying again.")
+                time.sleep(min(FIRST_PAUSE * 2**tried, LONGEST_PAUSE))
+        raise DataError(f"{self.place(name)} cannot be read, after {self.retries + 1} tries: {fault}")
+
+    def size(self, name: str) -> int:
+        def ask(storage: Any, path: str) -> int:
+            storage.invalidate_cache(path)
+            return int(storage.size(path))
+
+        return self.attempt(name, ask)
+
+    def download(self, name: str, target: str) -> None:
+        self.attempt(name, lambda storage, path: storage.get_file(path, target))
+
+    def read(self, name: str, start: int, end: int, size: int) -> bytes:
+        """A range of a file that is known to have `size` bytes."""
+
+        def ranged(storage: Any, path: str) -> bytes:
+            content: bytes = storage.cat_file(path, start=start, end=end)
+            if len(content) == end - start:
+                return content
+            if len(content) == size:  # a plain web server ignores the range
+                return content[start:end]
+            self.refuse_cut(name, size)
+            raise OSError(f"{len(content):,} of {end - start:,} bytes arrived")
+
+        return self.attempt(name, ranged)
+
+    def refuse_cut(self, name: str, size: int) -> None:
+        if (found := self.size(name)) != size:
+            raise DataError(
+                f"{self.place(name)} is cut short or changed: it has {found:,} bytes, not {size:,}. Copy it again."
+            )

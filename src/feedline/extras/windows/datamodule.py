@@ -1,0 +1,109 @@
+"""The DataModule for tables with a step in each row."""
+
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import ClassVar, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.data.base import DataModule
+from feedline.engine.cache.user_code import UserCode
+from feedline.engine.core import DecodedDataset, Modality, Statistics, Target
+from feedline.engine.errors import DataError
+from feedline.engine.options import Options, pick
+from feedline.engine.samples import Reason, Samples
+from feedline.engine.samples.columns import Column, legible, repeated, respell
+from feedline.extras.windows.cut import cut, lines
+from feedline.extras.windows.features import choose
+from feedline.extras.windows.modality import Windows
+from feedline.extras.windows.options import WindowOptions, listed
+from feedline.extras.windows.order import put_in_order
+from feedline.extras.windows.splitter import WindowSplitter
+from feedline.extras.windows.steps import Steps
+from feedline.extras.windows.tables import find_tables, read_tables
+
+MOST_VALUES = 1 << 22  # in a window
+NO_VALUES = Reason("no feature has had a value yet", grave=True)
+FILLED = Reason("has missing values, which are filled", skips=False)
+
+
+@dataclass(eq=False)
+class WindowDataModule(WindowOptions, DataModule):
+    """Windows of a table with a step in each row, of a folder of such tables, or of class folders of them."""
+
+    many_rows_in_an_input: ClassVar[bool] = True
+    __decoded = cast(DecodedDataset | None, None)
+
+    def check_options(self) -> None:
+        super().check_options()
+        if any(map(UserCode(self, DataModule).has, ("read", "read_file", "read_target"))):
+            raise DataError(f"{type(self).__name__} reads its tables itself. Write yours in prepare_data, as Parquet.")
+
+    def find_samples(self) -> Samples:
+        """The tables, each with any label, group or split that all its steps have."""
+        return find_tables(self, needs_labels=True)
+
+    def make_modality(self) -> Modality:
+        """One that needs no data. The corpus has a `Windows`, which holds its steps."""
+        return Modality()
+
+    def decode_samples(self) -> DecodedDataset:
+        statistics = run.statistics if (run := self.restored_run()) else {}
+        # Lightning restores a run after setup, and its features must win.
+        if not self.__decoded or (
+            run and list(cast(Steps, self.__decoded.store).features.values) != statistics["features"]
+        ):
+            self.__decoded = open_windows(self.find_samples(), self.make_target(), self, statistics)
+        return self.__decoded
+
+    def open_inputs(self, path: Path) -> DecodedDataset:
+        self.root, self.table, self.pattern, run = path, None, None, self.restored_run()
+        assert run is not None
+        return open_windows(find_tables(self, needs_labels=False), None, self, run.statistics)
+
+
+def open_windows(files: Samples, target: Target | None, options: WindowOptions, run: Statistics) -> DecodedDataset:
+    """The features are those of the `run`, if there is one. Windows to predict have no `target`."""
+    names = run.get("features") or [str(name).strip() for name in listed(options.feature_columns)] or None
+    files, columns, roles = read_tables(files, options, names, target is not None)
+    order, said = put_in_order(files.texts("id", files.used), columns, roles, options)
+    roles = roles.select([name for name in roles.column_names if not name.startswith("time:")]).take(order.rows)
+    labels = {columns.name(role[6:]): roles[role] for role in roles.column_names if role.startswith("label:")}
+    columns.roles.clear()
+    pa.default_memory_pool().release_unused()  # Arrow would keep what the text of the times took
+    features = choose(columns, labels, order, options, names, run.get("fills", {}))
+
+    each = Samples(repeated("", len(roles)), group=roles["group"], split=roles["split"])
+    if target:
+        each = each.with_column("label", _as_one(features.numbers or labels, options))
+        each = target.screen(each, pick(Options, options, decimal="."))
+    spans = cut(order, options, target is not None)
+    if (values := (int((spans.last - spans.first)[: spans.windows].max()) + 1) * len(features.values)) > MOST_VALUES:
+        raise DataError(f"A window has {values:,} values, past the limit of {MOST_VALUES:,}. Set a shorter window.")
+    samples = lines(spans, order, files, columns.counts, each.unlabelled() if options.target == "steps" else each)
+    unread = reduce(np.logical_and, map(np.isnan, features.values.values()))
+    samples = samples.noting(NO_VALUES.at(unread[spans.last]))
+    samples = samples.noting(FILLED.at((spans.sums(features.filled) > 0) & ~samples.skipped[: spans.windows]))
+    if not len(samples.used):
+        raise DataError(f"{options.root}: no window can be used, such as {samples.cell('id', 0)}: {samples.said[0]}.")
+
+    pa.default_memory_pool().release_unused()
+    steps = Steps(order, features, each["label"], target or Target(), spans, len(samples))
+    splitter = WindowSplitter(steps, options.window is None, [*said, *features.said])
+    if splitter.whole:  # so that groups that nobody declared can be sought in the paths
+        samples = samples.with_column("file", pc.replace_substring_regex(samples["id"], r":\d+-\d+$", ""))
+    return DecodedDataset(
+        options.root, Windows(steps, splitter.whole), samples, steps, np.arange(len(samples)), splitter=splitter
+    )
+
+
+def _as_one(labels: dict[str, Column], options: WindowOptions) -> Column:
+    """As a target takes them from a table."""
+    if not labels or (len(labels) > 1 and options.target == "steps"):
+        raise DataError(f"{options.root}: set label_column to the one column of labels.")
+    if len(labels) == 1 and options.target != "numbers":
+        return respell(next(iter(labels.values())), legible)
+    return pc.make_struct(*labels.values(), field_names=list(labels))

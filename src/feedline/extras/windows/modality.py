@@ -1,0 +1,115 @@
+"""Windows as a kind of input. All steps are scaled once, so that a batch is one copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+
+from feedline.engine.cache import Sample, Store, pool
+from feedline.engine.core import Modality, Statistics, Target
+from feedline.engine.digests import Array
+from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.loading.job import Job
+from feedline.engine.samples import Note, Samples
+from feedline.engine.samples.columns import factorize
+from feedline.engine.samples.usual import note_unusual, usual_ranges
+from feedline.engine.sequences.draw import draw
+from feedline.engine.sequences.pad import end_to_end, pad
+from feedline.engine.sequences.profile import of_sequences
+from feedline.extras.windows.features import from_the_past
+from feedline.extras.windows.steps import Steps
+
+
+@dataclass(frozen=True)
+class Windows(Modality):
+    steps: Steps
+    whole: bool  # each series is dealt whole
+
+    def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
+        return [note_unusual(samples.used, self._reach(samples.used, statistics), statistics)] if statistics else []
+
+    def profile(self, store: Store, rows: Array) -> Array | None:
+        return np.nan_to_num(of_sequences(store, rows, False)) if self.whole else None
+
+    def fit(self, store: Store, rows: Array) -> Statistics:
+        """Each step counts once, however many windows it is in."""
+        assert isinstance(store, Steps)
+        trained, features, moments = store.within(rows, labels=False), store.features, []
+        for column in features.values.values():
+            known = column[trained & ~np.isnan(column)].astype(np.float64)
+            moments.append((known.mean(), known.var()) if len(known) else (0, 0))
+        mean, std = pool(np.ones(1), *np.array(moments).T[:, None])
+        statistics = {
+            "mean": mean.tolist(),
+            "std": std.tolist(),
+            "features": list(features.values),
+            "fills": features.fills,
+        }
+        statistics["continued"] = features.continued
+        return statistics | usual_ranges(self._reach(rows, statistics))
+
+    def changed_outside(self, rows: Array) -> Self:
+        """For `check_datamodule`: with other values in the steps that are in none of these rows."""
+        inside, features = self.steps.within(rows, labels=False), self.steps.features
+        values = {name: np.where(inside, column, 2 * column + 1) for name, column in features.values.items()}
+        return replace(self, steps=replace(self.steps, features=replace(features, values=values)))
+
+    def _reach(self, rows: Array, statistics: Statistics) -> dict[str, Array]:
+        scaled, last = self.steps.scaled(statistics), self.steps.spans.last[rows]
+        return {"highest last value": scaled.max(axis=1)[last], "lowest last value": scaled.min(axis=1)[last]}
+
+    def collate(self, statistics: Statistics, training: bool) -> Collate:
+        return Slices(self.steps, statistics)
+
+    def lengths(self, store: Store, rows: Array) -> Array | None:
+        lengths = self.extents(store, rows)[:, 0]
+        return lengths if np.ptp(lengths) else None
+
+    def extents(self, store: Store, rows: Array) -> Array:
+        return np.asarray(store.index["input"]["shape"][rows, :1], np.int64)
+
+    def baseline(self, target: Target, rows: Array) -> Array | None:
+        steps = self.steps
+        if not steps.spans.horizon:
+            return None
+        latest = np.stack(
+            [from_the_past(one, steps.order.begins)[steps.spans.last[rows]] for one in steps.answers.T], axis=1
+        )
+        if means := getattr(target, "means", None):
+            return np.where(np.isnan(latest), means, latest)
+        written = factorize(steps.labels)[0]
+        known = np.array([target.names.index(name) if name in target.names else len(target.names) for name in written])
+        return np.asarray(known[np.nan_to_num(latest[:, 0]).astype(int)])
+
+    def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Any:
+        return draw(fed["input"][0].numpy())
+
+    def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
+        return {} if (lengths := self.lengths(store, rows)) is None else {"Steps": lengths}
+
+
+@dataclass
+class Slices(Collate):
+    steps: Steps
+    statistics: Statistics
+
+    parts: ClassVar[tuple[str, ...]] = ()
+    most_workers: ClassVar[int] = 0  # handing a batch over takes longer than making it
+
+    def __post_init__(self) -> None:
+        lengths = (self.steps.spans.last - self.steps.spans.first + 1)[: self.steps.spans.windows]
+        self.scaled, self.length = self.steps.scaled(self.statistics), 0 if np.ptp(lengths) else int(lengths[0])
+
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        scaled, first = self.scaled, self.steps.spans.first[job.rows]
+        if not self.length:
+            arrays = [
+                scaled[start : end + 1] for start, end in zip(first, self.steps.spans.last[job.rows], strict=True)
+            ]
+            return pad(*end_to_end(arrays), np.float32)
+        shape = len(scaled) - self.length + 1, self.length, scaled.shape[1]
+        windows = np.ndarray(shape, np.float32, scaled, 0, (scaled.strides[0], *scaled.strides))
+        lengths = np.full(len(first), self.length, np.int64)
+        return {"input": torch.from_numpy(windows[first]), "length": torch.from_numpy(lengths)}

@@ -1,0 +1,43 @@
+"""The options of windows."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from feedline.engine.options import Options
+
+
+@dataclass(eq=False)
+class WindowOptions(Options):
+    _: KW_ONLY
+    time_column: list[int | str] | int | str | None = None  # type: ignore[assignment]
+    """The column of times, or its parts: timestamp, datetime, date or time, if there is one. With [], none."""
+    feature_columns: list[int | str] | None = None
+    """By default the numeric columns that are not label, time, series, group, split or a row number."""
+    series_column: int | str | None = None
+    """Rows of one value are one series. By default group_column, else each file."""
+    window: int | None = 32
+    """Steps in a window. With null, a whole series is a row."""
+    stride: int = 1
+    """Steps from the start of one window to that of the next."""
+    horizon: int = 0
+    """The label is that of the window's last step, or so many steps later."""
+    max_gap: float | None = None
+    """No window spans a longer pause, in seconds or the time's own numbers. By default, 1.5 usual steps."""
+    fill_values: list[float] | None = None
+    """Values that stand for missing ones. By default, a stray -9999 or the like."""
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("target", self.target in ("class", "numbers", "steps"), "class, numbers or steps for windows")
+        self.require("window", self.window is None or self.window >= 1, "at least 1, or null")
+        self.require("stride", self.stride >= 1, "at least 1")
+        self.require("horizon", self.horizon >= 0, "at least 0")
+        self.require(
+            "horizon", not self.horizon or self.target != "steps", "0 for steps, as a window shows later steps"
+        )
+        self.require("max_gap", self.max_gap is None or self.max_gap > 0, "above 0")
+        self.require("split_from", not self.split_from, "left out for windows. To fix the sides, use split_column")
+        self.require("input_column", self.input_column is None or self.table, "left out: see feature_columns")
+
+
+def listed(columns: list[int | str] | int | str | None) -> list[int | str]:
+    return [] if columns is None else list(columns) if isinstance(columns, list | tuple) else [columns]

@@ -1,6 +1,0 @@
-"""Each sample decoded once, kept between runs, and read back by row."""
-
-from feedline.store.index import Decoded, Fields, Sample, describe, new_index, pool
-from feedline.store.store import LocalStore, Store
-
-__all__ = ["Decoded", "Fields", "LocalStore", "Sample", "Store", "describe", "new_index", "pool"]

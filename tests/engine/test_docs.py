@@ -1,0 +1,128 @@
+"""The docs' examples, run on made-up data. Those of the other kinds are with their tests."""
+
+import inspect
+import re
+import runpy
+import subprocess
+import sys
+import zipfile
+from dataclasses import fields
+from pathlib import Path
+
+import h5py
+import openpyxl
+import pandas as pd
+import pytest
+from makers import PROJECT, follow_docs, image_folders, metrics, pixels, read_csv, save, split_folders, write_table
+
+import feedline
+from feedline.testing import check_datamodule
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+@pytest.fixture
+def photos():
+    image_folders(), image_folders("new-photos", seed=1)
+
+
+@pytest.mark.slow
+def test_the_readme(photos):
+    follow_docs("README.md", "Feedline")
+    assert len(read_csv("predictions.csv")) == 28
+
+
+@pytest.mark.slow
+def test_the_layouts(photos):
+    split_folders("fotos", ("treino", "teste"))
+    book = openpyxl.Workbook()
+    book.active.append(["path", "label"])
+    for n in range(24):
+        save(f"visits/{['benign', 'other'][n % 2]}_{'abcdef'[n // 4]}_{n}.png", pixels(n))
+        book.active.append([save(f"inbox/{n}.png", pixels(n)).name, n % 2])
+    book.save("labels.xlsx")
+    rows = [[f"{c}/{n}.png", c, f"{n + 10}/01/2024"] for c in ("cat", "dog") for n in range(14)]
+    write_table("photos/lista.csv", [["caminho", "etiqueta", "dia"], *rows], delimiter=";")
+    for heading in (
+        "Class folders",
+        "Split folders",
+        "Labels and groups in file names",
+        "A table of paths",
+        "A sheet beside the files",
+    ):
+        follow_docs("docs/data.md", heading)
+    assert [metrics(run)["test"]["rows"] > 0 for run in Path("runs").iterdir()] == [True] * 6
+
+
+@pytest.mark.slow
+def test_the_commands(photos):
+    for heading in ("Train", "Evaluate and predict", "Predict in Python", "Audit and cross-validate"):
+        follow_docs("docs/commands.md", heading)
+    assert metrics("runs/first") == metrics("runs/again")
+    assert metrics("runs/new")["test"]["rows"] == metrics("runs/folds")["test"]["rows"] == 28
+
+
+@pytest.mark.slow
+def test_what_follows_the_first_score(photos):
+    for heading in ("Comparing runs", "Starting from another run"):
+        follow_docs("docs/improving.md", heading)
+    assert "data.flip" in Path("runs/comparison/comparison.json").read_text() and metrics("runs/later")
+
+
+@pytest.mark.slow
+def test_scans_in_hdf5():
+    Path("hospital").mkdir()
+    visits = pd.DataFrame(
+        {"scan": [f"s{n}" for n in range(40)], "diagnosis": ["well", "ill"] * 20, "patient": sorted([*range(10)] * 4)}
+    )
+    visits.to_parquet("hospital/visits.parquet")
+    with h5py.File("hospital/scans.h5", "w") as scans:
+        for n, name in enumerate(visits.scan):
+            scans[name] = pixels(n, n % 2)[..., 0].astype("uint16") * 16
+    follow_docs("docs/own-datamodule.md", "Scans in an HDF5 file, grouped by patient")
+    follow_docs("docs/own-datamodule.md", "Checking a module")
+    runpy.run_path("test_scans.py")["test_scans"]()
+    assert len({(line["group"], line["split"]) for line in read_csv(next(Path("runs").glob("*/split.csv")))}) == 10
+
+
+@pytest.mark.slow
+def test_an_existing_dataset_a_model_and_plain_python(photos):
+    for heading in ("An existing Dataset", "Your own model or transform", "In Python"):
+        follow_docs("docs/own-datamodule.md", heading)
+    assert len(list(Path("runs").glob("*/metrics.json"))) == 3
+    check_datamodule(runpy.run_path("existing.py")["photos"]())
+
+
+def test_every_option_is_in_the_docs():
+    page = (PROJECT / "docs/options.md").read_text()
+    for kind in (getattr(feedline, name) for name in feedline.__all__ if name not in ("DataError", "Samples", "load")):
+        names = (
+            [field.name for field in fields(kind)]
+            if issubclass(kind, feedline.DataModule)
+            else inspect.signature(kind).parameters
+        )
+        assert [name for name in names if f"| `{name}` |" not in page] == []
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+@pytest.mark.slow
+def test_a_wheel_has_the_configs_and_the_template_and_its_help_loads_no_torch():
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path("dist").absolute()],
+        cwd=PROJECT,
+        check=True,
+    )
+    with zipfile.ZipFile(next(Path("dist").iterdir())) as wheel:
+        wheel.extractall("installed")
+    assert {path.name for path in Path("installed/feedline/configs").iterdir()} == {
+        path.name for path in PROJECT.glob("configs/*")
+    }
+    assert Path("installed/feedline/engine/report/page.html.jinja").exists()
+    code = "import sys, feedline.engine.program as p; p.main(['--help'])\n"
+    code += "assert 'installed' in p.__file__ and 'torch' not in sys.modules"
+    assert "crossval" in subprocess.check_output([sys.executable, "-c", code], cwd="installed", text=True)
