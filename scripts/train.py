@@ -1,5 +1,9 @@
 #!/usr/bin/env python
-"""Train a model, and score it on the test rows."""
+"""Train a model, and score it on the test rows.
+
+The code is in src/feedline/train.py, and reads from top to bottom. It lives in the package so that the installed
+`feedline train`, and `crossval`, run the very same.
+"""
 
 from feedline.engine.program import run
 

@@ -1,7 +1,19 @@
 import logging
 import sys
+from pathlib import Path
 
+import pinned
 import pytest
+
+OURS = [Path(__file__).with_name(name) for name in ("engine", "extras")]
+
+
+@pytest.fixture(autouse=True)
+def with_a_pinned_model(request, monkeypatch):
+    """The tests in this folder itself are the owner's, and use `models/` as it is."""
+    if any(map(request.path.is_relative_to, OURS)):
+        pinned.pin(monkeypatch.setattr)
+        monkeypatch.setenv("TESTS_PIN_THE_MODEL", "1")
 
 
 @pytest.fixture(autouse=True)

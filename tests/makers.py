@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shlex
 import shutil
@@ -18,8 +19,7 @@ from PIL import Image
 
 import feedline
 from feedline import ImageDataModule
-from feedline.engine.core.prepare import prepare
-from feedline.engine.options import Options, pick
+from feedline.engine.datamodule.preparing import review
 from feedline.engine.program import main
 from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.line import Line
@@ -119,7 +119,11 @@ def notes(module):
 
 
 def fold(module, number, count):
-    return prepare(module.decode_samples(), module.make_target(), pick(Options, module, fold=(number, count)))
+    before, module.fold = module.fold, (number, count)
+    try:
+        return review(module.split_and_fit(), module)
+    finally:
+        module.fold = before
 
 
 def same_batches(one, other):
@@ -152,7 +156,9 @@ def train(*arguments, root="photos", out="run"):
 
 
 def script_line(name, *arguments):
-    return [sys.executable, str(PROJECT / "scripts" / f"{name}.py"), *map(str, arguments)]
+    pinned = "TESTS_PIN_THE_MODEL" in os.environ
+    program = [PROJECT / "tests/pinned.py", name] if pinned else [PROJECT / "scripts" / f"{name}.py"]
+    return [sys.executable, *map(str, [*program, *arguments])]
 
 
 def script(name, *arguments, succeeds=True):

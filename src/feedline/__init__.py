@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from feedline.extras import has_extra
+
 if TYPE_CHECKING:
     from feedline.data.audio import AudioDataModule as AudioDataModule
     from feedline.data.base import DataModule as DataModule
@@ -37,6 +39,9 @@ _HOMES = {
     "GlyphLabDataModule": "data.glyphlab",
     "ShardDataModule": "extras.shards.datamodule",
     "WindowDataModule": "extras.windows.datamodule",
+}
+_HOMES = {
+    name: home for name, home in _HOMES.items() if not home.startswith("extras.") or has_extra(home.split(".")[1])
 }
 __all__ = list(_HOMES)
 

@@ -56,10 +56,8 @@ class _Trial:
         self.original = original
 
     def make(self, methods: dict[str, Any] | None = None, **options: Any) -> DataModule:
-        kind, (positional, named) = type(self.original), self.original.made_with
-        module: DataModule = (type(f"Varied{kind.__name__}", (kind,), methods) if methods else kind)(
-            *positional, **named
-        )
+        cls, (positional, named) = type(self.original), self.original.made_with
+        module: DataModule = (type(f"Varied{cls.__name__}", (cls,), methods) if methods else cls)(*positional, **named)
         vars(module).update({"cache_dir": None, "num_workers": 0, "batch_keys": None} | options)
         module.prepare_data()
         module.setup("fit")
@@ -153,16 +151,15 @@ def _rows_lost_or_repeated(trial: _Trial) -> Iterator[str]:
 
 def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
     """Keep the training rows, change what the others are, and see that training does not notice."""
-    prepared, kind = trial.prepared, type(trial.original)
+    prepared, cls = trial.prepared, type(trial.original)
     found, training = prepared.samples, prepared.split == TRAIN
     held_out = np.flatnonzero(~training & (prepared.split != SKIPPED))
     if not len(held_out):
         return
-    if changed_outside := getattr(
-        prepared.decoded.modality, "changed_outside", None
-    ):  # its rows are views of shared steps
-        other = changed_outside(np.flatnonzero(training))
-        statistics = other.fit(other.steps, np.flatnonzero(training))
+    decoded = prepared.decoded
+    altered = decoded.modality.with_other_rows_changed(decoded.store, np.flatnonzero(training))
+    if altered is not None:  # the rows are views of shared steps
+        statistics = trial.module.fit_statistics(altered, np.flatnonzero(training))
         if changed := [
             name for name in statistics if digest_batch(statistics[name]) != digest_batch(prepared.statistics[name])
         ]:
@@ -173,7 +170,7 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
 
     def variant(rows: Array, swap: bool) -> DataModule:
         def find_samples(self: DataModule) -> Samples:
-            kind.find_samples(self)  # for whatever it opens or works out
+            cls.find_samples(self)  # for whatever it opens or works out
             columns = {
                 name: found[name].take(rows) for name in ("id", "label", "group", "target_file") if name in found
             }
@@ -181,10 +178,10 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
 
         def read(self: DataModule, id: str) -> Any:
             id = stand_in if swap and id in others else id
-            own = kind.read is not DataModule.read
+            own = cls.read is not DataModule.read
             if "file" in found and not own:
                 return self.read_file(self.base_folder / found.cell("file", found.row_of[id]))
-            return found.cell("inline", found.row_of[id]) if "inline" in found and not own else kind.read(self, id)
+            return found.cell("inline", found.row_of[id]) if "inline" in found and not own else cls.read(self, id)
 
         return trial.make(
             {"find_samples": find_samples, "read": read},
@@ -203,7 +200,7 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
     if changed or _digests(before, "train") != _digests(after, "train"):
         yield (
             f"changing validation and test rows changes {some(changed) or 'the training batches'}. Work out all "
-            "statistics in the kind's fit, from its rows alone, and none in find_samples, read or setup."
+            "statistics in fit_statistics, from its rows alone, and none in find_samples, read or setup."
         )
 
 
@@ -211,7 +208,7 @@ def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
     fresh = trial.make(num_workers=2, worker_type="process")
     advice = "Open files and connections lazily, once in each worker, and define transforms at the top of a module."
     prepared = fresh.for_training()
-    state: dict[str, Any] = {"batcher": prepared.batches("train").collate}
+    state: dict[str, Any] = {"the training transform": prepared.batches("train").collate}
     if isinstance(store := prepared.decoded.store, LocalStore):
         reader, entries = store.reader, store.reader.entries(prepared.samples.used[:64])
         inner = [one for one in vars(reader).values() if isinstance(one, Reader)]

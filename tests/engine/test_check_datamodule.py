@@ -12,8 +12,6 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 from feedline import DataModule, ImageDataModule, Samples
 from feedline.data.digits import DigitsDataModule
-from feedline.data.images import Images
-from feedline.engine.options import pick
 from feedline.testing import check_datamodule
 
 
@@ -34,17 +32,11 @@ class SplitsByRow(Sound):
         return DataLoader(ConcatDataset([self.dataset("val"), Subset(self.dataset("train"), [0])]), 4)
 
 
-class OwnKind(Sound):
-    def make_modality(self):
-        return pick(self.kind, self)
-
-
-class AugmentsEvaluation(OwnKind):
+class AugmentsEvaluation(Sound):
     """Its loaders keep their order, and each pass gives the same."""
 
-    class kind(Images):
-        def collate(self, statistics, training):
-            return super().collate(statistics, True)
+    def make_eval_transform(self, statistics):
+        return self.make_train_transform(statistics)
 
 
 class AugmentsAfterTransfer(Sound):
@@ -76,10 +68,9 @@ class RepeatsARow(Sound):
         return DataLoader(Subset(self.dataset("val"), [0, *range(len(self.dataset("val")))]), 4)
 
 
-class FitsOnAllRows(OwnKind):
-    class kind(Images):
-        def fit(self, store, rows):
-            return super().fit(store, store.held())
+class FitsOnAllRows(Sound):
+    def fit_statistics(self, store, train_rows):
+        return super().fit_statistics(store, store.held())
 
 
 class ScalesByAllRows(Sound):

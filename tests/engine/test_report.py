@@ -137,9 +137,10 @@ def test_the_page_stays_small_with_1000_classes_and_100000_rows():
         "confidence": sure,
         "raw_confidence": sure,
         "loss": sure,
+        "probabilities": random.random((len(rows), 1000), np.float32),
     }
     training = about_scores(
-        data.prepared.target, {"test": results}, {"test": metrics_of(data.prepared.target, results)}, []
+        data.prepared.target, {"test": results}, {"test": metrics_of(data.prepared.target, results)}
     )
     write_report(Path(), data.name, [], data.report(), training)
     html = Path("report.html").read_text()

@@ -179,7 +179,8 @@ def test_a_notebooks_strategies_share_the_rows_and_return_the_trained_weights():
         write()
     # In a program of its own, as a fork of this one would inherit the threads of earlier tests.
     Path("notebook.py").write_text(
-        f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
+        f"import sys; sys.path += {[str(folder) for folder in Path(__file__).parents[:2]]!r}\n"
+        "import pinned; pinned.pin()\n"
         "if __name__ == '__main__':\n"
         "    from test_trainer import check_slow_start, check_use\n"
         "    check_slow_start()\n"

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from makers import command, metrics, needs, read_csv, ready, trainer, weights
+from pinned import pin
 
 import feedline
 from feedline import Classifier, ImageDataModule
@@ -54,7 +55,9 @@ def test_a_released_checkpoint_predicts_and_evaluates_as_it_did(case):
 
 @pytest.mark.parametrize("case", RUNS)
 @pytest.mark.slow
-def test_a_released_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_did(case):
+def test_a_released_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_did(case, monkeypatch):
+    if case != "images":  # that one holds the real loss and optimiser to the released ones
+        pin(monkeypatch.setattr, network=False)
     command("train", "--resume", "killed", "--data.root", unpack(case))
     torch.testing.assert_close(weights("killed"), weights("whole"), atol=1e-3, rtol=0)
     for split in ("val", "test"):

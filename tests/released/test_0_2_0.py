@@ -8,6 +8,7 @@ import pytest
 import torch
 from makers import command, metrics, needs, read_csv, ready, weights
 from PIL import Image
+from pinned import pin
 
 import feedline
 
@@ -77,7 +78,8 @@ def test_a_checkpoint_predicts_and_evaluates_as_it_did(name, root, inputs):
 
 
 @pytest.mark.parametrize(("name", "root", "inputs"), CASES)
-def test_a_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_did(name, root, inputs):
+def test_a_run_that_was_killed_in_mid_epoch_ends_as_the_unbroken_one_did(name, root, inputs, monkeypatch):
+    pin(monkeypatch.setattr, network=False)
     unpack(name)
     command("train", "--resume", "killed", "--data.root", root)
     torch.testing.assert_close(weights("killed"), weights("whole"), atol=1e-3, rtol=0)

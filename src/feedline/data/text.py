@@ -1,36 +1,19 @@
-"""The DataModule for text in any script, and its kind."""
+"""The DataModule for text in any script: its options, its vocabulary, and how words become ids."""
 
-import unicodedata
-from collections import Counter
 from dataclasses import KW_ONLY, dataclass
-from importlib import import_module
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
-import regex
 import torch
-from scipy import stats
 
-from feedline.data.sequences import Arrays, SequenceDataModule, refuse_large
-from feedline.engine.cache import Decoded, Fields, Sample, Store
+from feedline.data.sequences import SequenceDataModule
+from feedline.engine.cache import Store
 from feedline.engine.core import Statistics
-from feedline.engine.digests import Array, digest_code
-from feedline.engine.duplicates.nearby import equal_pairs
-from feedline.engine.duplicates.similarity import Search, Searched, Similarity
-from feedline.engine.errors import DataError
-from feedline.engine.loading.collate import Batch
+from feedline.engine.digests import Array
+from feedline.engine.loading.collate import Collate
 from feedline.engine.options import pick
-from feedline.engine.readers.separated import read_lines
-from feedline.engine.samples import Note, Samples
-from feedline.engine.samples.usual import UNUSUAL
-from feedline.engine.sequences import words
-from feedline.engine.sequences.pad import Tokens
-from feedline.engine.sequences.steps import in_blocks
-
-PADDING, UNKNOWN, FIRST_WORD = range(3)
-SHOWN = 240  # characters of each text that the store keeps for the report
-CODE = digest_code(__file__, words.__file__)
+from feedline.engine.sequences.hub import load_tokenizer
+from feedline.engine.sequences.pretrained_inputs import Padded, Pieces
+from feedline.engine.sequences.texts import FIRST_WORD, Texts, Words, count_words
 
 
 @dataclass(eq=False)
@@ -49,98 +32,29 @@ class TextDataModule(SequenceDataModule):
 
     extensions: ClassVar[tuple[str, ...]] = (".txt",)
 
+    def make_modality(self) -> Texts:
+        """Each text is cut into words once. The cache holds a hash of each word, so it serves any vocabulary."""
+        return pick(Pieces if self.tokenizer else Texts, self)
+
+    def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
+        """The vocabulary: the `max_vocab` most frequent words of the training rows."""
+        counts = count_words(store, train_rows)
+        by_frequency = sorted(counts, key=lambda word: (-counts[word], word))
+        vocabulary = sorted(by_frequency[: self.max_vocab])
+        # A new text has about as many unknown words as these have words that are dropped or come only once.
+        known_uses = sum(counts[word] for word in vocabulary if counts[word] > 1)
+        statistics = {
+            "vocab_size": FIRST_WORD + len(vocabulary),
+            "vocabulary": torch.tensor(vocabulary),
+            "unknown_share": 1 - known_uses / counts.total(),
+        }
+        return statistics | load_tokenizer(self.tokenizer) if self.tokenizer else statistics
+
+    def make_padder(self, statistics: Statistics) -> Collate:
+        """Words become ids, and are padded with zeros. Training and evaluation do so alike: text is not augmented."""
+        return Padded() if self.tokenizer else Words.of(statistics)
+
     def check_options(self) -> None:
         super().check_options()
         self.require("max_vocab", self.max_vocab >= 1, "at least 1")
         self.require("tokens", self.tokens, "true for text")
-
-    def make_modality(self) -> "Texts":
-        return pick(
-            import_module("feedline.extras.pretrained.sequences.inputs").Pieces if self.tokenizer else Texts, self
-        )
-
-
-@dataclass(frozen=True)
-class Texts(Arrays):
-    """The store holds a digest of each word, so it needs no vocabulary and serves any split."""
-
-    max_vocab: int
-    encoding: str
-
-    parts = ("input", "opening")
-    facts: ClassVar[Fields] = [*Arrays.facts, ("sketch", "i1", words.SKETCH)]  # a checkpoint keeps it too
-    max_file_bytes = 64 << 20
-    inline = True
-
-    def read_file(self, path: Path) -> Any:
-        return "".join(read_lines(path, self.encoding))
-
-    def decode(self, sample: Any) -> Decoded:
-        if not isinstance(sample, str):
-            raise DataError(f"read must return a string, not {type(sample).__name__}")
-        if len(sample) > self.max_file_bytes:
-            raise DataError(f"past the limit of {self.max_file_bytes:,} characters")
-        if not len(digests := words.word_digests(sample)):
-            raise DataError("the text is empty")
-        refuse_large(digests.shape)
-        (parts, facts), opening = self.stored(digests), np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
-        return Decoded(parts | {"opening": opening}, facts | {"sketch": words.sketch(sample)})
-
-    def recipe(self) -> object:
-        return self.max_length, self.encoding, CODE, regex.__version__, unicodedata.unidata_version
-
-    def similarity(self) -> Similarity:
-        return FormLetters()
-
-    def fit(self, store: Store, rows: Array) -> Statistics:
-        uses: Counter[int] = Counter()
-        for _, _, steps in in_blocks(store, rows):
-            distinct, counts = np.unique(steps, return_counts=True)
-            uses.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-        kept = sorted(sorted(uses, key=lambda word: (-uses[word], word))[: self.max_vocab])
-        # A new text has about as many unknown words as these have words that are dropped or come only once.
-        unknown = 1 - sum(uses[word] for word in kept if uses[word] > 1) / uses.total()
-        return {"vocab_size": FIRST_WORD + len(kept), "vocabulary": torch.tensor(kept), "unknown_share": unknown}
-
-    def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
-        notes = super().inspect(samples, store, statistics)
-        for rows, starts, steps in in_blocks(store, samples.used) if "unknown_share" in statistics else ():
-            unknown = np.add.reduceat(
-                ~np.isin(steps[:, 0], statistics["vocabulary"].cpu().numpy()), starts, dtype=np.int64
-            )
-            lengths, usual = np.diff(np.r_[starts, len(steps)]), statistics["unknown_share"]
-            far = (unknown > lengths * (1 + usual) / 2) & (stats.binom.sf(unknown - 1, lengths, usual) < 1e-4)
-            noted = rows[far & (unknown > 2)]
-            notes.append(UNUSUAL.at(noted, ["most of its words are unknown"] * len(noted)))
-        return notes
-
-    def padder(self, statistics: Statistics, training: bool) -> "Words":
-        return Words(statistics["vocab_size"], statistics["vocabulary"].cpu().numpy())
-
-    def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
-        """The text's opening, also where the model got a later window."""
-        ids = self.padder(statistics, False).ids(stored["input"][: SHOWN + 1]).tolist()
-        opening = words.tokenize(stored["opening"].tobytes().decode())
-        shown = [f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(opening, ids, strict=False)]
-        return " · ".join(shown) + " …" * (len(shown) < len(ids))
-
-
-@dataclass(frozen=True)
-class FormLetters(Similarity):
-    code = CODE
-
-    def searches(self) -> list[Search]:
-        return [Search(_equal_sketches)]
-
-
-def _equal_sketches(searched: Searched) -> Array:
-    return equal_pairs(searched.store.index["sketch"][searched.rows, :8].view(np.uint64)[:, 0])
-
-
-@dataclass(frozen=True)
-class Words(Tokens):
-    vocabulary: Array  # sorted digests
-
-    def ids(self, values: Array) -> Array:
-        nearest = np.minimum(np.searchsorted(self.vocabulary, values), len(self.vocabulary) - 1)
-        return np.where(self.vocabulary[nearest] == values, nearest + FIRST_WORD, UNKNOWN)

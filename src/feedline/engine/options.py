@@ -15,7 +15,7 @@ class Options:
     """Class folders; split folders of class folders; a table; or a folder of train.csv, test.csv and so on."""
     _: KW_ONLY
     target: str = "class"
-    """What is learnt: class, labels, numbers, mask, steps or own."""
+    """What is learnt: class, labels, numbers, mask, steps or own. Or a subclass of one, as module.Class."""
     table: Path | None = None
     """A sheet to join to the files under root: by relative path, else file name, else stem."""
     pattern: str | None = None
@@ -116,7 +116,6 @@ class Options:
             "fold", not self.fold or 0 <= self.fold[0] < self.fold[1] > 1, "a number from 0, then the count of folds"
         )
         self.require("decimal", self.decimal in (None, ".", ","), "a point or a comma")
-        self.require("masks", not self.masks or self.target == "mask", "null, unless target is mask")
         workers = self.num_workers
         self.require("num_workers", workers == "auto" or (isinstance(workers, int) and workers >= 0), "auto, 0 or more")
         self.require(

@@ -13,6 +13,7 @@ from types import ModuleType
 
 from feedline.engine.errors import DataError
 from feedline.engine.workers import EchoError
+from feedline.extras import has_extra
 
 COMMANDS = {
     "train": "Train a model, and score its best checkpoint once on the test rows.",
@@ -25,12 +26,8 @@ COMMANDS = {
     "export": "Write a checkpoint as an ONNX model, with a program that predicts without torch.",
     "benchmark": "Measure the loader beside others, on a folder of photos.",
 }
-MODULES = {
-    "train": "train",
-    "pack": "extras.shards.command",
-    "export": "extras.export.command",
-    "benchmark": "extras.benchmark.command",
-}
+EXTRA_OF = {"pack": "shards", "export": "export", "benchmark": "benchmark"}
+COMMANDS = {name: text for name, text in COMMANDS.items() if name not in EXTRA_OF or has_extra(EXTRA_OF[name])}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -68,10 +65,13 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
 
 def _imported(name: str) -> ModuleType:
     """Importing torch makes a million objects that never die. Collecting among them slows the start and the exit."""
+    module = "feedline.train" if name == "train" else f"feedline.engine.commands.{name}"
+    if name in EXTRA_OF:
+        module = f"feedline.extras.{EXTRA_OF[name]}.command"
     first = "torch" not in sys.modules
     gc.disable()
     try:
-        return import_module(f"feedline.{MODULES.get(name, f'engine.commands.{name}')}")
+        return import_module(module)
     finally:
         if first:
             gc.freeze()

@@ -20,11 +20,35 @@ from feedline.engine.errors import DataError, cause, some
 Module = TypeVar("Module")
 LONGEST = 1000  # characters of one option. A longer one is data, such as a list of files, and is not stored.
 NOT_RESTORED = ("cache_dir", "pin_memory")  # where to write, and on what machine, are not for a checkpoint to say
+MOVED = {
+    "feedline.images.digits.": "feedline.data.digits.",
+    "feedline.sequences.strokes.": "feedline.data.digit_strokes.",
+}
 
 
 def class_at(path: str) -> Any:
-    module, _, name = path.rpartition(".")
+    module, _, name = with_moved_classes(path).rpartition(".")
     return getattr(import_module(module), name)
+
+
+def own_class_at(path: str, base: type) -> Any:
+    """The subclass of `base` that an option names. Nothing else is returned, as the option may come from a file."""
+    found = None
+    if path.partition(".")[0] not in sys.stdlib_module_names:
+        try:
+            found = class_at(path)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise DataError(f"{path} cannot be imported ({cause(error)}).") from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise DataError(f"{path} is not a subclass of {base.__name__}.")
+    return found
+
+
+def with_moved_classes(text: str) -> str:
+    """Migrate the class paths that earlier releases stored in checkpoints, configs and manifests."""
+    for old, new in MOVED.items():
+        text = text.replace(old, new)
+    return text
 
 
 def refuse_classes(value: Any, place: str) -> None:

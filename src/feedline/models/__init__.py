@@ -1,1 +1,1 @@
-"""The task, its scorer, and the networks that it uses by default. Imports no DataModule."""
+"""The default model and its networks. These files are yours to edit: start with `classifier.py`."""

@@ -2,13 +2,14 @@
 
 import numpy as np
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule, Trainer
 from torch import nn
 
-from feedline.data.base import DataModule
+from feedline.engine.contract import SizedByData
 from feedline.engine.digests import Array
-from feedline.engine.evaluation.hooks import through_hooks
-from feedline.engine.loading.job import Job
+from feedline.engine.evaluation.batches import as_dict
+from feedline.engine.evaluation.data_info import datamodule_of
+from feedline.engine.evaluation.hooks import evaluation_batch
 from feedline.models.sequence import SequenceNet
 
 DRIFT = 0.3  # deviations, by which each feature of a training row is shifted
@@ -49,29 +50,42 @@ class LastStep(nn.Module):
         )
 
     @torch.no_grad()
-    def choose(self, task: LightningModule, data: DataModule) -> None:
+    def choose(self, model: LightningModule) -> None:
         """The simplest that is as good as the best. Every process scores the same rows, so all choose alike."""
         from sklearn.metrics import f1_score
 
         if not self.rules:
-            last, labels, _ = self._seen(task, data, "train")
+            last, labels, _ = self._seen(model, "train")
             self.rules = _rules(last, labels, self.rule.shape[1])
         self.rule.zero_()
-        last, labels, called = self._seen(task, data, "val")
+        last, labels, called = self._seen(model, "val")
         calls = [*((last @ rule[:-1] + rule[-1]).argmax(axis=1) for rule in self.rules), called]
         scores = np.array([f1_score(labels, one, average="macro") for one in calls])
         if (simplest := int(np.argmax(scores >= scores.max() - AS_GOOD))) < len(self.rules):
             self.rule.copy_(torch.from_numpy(self.rules[simplest]))
 
-    def _seen(self, task: LightningModule, data: DataModule, split: str) -> list[Array]:
-        """Of some rows of a split: the last steps, the labels, and what they are called now."""
-        rows, batches, parts = data.for_training().rows_in(split), data.for_training().batches("val"), []
-        rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
+    def _seen(self, model: LightningModule, split: str) -> list[Array]:
+        """For some rows of a split: the last steps, the labels, and what is predicted now."""
+        data = datamodule_of(model)
+        prepared = data.for_training()
+        rows = np.random.default_rng(0).permutation(prepared.rows_in(split))[:MOST_ROWS]
+        parts = []
         for some in np.array_split(rows, -(-len(rows) // data.batch_size)):
-            batch = through_hooks(batches.make(Job(some, (0,))), task, data)
-            input, length, label = map(batch.get, ("input", "length", "label"))
-            parts.append([_last(input, length).float(), label, self(input, length).argmax(dim=1)])
+            batch = as_dict(evaluation_batch(model, prepared, some), model)
+            input, length = batch["input"], batch.get("length")
+            parts.append([_last(input, length).float(), batch["label"], self(input, length).argmax(dim=1)])
         return [torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)]
+
+
+class ChooseRule(Callback):
+    """Before each validation in training, has a `LastStep` network choose between itself and its plain rules."""
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        net = pl_module.net if isinstance(pl_module, SizedByData) else None
+        if not (isinstance(net, LastStep) and net.classes and trainer.state.fn == "fit"):
+            return
+        if len(datamodule_of(pl_module).for_training().rows_in("val")):
+            net.choose(pl_module)
 
 
 def _last(input: torch.Tensor, length: torch.Tensor | None) -> torch.Tensor:

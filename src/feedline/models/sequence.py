@@ -8,8 +8,8 @@ from torch.nn import functional
 class SequenceNet(nn.Module):
     """Takes [B,T] ids if it has a `vocab_size`, else [B,T] or [B,T,F] measurements. With `each_step`, gives [B,T,K].
 
-    Ratings of texts are noisy, and soon learnt by heart. A `wary` network drops twice as much, and its norms leave a
-    rare word's small embedding small.
+    Ratings of texts are noisy, and soon learnt by heart. With `regularize` the dropout is doubled, and the norms
+    leave a rare word's small embedding small.
     """
 
     def __init__(
@@ -20,16 +20,16 @@ class SequenceNet(nn.Module):
         width: int = 128,
         dropout: float = 0.1,
         each_step: bool = False,
-        wary: bool = False,
+        regularize: bool = False,
     ) -> None:
         super().__init__()
         self.tokens = vocab_size is not None
-        dropout, eps = (min(2 * dropout, 0.45), 0.1) if wary else (dropout, 1e-5)
+        dropout, eps = (min(2 * dropout, 0.45), 0.1) if regularize else (dropout, 1e-5)
         self.dropout, self.each_step = dropout, each_step
         if vocab_size is not None:
             self.embed: nn.Module = nn.Embedding(vocab_size, width)
             # An id that training never reaches stays near zero, which is how a dropped token looks.
-            nn.init.normal_(self.embed.weight, std=0.002 if wary else 0.02)
+            nn.init.normal_(self.embed.weight, std=0.002 if regularize else 0.02)
         else:
             self.embed = nn.Linear(2 * features, width)
         depth, kernel = (2, 3) if self.tokens else (4, 5)

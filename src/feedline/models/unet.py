@@ -31,7 +31,7 @@ class UNet(nn.Module):
         self.head = nn.Sequential(nn.Conv2d(width, num_classes * block**2, 3, padding=1), nn.PixelShuffle(block))
 
     def forward(self, images: torch.Tensor, hints: torch.Tensor | None = None) -> torch.Tensor:
-        levels = [self.first(cnn.laid_out(images))]
+        levels = [self.first(cnn.channels_last(images))]
         for down in self.down:
             levels.append(down(levels[-1]))
         maps = self.dropout(levels.pop())
@@ -44,4 +44,4 @@ class UNet(nn.Module):
 
 
 def _block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Module:
-    return nn.Sequential(*cnn.block(inputs, outputs, stride, kernel))
+    return nn.Sequential(*cnn.conv_block(inputs, outputs, stride, kernel))

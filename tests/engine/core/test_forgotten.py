@@ -8,7 +8,7 @@ import pytest
 from makers import PHOTOS, column, command, image_folders, images, read_csv, ready, save, write_table
 
 from feedline import Samples, SequenceDataModule, TextDataModule
-from feedline.data import sequences as datamodule
+from feedline.engine.sequences import arrays as datamodule
 from feedline.engine.split.findings import FIRST
 
 SERIES = ["--data", "SequenceDataModule", "--data.root", "set"]

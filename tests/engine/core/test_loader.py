@@ -116,10 +116,10 @@ def test_auto_follows_the_work_the_cores_and_the_ranks(monkeypatch):
     image_folders()
     monkeypatch.setattr(workers, "cores", lambda: 6)
     built_in = images(num_workers="auto", batch_size=2).train_dataloader()
-    assert (built_in.num_workers, built_in.delivery.threads) == (6, True)
+    assert (built_in.num_workers, built_in.settings.threads) == (6, True)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
     own = images(**pipeline(), num_workers="auto", batch_size=2).train_dataloader()
-    assert (own.num_workers, own.delivery.threads) == (2, False)
+    assert (own.num_workers, own.settings.threads) == (2, False)
 
 
 @pytest.mark.parametrize(

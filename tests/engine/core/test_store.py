@@ -18,10 +18,10 @@ from makers import column, image_folders, images, notes, pixels, ready, same_bat
 
 import feedline
 from feedline import DataError, ImageDataModule, Samples
-from feedline.data import images as datamodule
 from feedline.engine.cache import Decoded, build
 from feedline.engine.cache import disk as cache
 from feedline.engine.cache.readers import Files
+from feedline.engine.images import modality as datamodule
 
 
 @pytest.fixture
@@ -308,7 +308,7 @@ def test_an_owners_subclass_inside_the_package_is_keyed_on_its_options_and_a_com
     assert run(OWNER).decode().splitlines() == ["28 0.29", "44 0.29", "44 0.15"]
     Path("photos").rename("others")
     run(OWNER.replace("photos", "others"), "first alone")
-    for name in ("gallery.py", "core/prepare.py", "images/augment.py"):
+    for name in ("engine/gallery.py", "engine/datamodule/preparing.py", "engine/images/augment.py", "data/images.py"):
         (package / name).write_text((package / name).read_text("utf-8") + "# a comment\n", "utf-8")
     assert run(OWNER.replace("photos", "others"), "first alone").split()[0] == b"0"
 

@@ -62,8 +62,8 @@ def tally_of(seed, rows, signal=2.5, boldness=1.0, prior=(0, 0, 0, 0, 0)):
 
 @pytest.mark.parametrize("boldness", [0.4, 3])
 def test_a_temperature_from_validation_rows_calibrates_the_test_rows(boldness):
-    chosen = TARGET.choose(tally_of(0, 2000, boldness=boldness))
-    scores = metrics_of(TARGET, TARGET.decide(tally_of(1, 5000, boldness=boldness), chosen))
+    chosen = TARGET.calibrate(tally_of(0, 2000, boldness=boldness))
+    scores = metrics_of(TARGET, TARGET.finish(tally_of(1, 5000, boldness=boldness), chosen))
     assert chosen["temperature"] == pytest.approx(boldness, rel=0.1)
     assert scores["calibration_error"] < 0.025 and scores["raw_calibration_error"] > 0.15
 
@@ -71,7 +71,7 @@ def test_a_temperature_from_validation_rows_calibrates_the_test_rows(boldness):
 def test_a_few_rows_that_are_all_right_do_not_make_it_certain():
     results = TARGET.results(3 * torch.eye(5).repeat(2, 1), {"label": torch.arange(10) % 5})
     results = {name: values.numpy() for name, values in results.items()}
-    assert TARGET.decide(results, TARGET.choose(results))["confidence"] == pytest.approx([11 / 12] * 10, abs=0.01)
+    assert TARGET.finish(results, TARGET.calibrate(results))["confidence"] == pytest.approx([11 / 12] * 10, abs=0.01)
 
 
 def epochs(train, val, accuracy):
@@ -94,6 +94,6 @@ SETTLED = epochs([1.5, 1, 0.8, 0.7], [1.2, 0.9, 0.8, 0.8], [0.5, 0.65, 0.7, 0.7]
     ],
 )
 def test_the_advice_follows_the_evidence(rows, history, said, paste):
-    scores = metrics_of(TARGET, TARGET.decide(tally_of(0, **{"rows": 1000} | rows), {}))
+    scores = metrics_of(TARGET, TARGET.finish(tally_of(0, **{"rows": 1000} | rows), {}))
     steps = Advice(TARGET, {"val": scores, "test": scores}, OPTIONS, history).steps()
     assert [(said in step.text, paste in step.paste) for step in steps] == [(True, True)] * bool(said)

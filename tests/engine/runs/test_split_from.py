@@ -25,7 +25,7 @@ from makers import (
 from PIL import Image
 
 from feedline import ImageDataModule
-from feedline.engine.core.prepare import prepare, resumed, unseen
+from feedline.engine.datamodule.preparing import resumed, review, unseen
 from feedline.engine.samples import SKIPPED, TEST, TRAIN
 
 TEXTS = ["--data", "TextDataModule", "--data.root", "t.csv"]
@@ -238,7 +238,8 @@ def test_a_stored_split_stays_where_todays_families_would_deal_otherwise():
     module.split_from, copies, expected = Path("run"), np.arange(28), then.split.copy()
     trained, tested = (np.flatnonzero(then.split == side)[0] for side in (TRAIN, TEST))
     copies[trained], expected[trained] = tested, SKIPPED
-    assert np.array_equal(prepare(replace(then.decoded, copies=copies), module.make_target(), module).split, expected)
+    module.serve_prepared(replace(then, decoded=replace(then.decoded, copies=copies)))
+    assert np.array_equal(review(module.split_and_fit(), module).split, expected)
 
 
 @pytest.mark.slow

@@ -13,9 +13,9 @@ from torch import nn
 
 import feedline
 from feedline import AudioDataModule, Classifier, DataError, SequenceDataModule, TextDataModule
-from feedline.data import sequences as datamodule
 from feedline.engine.digests import digest
 from feedline.engine.evaluation.pooling import pool, usual_logits, window_starts
+from feedline.engine.sequences import arrays as datamodule
 from feedline.engine.sequences import mel, pad
 from feedline.engine.split.record import Record
 from feedline.testing import check_datamodule

@@ -19,9 +19,9 @@ from makers import (
 )
 
 from feedline import TextDataModule
-from feedline.data.text import PADDING, UNKNOWN
 from feedline.engine.digests import digest_each
 from feedline.engine.duplicates.families import ALL_ALIKE
+from feedline.engine.sequences.texts import PADDING, UNKNOWN
 from feedline.engine.sequences.words import sketch, tokenize, word_digests
 from feedline.testing import check_datamodule
 

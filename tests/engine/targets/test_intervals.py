@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from feedline.engine.core.target import target_class
+from feedline.engine.targets.registry import target_class
 
 NAMES = tuple("abcd")
 

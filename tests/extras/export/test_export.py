@@ -31,7 +31,6 @@ from PIL import Image
 import feedline
 from feedline import DataError, ImageDataModule
 from feedline.engine.loading.job import Job
-from feedline.engine.runs.data import own_reading
 from feedline.extras.export import check, images, write
 
 BEST = "run/checkpoints/best.ckpt"
@@ -132,7 +131,7 @@ def test_photos_as_people_save_them_with_the_training_data_gone():
     command("train", *PHOTOS, *QUICK, "--out", "run")
     min(Path("photos").glob("*/0.png")).write_text("broken since")
     loaded = feedline.load(BEST)
-    parts = write.parts_of(loaded.data, own_reading(loaded.data), loaded.model)
+    parts = write.parts_of(loaded.data, loaded.model)
     assert len(check.trials(loaded, parts, Path(tempfile.mkdtemp(dir=".")))) == 4 + 6
     shutil.rmtree("photos")
     assert assert_predicts_alike(untidy_images())["broken.jpg"]["prediction"] == ""
@@ -225,10 +224,10 @@ def test_a_target_of_ones_own_gets_a_message():
     module = ImageDataModule(image_folders(), size=8, target="own")
     module.load_state_dict(module.state_dict())
     with pytest.raises(DataError, match="target own"):
-        write.parts_of(module, own_reading(module), feedline.Classifier())
+        write.parts_of(module, feedline.Classifier())
 
 
-def assert_feeds_alike(kind, statistics, parts, paths):
+def assert_feeds_alike(module, statistics, parts, paths):
     """predict.py and the graph's front give the network what the loader does."""
     fed = []
 
@@ -239,7 +238,8 @@ def assert_feeds_alike(kind, statistics, parts, paths):
     settings = {"target": "numbers", "max_length": 1000, "usual": 0, "temperature": 1} | parts.settings
     for path in paths:
         parts.score(path, SimpleNamespace(settings=settings, scores=scores))
-        batch = kind.collate(statistics, False)([kind.decode(kind.read_file(path)).parts], Job(np.zeros(1), (0,)))
+        sample = module.make_modality().decode(module.make_modality().read_file(path)).parts
+        batch = module.make_eval_transform(statistics)([sample], Job(np.zeros(1), (0,)))
         torch.testing.assert_close(fed[-1], batch["input"], atol=1e-5, rtol=0)
 
 
@@ -254,12 +254,10 @@ def assert_feeds_alike(kind, statistics, parts, paths):
     ],
 )
 def test_images_are_prepared_as_in_training_whatever_the_options(options, statistics):
-    kind, statistics = (
-        ImageDataModule(**options).make_modality(),
-        {"mean": [0.3, 0.5, 0.6], "std": [0.2, 0.3, 0.1]} | statistics,
-    )
+    module = ImageDataModule(**options)
+    statistics = {"mean": [0.3, 0.5, 0.6], "std": [0.2, 0.3, 0.1]} | statistics
     paths = [path for path in Path(untidy_images()).rglob("*.*") if path.stem != "broken"]
-    assert_feeds_alike(kind, statistics, images.parts(kind, statistics), paths)
+    assert_feeds_alike(module, statistics, images.parts(module.make_modality(), statistics), paths)
 
 
 @pytest.mark.parametrize("case", ["pieces", "words", "waves"])
@@ -276,5 +274,5 @@ def test_inputs_of_a_pretrained_body_are_prepared_as_in_training(case):
     Path("a.txt").write_text("Good, Goooooood or not")
     soundfile.write("a.wav", np.sin(np.arange(2345)), 11_025)
     module = feedline.AudioDataModule(waves=True) if case == "waves" else feedline.TextDataModule(tokenizer="any")
-    kind, path = module.make_modality(), Path("a.wav" if case == "waves" else "a.txt")
-    assert_feeds_alike(kind, statistics, pretrained.parts(kind, statistics), [path])
+    path = Path("a.wav" if case == "waves" else "a.txt")
+    assert_feeds_alike(module, statistics, pretrained.parts(module.make_modality(), statistics), [path])

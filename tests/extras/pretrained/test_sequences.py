@@ -190,7 +190,7 @@ def test_waves_are_augmented_if_that_is_asked_for(asked):
     data = ready(feedline.AudioDataModule("clips", waves=True, **asked))
     made = [data.for_training().batches(split).make(Job(np.arange(8), (0,)))["input"] for split in ("train", "val")]
     same = torch.equal(*made)
-    assert (not same) == bool(asked) == feedline.PretrainedAudio().body.is_augmented(data.for_training())
+    assert (not same) == bool(asked) == feedline.PretrainedAudio().pretrained.is_augmented(data)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import torch
 from makers import fold, notes, ready, same_batches, sides
 
 from feedline import DataError, WindowDataModule
-from feedline.engine.core.prepare import unseen
+from feedline.engine.datamodule.preparing import unseen
 from feedline.extras.windows.modality import Windows
 from feedline.testing import BrokenPromise, check_datamodule
 
@@ -262,7 +262,7 @@ def test_the_module_keeps_the_promises_and_a_leak_in_its_statistics_would_show(m
     check_datamodule(module := windows(sensors(), target="steps"))
     assert same_batches(module.train_dataloader(), windows(None, target="steps", num_workers=2).train_dataloader())
     assert torch.equal(module.dataset("val")[0]["input"], next(iter(module.val_dataloader()))["input"][0])
-    fit = Windows.fit
-    monkeypatch.setattr(Windows, "fit", lambda kind, store, rows: fit(kind, store, store.held()))
+    fit = Windows.step_statistics
+    monkeypatch.setattr(Windows, "step_statistics", lambda windows, rows: fit(windows, windows.steps.held()))
     with pytest.raises(BrokenPromise, match="test steps changes mean"):
         check_datamodule(module)

@@ -3,9 +3,9 @@
 from feedline.engine.report.page import write_report
 from feedline.engine.runs import folder, summary
 from feedline.engine.runs.data import must_be_ours, prepared_for
+from feedline.engine.runs.destination import add_training_arguments
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.warm_start import WarmStart, new_cli
-from feedline.train import add_training_arguments
 
 
 def main(arguments: list[str]) -> None:

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 from jsonargparse import ArgumentParser
 
-from feedline.engine.core.prepare import prepare
+from feedline.engine.datamodule.preparing import review
 from feedline.engine.errors import DataError, counted
 from feedline.engine.evaluation.scorer import metrics_of, pooled
 from feedline.engine.report.page import write_report
 from feedline.engine.runs import folder, predictions, summary
-from feedline.engine.runs.data import Known, must_be_ours, opened
+from feedline.engine.runs.data import PreparedData, must_be_ours, opened
+from feedline.engine.runs.destination import Destination, add_training_arguments
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.results import reviewed
+from feedline.engine.runs.scores import Scores
 from feedline.engine.runs.warm_start import WarmStart, new_cli
 from feedline.engine.split.assign import TEST_PART
-from feedline.train import Result, add_training_arguments, train
+from feedline.train import train
 
 SUSPECTS = 32  # in the report
 
@@ -30,62 +32,71 @@ def main(arguments: list[str]) -> None:
     first = cli.make_trainer(logger=False).is_global_zero
     if first:
         folder.refuse_used(out)
-    decoded = opened(module)
-    if decoded.packed:
+    if opened(module).packed:
         raise DataError("Packed shards keep the split that they were packed with. Cross-validate the files themselves.")
-    folds, start = [], cli.config.weights_from and WarmStart(cli.config.weights_from)
+    warm_start = WarmStart(cli.config.weights_from) if cli.config.weights_from else None
+    folds = []
     for number in range(count):  # any that cannot be made stops us now
         module.fold = number, count
-        folds.append(Known(module, start.split(module) if start else prepare(decoded, module.make_target(), module)))
+        prepared = warm_start.split(module) if warm_start else review(module.split_and_fit(), module)
+        folds.append(PreparedData(module, prepared))
     options = cli.options()
     if first:
         folder.claim(out, options)
 
     del cli.config["folds"]  # a fold's config.yaml is that of a run of train
-    epochs, runs, lines = cli.config.trainer.max_epochs, [], []
+    epochs = cli.config.trainer.max_epochs
+    fold_scores = []
     for number, fold in enumerate(folds):
-        cli.config.trainer.max_epochs, module.fold = epochs, (number, count)
+        cli.config.trainer.max_epochs = epochs
+        module.fold = number, count
         if "data.init_args.fold" in cli.config:
             cli.config.data.init_args.fold = number, count
-        runs.append(result := train(cli, fold.served(), out / f"fold-{number}"))
-        scores = result.metrics.get("test", {})
-        said = (
-            summary.first_score(fold.prepared.target, scores)
-            if result.split_results
-            else summary.as_logged(scores) or "nothing logged"
-        )
-        lines.append(f"Fold {number:<5} {said} on {counted(len(fold.prepared.rows_in('test')), 'row')}")
+        fold_scores.append(train(cli, fold.served(), Destination(out / f"fold-{number}")).scores)
     if first:
-        _conclude(out, options, folds, runs, lines)
+        _conclude(out, options, folds, fold_scores)
 
 
-def _conclude(out: Path, options: dict[str, Any], folds: list[Known], runs: list[Result], lines: list[str]) -> None:
-    """Pool the folds' test rows. What a model with no forward logs cannot be pooled."""
-    data, scored = folds[0], {}
-    metrics: dict[str, Any] = {"folds": [result.metrics.get("test", {}) for result in runs]}
-    if runs[0].split_results:
-        split_results = [result.split_results["test"] for result in runs]
-        results = pooled(split_results)
-        metrics = {"test": metrics_of(data.prepared.target, results)} | metrics
+def _conclude(out: Path, options: dict[str, Any], folds: list[PreparedData], fold_scores: list[Scores]) -> None:
+    """Pool the folds' test rows. What a model only logs cannot be pooled."""
+    data = folds[0]
+    lines = [_about_fold(number, scores) for number, scores in enumerate(fold_scores)]
+    whole = Scores(data)
+    view = {}
+    if all("test" in scores.results for scores in fold_scores):
+        whole.results["test"] = results = pooled([scores.results["test"] for scores in fold_scores])
+        whole.scores["test"] = metrics_of(data.target, results)
         by_row: dict[int, predictions.Line] = {}
-        for fold, one in zip(folds, split_results, strict=True):
-            by_row.update(zip(one["row"].tolist(), predictions.lines(fold, "test", one), strict=True))
+        for fold, scores in zip(folds, fold_scores, strict=True):
+            own = scores.results["test"]
+            by_row.update(zip(own["row"].tolist(), predictions.lines(fold, "test", own), strict=True))
         predictions.write(out, [by_row[row] for row in results["row"].tolist()])
         suspects = predictions.suspects(data, results)
         predictions.write_suspects(out, [by_row[row] for row in suspects])
         shown = list(suspects)[:SUSPECTS]
-        scored = reviewed(data, {"test": results}, metrics, options) | {"remarks": lines, "suspects": len(suspects)}
-        scored["mistakes"] = np.array(shown, np.int64), [suspects[row] for row in shown]
-    folder.write_json(out / "metrics.json", metrics)
+        view = reviewed(whole, options, cross_validated=True) | {"remarks": lines, "suspects": len(suspects)}
+        view["mistakes"] = np.array(shown, np.int64), [suspects[row] for row in shown]
+    each = [scores.metrics.get("test", {}) for scores in fold_scores]
+    folder.write_json(out / "metrics.json", whole.scores | {"folds": each})
 
     held_back = len(data.prepared.samples.reasons.get(TEST_PART, ()))
     about = f"{data.name} on {data.module.root}, in {len(folds)} folds"
     about += f", without the {counted(held_back, 'row')} of the test part." if held_back else " of all its rows."
+    scope = f"{about} The score is of all folds, and the rest of the data is as in fold 0."
+    refusals = [refusal for scores in fold_scores for refusal in scores.refusals][:1]
+    write_report(out, data.name, data.cautions + refusals, data.report() | {"scope": scope}, view or {"remarks": lines})
     findings = list(dict.fromkeys(text for fold in folds for text in fold.findings))
-    view = data.report() | {"scope": f"{about} The score is of all folds, and the rest of the data is as in fold 0."}
-    write_report(out, data.name, data.cautions, view, scored)
-    said = [*summary.headed("Data", [about]), *summary.headed("Attention", findings), *lines]
-    summary.show([*said, *summary.about_scores(metrics, data), *summary.about_next(scored)], out)
+    said = [*summary.headed("Data", [about]), *summary.headed("Attention", refusals + findings), *lines]
+    summary.show([*said, *summary.about_scores(whole), *summary.about_next(view)], out)
+
+
+def _about_fold(number: int, scores: Scores) -> str:
+    if "test" in scores.results:
+        score = summary.first_score(scores.data.target, scores.scores["test"])
+    else:
+        score = summary.as_logged(scores.metrics.get("test", {})) or "nothing logged"
+    rows = scores.data.rows.get("test")
+    return f"Fold {number:<5} {score} on {counted(0 if rows is None else len(rows), 'row')}"
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

@@ -4,27 +4,28 @@ from dataclasses import replace
 from typing import Any
 
 from jsonargparse import ArgumentParser
+from lightning import LightningModule, Trainer
 
-from feedline.engine.core import Results
-from feedline.engine.core.prepare import unseen
+from feedline.engine.core import Calibration, Results
+from feedline.engine.datamodule.preparing import unseen
 from feedline.engine.errors import DataError
-from feedline.engine.evaluation.scorer import metrics_of
+from feedline.engine.evaluation.data_info import ours
 from feedline.engine.loading.nodes import together
 from feedline.engine.report.page import write_report
 from feedline.engine.runs import folder, predictions, summary
-from feedline.engine.runs.data import Known, Stock, opened, ours, prepared_for
+from feedline.engine.runs.data import PreparedData, RunData, opened, prepared_for
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.restore import restore
 from feedline.engine.runs.results import reviewed
-from feedline.engine.runs.scores import logged_by, score
+from feedline.engine.runs.scores import Scores
 from feedline.engine.targets.classes import Classes
 from feedline.engine.targets.interval import difference, share_right, tries
-from feedline.models.task import target_of
 
 
 def main(arguments: list[str]) -> None:
     run = restore("evaluate", Line.read(arguments), _add_arguments)
-    out, corruption = folder.choose(run.cli.config.out, "evaluate"), run.cli.config.corruption
+    out = folder.choose(run.cli.config.out, "evaluate")
+    corruption = run.cli.config.corruption
     model, trainer = run.make_model_and_trainer()
     with together(trainer):
         if trainer.is_global_zero:
@@ -34,20 +35,20 @@ def main(arguments: list[str]) -> None:
             own.serve_prepared(unseen(opened(own), restored, own, new_groups=True))
         data = prepared_for("test", module)
     corrupted = _corrupted(data, corruption) if corruption else None
-
     if "test" not in data.rows:
         raise DataError(f"{data.name} has no test_dataloader.")
-    split_results = {}
-    if target_of(data.module).scored:
-        split_results["test"] = clean = score(trainer, model, data, "test", run.chosen)
-        metrics = {"test": metrics_of(target_of(data.module), clean)}
-    else:
-        metrics = logged_by(trainer, model, data, ("test",))
-    lines = [*summary.about_data(data, data.cautions), *summary.about_scores(metrics, data)]
+
+    scores = _test(trainer, model, data, run.calibration)
+    if scores.refusals and (corrupted or not scores.metrics):
+        raise DataError(scores.refusals[0])
+    metrics = scores.metrics
+    cautions = data.cautions + scores.refusals
+    lines = [*summary.about_data(data, cautions), *summary.about_scores(scores)]
     if corrupted:
-        spoiled = score(trainer, model, corrupted, "test", run.chosen)
-        figures = {"corruption": corruption} | _difference(clean, spoiled) | metrics_of(target_of(data.module), spoiled)
-        metrics["corrupted"], (low, high) = figures, figures["difference_interval"]
+        spoiled = _test(trainer, model, corrupted, run.calibration)
+        figures = {"corruption": corruption} | _difference(scores.results["test"], spoiled.results["test"])
+        metrics["corrupted"] = figures = figures | spoiled.metrics["test"]
+        low, high = figures["difference_interval"]
         lines.append(
             f"Corrupted  accuracy {figures['accuracy']:.1%} with {corruption}: {100 * figures['difference']:+.1f} "
             f"points on the same views (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
@@ -56,19 +57,27 @@ def main(arguments: list[str]) -> None:
         folder.claim(out, run.cli.options())
         folder.write_json(out / "metrics.json", metrics)
         data.write_split(out)
-        predictions.write(out, predictions.lines(data, "test", clean) if split_results else [])
-        scored = reviewed(data, split_results, metrics, run.cli.options(), model)
-        write_report(out, data.name, data.cautions, data.report(), scored)
-        summary.show([*lines, *summary.about_next(scored)], out)
+        predictions.write_results(out, data, scores.results)
+        view = reviewed(scores, run.cli.options(), model)
+        write_report(out, data.name, cautions, data.report(), view)
+        summary.show([*lines, *summary.about_next(view)], out)
 
 
-def _corrupted(data: Stock, corruption: str) -> Known:
-    if not isinstance(target_of(data.module), Classes):
+def _test(trainer: Trainer, model: LightningModule, data: RunData, calibration: Calibration) -> Scores:
+    scores = Scores(data, calibration)
+    with scores.measuring("test", trainer, model):
+        trainer.test(model, datamodule=data.served(), verbose=False)
+    return scores
+
+
+def _corrupted(data: RunData, corruption: str) -> PreparedData:
+    if not isinstance(data.target, Classes):
         raise DataError("Corruptions are scored for the target class alone.")
-    if not isinstance(data, Known) or not hasattr(modality := data.prepared.decoded.modality, "corrupted"):
+    if not isinstance(data, PreparedData):
         raise DataError(f"{data.name} has no corruptions. They are for GlyphLab.")
-    decoded = replace(data.prepared.decoded, modality=modality.corrupted(corruption))
-    return Known(data.module, replace(data.prepared, decoded=decoded))
+    prepared = data.prepared
+    transform = data.module.transform_module().make_corrupted_transform(prepared.statistics, corruption)
+    return PreparedData(data.module, replace(prepared, transforms=replace(prepared.transforms, eval=transform)))
 
 
 def _difference(clean: Results, spoiled: Results) -> dict[str, Any]:

@@ -12,24 +12,28 @@ import torch
 from lightning import LightningModule
 from PIL import Image
 
-from feedline.data.base import DataModule
 from feedline.engine.cache.build import build_store
 from feedline.engine.cache.readers import Reader
-from feedline.engine.commands.predict import Cells, in_words, refuse_no_predict_step, tabled
+from feedline.engine.commands.predict import tabled
 from feedline.engine.core import DecodedDataset
-from feedline.engine.core.prepare import inputs
+from feedline.engine.datamodule.managed import ManagedData
+from feedline.engine.datamodule.preparing import inputs
 from feedline.engine.errors import DataError
-from feedline.engine.evaluation.batches import as_dict
-from feedline.engine.evaluation.hooks import own_hooks
-from feedline.engine.evaluation.scorer import predicted
+from feedline.engine.evaluation.hooks import evaluation_batch
+from feedline.engine.evaluation.prediction import (
+    Cells,
+    PredictionRoute,
+    find_prediction_route,
+    refuse_no_predict_step,
+    set_keys_for_prediction,
+)
 from feedline.engine.loading.trainer import idle_trainer
-from feedline.engine.runs.data import Known, must_be_ours, own_reading
+from feedline.engine.runs.data import must_be_ours
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.restore import Restored, restore
-from feedline.engine.runs.scores import as_task, fed_by_hand, keys_to_score, load_weights
+from feedline.engine.runs.weights import load_weights
 from feedline.engine.samples import Samples
 from feedline.engine.targets.sheet import Sheet
-from feedline.models.task import Task
 
 
 def load(checkpoint: str | Path, device: str = "cpu", options: dict[str, str] | None = None) -> "Predictor":
@@ -51,16 +55,21 @@ class _Things(Reader):
 
 
 class Predictor:
-    def __init__(self, run: Restored, data: DataModule, model: LightningModule, device: str) -> None:
+    def __init__(self, run: Restored, data: ManagedData, model: LightningModule, device: str) -> None:
         restored = data.restored_run()
         assert restored is not None
-        self.run, self.chosen, self.classes = restored, run.chosen, list(restored.target.names)
-        self.data, self.modality, self._reading = data, data.make_modality(), own_reading(data)
-        if not isinstance(model, Task) or own_hooks(model, data):  # a user's code may ask its trainer
-            model.trainer = idle_trainer(data, "predict")
+        self.run = restored
+        self.calibration = run.calibration
+        self.classes = list(restored.target.names)
+        self.data = data
+        self.modality = data.make_modality()
+        self.route: PredictionRoute | None = None  # found on the first inputs
+        self._reading = data.reading_module().user_code()
+        set_keys_for_prediction(data, restored.target)
+        model.trainer = idle_trainer(data, "predict")  # a model finds its data through it
         load_weights(model, run.saved)
-        refuse_no_predict_step(model, restored.target)
-        self.model = (as_task(model) if restored.target.scored else model).to(device).eval()
+        refuse_no_predict_step(model)
+        self.model = model.to(device).eval()
 
     def predict(self, things: Sequence[Any], probabilities: bool = False) -> pd.DataFrame:
         """A line for each path, PIL image, array or text, as the predict command writes it.
@@ -71,7 +80,7 @@ class Predictor:
             raise DataError(f"predict takes a list of inputs, not one {type(things).__name__}. Put it in brackets.")
         things = list(things)
         lines: list[tuple[Any, Cells, str]] = []
-        if getattr(self.data, "many_rows_in_an_input", False):  # as a table has many windows
+        if self.data.many_rows_in_an_input:
             for thing in things:
                 if not self._is_path(thing):
                     raise DataError(f"{type(self.data).__name__} predicts from paths, not a {type(thing).__name__}.")
@@ -79,14 +88,14 @@ class Predictor:
                 lines += self._lines(decoded, decoded.samples.texts("id"), probabilities)
         elif things:
             ids = [os.fspath(thing) if self._is_path(thing) else place for place, thing in enumerate(things)]
-            lines = self._lines(self._corpus(things), ids, probabilities)
+            lines = self._lines(self._decode(things), ids, probabilities)
         header, rows = tabled(lines)
         return pd.DataFrame(rows, columns=header)
 
     def _is_path(self, thing: Any) -> bool:
         return isinstance(thing, os.PathLike) or (isinstance(thing, str) and not self.modality.inline)
 
-    def _corpus(self, things: list[Any]) -> DecodedDataset:
+    def _decode(self, things: list[Any]) -> DecodedDataset:
         modality, own = self.modality, self._reading
 
         def read(place: int) -> Any:
@@ -107,15 +116,13 @@ class Predictor:
 
     @torch.inference_mode()
     def _lines(self, decoded: DecodedDataset, ids: Sequence[Any], probabilities: bool) -> list[tuple[Any, Cells, str]]:
-        data, said = Known(self.data, prepared := inputs(decoded, self.run)), dict[int, Cells]()
-        batches, target, sheet = prepared.batches("test"), prepared.target, Sheet(prepared, self.chosen, probabilities)
-        with keys_to_score(self.model, data):
-            for rows in prepared.batch_sampler("test", self.data).batches(0):
-                batch = fed_by_hand(self.model, data, batches, rows)
-                if target.scored:
-                    batch = as_dict(batch, self.data.batch_keys)
-                    outputs = predicted(self.model, target, self.chosen, batch, self.data)
-                else:
-                    outputs = self.model.predict_step(batch, 0)
-                said.update(zip(rows.tolist(), in_words(outputs, batch, sheet), strict=True))
-        return [(id, said.get(row, {}), prepared.samples.said.get(row, "")) for row, id in enumerate(ids)]
+        prepared = inputs(decoded, self.run, self.data)
+        self.data.serve_prepared(prepared)
+        sheet = Sheet(prepared, self.calibration, probabilities)
+        cells: dict[int, Cells] = {}
+        for rows in self.data.make_batch_sampler("test").batches(0):
+            self.route = self.route or find_prediction_route(self.model, prepared, self.calibration)
+            batch = evaluation_batch(self.model, prepared, rows)
+            outputs = self.route.outputs(batch)
+            cells.update(zip(rows.tolist(), self.route.cells(self.model, outputs, batch, sheet), strict=True))
+        return [(id, cells.get(row, {}), prepared.samples.said.get(row, "")) for row, id in enumerate(ids)]

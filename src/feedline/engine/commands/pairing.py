@@ -11,12 +11,12 @@ import numpy as np
 import yaml
 
 from feedline.engine.core import Target
-from feedline.engine.core.target import target_class
 from feedline.engine.digests import Array
 from feedline.engine.duplicates.families import components
 from feedline.engine.errors import DataError
 from feedline.engine.readers.tables import read_table
 from feedline.engine.samples.columns import as_text, cells
+from feedline.engine.targets.registry import target_class
 
 LEAST_AGREEING = 0.75  # of the ids that both runs have. With fewer, they name other rows
 

@@ -6,42 +6,42 @@ from typing import Any
 
 from jsonargparse import ArgumentParser
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from feedline.engine.core import Target
-from feedline.engine.core.prepare import inputs
+from feedline.engine.datamodule.preparing import inputs
 from feedline.engine.errors import DataError, counted
-from feedline.engine.evaluation.batches import as_dict
+from feedline.engine.evaluation.prediction import Cells, PredictionRoute, find_prediction_route, set_keys_for_prediction
+from feedline.engine.evaluation.routes import standing_in
+from feedline.engine.evaluation.scorer import is_empty
 from feedline.engine.files import writing_to, written
 from feedline.engine.loading.nodes import from_all
 from feedline.engine.readers.cells import write_csv
-from feedline.engine.runs.data import Known, must_be_ours
+from feedline.engine.runs.data import PreparedData, must_be_ours
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.restore import restore
-from feedline.engine.runs.scores import as_task, keys_to_score
 from feedline.engine.targets.sheet import Sheet
 
-Cells = dict[str, Any]  # of one line, by column
 
+class _Writer(Callback):
+    """Turns each batch's outputs into lines at once, so that none need be kept."""
 
-class _Columns(Callback):
-    """Has the target put each batch's outputs into words at once, so that none need be kept."""
-
-    def __init__(self) -> None:
+    def __init__(self, model: LightningModule) -> None:
+        self.model = model
+        self.route: PredictionRoute | None = None
         self.sheet: Sheet
         self.lines: list[Cells] = []
 
-    def on_predict_batch_end(self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, *_: Any) -> None:
-        target = self.sheet.prepared.target
-        batch = as_dict(batch, trainer.datamodule.batch_keys) if target.scored else batch  # type: ignore[attr-defined]
-        if not target.scored or len(batch["input"]):  # with fewer rows than processes, some get an empty batch
-            with writing_to(self.sheet.folder):
-                self.lines += in_words(outputs, batch, self.sheet)
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.route = self.route or find_prediction_route(pl_module, self.sheet.prepared, self.sheet.calibration)
 
-
-def in_words(outputs: Any, batch: Any, sheet: Sheet) -> list[Cells]:
-    columns = sheet.prepared.target.columns(outputs, batch, sheet)
-    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=False)]
+    def predict_step(self, batch: Any) -> Any:
+        """Stands in for the model's, which the route calls in its turn."""
+        assert self.route is not None
+        if is_empty(batch, self.model):
+            return []
+        outputs = self.route.outputs(batch)
+        with writing_to(self.sheet.folder):
+            self.lines += self.route.cells(self.model, outputs, batch, self.sheet)
+        return outputs
 
 
 def main(arguments: list[str]) -> None:
@@ -50,7 +50,8 @@ def main(arguments: list[str]) -> None:
     out, paths = config.out.expanduser(), [path.expanduser() for path in config.inputs]
     folder, draft = out.with_name(f"{out.stem}-masks"), out.with_name(f".{out.stem}-masks.new")
     model, trainer = run.make_model_and_trainer(enable_progress_bar=False, limit_predict_batches=1.0)
-    trainer.callbacks.append(columns := _Columns())  # type: ignore[attr-defined]
+    writer = _Writer(model)
+    trainer.callbacks.append(writer)  # type: ignore[attr-defined]
     if trainer.is_global_zero:
         _refuse_used(out)
         shutil.rmtree(draft, ignore_errors=True)
@@ -65,9 +66,11 @@ def main(arguments: list[str]) -> None:
             assert restored is not None
             if restored.target.geometry == "paired" and trainer.is_global_zero:
                 _refuse_used(folder)
-            data = Known(module, inputs(module.open_inputs(path), restored))
-            columns.sheet = Sheet(data.prepared, run.chosen, config.probabilities, folder, draft, len(lines))
-            said, samples = _predicted(trainer, model, data, columns), data.prepared.samples
+            set_keys_for_prediction(module, restored.target)
+            data = PreparedData(module, inputs(module.open_inputs(path), restored, module))
+            writer.sheet = Sheet(data.prepared, run.calibration, config.probabilities, folder, draft, len(lines))
+            said = _predicted(trainer, data, writer)
+            samples = data.prepared.samples
             lines += [(id, said.get(row, {}), samples.said.get(row, "")) for row, id in enumerate(samples.texts("id"))]
         if not any(cells for _, cells, _ in lines):
             examples = "".join(f"\n  {id}: {note}" for id, _, note in lines[:3])
@@ -79,26 +82,18 @@ def main(arguments: list[str]) -> None:
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def _predicted(trainer: Trainer, model: LightningModule, data: Known, columns: _Columns) -> dict[int, Cells]:
-    """By row. Each process gets the next stretch of them."""
-    rows, columns.lines = data.prepared.rows_in("test").tolist(), []
+def _predicted(trainer: Trainer, data: PreparedData, writer: _Writer) -> dict[int, Cells]:
+    """Each row's cells. Each process gets the next stretch of the rows."""
+    rows = data.prepared.rows_in("test").tolist()
     if not rows:
         return {}
-    refuse_no_predict_step(model, data.prepared.target)
-    if data.prepared.target.scored:
-        model = as_task(model)
-        model.chosen = columns.sheet.chosen
-    with keys_to_score(model, data):
-        trainer.predict(model, datamodule=data.served(), return_predictions=False)
-    lines = [line for share in from_all(columns.lines) for line in share]
+    writer.lines = []
+    with standing_in(writer.model, "predict_step", writer.predict_step):
+        trainer.predict(writer.model, datamodule=data.served(), return_predictions=False)
+    lines = [line for share in from_all(writer.lines) for line in share]
     if len(lines) != len(rows):
         raise DataError(f"predict_step gave {len(lines):,} results for {len(rows):,} rows. It must give one for each.")
     return dict(zip(rows, lines, strict=True))
-
-
-def refuse_no_predict_step(model: LightningModule, target: Target) -> None:
-    if not target.scored and not is_overridden("predict_step", model):
-        raise DataError(f"With target own, predict gives what predict_step does, and {type(model).__name__} has none.")
 
 
 def tabled(lines: list[tuple[Any, Cells, str]]) -> tuple[list[str], list[list[Any]]]:

@@ -1,8 +1,20 @@
-"""The one way through: source, corpus, prepare, plan, batch. Knows nothing of pixels, words or sound."""
+"""The values that the whole engine passes around. Nothing here knows of pixels, words or sound."""
 
+from feedline.engine.core.decoded import DecodedDataset
 from feedline.engine.core.modality import Modality, Statistics
-from feedline.engine.core.prepare import Prepared
-from feedline.engine.core.source import DecodedDataset, Source
-from feedline.engine.core.target import Metric, Results, Target
+from feedline.engine.core.prepared import FittedSplit, Prepared, Run, Transforms
+from feedline.engine.core.target import Calibration, Metric, Results, Target
 
-__all__ = ["DecodedDataset", "Metric", "Modality", "Prepared", "Results", "Source", "Statistics", "Target"]
+__all__ = [
+    "Calibration",
+    "DecodedDataset",
+    "FittedSplit",
+    "Metric",
+    "Modality",
+    "Prepared",
+    "Results",
+    "Run",
+    "Statistics",
+    "Target",
+    "Transforms",
+]

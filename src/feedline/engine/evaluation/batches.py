@@ -1,71 +1,95 @@
-"""Hand any batch to any network: dicts or tuples, with or without lengths."""
+"""Hand any batch to any network: dicts or tuples, with whichever keys its `forward` asks for."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from lightning import LightningModule
 from torch import nn
 
-from feedline.data.base import DataModule
 from feedline.engine.errors import DataError
-from feedline.engine.evaluation.hooks import through_hooks
-from feedline.engine.evaluation.pooling import whole_logits
+from feedline.engine.evaluation.data_info import datamodule_of, ours
+from feedline.engine.loading.collate import Batch
+from feedline.engine.loading.trainer import trainer_of
 from feedline.engine.readers.dataset import INPUT_KEYS, LABEL_KEYS
 
-_USUAL_KEYS = {
-    "input": INPUT_KEYS,
-    "label": LABEL_KEYS,
-    "length": ("length", "lengths"),
-    **{name: (name,) for name in ("row", "whole_mask", "whole_input", "whole_length", "whole_label")},
-}
-_length_parameters: WeakKeyDictionary[nn.Module, str | None] = WeakKeyDictionary()
+FEATURES = "body_features"  # in place of `input`, where a frozen backbone's outputs are cached
+_USUAL_KEYS = {"input": INPUT_KEYS, "label": LABEL_KEYS, "length": ("length", "lengths")}
+_NEVER_PASSED = {"input", "label", "whole_label", "whole_mask", *LABEL_KEYS}
+_parameter_names: WeakKeyDictionary[nn.Module, list[str]] = WeakKeyDictionary()
 
 
-def as_dict(batch: Any, keys: Sequence[str] | None = None) -> dict[str, torch.Tensor]:
-    """The `input`, `label` and any `length`, `row` and `whole_…` of a batch. `keys` names the parts of a tuple."""
+def named_parts(batch: Any, model: LightningModule | None = None) -> Batch:
+    """A batch as a dict under our keys: `image` or `x` becomes `input`, and so on. Other keys stay as they are.
+
+    Args:
+        model: Its DataModule's `batch_keys` name the parts of a tuple, which are otherwise input and label.
+    """
     if isinstance(batch, tuple | list):
+        module = ours(datamodule_of(model)) if model else None
+        keys = module.batch_keys if module else None
         batch = dict(zip(keys or ("input", "label"), batch, strict=False))
-    named = batch if isinstance(batch, Mapping) else {}
-    parts = {name: named[key] for name, usual in _USUAL_KEYS.items() for key in reversed(usual) if key in named}
-    if not all(torch.is_tensor(parts.get(name)) for name in ("input", "label")):
-        found = f"a dict of {', '.join(map(str, named))}" if named else f"a {type(batch).__name__}"
-        raise DataError(f"A batch is {found}. It must be (input, label), or a dict with those keys, of tensors.")
+    parts = dict(batch) if isinstance(batch, Mapping) else {}
+    for name, usual in _USUAL_KEYS.items():
+        if key := next((key for key in usual if key in parts), None):
+            parts[name] = parts.pop(key)
     return parts
 
 
-def logits_of(task: Any, parts: dict[str, torch.Tensor], data: DataModule | None = None) -> torch.Tensor:
-    """What a batch is scored and predicted by. Long rows reach the network a few windows at a time.
-
-    A task that has no Trainer must be given the `data` that made the batch.
-    """
-    if "whole_input" not in parts:
-        logits: torch.Tensor = task(parts["input"], parts.get("length"))
-        return logits
-    hooked = data or getattr(task._trainer, "datamodule", None)
-
-    def forward(windows: dict[str, torch.Tensor]) -> torch.Tensor:
-        """A user's hook may change a batch's input, and must then change each window alike."""
-        return logits_of(task, through_hooks(windows, task, hooked))
-
-    return whole_logits(forward, parts, data or task._data)
+def withheld_parts(model: LightningModule) -> Batch:
+    """What `batch_keys` left out of the evaluation batch at hand, on the model's device."""
+    module = ours(datamodule_of(model))
+    trainer = trainer_of(model)
+    if not module or not module.batch_keys or (trainer and trainer.training):
+        return {}
+    return {key: values.to(model.device) for key, values in module.withheld_keys().items()}
 
 
-def apply(net: nn.Module, input: torch.Tensor, length: torch.Tensor | None) -> torch.Tensor:
-    """The logits of a network, which is given the lengths if it has a parameter for them."""
-    if length is not None and net not in _length_parameters:
-        _length_parameters[net] = _length_parameter(net)
-    name = None if length is None else _length_parameters[net]
-    logits: torch.Tensor = net(input, **({name: length} if name else {}))
+def as_dict(batch: Any, model: LightningModule | None = None, needs_input: bool = True) -> Batch:
+    """Any batch as a dict with `input`, `label`, and all else that the loader made for it."""
+    parts = named_parts(batch, model)
+    has_input = torch.is_tensor(parts.get("input")) or FEATURES in parts
+    if not torch.is_tensor(parts.get("label")) or (needs_input and not has_input):
+        found = f"a dict of {', '.join(map(str, batch))}" if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
+        raise DataError(f"A batch is {found}. It must be (input, label), or a dict with those keys, of tensors.")
+    if model and not isinstance(batch, Mapping):
+        return withheld_parts(model) | parts
+    return parts
+
+
+def call_forward(net: nn.Module, batch: Mapping[str, Any]) -> torch.Tensor:
+    """The logits of a network. It gets the input, and each other key that it has a parameter for, but no label."""
+    output = net(batch["input"], **forward_keywords(net, batch))
+    # torchvision's segmenters give a dict with `out`, and the models of transformers one with `logits`.
+    logits = output.get("logits", output.get("out")) if isinstance(output, Mapping) else output
+    if not torch.is_tensor(logits):
+        raise DataError(f"The forward of {type(net).__name__} returns a {type(output).__name__}, and not logits.")
     return logits
 
 
-def _length_parameter(net: nn.Module) -> str | None:
-    if schema := getattr(net.forward, "schema", None):  # a scripted network has this in place of a signature
-        return next((one.name for one in schema.arguments if one.name in _USUAL_KEYS["length"]), None)
-    parameters, inner = inspect.signature(net.forward).parameters, list(net.children())
-    name = next((name for name in parameters if name in _USUAL_KEYS["length"]), None)
-    # torch.compile, DataParallel and the like take any keyword, and hand it on to the one network inside them.
-    hands_on = len(inner) == 1 and any(one.kind is one.VAR_KEYWORD for one in parameters.values())
-    return _length_parameter(inner[0]) if hands_on and not name else name
+def returned_logits(result: object) -> torch.Tensor | None:
+    """The logits in a step's result, if it has any."""
+    logits = result.get("logits") if isinstance(result, Mapping) else None
+    return logits if torch.is_tensor(logits) else None
+
+
+def forward_keywords(net: nn.Module, batch: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a batch that `forward` has parameters for, under those names."""
+    if net not in _parameter_names:
+        _parameter_names[net] = _further_parameters(net)
+    values = {name: batch.get("length" if name in _USUAL_KEYS["length"] else name) for name in _parameter_names[net]}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _further_parameters(net: nn.Module) -> list[str]:
+    if isinstance(net, torch.jit.ScriptModule):  # it has a schema in place of a signature
+        names = [argument.name for argument in net.forward.schema.arguments[2:]]  # type: ignore[attr-defined]
+        return [name for name in names if name not in _NEVER_PASSED]
+    parameters = list(inspect.signature(net.forward).parameters.values())
+    names = [one.name for one in parameters[1:] if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+    # torch.compile, DataParallel and the like take any keyword, and hand it on to the network inside them.
+    if any(one.kind is one.VAR_KEYWORD for one in parameters):
+        names += [name for child in net.children() for name in _further_parameters(child)]
+    return [name for name in names if name not in _NEVER_PASSED]

@@ -1,25 +1,41 @@
-"""Lightning's batch hooks. A user's may change the input, so they must run wherever a row is scored."""
+"""Lightning's batch transfer hooks. A user's may change the input, so they must run wherever a row is scored."""
 
 from typing import Any
 
-from lightning import LightningDataModule, LightningModule
+from lightning import LightningModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from feedline.data.base import DataModule
+from feedline.engine.core import Prepared
+from feedline.engine.datamodule.managed import ManagedData
+from feedline.engine.digests import Array
+from feedline.engine.evaluation.data_info import datamodule_of
+from feedline.engine.loading.device import as_asked
+from feedline.engine.loading.job import Job
+from feedline.engine.loading.trainer import in_precision, trainer_of
 
 HOOKS = "on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"
 
 
-def own_hooks(model: LightningModule, data: DataModule) -> list[str]:
+def own_hooks(model: LightningModule, data: ManagedData) -> list[str]:
     """Those in use that are the user's code."""
     return [
         name
         for name in HOOKS
-        if is_overridden(name, data, DataModule) or (is_overridden(name, model) and not is_overridden(name, data))
+        if is_overridden(name, data, ManagedData) or (is_overridden(name, model) and not is_overridden(name, data))
     ]
 
 
-def through_hooks(batch: Any, model: LightningModule, data: LightningDataModule | None) -> Any:
-    """As a Trainer has it, each hook is the data's if that has one, and otherwise the model's."""
+def through_hooks(batch: Any, model: LightningModule) -> Any:
+    """Move a batch to the model's device as a Trainer does: each hook is the data's if that has one, or the model's."""
+    data = datamodule_of(model)
     before, transfer, after = (getattr(data if is_overridden(name, data) else model, name) for name in HOOKS)
-    return after(transfer(before(batch, 0), model.device, 0), 0)
+    batch = before(in_precision(trainer_of(model), batch), 0)
+    return after(transfer(batch, model.device, 0), 0)
+
+
+def evaluation_batch(model: LightningModule, prepared: Prepared, rows: Array) -> Any:
+    """These rows, with the evaluation transform, as a Trainer would hand them to the model."""
+    module = datamodule_of(model)
+    raw = prepared.decoded.modality.normalize != "loader"
+    batch = prepared.batches("test").make(Job(rows, (0,), raw))
+    return through_hooks(as_asked(batch, module.batch_keys, module.withheld_keys()), model)

@@ -6,10 +6,15 @@ from itertools import islice
 from typing import Any
 
 import torch
+from lightning import LightningModule
 from torch import Tensor
 
-from feedline.data.base import DataModule
+from feedline.engine.datamodule.managed import ManagedData
+from feedline.engine.evaluation.batches import named_parts
+from feedline.engine.evaluation.data_info import datamodule_of, target_of
+from feedline.engine.evaluation.hooks import through_hooks
 from feedline.engine.loading.collate import Batch
+from feedline.engine.loading.device import as_asked
 
 FEWEST_AT_ONCE = 8  # windows, where a batch has fewer rows than this
 
@@ -21,7 +26,7 @@ def window_starts(length: int, size: int) -> list[int]:
     return [spare * n // max(gaps, 1) for n in range(gaps + 1)]
 
 
-def usual_logits(data: DataModule) -> Tensor:
+def usual_logits(data: ManagedData) -> Tensor:
     """What a model learns to say of a window that holds nothing: each class's share of what it trained on."""
     if data.balance != "none" or data.class_weights is None:
         return torch.zeros(data.num_classes)
@@ -57,29 +62,42 @@ def stitch(windows: Iterable[Any], starts: list[int], whole: Any) -> None:
         whole[start + shared : end] = window[shared:]
 
 
-def whole_logits(forward: Callable[[Batch], Tensor], batch: Batch, data: DataModule) -> Tensor:
-    """[row, output], or [row, step, output] for a target at each step. `forward` is given batches of windows."""
-    lengths, size, device = batch["whole_length"].tolist(), int(batch["length"].max()), batch["length"].device
-    starts, learnt = [window_starts(length, size) for length in lengths], data.fitted_state()
-    assert learnt is not None
-    scored, target = _each_window(forward, batch, starts, size), learnt.target
-    if target.geometry != "paired":
-        name, usual = target.state()["name"], usual_logits(data).to(device)
-        return torch.stack([pool(torch.stack(list(islice(scored, len(some)))), name, usual) for some in starts])
+def pooled_logits(model: LightningModule, forward: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+    """The logits of a batch whose rows may be longer than `max_length`.
 
-    whole = torch.zeros(len(lengths), max(lengths), len(target.names), device=device)
+    Args:
+        forward: Gives the logits of a batch. Long rows reach it as batches of windows.
+
+    Returns:
+        [row, output], or [row, step, output] for a target at each step.
+    """
+    if "whole_input" not in batch:
+        return forward(batch)
+    lengths = batch["whole_length"].tolist()
+    size = int(batch["length"].max())
+    starts = [window_starts(length, size) for length in lengths]
+    scored = (logits for windows in _windows(model, batch, starts, size) for logits in forward(windows).float())
+    target = target_of(model)
+    if target.geometry != "paired":
+        usual = usual_logits(datamodule_of(model)).to(model.device)
+        return torch.stack([pool(torch.stack(list(islice(scored, len(some)))), target.name, usual) for some in starts])
+
+    whole = torch.zeros(len(lengths), max(lengths), len(target.names), device=model.device)
     steps_first = (target.classes_first(one[None], (size,))[0].T for one in scored)  # type: ignore[attr-defined]
     for some, row in zip(starts, whole, strict=True):
         stitch(steps_first, some, row)
     return whole
 
 
-def _each_window(
-    forward: Callable[[Batch], Tensor], batch: Batch, starts: list[list[int]], size: int
-) -> Iterator[Tensor]:
-    device, at_once = batch["length"].device, max(len(starts), FEWEST_AT_ONCE)
+def _windows(model: LightningModule, batch: Batch, starts: list[list[int]], size: int) -> Iterator[Batch]:
+    """Batches of windows. A user's hook may change a batch's input, and must then change each window alike."""
+    device = batch["length"].device
+    keys = datamodule_of(model).batch_keys
     places = torch.tensor([(row, start) for row, some in enumerate(starts) for start in some], device=device)
-    for part in places.split(at_once):
-        rows, steps = part[:, 0], part[:, 1:] + torch.arange(size, device=device)
-        windows = {name: batch[name][rows] for name in ("label", "length", "row") if name in batch}
-        yield from forward(windows | {"input": batch["whole_input"][rows[:, None], steps]}).float()
+    for part in places.split(max(len(starts), FEWEST_AT_ONCE)):
+        rows = part[:, 0]
+        steps = part[:, 1:] + torch.arange(size, device=device)
+        windows: Batch = {name: batch[name][rows] for name in ("label", "length", "row") if name in batch}
+        windows["input"] = batch["whole_input"][rows[:, None], steps]
+        asked = as_asked(windows, keys and tuple(key for key in keys if key in windows))
+        yield windows | named_parts(through_hooks(asked, model), model)

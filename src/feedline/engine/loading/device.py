@@ -21,11 +21,16 @@ def stepped(batch: Any, step: DeviceStep | None, keys: tuple[str, ...] | None) -
     return as_asked(step({key: batch[key] for key in batch if key != DRAW}, batch[DRAW]), keys)
 
 
-def as_asked(batch: Any, keys: tuple[str, ...] | None) -> Any:
-    """A batch as it is, or as a tuple of `batch_keys`."""
-    if unknown := [key for key in keys or () if key not in batch]:
+def as_asked(batch: Any, keys: tuple[str, ...] | None, withheld: dict[str, Any] | None = None) -> Any:
+    """The batch as it is or, given `batch_keys`, as a tuple of those. `withheld` then receives the other keys."""
+    if not keys:
+        return batch
+    if unknown := [key for key in keys if key not in batch]:
         raise DataError(f"batch_keys names {', '.join(unknown)}, but a batch has {', '.join(batch)}.")
-    return tuple(batch[key] for key in keys) if keys else batch
+    if withheld is not None:
+        withheld.clear()
+        withheld.update({key: batch[key] for key in batch if key not in keys})
+    return tuple(batch[key] for key in keys)
 
 
 def transformed(

@@ -1,9 +1,10 @@
 """What the data needs to know of a Trainer. For much of it, Lightning has no public way to ask."""
 
+import logging
 from typing import Any, cast
 
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import RunningStage
 
 
@@ -12,10 +13,33 @@ def running(trainer: Trainer | None) -> Trainer | None:
     return trainer if trainer and trainer.state.status == "running" else None
 
 
+def trainer_of(model: LightningModule) -> Trainer | None:
+    """`model.trainer` raises where there is none."""
+    return model._trainer
+
+
+def logged_for_epoch(trainer: Trainer) -> dict[str, float]:
+    """What the loop that is just ending has logged for its whole epoch. `callback_metrics` has other loops' too."""
+    results = trainer._results.result_metrics if trainer._results else []
+    names = {result.meta.name for result in results if result.meta.on_epoch}
+    return {
+        name: float(value)
+        for name, value in trainer.callback_metrics.items()
+        if name.partition("/dataloader_idx_")[0] in names
+    }
+
+
 def idle_trainer(module: Any, stage: str) -> Trainer:
-    """Attach one that only answers a user's hooks, which may ask whether it is training."""
-    trainer: Any = Trainer(accelerator="cpu", devices=1, logger=False, enable_checkpointing=False)
-    trainer.state.stage, trainer.datamodule, module.trainer = RunningStage(stage), module, trainer
+    """Attach a Trainer that never runs. It only answers a user's hooks, which may ask whether it is training."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # Lightning would announce the hardware
+    try:
+        trainer: Any = Trainer(accelerator="cpu", devices=1, barebones=True)
+    finally:
+        logging.disable(disabled)
+    trainer.state.stage = RunningStage(stage)
+    trainer.datamodule = module
+    module.trainer = trainer
     return cast(Trainer, trainer)
 
 

@@ -27,6 +27,7 @@ class Advice:
     metrics: dict[str, Any]
     options: dict[str, Any]  # as in config.yaml
     epochs: Sequence[dict[str, float]] = ()
+    cross_validated: bool = False
 
     def steps(self) -> list[Step]:
         scores = self.metrics.get("val") or self.metrics["test"]
@@ -102,7 +103,7 @@ class Advice:
         if scores and (scores["groups"] < FEW_GROUPS or self._is_wide(scores)):
             units = counted(scores["groups"], "test group" if scores["groups"] < scores["rows"] else "test row")
             found = f"With {units}, there are too few to tell how good the model is."
-            if "folds" in self.metrics or self._option("data", "split_seed") is None:
+            if self.cross_validated or self._option("data", "split_seed") is None:
                 yield Step(f"{found} Only more of them would narrow the interval.")
             else:
                 folds = "Cross-validation scores all of them. Give the same options to:"

@@ -1,5 +1,6 @@
 """The numbers behind the report's charts. The template draws them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,29 +32,37 @@ def histogram(name: str, values: Array) -> dict[str, Any]:
     return {"name": name, "low": low, "middle": middle, "high": high, "bars": bars, "width": WIDTH / len(counts)}
 
 
+def is_per_class(name: str) -> bool:
+    """As val_f1/raccoon is."""
+    return bool(re.match(r"(val|test)_\w+/(?!dataloader_idx_)", name))
+
+
 def chart_of(name: str) -> str | None:
-    """The chart that a logged figure belongs in, if any. The name of a class, as in val_f1/raccoon, says nothing."""
-    if name.partition("/")[0].endswith("_f1"):
+    """The title of the chart for a logged value: one of the usual few, or else its name without the split."""
+    if is_per_class(name):
         return None
-    return next((title for word, title in CHARTS.items() if word in name), None)
+    own_title = re.sub(r"^(train|val)\w*?[/_]", "", name)
+    return next((title for word, title in CHARTS.items() if word in name), own_title)
 
 
 def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
-    """One chart for the losses that were logged, and one for each kind of score."""
+    """One chart for the losses that were logged, and one for each type of score."""
+    by_title: dict[str, dict[str, list[tuple[int, float]]]] = {title: {} for title in CHARTS.values()}
+    for epoch, figures in enumerate(epochs):
+        for name, value in figures.items():
+            if (title := chart_of(name)) and np.isfinite(value):
+                by_title.setdefault(title, {}).setdefault(name, []).append((epoch, value))
     charts = []
-    for title in CHARTS.values():
-        series: dict[str, list[tuple[int, float]]] = {}
-        for epoch, figures in enumerate(epochs):
-            for name, value in figures.items():
-                if chart_of(name) == title and np.isfinite(value):
-                    series.setdefault(name, []).append((epoch, value))
-        if series:
-            top = max(value for points in series.values() for _, value in points) or 1
-            step = WIDTH / max(len(epochs) - 1, 1)
+    step = WIDTH / max(len(epochs) - 1, 1)
+    for title, series in by_title.items():
+        if values := [value for points in series.values() for _, value in points]:
+            bottom = min(0, *values)
+            top = max(values) if max(values) > bottom else bottom + 1
             lines = {
-                name: [(step * x, HEIGHT * (1 - y / top)) for x, y in points] for name, points in sorted(series.items())
+                name: [(step * x, HEIGHT * (top - y) / (top - bottom)) for x, y in points]
+                for name, points in sorted(series.items())
             }
-            charts.append({"name": title, "top": top, "epochs": len(epochs), "lines": lines})
+            charts.append({"name": title, "top": top, "bottom": bottom, "epochs": len(epochs), "lines": lines})
     return charts
 
 

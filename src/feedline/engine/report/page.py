@@ -7,8 +7,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from feedline.data.base import DataModule
 from feedline.engine.core import Prepared
+from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.digests import Array
 from feedline.engine.errors import counted, some
 from feedline.engine.files import written
@@ -38,7 +38,7 @@ def write_page(out: Path, template: str, **view: Any) -> None:
         draft.write_text(page, "utf-8", "backslashreplace")
 
 
-def about_data(module: DataModule, prepared: Prepared) -> dict[str, Any]:
+def about_data(module: ManagedData, prepared: Prepared) -> dict[str, Any]:
     samples, split, decoded, target = prepared.samples, prepared.split, prepared.decoded, prepared.target
     used, tags = np.flatnonzero(split != SKIPPED), target.tags(samples)
     by_tag = np.stack([tags.counts(prepared.rows_in(part)) for part in SPLITS[:SKIPPED]], axis=1)

@@ -32,9 +32,18 @@ def remarks(target: Target, metrics: dict[str, Any]) -> str:
     return f"repeating the last value has {name} {value}; {target.remarks(metrics)}"
 
 
-def about_scores(
-    target: Target, split_results: dict[str, Results], metrics: dict[str, Any], epochs: Sequence[dict[str, float]]
-) -> View:
+def about_logged(logged: dict[str, dict[str, float]], epochs: Sequence[dict[str, float]]) -> View:
+    """What the model logged: for its best checkpoint, and as curves. Each class's F1 has a table of its own."""
+    lines = [
+        (split, name, f"{value:.4g}")
+        for split in logged
+        for name, value in logged[split].items()
+        if not name.startswith(f"{split}_f1/")
+    ]
+    return {"logged": lines, "curves": charts.curves(epochs)}
+
+
+def about_scores(target: Target, split_results: dict[str, Results], metrics: dict[str, Any]) -> View:
     """The mistakes are those of the last split that was scored."""
     (split, results), names = list(split_results.items())[-1], target.names
     mistakes, scores = target.mistakes(results, MISTAKES), metrics[split]
@@ -51,7 +60,6 @@ def about_scores(
             for part, one in metrics.items()
             if part in split_results
         },
-        "curves": charts.curves(epochs),
         "noun": target.noun,
         "headings": [_HEADINGS.get(key, key.replace("_", " ")) for key in keys],
         "each": [(name, [_figure(value, target) for value in each[name].values()]) for name in weakest[:CLASSES]],

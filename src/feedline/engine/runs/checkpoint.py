@@ -14,50 +14,57 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from feedline.engine.errors import DataError
+from feedline.engine.errors import DataError, some
 from feedline.engine.files import DRAFTS, written
+from feedline.engine.loading.loader import Loader
 from feedline.engine.loading.nodes import together
-from feedline.engine.loading.trainer import validates_next
+from feedline.engine.loading.trainer import logged_for_epoch, validates_next
+from feedline.engine.runs.monitor import Monitor, default_monitor, mode_of, monitor_of_callbacks
 from feedline.engine.runs.stops import Divergence, StoppedError, listen, signal_heard
 
 FORMAT = 1
-WRITING_SHARE = 0.05  # of the time at most, for a model with a frozen body
-# The first of these that a model logs chooses its best checkpoint. Macro-F1 does not overlook a rare class.
-MONITORS = (
-    "val/macro_f1",
-    "val/mean_iou",
-    "val/accuracy",
-    "val/acc",
-    "val_accuracy",
-    "val_acc",
-    "val/loss",
-    "val_loss",
-)
+STORED_OPTIONS = "seed", "data", "model", "optimizer", "lr_scheduler", "monitor", "monitor_mode"
+WRITING_SHARE = 0.05  # of the time at most, for a model with a frozen backbone
+
+
+class NotStartedError(DataError):
+    """A fault that ends a run before it has anything worth keeping, so its folder is emptied for another try."""
 
 
 class Saver(Checkpoint):
-    """Keeps best.ckpt, by validation, and last.ckpt: after each epoch, every so many steps, and at a signal."""
+    """Keeps best.ckpt, by the monitor, and last.ckpt: after each epoch, every so many steps, and at a signal.
 
-    def __init__(self, out: Path, every: int | None, divergence: Divergence) -> None:
-        self.best, self.last = (out / "checkpoints" / name for name in ("best.ckpt", "last.ckpt"))
-        self.every, self.divergence = every, divergence
+    Args:
+        monitor: The user's choice. Without one, their `ModelCheckpoint` chooses, or else the logged names do.
+    """
+
+    def __init__(self, out: Path, every: int | None, divergence: Divergence, monitor: Monitor | None) -> None:
+        self.best = out / "checkpoints/best.ckpt"
+        self.last = out / "checkpoints/last.ckpt"
+        self.every = every
+        self.divergence = divergence
         self.options: dict[str, Any] = {}
-        self.monitor, self.score = "", -math.inf
-        self.epoch: int | None = None  # of the best checkpoint, if validation chose it
-        self._step = self._signal = 0
+        self.monitor = monitor
+        self.score = -math.inf  # the monitor's best value, negated if lower is better
+        self.epoch: int | None = None  # of the best checkpoint, if the monitor chose it
+        self.validation_names: list[str] | None = None  # all that the latest validation logged
+        self._step = 0
+        self._signal = 0
         self._due = False
         self._waiting: dict[Path, dict[str, Any]] = {}
         self._rested = 0.0  # when it is time to write again
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
+        self.monitor = self.monitor or monitor_of_callbacks(trainer)
         listen(signal.SIGTERM)  # until the end of fit, when Lightning puts back the handlers that it found
         if trainer.is_global_zero:
             for draft in self.last.parent.glob(DRAFTS):
                 draft.unlink()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        stepped, self._step = trainer.global_step > self._step, trainer.global_step
+        stepped = trainer.global_step > self._step
+        self._step = trainer.global_step
         if stepped and not trainer.is_last_batch:  # which the end of the epoch follows
             self._signal = self._signal or signal_heard(trainer)
             self._due = bool(self._signal or (self.every and trainer.global_step % self.every == 0))
@@ -67,16 +74,15 @@ class Saver(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        if name := next((name for name in MONITORS if name in trainer.callback_metrics), None):
-            score = trainer.strategy.broadcast(float(trainer.callback_metrics[name]) * (-1 if "loss" in name else 1))
-            if score >= self.score:  # of equals the later, which has trained for longer
-                self.divergence.before_saving(trainer)
-                self.monitor, self.score, self.epoch = name, score, trainer.current_epoch
-                self._save(trainer, self.best)
+        logged = logged_for_epoch(trainer)
+        self.validation_names = list(logged)
+        self.monitor = self.monitor or default_monitor(logged)
+        self._keep_if_best(trainer, logged)
         if self._due:
             self._save_last(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._follow_training_monitor(trainer)
         if self.epoch is None:
             self.divergence.before_saving(trainer)
             self._save(trainer, self.best)
@@ -92,10 +98,15 @@ class Saver(Checkpoint):
             self._write()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"monitor": self.monitor, "score": self.score, "epoch": self.epoch}
+        name, mode = (self.monitor.name, self.monitor.mode) if self.monitor else ("", "")
+        return {"monitor": name, "mode": mode, "score": self.score, "epoch": self.epoch}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.monitor, self.score, self.epoch = (state_dict[name] for name in ("monitor", "score", "epoch"))
+        """A resumed run keeps its monitor, or its scores could not be compared. Up to 0.2.0 no mode was stored."""
+        if name := state_dict["monitor"]:
+            self.monitor = Monitor(name, state_dict.get("mode") or str(mode_of(name)))
+        self.score = state_dict["score"]
+        self.epoch = state_dict["epoch"]
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
@@ -104,11 +115,35 @@ class Saver(Checkpoint):
             checkpoint[key] = json.loads(json.dumps(checkpoint[key], default=str, skipkeys=True))
         checkpoint["feedline"] = {
             "format": FORMAT,
-            "options": {key: self.options[key] for key in ("seed", "data", "model", "optimizer", "lr_scheduler")},
+            "options": {key: self.options[key] for key in STORED_OPTIONS},
             "ranks": trainer.world_size,
             # Lightning keys this by the class's name, and drops it in silence after a rename.
             "data": checkpoint.get(type(data).__qualname__),
         }
+
+    def _keep_if_best(self, trainer: Trainer, logged: dict[str, float]) -> None:
+        value = self.monitor.value_in(logged) if self.monitor else None
+        if self.monitor is None or value is None:
+            return
+        score = trainer.strategy.broadcast(value if self.monitor.mode == "max" else -value)
+        if score >= self.score:  # of equals the later, which has trained for longer
+            self.divergence.before_saving(trainer)
+            self.score = score
+            self.epoch = trainer.current_epoch
+            self._save(trainer, self.best)
+
+    def _follow_training_monitor(self, trainer: Trainer) -> None:
+        """A monitor that validation does not log must be logged in training. One that is not is refused at once."""
+        if self.monitor is None or self.monitor.value_in(dict.fromkeys(self.validation_names or (), 0)) is not None:
+            return
+        logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        self._keep_if_best(trainer, logged)
+        has_validated = self.validation_names is not None or not trainer.enable_validation
+        if self.monitor.value_in(logged) is None and has_validated and self.epoch is None:
+            error = DataError if self.last.is_file() else NotStartedError
+            raise error(
+                f"The monitor {self.monitor.name} is not logged. The model logs: {some(logged, 20) or 'nothing'}."
+            )
 
     def _save_last(self, trainer: Trainer) -> None:
         self.divergence.before_saving(trainer)
@@ -122,12 +157,14 @@ class Saver(Checkpoint):
         state = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         with together(trainer, long=False):
             if trainer.is_global_zero:
-                self._keep(trainer.lightning_module, state, path)
+                self._keep(trainer, state, path)
 
-    def _keep(self, model: LightningModule, state: dict[str, Any], path: Path) -> None:
-        """An epoch on stored features may take far less time than writing the body, so then the state waits."""
-        frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
-        urgent = not getattr(model, "runs_once", False) or self._due or self._signal
+    def _keep(self, trainer: Trainer, state: dict[str, Any], path: Path) -> None:
+        """An epoch on cached features may take far less time than writing the backbone, so then the state waits."""
+        frozen = [name for name, weight in trainer.lightning_module.named_parameters() if not weight.requires_grad]
+        loader = trainer.train_dataloader
+        on_cached_features = isinstance(loader, Loader) and loader.substitute is not None
+        urgent = not on_cached_features or self._due or self._signal
         if urgent or (path == self.last and time.monotonic() > self._rested):
             self._waiting[path] = state
             self._write()

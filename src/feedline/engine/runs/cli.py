@@ -16,7 +16,9 @@ from lightning.pytorch.cli import LightningArgumentParser
 from torch import nn
 
 import feedline
+from feedline.engine.contract import BringsModel, SetsPreprocessing, SizedByData
 from feedline.engine.errors import DataError, needs_extra, some
+from feedline.engine.evaluation.data_info import declared_sizes
 from feedline.engine.options import Options
 from feedline.engine.program import COMMANDS
 from feedline.engine.runs.line import Line
@@ -24,9 +26,7 @@ from feedline.engine.runs.optimizer import replace_optimizers
 from feedline.engine.runs.progress import EpochLines
 from feedline.engine.runs.slurm import requeue_signal
 from feedline.engine.runs.stops import listen
-from feedline.engine.saved import class_at, refuse_functions, vetted
-from feedline.models.classifier import Classifier
-from feedline.models.task import Task
+from feedline.engine.saved import class_at, refuse_functions, vetted, with_moved_classes
 
 PACKAGE = Path(feedline.__file__).parent
 DEFAULT_DATA, DEFAULT_MODEL = "feedline.GlyphLabDataModule", "feedline.Classifier"
@@ -91,21 +91,31 @@ class Cli:
     def make_model(self, data: LightningDataModule | None = None) -> LightningModule:
         if self._unread:
             raise self._unread
+        sizes = declared_sizes(data)
         for key in self._sizes:
-            if size := getattr(data, key.rpartition(".")[2], None):
+            if size := sizes[key.rpartition(".")[2]]:
                 self.config[key] = int(size)
-        model = self._make("model", self.config.model)
-        task = model if isinstance(model, LightningModule) else Classifier(model)
+        made = self._make("model", self.config.model)
+        model: LightningModule = made if isinstance(made, LightningModule) else class_at(DEFAULT_MODEL)(made)
         optimizer, scheduler = (self.config.as_dict().get(key) for key in ("optimizer", "lr_scheduler"))
-        for name in ("lr", "weight_decay"):
-            if optimizer and isinstance(task, Task) and f"model.{name}" in self.typed:
-                raise DataError(f"--optimizer replaces the model's own. Give --optimizer.{name}, not --model.{name}.")
+        if isinstance(model, SizedByData):
+            self._refuse_idle_options(replaces_optimizer=bool(optimizer))
         if optimizer or scheduler:
-            replace_optimizers(task, optimizer, scheduler)
-        return task
+            replace_optimizers(model, optimizer, scheduler)
+        return model
+
+    def _refuse_idle_options(self, replaces_optimizer: bool) -> None:
+        """Those that would have no effect, as they belong to an optimiser or a loss that has been replaced."""
+        for name in ("lr", "weight_decay"):
+            if replaces_optimizer and f"model.{name}" in self.typed:
+                raise DataError(f"--optimizer replaces the model's own. Give --optimizer.{name}, not --model.{name}.")
+        if self.config.get("model.init_args.loss") and "model.label_smoothing" in self.typed:
+            raise DataError("--model.loss replaces the model's own, so --model.label_smoothing would do nothing.")
 
     def make_trainer(self, callbacks: Sequence[Any] = (), **overrides: Any) -> Trainer:
-        options = vars(self._make("trainer", self.config.trainer)) | overrides
+        """A Trainer with the `--trainer` options. `callbacks` follow the user's. An override of None is ignored."""
+        options = vars(self._make("trainer", self.config.trainer))
+        options |= {name: value for name, value in overrides.items() if value is not None}
         own = options["callbacks"] or []
         options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
         if options["strategy"] in ("ddp_spawn", "ddp_fork"):  # these would keep the scores in the children
@@ -139,7 +149,7 @@ class Cli:
         """Packed shards bring their model's options, which stand unless --model or a config gives a model."""
         try:
             self._read(line, stored)
-            if not hasattr(class_at(self.config.data.class_path), "packed_model"):
+            if not self._class_is("data", BringsModel):
                 return
         except argparse.ArgumentError:  # perhaps for an option that only the packed model has
             pass
@@ -158,7 +168,7 @@ class Cli:
         self.config = self.parser.parse_object(self._given.clone())
 
     def _packed_model(self) -> dict[str, Any] | None:
-        if not hasattr(class_at(self.config.data.class_path), "packed_model"):
+        if not self._class_is("data", BringsModel):
             return None
         try:
             return cast(dict[str, Any] | None, self._make("data", self.config.data).packed_model())
@@ -195,22 +205,26 @@ class Cli:
         except ValueError as error:  # jsonargparse wraps what a constructor raises
             raise (error.__cause__ if isinstance(error.__cause__, DataError) else error) from None
 
+    def _class_is(self, key: str, base: type) -> bool:
+        """Whether `data` or `model` names such a class, and not a function."""
+        chosen = class_at(self.config[key].class_path)
+        return isinstance(chosen, type) and issubclass(chosen, base)
+
     def _follow_seed(self) -> None:
         """The data's seed is the run's, unless it was given by itself."""
         key = "data.init_args.seed"
         alone = "data.seed" in self.typed or (key in self._given and "seed" not in self.typed)
-        kind = class_at(self.config.data.class_path)
-        if not alone and isinstance(kind, type) and issubclass(kind, Options) and key in self.config:
+        if not alone and self._class_is("data", Options) and key in self.config:
             self.config[key] = self.config.seed
 
     def _follow_model(self) -> None:
-        """A model with `preprocessing`, such as one with pretrained weights, sets those options of the data."""
-        if not hasattr(class_at(self.config.model.class_path), "preprocessing"):
+        """A model with pretrained weights sets the options of the data that those need."""
+        if not self._class_is("model", SetsPreprocessing):
             return
         data, model = (self.config[key].get("init_args", Namespace()) for key in ("data", "model"))
         if "data.size" in self.typed and "size" in model and "size" in data:
             model.size = data.size
-        wanted = self._make("model", self.config.model).preprocessing
+        wanted = self._make("model", self.config.model).required_data_options()
         if not all(name in data for name in wanted):  # then the model itself checks what it is given
             return
         for name, value in wanted.items():
@@ -234,9 +248,9 @@ class Cli:
         )
         self._add_own_options(shown)
         for key in ("data", "model"):
-            kind = class_at(self.config[key].class_path)
-            add = shown.add_class_arguments if isinstance(kind, type) else shown.add_function_arguments
-            add(kind, key)
+            chosen = class_at(self.config[key].class_path)
+            add = shown.add_class_arguments if isinstance(chosen, type) else shown.add_function_arguments
+            add(chosen, key)
         shown.add_argument(
             "--optimizer", metavar="CLASS", help="In place of the model's, with --optimizer.lr and so on."
         )
@@ -257,13 +271,17 @@ def _innermost(error: BaseException) -> str:
 
 def _words(line: Line, stored: str | None) -> list[str]:
     # As the parser's defaults, these classes would hand their own defaults on to any other.
-    words = [f"--model={DEFAULT_MODEL}", f"--data={DEFAULT_DATA}", *([f"--config={stored}"] if stored else [])]
+    words = [
+        f"--model={DEFAULT_MODEL}",
+        f"--data={DEFAULT_DATA}",
+        *([f"--config={_migrated(stored)}"] if stored else []),
+    ]
     for name, value in line.options:
         if name not in ("help", "print_config"):
-            value = _find_config(value) if name == "config" and value else value
+            value = _migrated(_find_config(value)) if name == "config" and value else value
             words.append(f"--{name}" if value is None else f"--{name}={value}")
     dashed = any(word.startswith("-") for word in line.positional)
-    return [*words, *["--"] * dashed, *line.positional]
+    return [*map(with_moved_classes, words), *["--"] * dashed, *line.positional]
 
 
 def _find_config(value: str) -> str:
@@ -273,3 +291,9 @@ def _find_config(value: str) -> str:
             if os.path.isfile(packaged := folder / f"{Path(value).stem}.yaml"):
                 return str(packaged)
     return value
+
+
+def _migrated(config: str) -> str:
+    """A config's path or, if it names a class that has moved since it was written, its text with the new name."""
+    text = Path(config).read_text("utf-8") if os.path.isfile(config) else ""
+    return config if with_moved_classes(text) == text else with_moved_classes(text)

@@ -6,8 +6,8 @@ from lightning import LightningModule
 from lightning.pytorch.cli import LightningCLI, instantiate_class
 from torch.optim import Optimizer
 
+from feedline.engine.contract import HasLearningRates
 from feedline.engine.errors import DataError, cause
-from feedline.models.task import Task
 
 Choice = dict[str, Any] | None  # a class_path with its init_args
 
@@ -32,10 +32,10 @@ def _make(choice: dict[str, Any], first: Any) -> Any:
 
 def _groups(model: LightningModule) -> list[dict[str, Any]]:
     """Pretrained layers keep their `body_lr`."""
-    rates = model.body.learning_rates(model.net) if isinstance(model, Task) and model.net is not None else {}
+    rates = model.learning_rates() if isinstance(model, HasLearningRates) else {}
     groups: dict[float | None, list[Any]] = {}
     for weight in model.parameters():
-        if weight.requires_grad or not isinstance(model, Task):  # a user's module may thaw its layers later
+        if weight.requires_grad or weight not in rates:  # a user's module may thaw its layers later
             groups.setdefault(rates.get(weight), []).append(weight)
     return [{"params": weights} | ({} if lr is None else {"lr": lr}) for lr, weights in groups.items()]
 

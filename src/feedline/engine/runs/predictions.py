@@ -9,22 +9,25 @@ import numpy as np
 from feedline.engine.core import Results
 from feedline.engine.files import written
 from feedline.engine.readers.cells import write_csv
-from feedline.engine.runs.data import Known, Stock
-from feedline.models.task import target_of
+from feedline.engine.runs.data import PreparedData, RunData
 
 Line = dict[str, Any]
 COLUMNS = ("id", "split", "label", "prediction", "confidence")
 SUSPECT_COLUMNS = ("id", "label", "prediction", "confidence")
 
 
-def lines(data: Stock, split: str, results: Results) -> list[Line]:
+def lines(data: RunData, split: str, results: Results) -> list[Line]:
     """A row of a module that is not ours has no id but its place in the loader, from 0."""
     rows = results["row"]
     columns: dict[str, list[Any]] = {"id": rows.tolist(), "split": [split] * len(rows)}
-    if isinstance(data, Known):
+    if isinstance(data, PreparedData):
         columns |= {name: data.prepared.samples.texts(name, rows) for name in ("id", "label")}
-    columns |= target_of(data.served()).lines(results)
+    columns |= data.target.lines(results)
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def write_results(out: Path, data: RunData, results: dict[str, Results]) -> None:
+    write(out, [line for split in results for line in lines(data, split, results[split])])
 
 
 def write(out: Path, lines: list[Line]) -> None:
@@ -32,9 +35,9 @@ def write(out: Path, lines: list[Line]) -> None:
         _write(out / "predictions.csv", dict.fromkeys([*COLUMNS, *lines[0]]), lines)
 
 
-def suspects(data: Stock, results: Results) -> dict[int, str]:
+def suspects(data: RunData, results: Results) -> dict[int, str]:
     """The mistakes, by row. First is that whose label the model finds hardest to believe."""
-    mistakes = target_of(data.module).mistakes(results, len(results["row"]))
+    mistakes = data.target.mistakes(results, len(results["row"]))
     places = np.array(list(mistakes), np.int64)
     order = places[np.argsort(-results["loss"][places], kind="stable")].tolist()
     return {int(results["row"][at]): mistakes[at] for at in order}

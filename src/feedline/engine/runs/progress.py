@@ -61,8 +61,8 @@ class History(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if isinstance(loader := trainer.train_dataloader, Loader):
-            self.waited += loader.delivery.waited
-            loader.delivery.waited = 0
+            self.waited += loader.settings.waited
+            loader.settings.waited = 0
             for logger in trainer.loggers:
                 logger.log_metrics({"data/waiting_share": self.waiting_share or 0}, trainer.global_step)
         logged = trainer.callback_metrics.items()

@@ -13,7 +13,7 @@ from feedline.engine.errors import DataError
 from feedline.engine.runs import checkpoint
 from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.line import Line
-from feedline.engine.runs.scores import Weights
+from feedline.engine.runs.weights import LoadCheckpoint
 from feedline.engine.saved import vetted
 
 
@@ -30,18 +30,19 @@ class Restored:
         return data
 
     @property
-    def chosen(self) -> dict[str, Any]:
-        """What the run's validation rows decided, such as thresholds."""
+    def calibration(self) -> dict[str, Any]:
+        """The temperature or the thresholds that the run's validation rows chose."""
         return dict(self.saved.get("chosen", {}))
 
     def make_model_and_trainer(self, **options: Any) -> tuple[LightningModule, Trainer]:
         model = self.cli.make_model()
-        weights = Weights(model, self.saved)
+        weights = LoadCheckpoint(self.saved)
         return model, self.cli.make_trainer([weights], logger=False, enable_checkpointing=False, **options)
 
 
 def restore(command: str, line: Line, add_arguments: Callable[[ArgumentParser], object]) -> Restored:
-    saved, stored = checkpoint.load(Path(line.positional[0]).expanduser()) if line.positional else {}, None
+    saved = checkpoint.load(Path(line.positional[0]).expanduser()) if line.positional else {}
+    stored = None
     if saved:
         dropped = "train_transform", "device_transform"  # how to train is of no use here
         stored = yaml.safe_dump(stored_options(saved, line.given, ("data", "model"), dropped))

@@ -6,11 +6,11 @@ from typing import Any
 
 from lightning import LightningDataModule, Trainer
 
-from feedline.engine.core.prepare import resumed
+from feedline.engine.datamodule.preparing import resumed
 from feedline.engine.errors import DataError, some
+from feedline.engine.evaluation.data_info import ours
 from feedline.engine.readers.tables import read_table
 from feedline.engine.runs.cli import Cli
-from feedline.engine.runs.data import ours
 
 # These say where the data is and how it is delivered. They change no batch.
 FREE = {
@@ -38,7 +38,9 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[st
         raise DataError("A resumed run goes on in its own folder. Leave out --out.")
     now = cli.options()
     changed = ["seed"] if now["seed"] != run["options"]["seed"] else []
-    changed += [key for key in ("optimizer", "lr_scheduler") if now[key] != run["options"].get(key)]
+    changed += [
+        key for key in ("optimizer", "lr_scheduler", "monitor", "monitor_mode") if now[key] != run["options"].get(key)
+    ]
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
         names = {*before, *(name for name in after if f"{key}.{name}" in cli.typed)} - FREE  # it may be a newer one

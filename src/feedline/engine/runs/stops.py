@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
+from feedline.engine.runs.monitor import FIRST_LOADER
+
 STEPS_BETWEEN_LOOKS = 100
 _heard: set[int] = set()
 
@@ -40,7 +42,8 @@ class Divergence(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            losses = [value for name, value in trainer.callback_metrics.items() if name in ("val/loss", "val_loss")]
+            logged = trainer.callback_metrics.items()
+            losses = [value for name, value in logged if name.removesuffix(FIRST_LOADER) in ("val/loss", "val_loss")]
             _stop_if(trainer, bool(self.spoilt), "the loss")
             _stop_if(trainer, not all(loss.isfinite() for loss in losses), "the validation loss")
 

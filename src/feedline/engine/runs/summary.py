@@ -1,55 +1,74 @@
 """The lines that a command prints when it ends."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning import LightningModule, Trainer
 
+from feedline.engine.contract import SizedByData
 from feedline.engine.core import Target
-from feedline.engine.errors import counted
+from feedline.engine.errors import counted, some
+from feedline.engine.evaluation.data_info import ours
+from feedline.engine.report.charts import is_per_class
 from feedline.engine.report.page import View
 from feedline.engine.report.scores import headline, remarks
 from feedline.engine.runs.checkpoint import Saver
-from feedline.engine.runs.data import Stock
-from feedline.engine.runs.scores import gives_logits
-from feedline.models.task import Task, target_of
+from feedline.engine.runs.data import RunData
+from feedline.engine.runs.scores import Scores
 
 SLOW_DATA = 0.2
 
 
-def cautions(data: Stock, model: LightningModule) -> list[str]:
-    texts, name = list(data.cautions), type(model).__name__
-    if not gives_logits(model) and target_of(data.module).scored:
-        texts.append(f"{name} has no forward, so metrics.json holds only what it logs itself.")
-    if getattr(data.module, "balance", None) == "loss" and not isinstance(model, Task):
+def cautions(scores: Scores, model: LightningModule) -> list[str]:
+    texts = [*scores.data.cautions, *scores.refusals[:1]]
+    module = ours(scores.data.module)
+    if module and module.balance == "loss" and not isinstance(model, SizedByData):
+        name = type(model).__name__
         texts.append(f"balance=loss does nothing unless {name} weights its loss by trainer.datamodule.class_weights.")
     return texts
 
 
-def about_data(data: Stock, cautions: Sequence[str]) -> list[str]:
+def about_data(data: RunData, cautions: Sequence[str]) -> list[str]:
     return headed("Data", [data.headline]) + headed("Attention", [*cautions, *data.findings])
 
 
 def about_training(model: LightningModule, trainer: Trainer, saver: Saver, epochs: int) -> str:
-    chosen = "No validation score was logged, so the last is kept"
-    if saver.epoch is not None:
-        chosen = f"Epoch {saver.epoch + 1} had the best {saver.monitor}, and is kept"
-    net = model.net if isinstance(model, Task) else model
-    return f"{type(net).__name__}, {counted(epochs, 'epoch')} on {trainer.strategy.root_device.type}. {chosen}."
+    if saver.monitor and saver.epoch is not None:
+        kept = f"Epoch {saver.epoch + 1} had the best {saver.monitor.name}, and is kept"
+    elif saver.validation_names:
+        kept = f"The last is kept. To choose by {some(saver.validation_names, 3)}, give --monitor and --monitor_mode"
+    else:
+        kept = "No validation score was logged, so the last is kept"
+    net = model.net if isinstance(model, SizedByData) else model
+    return f"{type(net).__name__}, {counted(epochs, 'epoch')} on {trainer.strategy.root_device.type}. {kept}."
 
 
-def about_scores(metrics: dict[str, Any], data: Stock) -> list[str]:
+def about_scores(scores: Scores) -> list[str]:
+    """For each split, the engine's scores, and what the model logged beyond those."""
     lines = []
-    for split in filter(metrics.get, ("val", "test")):
-        scores = metrics[split]
-        if "groups" in scores and (target := target_of(data.module)).scored:
-            first, others = first_score(target, scores), remarks(target, scores)
-            groups = f" in {counted(scores['groups'], 'group')}" if scores["groups"] < scores["rows"] else ""
-            lines += headed(split.capitalize(), [f"{first} on {counted(scores['rows'], 'row')}{groups}", others])
+    target = scores.data.target
+    for split in ("val", "test"):
+        own = scores.scores.get(split, {})
+        logged = scores.logged.get(split, {})
+        further = {
+            name: value for name, value in logged.items() if not is_per_class(name) and not _repeats(name, value, own)
+        }
+        if split in scores.results:
+            groups = f" in {counted(own['groups'], 'group')}" if own["groups"] < own["rows"] else ""
+            texts = [f"{first_score(target, own)} on {counted(own['rows'], 'row')}{groups}", remarks(target, own)]
+            texts += [f"logged: {as_logged(further)}"] if further else []
         else:
-            lines += headed(split.capitalize(), [as_logged(scores)])
+            texts = [as_logged(own | further)] if own or further else []
+        lines += headed(split.capitalize(), texts)
     return lines
+
+
+def _repeats(name: str, value: float, own: dict[str, Any]) -> bool:
+    """Whether a logged value, such as val/accuracy, is one of the engine's."""
+    same_name = own.get(name.rpartition("/")[2])
+    return isinstance(same_name, float) and math.isclose(value, same_name, rel_tol=1e-3, abs_tol=1e-6)
 
 
 def about_next(view: View) -> list[str]:
@@ -65,7 +84,7 @@ def as_logged(scores: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:{',' if isinstance(value, int) else '.4g'}}" for name, value in scores.items())
 
 
-def about_waiting(share: float | None, data: Stock) -> list[str]:
+def about_waiting(share: float | None, data: RunData) -> list[str]:
     if share is None:
         return []
     return [f"{share:.1%} of training time was spent waiting for data.", *(data.if_slow if share >= SLOW_DATA else [])]

@@ -9,23 +9,19 @@ import yaml
 from jsonargparse import ArgumentParser
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 
-from feedline.data.base import DataModule
 from feedline.engine.core import Prepared
-from feedline.engine.core.prepare import prepare
+from feedline.engine.datamodule.managed import ManagedData
+from feedline.engine.datamodule.preparing import review
 from feedline.engine.errors import DataError
+from feedline.engine.evaluation.data_info import data_target, ours
 from feedline.engine.runs import checkpoint
 from feedline.engine.runs.cli import SIZES, Cli
-from feedline.engine.runs.data import Stock, opened, ours, prepared_for
+from feedline.engine.runs.data import RunData, opened, prepared_for
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.restore import stored_options
 from feedline.engine.runs.transfer_weights import transfer_weights
 from feedline.engine.split.ancestors import INHERITED
 from feedline.engine.split.record import Record
-from feedline.models.task import Task, target_of
-
-
-class MisfitError(DataError):
-    """The weights are not for this model."""
 
 
 def new_cli(command: str, line: Line, add_arguments: Callable[[ArgumentParser], object]) -> Cli:
@@ -54,7 +50,7 @@ class WarmStart(Callback):
         saved = checkpoint.load(self.path)
         self.weights, self.data = saved["state_dict"], saved["feedline"]["data"] or {}
 
-    def prepared(self, module: LightningDataModule) -> Stock:
+    def prepared(self, module: LightningDataModule) -> RunData:
         if own := ours(module):
             own.serve_prepared(self.split(own))
         data = prepared_for("fit", module)
@@ -62,11 +58,11 @@ class WarmStart(Callback):
             data.cautions.append(f"Nothing tells whether {self.path} was trained on today's test rows.")
         return data
 
-    def split(self, module: DataModule) -> Prepared:
+    def split(self, module: ManagedData) -> Prepared:
         """The rows of that run keep their sides where they can. Any that it saw are left out of the test."""
         decoded, folder = opened(module), self.path.parents[1]
         if "rows" not in self.data:
-            return prepare(decoded, module.make_target(), module)
+            return review(module.split_and_fit(), module)
         ancestors = [*self.data["fitted"].get("ancestors", ()), self.data["rows"]]
         then, now = Record.from_tensors(self.data["rows"]), Record.of(decoded.samples, decoded.store.index)
         prepared, overlap = None, np.isin(now.raw, then.raw).any() or then.saw_group(now).any()
@@ -74,30 +70,25 @@ class WarmStart(Callback):
             module.split_from = folder
             try:
                 module.check_options()
-                prepared = prepare(decoded, module.make_target(), module, ancestors)
+                prepared = review(module.split_and_fit(), module, ancestors)
             except DataError:  # this data takes no split_from. Any other fault shows again below
                 module.split_from = None
-        prepared = prepared or prepare(decoded, module.make_target(), module, ancestors)
+        prepared = prepared or review(module.split_and_fit(), module, ancestors)
         if INHERITED in prepared.samples.reasons and module.test_fraction and not len(prepared.rows_in("test")):
             raise DataError(f"The run of {self.path} saw all of today's test rows, or their groups. Add new ones.")
         return prepared
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if isinstance(pl_module, Task) and stage == "fit":  # before a frozen body makes anything of the rows
-            pl_module.setup(stage)
-            self.on_fit_start(trainer, pl_module)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A user's module may make its layers as late as this."""
         if not self.weights:
             return
         module = trainer.datamodule  # type: ignore[attr-defined]
-        names, own = target_of(module).names, ours(module)
+        names, own = data_target(module).names, ours(module)
         words = _words(self.data.get("fitted", {})), _words(own.for_training().statistics if own else {})
         try:
             said = transfer_weights(pl_module, self.weights, (self.data.get("classes", ()), names), words)
         except DataError as error:
-            raise MisfitError(f"{self.path}: {error}") from None
+            raise checkpoint.NotStartedError(f"{self.path}: {error}") from None
         self.remarks, self.weights = [f"Began with {self.path}: {said}"], {}
 
 

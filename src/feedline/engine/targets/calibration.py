@@ -9,7 +9,7 @@ TEMPERATURES = 2 ** np.linspace(-3, 3, 73)  # each 6% above the one before, with
 BINS = 15
 
 
-def confidences(logits: torch.Tensor) -> torch.Tensor:
+def confidences_by_temperature(logits: torch.Tensor) -> torch.Tensor:
     """[rows, TEMPERATURES]: the largest probability, once the logits are divided by each. So no logits need be kept."""
     gaps = logits - logits.amax(dim=1, keepdim=True)
     return 1 / (gaps[:, None] / gaps.new_tensor(TEMPERATURES)[:, None]).exp().sum(dim=2)

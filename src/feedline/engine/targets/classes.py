@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from feedline.engine.cache import Store
-from feedline.engine.core import Metric, Modality, Results, Target
+from feedline.engine.core import Calibration, Metric, Modality, Results, Target
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.loading.collate import Batch
@@ -20,7 +20,13 @@ from feedline.engine.samples import TEST, TRAIN, UNREADABLE, VAL, Note, Reason, 
 from feedline.engine.samples.columns import factorize, is_blank, legible, respell, strings
 from feedline.engine.samples.screen import too_broken
 from feedline.engine.samples.tags import Tags
-from feedline.engine.targets import calibration
+from feedline.engine.targets.auroc import macro_auroc
+from feedline.engine.targets.calibration import (
+    at_temperature,
+    best_temperature,
+    calibration_error,
+    confidences_by_temperature,
+)
 from feedline.engine.targets.counts import macro_f1, per_class
 from feedline.engine.targets.interval import accuracy_interval, share_right, tries
 from feedline.engine.targets.sheet import Sheet, rounded
@@ -35,6 +41,8 @@ WITHHELD = Reason("no label, as its part shares no class with training", grave=T
 class Classes(Target):
     """A label is the position of the row's class among `names`, or -1."""
 
+    name = "classes"
+    calibrated = True
     headline = "accuracy", "accuracy", ".1%"
 
     def screen(self, samples: Samples, options: Options) -> Samples:
@@ -70,32 +78,42 @@ class Classes(Target):
     def tags(self, samples: Samples) -> Tags:
         return Tags.one_each(samples["label"])
 
-    def loss(
-        self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float, weights: torch.Tensor | None
-    ) -> torch.Tensor:
-        losses = functional.cross_entropy(logits, labels.long(), reduction="none", label_smoothing=smoothing)
-        return (losses if weights is None else losses * weights[labels.long()]).mean()
+    def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """Soft labels, [B,K], stay as they are."""
+        labels = batch["label"]
+        return self._checked(logits), labels if labels.ndim == 2 and labels.is_floating_point() else labels.long()
+
+    def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        yield self.predict(logits, batch), batch["label"].long()
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
-        if not torch.is_tensor(logits) or logits.ndim != 2 or logits.shape[1] < max(len(self.names), 2):
-            raise DataError("To be scored, the model's forward must return logits of shape [batch, classes].")
-        return logits.float().softmax(dim=1)
+        return self._checked(logits).float().softmax(dim=1)
+
+    def _checked(self, logits: torch.Tensor) -> torch.Tensor:
+        if logits.ndim != 2 or logits.shape[1] < max(len(self.names), 2):
+            raise DataError(f"The logits must have the shape [batch, {len(self.names)}], not {list(logits.shape)}.")
+        return logits
 
     def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
-        prediction, labels = self.predict(logits, batch).argmax(dim=1), batch["label"].long()
-        loss = functional.cross_entropy(logits.float(), labels, reduction="none", ignore_index=-1)
-        confidences = calibration.confidences(logits.float())
-        return {"label": labels, "prediction": prediction, "confidences": confidences, "loss": loss}
+        probabilities = self.predict(logits, batch)
+        labels = batch["label"].long()
+        return {
+            "label": labels,
+            "prediction": probabilities.argmax(dim=1),
+            "probabilities": probabilities,
+            "confidences": confidences_by_temperature(logits.float()),
+            "loss": functional.cross_entropy(logits.float(), labels, reduction="none", ignore_index=-1),
+        }
 
-    def choose(self, results: Results) -> dict[str, Any]:
+    def calibrate(self, results: Results) -> Calibration:
         right = results["label"] == results["prediction"]
-        return {"temperature": calibration.best_temperature(results["confidences"], right)}
+        return {"temperature": best_temperature(results["confidences"], right)}
 
-    def decide(self, results: Results, chosen: dict[str, Any]) -> Results:
+    def finish(self, results: Results, calibration: Calibration) -> Results:
         results = dict(results)
         confidences = results.pop("confidences")
-        results["confidence"] = calibration.at_temperature(confidences, chosen.get("temperature", 1))
-        return results | {"raw_confidence": calibration.at_temperature(confidences, 1)}
+        results["confidence"] = at_temperature(confidences, calibration.get("temperature", 1))
+        return results | {"raw_confidence": at_temperature(confidences, 1)}
 
     def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
         labels, predictions = results["label"], results["prediction"]
@@ -106,8 +124,9 @@ class Classes(Target):
             "accuracy_interval": list(accuracy_interval(right, groups)),
             "largest_class_accuracy": float(sums[1].max() / len(labels)),
             "macro_f1": float(macro_f1(sums)),
-            "calibration_error": calibration.calibration_error(results["confidence"], right),
-            "raw_calibration_error": calibration.calibration_error(results["raw_confidence"], right),
+            "auroc": macro_auroc(results["probabilities"], lambda column: labels == column),
+            "calibration_error": calibration_error(results["confidence"], right),
+            "raw_calibration_error": calibration_error(results["raw_confidence"], right),
             "per_class": per_class(self.names, sums),
         }
 
@@ -176,6 +195,3 @@ def _uses(samples: Samples, rows: Array) -> Counter[str]:
     """How many of these rows each class has, in the order of the names."""
     names, which = factorize(samples["label"])
     return +Counter(dict(zip(names, np.bincount(which[rows], minlength=len(names)).tolist(), strict=True)))
-
-
-TARGET = Classes

@@ -12,6 +12,7 @@ from feedline.engine.cache import Store
 from feedline.engine.core import Metric, Modality, Results, Target
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
+from feedline.engine.loading.collate import Batch
 from feedline.engine.samples import Reason, Samples
 from feedline.engine.samples.columns import strings
 from feedline.engine.samples.screen import too_broken
@@ -59,17 +60,9 @@ class Dense(Target):
             raise too_broken(left, samples.used, "No row has a target that suits it")
         return left
 
-    def loss(
-        self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float, weights: torch.Tensor | None
-    ) -> torch.Tensor:
-        """Cross-entropy, and the Dice loss of each class in the batch, in which a small one counts as a large one."""
-        logs, known = self.classes_first(logits, labels.shape[1:]).log_softmax(dim=1), labels != IGNORE
-        entropy = functional.nll_loss(logs, labels, weights, reduction="sum") / known.sum().clamp(min=1)
-        shares, at = logs.exp() * known[:, None], labels.clamp(min=0)
-        own, zeros = shares.gather(1, at[:, None]).flatten(), logs.new_zeros(len(self.names))
-        hits, true = (zeros.index_add(0, at.flatten(), one) for one in (own, known.flatten().float()))
-        dice = (2 * hits + 1) / (true + shares.sum((0, *range(2, shares.ndim))) + 1)
-        return entropy + ((1 - dice) * (true > 0)).sum() / (true > 0).sum().clamp(min=1)
+    def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        labels = batch.get("whole_label", batch["label"])
+        return self.classes_first(logits, labels.shape[1:]), labels
 
     def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         """A model's output as floats of shape [batch, classes, *shape]."""

@@ -1,6 +1,7 @@
 """Any number of labels for each row, none included."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import torch
 from torch.nn import functional
 
 from feedline.engine.cache import Store
-from feedline.engine.core import Metric, Modality, Results, Target
+from feedline.engine.core import Calibration, Metric, Modality, Results, Target
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
 from feedline.engine.loading.collate import Batch
@@ -19,6 +20,7 @@ from feedline.engine.samples import Note, Reason, Samples
 from feedline.engine.samples.columns import factorize, is_blank, legible, strings
 from feedline.engine.samples.tags import Tags, joined
 from feedline.engine.targets import counts
+from feedline.engine.targets.auroc import macro_auroc
 from feedline.engine.targets.interval import share_interval
 from feedline.engine.targets.sheet import Sheet, rounded
 from feedline.engine.targets.written import NO_LABEL, columns_of, listed_in, marks_of, respellings
@@ -33,11 +35,13 @@ MOST_CELLS = 1 << 30  # rows times labels
 class Labels(Target):
     """A label is 1 for each name that the row has, and 0 for the others."""
 
+    name = "labels"
+    calibrated = True
     noun = "label"
     headline = "macro_f1", "macro-F1", ".1%"
 
     @property
-    def epochs(self) -> tuple[int, int, int]:
+    def training_length(self) -> tuple[int, int, int]:
         return 1500, 4, 80
 
     def screen(self, samples: Samples, options: Options) -> Samples:
@@ -79,26 +83,30 @@ class Labels(Target):
     def tags(self, samples: Samples) -> Tags:
         return Tags.several(samples["label"], samples.skipped)
 
-    def loss(
-        self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float, weights: torch.Tensor | None
-    ) -> torch.Tensor:
-        """Not smoothed: of many labels, nearly all are 0, and smoothing would drown the few that are 1."""
-        weights = None if weights is None else weights / weights[weights > 0].min()
-        return functional.binary_cross_entropy_with_logits(logits.float(), labels.float(), pos_weight=weights)
+    def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        return self._checked(logits), batch["label"].float()
+
+    def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        yield self.predict(logits, batch), batch["label"].long()
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
-        if not torch.is_tensor(logits) or logits.shape[1:] != (len(self.names),):
-            raise DataError("To be scored, the model's forward must return logits of shape [batch, labels].")
-        return logits.float().sigmoid()
+        return self._checked(logits).sigmoid()
+
+    def _checked(self, logits: torch.Tensor) -> torch.Tensor:
+        if logits.shape[1:] != (len(self.names),):
+            raise DataError(f"The logits must have the shape [batch, {len(self.names)}], not {list(logits.shape)}.")
+        return logits.float()
 
     def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
-        shares, labels = self.predict(logits, batch), batch["label"].float()
+        probabilities, labels = self.predict(logits, batch), batch["label"].float()
         loss = functional.binary_cross_entropy_with_logits(logits.float(), labels, reduction="none").mean(dim=1)
-        return {"label": labels > 0, "shares": shares, "loss": loss}
+        return {"label": labels > 0, "probabilities": probabilities, "loss": loss}
 
-    def choose(self, results: Results) -> dict[str, Any]:
+    def calibrate(self, results: Results) -> Calibration:
         """The thresholds with the best F1. A rare label takes the one that is best for all."""
-        sums = np.stack([_counts(results["label"], results["shares"] >= value).sum(axis=0) for value in THRESHOLDS])
+        sums = np.stack(
+            [_counts(results["label"], results["probabilities"] >= value).sum(axis=0) for value in THRESHOLDS]
+        )
         # Averaged with its neighbours, a threshold depends less on single rows. Of equals, the middle one wins.
         scores = np.pad(counts.f1(sums), ((2, 2), (0, 0)), "edge")
         scores = np.lib.stride_tricks.sliding_window_view(scores, 5, axis=0).mean(axis=2)
@@ -106,8 +114,8 @@ class Labels(Target):
         best = np.where(sums[0, 1] >= ENOUGH, scores.argmax(axis=0), scores.mean(axis=1).argmax())
         return {"thresholds": THRESHOLDS[best].tolist()}
 
-    def decide(self, results: Results, chosen: dict[str, Any]) -> Results:
-        return results | {"prediction": results["shares"] >= np.array(chosen.get("thresholds", 0.5))}
+    def finish(self, results: Results, calibration: Calibration) -> Results:
+        return results | {"prediction": results["probabilities"] >= np.array(calibration.get("thresholds", 0.5))}
 
     def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
         each = _counts(results["label"], results["prediction"])
@@ -116,6 +124,7 @@ class Labels(Target):
             "macro_f1": float(counts.macro_f1(sums)),
             "macro_f1_interval": share_interval(counts.macro_f1, each, groups),
             "micro_f1": float(counts.f1(sums.sum(axis=1, keepdims=True))[0]),
+            "auroc": macro_auroc(results["probabilities"], lambda column: results["label"][:, column]),
             "per_class": counts.per_class(self.names, sums),
         }
 
@@ -132,7 +141,7 @@ class Labels(Target):
         named = {
             key: [joined(self._named(row)) for row in results[key]] for key in ("label", "prediction") if key in results
         }
-        sure = np.where(results["prediction"], results["shares"], 1 - results["shares"]).min(axis=1)
+        sure = np.where(results["prediction"], results["probabilities"], 1 - results["probabilities"]).min(axis=1)
         return named | {"confidence": rounded(sure)}
 
     def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
@@ -151,8 +160,10 @@ class Labels(Target):
         return said
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
-        shares = outputs.cpu().numpy()
-        return self.lines(self.decide({"shares": shares}, sheet.chosen)) | sheet.each_name(self.names, shares)
+        probabilities = outputs.cpu().numpy()
+        return self.lines(self.finish({"probabilities": probabilities}, sheet.calibration)) | sheet.each_name(
+            self.names, probabilities
+        )
 
     def _named(self, marks: Array) -> list[str]:
         return [self.names[n] for n in np.flatnonzero(marks)]
@@ -160,6 +171,3 @@ class Labels(Target):
 
 def _counts(labels: Array, called: Array) -> Array:
     return np.stack([labels & called, labels, called], axis=1)
-
-
-TARGET = Labels

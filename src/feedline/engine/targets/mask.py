@@ -1,6 +1,6 @@
 """A class for each pixel of an image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -55,11 +55,12 @@ class Masks(Dense):
     colours: list[int] = field(default_factory=list)  # and how it looks there
     soft: bool = False
 
+    name = "mask"
     axes = 2
     headline = "mean_iou", "mean IoU", ".1%"
 
     @property
-    def epochs(self) -> tuple[int, int, int]:
+    def training_length(self) -> tuple[int, int, int]:
         """Each class makes a step, and its validation, cost more."""
         return min(800, 9600 // (9 + len(self.names))), 10, 120
 
@@ -127,22 +128,38 @@ class Masks(Dense):
         return sample | {"label": self._pixels(sample["target"])}
 
     def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-        logits = logits["out"] if isinstance(logits, dict) and "out" in logits else logits  # as torchvision has it
-        if not torch.is_tensor(logits) or logits.ndim != 4 or logits.shape[1] != len(self.names):
-            raise DataError("The model's forward must return logits of shape [batch, classes, height, width].")
+        if logits.ndim != 4 or logits.shape[1] != len(self.names):
+            raise DataError(
+                f"The logits must have the shape [batch, {len(self.names)}, height, width], not {list(logits.shape)}."
+            )
         logits = logits.float()
         return logits if logits.shape[2:] == shape else functional.interpolate(logits, shape, mode="bilinear")
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
         return self.classes_first(logits, batch["input"].shape[2:]).softmax(dim=1)
 
+    def placeholder_labels(self, batch: Batch) -> Batch:
+        return {"label": torch.zeros_like(batch["input"][:, 0], dtype=torch.int64)}
+
+    def _at_full_size(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Each image's predicted and true classes, [H,W] uint8, at the size of its mask."""
+        for position, probabilities in enumerate(self.predict(logits, batch)):
+            if "whole_mask" in batch:
+                true = torch.from_numpy(self._pixels(batch["whole_mask"][position].cpu().numpy())).to(logits.device)
+            else:  # a loader of the user's own, or placeholder labels
+                true = batch["label"][position].masked_fill(batch["label"][position] < 0, NO_CLASS).byte()
+            yield enlarged(probabilities, true.shape), true
+
+    def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """The classes of each image's labelled pixels."""
+        for predicted, true in self._at_full_size(logits, batch):
+            labelled = true != NO_CLASS
+            yield predicted[labelled].long(), true[labelled].long()
+
     def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
         if "whole_mask" not in batch:
-            raise DataError("Masks are scored at their own size. Add whole_mask to batch_keys.")
-        sums = []
-        for shares, packed in zip(self.predict(logits, batch), batch["whole_mask"].cpu().numpy(), strict=True):
-            true = torch.from_numpy(self._pixels(packed)).to(shares.device)
-            sums.append(self.counts(true, enlarged(shares, true.shape)))
+            raise DataError("Masks are scored at their own size, so an evaluation batch must keep its whole_mask.")
+        sums = [self.counts(true, predicted) for predicted, true in self._at_full_size(logits, batch)]
         return {"counts": torch.stack(sums), "loss": self.row_losses(logits, batch["label"])}
 
     def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
@@ -208,6 +225,3 @@ def _finished(training: bool, batch: Batch, samples: Sequence[Sample]) -> Batch:
         return batch
     packed = [torch.tensor(sample["target"]) for sample in samples]
     return batch | {"whole_mask": torch.nn.utils.rnn.pad_sequence(packed, batch_first=True)}
-
-
-TARGET = Masks

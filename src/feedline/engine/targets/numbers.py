@@ -1,6 +1,6 @@
 """One or more measurements for each row."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from feedline.engine.cache import Store
-from feedline.engine.core import Metric, Modality, Results, Statistics, Target
+from feedline.engine.core import Calibration, Metric, Modality, Results, Statistics, Target
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.loading.collate import Batch
@@ -33,12 +33,13 @@ class Numbers(Target):
     means: list[float] = field(default_factory=list)
     deviations: list[float] = field(default_factory=list)
 
+    name = "numbers"
     noun = "number"
     headline = "mae", "mean absolute error", ".4g"
     better = -1
 
     @property
-    def epochs(self) -> tuple[int, int, int]:
+    def training_length(self) -> tuple[int, int, int]:
         return 1000, 4, 80
 
     def screen(self, samples: Samples, options: Options) -> Samples:
@@ -83,11 +84,15 @@ class Numbers(Target):
         deviations[deviations <= 1e-12 * np.abs(means)] = 1
         return replace(self, means=means.tolist(), deviations=deviations.tolist()), {}
 
-    def loss(
-        self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float, weights: torch.Tensor | None
-    ) -> torch.Tensor:
-        known = ~labels.isnan()
-        return ((self._outputs(logits) - labels.nan_to_num()) * known).square().sum() / known.sum()
+    def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        return self._outputs(logits), batch["label"].float()
+
+    def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """In the user's units, in which float32 could lose the differences. Apple's GPUs have no float64."""
+        dtype = torch.float32 if logits.is_mps else torch.float64
+        means, deviations = torch.tensor([self.means, self.deviations], dtype=dtype, device=logits.device)
+        outputs, labels = self.loss_inputs(logits, batch)
+        yield outputs * deviations + means, labels * deviations + means
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
         return torch.from_numpy(self._in_units(self._outputs(logits).detach().cpu().numpy()))
@@ -96,7 +101,7 @@ class Numbers(Target):
         outputs, labels = self._outputs(logits), batch["label"].float()
         return {"scaled": labels, "outputs": outputs, "loss": (outputs - labels).square().nanmean(dim=1)}
 
-    def decide(self, results: Results, chosen: dict[str, Any]) -> Results:
+    def finish(self, results: Results, calibration: Calibration) -> Results:
         """In the user's units, so that folds with scales of their own can be pooled."""
         label, prediction = self._in_units(results["scaled"]), self._in_units(results["outputs"])
         return results | {"label": label, "prediction": prediction, "guess": self._in_units(0 * results["outputs"])}
@@ -157,8 +162,10 @@ class Numbers(Target):
         return np.asarray(numbers[which])
 
     def _outputs(self, logits: torch.Tensor) -> torch.Tensor:
-        if not torch.is_tensor(logits) or logits.ndim > 2 or logits[0].numel() != len(self.names):
-            raise DataError("The model's forward must return standardised numbers of shape [batch, numbers].")
+        if logits.ndim not in (1, 2) or logits[0].numel() != len(self.names):
+            raise DataError(
+                f"The standardised outputs must have the shape [batch, {len(self.names)}], not {list(logits.shape)}."
+            )
         return logits.float().reshape(len(logits), -1)
 
     def _in_units(self, scaled: Array) -> Array:
@@ -205,6 +212,3 @@ def _figures(true: Array, called: Array) -> dict[str, float]:
 def _mean_error(sums: Array) -> Array:
     errors, counts = sums[..., 0, :], sums[..., 1, :]
     return np.asarray((errors / np.maximum(counts, 1)).sum(axis=-1) / np.maximum((counts > 0).sum(axis=-1), 1))
-
-
-TARGET = Numbers

@@ -29,6 +29,7 @@ class Own(Target):
 
     stacked: bool = False
 
+    name = "own"
     scored = False
     stored = True
     geometry = "still"
@@ -87,6 +88,3 @@ def _as_tensor(value: Any) -> Any:
 def _cell(value: Any) -> object:
     plain = tree_map(lambda part: part.tolist() if hasattr(part, "tolist") else part, value)
     return json.dumps(plain, ensure_ascii=False) if isinstance(plain, list | tuple | dict) else plain
-
-
-TARGET = Own

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from feedline.engine.core import Prepared
+from feedline.engine.core import Calibration, Prepared
 from feedline.engine.digests import Array
 
 
 @dataclass(frozen=True)
 class Sheet:
     prepared: Prepared
-    chosen: dict[str, Any]  # on the validation rows
+    calibration: Calibration  # on the validation rows
     probabilities: bool  # the user asked for a column for each class
     folder: Path = Path()  # for files that belong to the sheet
     draft: Path | None = None  # where they lie until all are written. With none, nothing is written

@@ -1,7 +1,7 @@
 """A class for each step of a sequence."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -34,6 +34,7 @@ TOO_LONG = Reason(f"its steps times the classes are past the limit of {MOST_LOGI
 class Steps(Dense):
     """A label is each step's position among `names`, or IGNORE where it is unlabelled or padding."""
 
+    name = "steps"
     axes = 1
     headline = "accuracy", "accuracy", ".1%"
 
@@ -84,14 +85,29 @@ class Steps(Dense):
         return batch | {"label": torch.from_numpy(labels)}
 
     def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-        if torch.is_tensor(logits) and logits.shape[1:] == (*shape, len(self.names)):
+        if logits.shape[1:] == (*shape, len(self.names)):
             return logits.float().transpose(1, 2)
-        if not torch.is_tensor(logits) or logits.shape[1:] != (len(self.names), *shape):
-            raise DataError("The model's forward must return logits of shape [batch, steps, classes].")
+        if logits.shape[1:] != (len(self.names), *shape):
+            raise DataError(
+                f"The logits must have the shape [batch, {shape[0]}, {len(self.names)}], not {list(logits.shape)}."
+            )
         return logits.float()
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
         return self.classes_first(logits, _whole(batch, "input").shape[1:2]).softmax(dim=1).transpose(1, 2)
+
+    def placeholder_labels(self, batch: Batch) -> Batch:
+        inputs = {"label": "input", "whole_label": "whole_input"}
+        return {
+            label: batch[input].new_zeros(batch[input].shape[:2], dtype=torch.int64)
+            for label, input in inputs.items()
+            if input in batch
+        }
+
+    def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """The probabilities and the classes of all labelled steps."""
+        labels = _whole(batch, "label")
+        yield self.predict(logits, batch)[labels != IGNORE], labels[labels != IGNORE]
 
     def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
         labels, called = _whole(batch, "label"), self.predict(logits, batch).argmax(dim=2)
@@ -129,6 +145,3 @@ class Steps(Dense):
 def _whole(batch: Batch, key: str) -> torch.Tensor:
     """Where rows are longer than `max_length`, the plain key has only their first window."""
     return batch.get(f"whole_{key}", batch[key])
-
-
-TARGET = Steps

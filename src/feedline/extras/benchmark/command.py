@@ -4,17 +4,17 @@ import argparse
 import logging
 import tempfile
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from feedline.engine.errors import DataError
 from feedline.engine.program import COMMANDS
+from feedline.extras import has_extra
 from feedline.extras.benchmark.growth import write_crops
 from feedline.extras.benchmark.speed import COMPARISONS
 from feedline.extras.benchmark.turns import Setting
 
-PARTS = [part for part in ("speed", "growth", "shards", "windows") if find_spec(f"feedline.extras.benchmark.{part}")]
+PARTS = ["speed", "growth", *filter(has_extra, ("shards", "windows"))]
 
 
 def main(arguments: list[str]) -> None:

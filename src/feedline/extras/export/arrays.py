@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from feedline.data.sequences import LARGEST, Arrays, SequenceDataModule, refuse_large
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
+from feedline.engine.sequences.arrays import LARGEST, Arrays, refuse_large
 from feedline.engine.sequences.pad import FARTHEST
 from feedline.engine.sequences.steps import FILLS
 from feedline.extras.export.parts import Parts
@@ -46,7 +46,7 @@ def parts(modality: Arrays, statistics: Statistics) -> Parts:
     settings = {"tokens": modality.tokens, "transposed": modality.time_axis == "last", "mean": mean.tolist()}
     settings |= {"fills": [] if modality.tokens else modality.fill_values if given else list(map(float, FILLS))}
     # A customary value counts if it is further from the usual range, of four deviations each way, than that is wide.
-    settings |= {"fills_beyond": -1 if given else (12 * std).tolist(), "endings": SequenceDataModule.extensions}
+    settings |= {"fills_beyond": -1 if given else (12 * std).tolist(), "endings": modality.extensions}
 
     def trials(folder: Path, lengths: list[int]) -> None:
         random = np.random.default_rng(0)

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from feedline.engine.contract import SizedByData
 from feedline.engine.errors import DataError, cause
+from feedline.engine.evaluation.routes import LINE_TO_ADD
 from feedline.engine.readers.cells import escaped
 from feedline.engine.samples.tags import parted
 from feedline.extras.export.parts import Parts
@@ -25,7 +27,8 @@ LONGEST = 20_000  # steps of a made-up input
 def trials(loaded: Any, parts: Parts, folder: Path) -> dict[Path, Any]:
     """Made-up inputs and real ones, each with the checkpoint's line. It may take some, and not others."""
     most = getattr(loaded.data.make_modality(), "max_length", 1)
-    lengths = {1, 2, 7, 40, most, 5 * most // 2, *loaded.model.sizes.get("shape", [])[:1]}
+    sizes = loaded.model.sizes if isinstance(loaded.model, SizedByData) else {}
+    lengths = {1, 2, 7, 40, most, 5 * most // 2, *sizes.get("shape", [])[:1]}
     parts.trials(folder, [length for length in sorted(lengths) if length <= LONGEST])
     lines: dict[Path, Any] = {}
     fault = "none can be read"
@@ -36,6 +39,8 @@ def trials(loaded: Any, parts: Parts, folder: Path) -> dict[Path, Any]:
             fault = cause(error)
         else:
             lines |= {path: line} if line.iloc[1] is not None else {}  # else it cannot be read
+    if not lines and LINE_TO_ADD in fault:
+        raise DataError(fault)
     if not lines:
         raise DataError(f"The checkpoint fails on made-up inputs ({fault}). Give real ones with --data.root.")
     return lines
@@ -77,7 +82,7 @@ def check(target: Any, expected: dict[Path, Any], program: Path, folder: Path) -
 
 
 def _agree(target: Any, wanted: list[Any], cells: list[str], folder: Path) -> bool:
-    name = target.state()["name"]
+    name = target.name
     if name == "numbers":
         return bool(np.all(np.abs(np.array(cells, float) - wanted) <= TOLERANCE * np.array(target.deviations)))
     ours, theirs = np.array([str(escaped(wanted[0]))]), np.array(cells[:1])

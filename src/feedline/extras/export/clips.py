@@ -8,11 +8,11 @@ import soxr
 import torch
 from torch.nn import functional
 
-from feedline.data.audio import AudioDataModule, Clips
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.sequences import mel
+from feedline.engine.sequences.clips import Clips
 from feedline.engine.sequences.mel import read_sound
 from feedline.extras.export.arrays import scaled
 from feedline.extras.export.parts import Parts
@@ -49,12 +49,7 @@ def parts(modality: Clips, statistics: Statistics) -> Parts:
         front=front,
         example=lambda steps: torch.zeros(2, (steps - 1) * hop + frame),
         score=score_clip,
-        settings={
-            "sample_rate": modality.sample_rate,
-            "frame": frame,
-            "hop": hop,
-            "endings": AudioDataModule.extensions,
-        },
+        settings={"sample_rate": modality.sample_rate, "frame": frame, "hop": hop, "endings": modality.extensions},
         trials=trials,
     )
 

@@ -8,7 +8,7 @@ from jsonargparse import ArgumentParser
 from feedline.engine.commands.load import Predictor
 from feedline.engine.errors import counted, needs_extra
 from feedline.engine.files import written
-from feedline.engine.runs.data import must_be_ours, own_reading
+from feedline.engine.runs.data import must_be_ours
 from feedline.engine.runs.folder import refuse_used
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.restore import restore
@@ -22,14 +22,15 @@ def main(arguments: list[str]) -> None:
 
         from feedline.extras.export import check, write
     data, model = must_be_ours(run.make_data(), "cannot be exported"), run.cli.make_model()
-    parts = write.parts_of(data, own_reading(data), model)
+    parts = write.parts_of(data, model)
     loaded = Predictor(run, data, model, "cpu")
     target = loaded.run.target
     with tempfile.TemporaryDirectory() as scratch, written(out) as draft:
         draft.mkdir()
         expected = check.trials(loaded, parts, Path(scratch))
+        write.refuse_other_route(loaded)
         write.write_graph(loaded, parts, expected, draft)
-        write.write_program(target.state()["name"], parts, draft)
+        write.write_program(target.name, parts, draft)
         check.check(target, expected, draft / "predict.py", Path(scratch))
         minds_padding = check.minds_padding(loaded, expected)
     print(f"Wrote model.onnx, predict.py and requirements.txt to {out}.", end=" ")

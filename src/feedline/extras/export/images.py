@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from feedline.data.images import ImageDataModule, Images
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.images.crops import padded, shown_whole
 from feedline.engine.images.decode import covering, open_pixels, upright
+from feedline.engine.images.modality import Images
 from feedline.engine.images.similarity import NEEDED_SIDE
 from feedline.extras.export.parts import Parts
 from feedline.extras.export.program import Model
@@ -67,9 +67,9 @@ def mask_settings(target: Any) -> dict[str, Any]:
 
 
 def parts(modality: Images, statistics: Statistics) -> Parts:
-    crops: Any = modality.collate(statistics, training=False)
+    crops = modality.centre_crop(statistics)
     settings = {name: getattr(modality, name) for name in ("covered", "interpolation", "pixel_range")}
-    settings |= {"shape": crops.shape, "mean": crops.normal.mean, "endings": ImageDataModule.extensions}
+    settings |= {"shape": crops.shape, "mean": crops.normal.mean, "endings": modality.extensions}
     settings |= {"pads": crops.pads and not crops.stretches, "stretches": bool(crops.stretches)}
     gain, offset = torch.tensor(crops.normal.affine).T[..., None, None]
     return Parts(

@@ -12,13 +12,13 @@ from tokenizers import Tokenizer
 
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
+from feedline.engine.sequences.pretrained_inputs import WORD_PIECES, Pieces
 from feedline.engine.sequences.words import TOKEN, tokenize
 from feedline.extras.export import clips, texts
 from feedline.extras.export.clips import heard
 from feedline.extras.export.parts import Parts
 from feedline.extras.export.program import Model, in_windows
 from feedline.extras.export.texts import text_of
-from feedline.extras.pretrained.sequences.inputs import WORD_PIECES, Pieces
 
 
 @cache

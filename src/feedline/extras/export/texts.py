@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.data.text import FIRST_WORD, UNKNOWN, Texts
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.readers.separated import read_lines, unescaped
+from feedline.engine.sequences.texts import FIRST_WORD, UNKNOWN, Texts
 from feedline.engine.sequences.words import word_digests
 from feedline.extras.export.parts import Parts
 from feedline.extras.export.program import Model, files, in_windows

@@ -3,9 +3,8 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stderr
-from importlib import import_module
 from importlib.metadata import version
 from io import StringIO
 from pathlib import Path
@@ -14,20 +13,29 @@ from typing import Any
 import torch
 from lightning import LightningModule
 
-from feedline.data.base import DataModule
-from feedline.engine.cache.user_code import UserCode
+from feedline.engine.commands.load import Predictor
+from feedline.engine.core import Modality, Statistics
+from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.errors import DataError, cause, needs_extra
-from feedline.engine.evaluation.batches import logits_of
+from feedline.engine.evaluation.batches import call_forward
 from feedline.engine.evaluation.hooks import own_hooks
 from feedline.engine.evaluation.pooling import usual_logits
-from feedline.engine.evaluation.scorer import predicted
-from feedline.extras.export import program
+from feedline.engine.evaluation.scorer import calibrated_outputs
+from feedline.engine.images.modality import Images
+from feedline.engine.sequences.arrays import Arrays
+from feedline.engine.sequences.clips import Clips
+from feedline.engine.sequences.pretrained_inputs import Pieces, Waves
+from feedline.engine.sequences.texts import Texts
+from feedline.extras.export import arrays, clips, images, program, texts
 from feedline.extras.export.bundle import Bundle
 from feedline.extras.export.parts import Parts
 
-# The module of this package for each kind, by the kind's class. So a kind can be deleted with its module.
-KINDS = {"Images": "images", "Arrays": "arrays", "Clips": "clips", "Texts": "texts"}
-KINDS |= {"Pieces": "pretrained", "Waves": "pretrained"}
+EXPORTERS: dict[type[Modality], Callable[[Any, Statistics], Parts]] = {
+    Images: images.parts,
+    Arrays: arrays.parts,
+    Clips: clips.parts,
+    Texts: texts.parts,
+}
 DISTRIBUTIONS = {"PIL": "pillow", "cv2": "opencv-python-headless"}
 INSTEAD = "To predict in Python, use feedline.load."
 HEAD = '''"""Print a line of CSV for each input, as model.onnx predicts it.
@@ -39,25 +47,36 @@ The steps are in the order that they need one another, so start reading at the e
 """'''
 
 
-def parts_of(data: DataModule, reading: UserCode, model: LightningModule) -> Parts:
-    """Or a message, for what only the user's own code can do."""
-    modality, run = data.make_modality(), data.restored_run()
+def parts_of(data: ManagedData, model: LightningModule) -> Parts:
+    """What export needs of this data. Raises a `DataError` for what only the user's own code can do."""
+    modality = data.make_modality()
+    run = data.restored_run()
     assert run is not None
     if not run.target.scored:
         raise DataError(f"With target own, only your model knows what to predict, so it cannot be exported. {INSTEAD}")
-    if type(modality).__name__ not in KINDS or not type(modality).__module__.startswith(
-        f"{__name__.partition('.')[0]}."
-    ):
+    if type(modality) not in (*EXPORTERS, Pieces, Waves):
         raise DataError(f"{type(data).__name__} cannot be exported. Images, texts, clips and arrays can.")
-    steps = [*filter(reading.has, ("read", "read_file")), *own_hooks(model, data)]
-    steps += ["eval_transform"] if getattr(modality, "eval_transform", None) else []
+    steps = [*filter(data.reading_module().user_code().has, ("read", "read_file")), *own_hooks(model, data)]
+    if data.make_transforms(run.statistics).eval.runs_user_code:
+        steps.append("eval_transform")
     if steps:
         raise DataError(
             f"This run prepares its inputs with your own {steps[0]}, and your code cannot be exported. {INSTEAD}"
         )
+    if type(modality) in EXPORTERS:
+        return EXPORTERS[type(modality)](modality, run.statistics)
     with needs_extra("pretrained"):
-        made: Parts = import_module(f"{__package__}.{KINDS[type(modality).__name__]}").parts(modality, run.statistics)
-    return made
+        from feedline.extras.export import pretrained
+    return pretrained.parts(modality, run.statistics)
+
+
+def refuse_other_route(loaded: Predictor) -> None:
+    """Only `forward` can be traced, so it must be what the checkpoint predicts by."""
+    if loaded.route and not loaded.route.forward_agrees:
+        raise DataError(
+            f"{type(loaded.model).__name__} does not predict by its forward alone, and only that can be exported. "
+            f"Have forward give the logits of its steps. {INSTEAD}"
+        )
 
 
 class Graph(torch.nn.Module):
@@ -65,16 +84,21 @@ class Graph(torch.nn.Module):
 
     def __init__(self, loaded: Any, parts: Parts) -> None:
         super().__init__()
-        self.task, self.target, self.chosen, self.front = loaded.model, loaded.run.target, loaded.chosen, parts.front
+        self.model = loaded.model
+        self.target = loaded.run.target
+        self.calibration = loaded.calibration
+        self.front = parts.front
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        batch = {"input": (input := self.front(input))}
+        input = self.front(input)
+        batch = {"input": input}
         if input.ndim < 4:
             batch["length"] = torch.full(input.shape[:1], input.shape[1])
-        if self.target.state()["name"] != "numbers":
-            return predicted(self.task, self.target, self.chosen, batch)
+        logits = call_forward(self.model, batch)
+        if self.target.name != "numbers":
+            return calibrated_outputs(self.target, logits, batch, self.calibration)
         means, deviations = torch.tensor([self.target.means, self.target.deviations], dtype=torch.float64)
-        return torch.addcmul(means, logits_of(self.task, batch).reshape(-1, len(means)).double(), deviations)
+        return torch.addcmul(means, logits.reshape(-1, len(means)).double(), deviations)
 
 
 def write_graph(loaded: Any, parts: Parts, tried: Iterable[Path], folder: Path) -> None:
@@ -102,7 +126,7 @@ def write_graph(loaded: Any, parts: Parts, tried: Iterable[Path], folder: Path) 
 
 
 def write_program(target: str, parts: Parts, folder: Path) -> None:
-    in_words = getattr(import_module(f"{__package__}.images") if target == "mask" else program, f"as_{target}")
+    in_words = getattr(images if target == "mask" else program, f"as_{target}")
     steps = parts.listed, parts.score, in_words
     bundle = Bundle(*steps, program.main)
     start = f'if __name__ == "__main__":\n    main({", ".join(step.__name__ for step in steps)})\n'
@@ -113,10 +137,10 @@ def write_program(target: str, parts: Parts, folder: Path) -> None:
 
 def _settings(loaded: Any) -> dict[str, Any]:
     target, data = loaded.run.target, loaded.data
-    name = target.state()["name"]
-    settings = {"target": name, "names": target.names, "temperature": 1, "thresholds": 0.5, **loaded.chosen}
+    name = target.name
+    settings = {"target": name, "names": target.names, "temperature": 1, "thresholds": 0.5, **loaded.calibration}
     settings["columns"] = target.names if name == "numbers" else ["prediction", "confidence"]
     settings["column"] = "text" if data.input_column is None else data.input_column
     if max_length := getattr(data.make_modality(), "max_length", None):
         settings |= {"max_length": max_length, "usual": usual_logits(data).tolist()}
-    return settings | (import_module(f"{__package__}.images").mask_settings(target) if name == "mask" else {})
+    return settings | (images.mask_settings(target) if name == "mask" else {})

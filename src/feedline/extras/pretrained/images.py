@@ -12,12 +12,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from feedline.engine.core import Prepared
+from feedline.engine.contract import Sizes
+from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.errors import DataError, cause, needs_extra
+from feedline.engine.evaluation.batches import FEATURES
 from feedline.engine.images.crops import Crops
+from feedline.engine.images.modality import Images
 from feedline.engine.loading.collate import Batch
-from feedline.extras.pretrained.task import Encoder, Transfer
-from feedline.models.task import FEATURES, Sizes
+from feedline.extras.pretrained.backbone import Backbone
+from feedline.extras.pretrained.model import Transfer
+from feedline.models.metrics import MetricOptions
 from feedline.models.unet import UNet
 
 STRIDE = 16  # pixels between the places of the maps from which masks are made
@@ -33,7 +37,9 @@ class Pretrained(Transfer):
         lr: The highest learning rate of the new last layer.
         body_lr: That of the pretrained layers, such as 5e-5 to fine-tune them. With 0 they stay as they are.
         weight_decay: Of AdamW, on matrices and not on biases.
-        label_smoothing: Of the training loss alone.
+        label_smoothing: Of the default loss for classes, in training alone.
+        loss: A module that is called as loss(logits, labels), in training and for val/loss.
+        metrics: More torchmetrics classes by name, such as {top3: mine.Top3}.
     """
 
     def __init__(
@@ -45,19 +51,16 @@ class Pretrained(Transfer):
         body_lr: float = 0.0,
         weight_decay: float = 0.05,
         label_smoothing: float = 0.1,
+        loss: nn.Module | None = None,
+        metrics: MetricOptions | None = None,
     ) -> None:
-        body = Timm(f"local-dir:{Path(weights).expanduser()}" if weights else name, body_lr, size)
-        super().__init__(body, lr, weight_decay, label_smoothing)
-        self.save_hyperparameters(logger=False)
-
-    @property
-    def preprocessing(self) -> dict[str, Any]:
-        """The options that an ImageDataModule needs for these weights."""
-        return cast(Timm, self.body).preprocessing
+        backbone = Timm(f"local-dir:{Path(weights).expanduser()}" if weights else name, body_lr, size)
+        super().__init__(backbone, lr, weight_decay, label_smoothing, loss, metrics)
+        self.save_hyperparameters(ignore=["loss", "metrics"], logger=False)
 
 
 @dataclass(frozen=True)
-class Timm(Encoder):
+class Timm(Backbone):
     size: int | tuple[int, int] | None
 
     library = "timm"
@@ -71,8 +74,7 @@ class Timm(Encoder):
             return dict(cast(Any, listed).to_dict())
         return dict(_create(self.source).pretrained_cfg)
 
-    @property
-    def preprocessing(self) -> dict[str, Any]:
+    def required_data_options(self) -> dict[str, Any]:
         config = self._config
         return {
             "size": self.size or config["input_size"][-1],
@@ -82,19 +84,17 @@ class Timm(Encoder):
             "interpolation": config["interpolation"],
         }
 
-    def check(self, data: Any, sizes: Sizes) -> None:
+    def check(self, data: ManagedData | None, sizes: Sizes) -> None:
         if len(sizes["shape"]) != 3:
             raise DataError(
                 f"Pretrained is for images, and the inputs have the shape {sizes['shape']}. For texts and clips there "
                 "are configs/pretrained-text.yaml and configs/pretrained-audio.yaml."
             )
-        modality, wanted = (
-            data.for_training().decoded.modality if hasattr(data, "for_training") else None,
-            self.preprocessing,
-        )
-        if hasattr(modality, "interpolation") and not all(
-            np.array_equal(getattr(modality, name), value) for name, value in wanted.items()
-        ):
+        wanted = self.required_data_options()
+        if data is None or not isinstance(data.for_training().decoded.modality, Images):
+            return
+        given = data.transform_module().given_option
+        if not all(np.array_equal(given(name), value) for name, value in wanted.items()):
             raise DataError(
                 f"These weights need images prepared with {wanted}. Pass **model.preprocessing to the datamodule."
             )
@@ -134,12 +134,11 @@ class Timm(Encoder):
             raise DataError(f"{type(net).__name__} is an encoder with no last layer for classes. Choose another model.")
         return list(map(net.get_submodule, [names] if isinstance(names, str) else names))
 
-    def is_augmented(self, prepared: Prepared) -> bool:
+    def is_augmented(self, data: ManagedData) -> bool:
         """Training batches are made otherwise than scored ones, but for the slight crop that nobody asked for."""
-        modality = prepared.decoded.modality
-        training, scored = (modality.collate(prepared.statistics, training) for training in (True, False))
-        plain = isinstance(training, Crops) and replace(training, random=False) == scored
-        return not plain or modality.device_step(prepared.statistics) is not None
+        transforms = data.for_training().transforms
+        plain = isinstance(transforms.train, Crops) and replace(transforms.train, random=False) == transforms.eval
+        return not plain or transforms.device is not None
 
     def features(self, net: Any, batch: Batch) -> list[torch.Tensor]:
         """What goes into the last layers."""
@@ -152,7 +151,7 @@ class Timm(Encoder):
             net(batch["input"])
         return list(torch.cat(fed, dim=1))
 
-    def finish(self, net: Any, batch: Batch) -> torch.Tensor:
+    def head_logits(self, net: Any, batch: Batch) -> torch.Tensor:
         if isinstance(net, Segmenter):
             return cast(torch.Tensor, net.head(batch["input"], batch[FEATURES]))
         layers: list[Any] = self.new_layers(net)
@@ -164,13 +163,13 @@ class Timm(Encoder):
 
     @torch.no_grad()
     def _is_separable(self, net: nn.Module, sizes: Sizes) -> bool:
-        """Whether `finish` gives the network's logits from its `features`. A few pool only after their last layer."""
+        """Whether `head_logits` gives the network's logits from its `features`. A few pool after their head."""
         image = torch.randn(1, *sizes["shape"])
         for layer in self.new_layers(net):
             for weight in layer.parameters():
                 nn.init.normal_(weight)
         try:
-            halves = self.finish(net, {FEATURES: torch.stack(self.features(net, {"input": image}))})
+            halves = self.head_logits(net, {FEATURES: torch.stack(self.features(net, {"input": image}))})
         except (AttributeError, RuntimeError):
             return False
         return torch.allclose(halves, net(image), rtol=1e-3, atol=1e-3)

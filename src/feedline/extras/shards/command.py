@@ -5,10 +5,10 @@ from jsonargparse import ArgumentParser
 from feedline.engine.errors import DataError, counted
 from feedline.engine.runs import folder, summary
 from feedline.engine.runs.data import must_be_ours, prepared_for
+from feedline.engine.runs.destination import add_training_arguments
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.warm_start import new_cli
 from feedline.extras.shards.pack import pack
-from feedline.train import add_training_arguments
 
 
 def main(arguments: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The DataModule that streams shards. They name their own kind of data."""
+"""The DataModule that streams shards. They name their own modality."""
 
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
@@ -7,10 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from feedline.data.base import DataModule
-from feedline.engine.core import DecodedDataset, Modality, Source
+from feedline.engine.cache import Store
+from feedline.engine.core import DecodedDataset, FittedSplit, Modality, Statistics
+from feedline.engine.datamodule.decoding import Source
+from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.samples import SKIPPED, SPLITS
 from feedline.engine.saved import class_at, make_module, refuse_classes
+from feedline.engine.targets.registry import restored_target
 from feedline.engine.workers import one_at_a_time
 from feedline.extras.shards.foreign import Foreign
 from feedline.extras.shards.manifest import Packed, read_manifest
@@ -55,7 +59,22 @@ class ShardDataModule(DataModule):
         return Packed(self._remote, self._manifest, self.shuffle_buffer)
 
     def make_modality(self) -> Modality:
-        return _module(self._kind_in_use, self.kind_options).make_modality()
+        return self.transform_module().make_modality()
+
+    def split_and_fit(self) -> FittedSplit:
+        """Packed shards bring their split and their statistics."""
+        decoded = self.decode_samples()
+        if not decoded.packed:
+            return super().split_and_fit()
+        assignment, statistics = decoded.packed
+        target = restored_target(decoded.samples.classes, statistics, self.make_target())
+        return FittedSplit(decoded, decoded.samples, assignment, target, statistics)
+
+    def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
+        return self.transform_module().fit_statistics(store, train_rows)
+
+    def transform_module(self) -> DataModule:
+        return _module(self._packed_class, self.kind_options)
 
     def decode_samples(self) -> DecodedDataset:
         self.check_options()
@@ -82,19 +101,19 @@ class ShardDataModule(DataModule):
 
     def reading_module(self) -> DataModule:
         """One that reads files as the packed ones were read."""
-        return _module(self._kind_in_use.get("reader", self._kind_in_use), self.kind_options)
+        return _module(self._packed_class.get("reader", self._packed_class), self.kind_options)
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
-        return state | {"fitted": state["fitted"] | {"kind": self._kind_in_use}}
+        return state | {"fitted": state["fitted"] | {"kind": self._packed_class}}
 
     @cached_property
     def _manifest(self) -> dict[str, Any]:
         return read_manifest(self._remote)
 
     @property
-    def _kind_in_use(self) -> dict[str, Any]:
-        """The class and the options of the module that the kind belongs to."""
+    def _packed_class(self) -> dict[str, Any]:
+        """The class and the options of the DataModule that was packed."""
         if run := self.restored_run():
             return dict(run.statistics["kind"])
         return {"class_path": "feedline.ImageDataModule"} if self.shards else self._manifest["kind"]

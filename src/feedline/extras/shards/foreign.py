@@ -15,15 +15,16 @@ import numpy as np
 import xxhash
 from tqdm import tqdm
 
-from feedline.data.images import ImageDataModule, Images
 from feedline.engine.cache import Sample, describe, new_index
 from feedline.engine.cache.disk import load_arrays, save_arrays
-from feedline.engine.core import DecodedDataset, Modality, Source, Target
+from feedline.engine.core import DecodedDataset, Modality, Target
+from feedline.engine.datamodule.decoding import Source
 from feedline.engine.digests import Array, digest
 from feedline.engine.duplicates.families import find_copies
 from feedline.engine.duplicates.search import Marked
 from feedline.engine.errors import DataError, cause, needs_extra
 from feedline.engine.images.decode import open_image
+from feedline.engine.images.modality import Images
 from feedline.engine.options import Options
 from feedline.engine.samples import UNREADABLE, Samples
 from feedline.engine.samples.screen import screen_rows
@@ -164,7 +165,7 @@ def _members(file: IO[bytes], size: int, place: str, modality: Modality) -> Iter
                 folder, name = posixpath.split(member.name)
                 stem, _, ending = name.partition(".")
                 if member.isreg() and stem and not stem.startswith("__"):
-                    wanted = ending.lower() == "cls" or name.lower().endswith(ImageDataModule.extensions)
+                    wanted = ending.lower() == "cls" or name.lower().endswith(Images.extensions)
                     opened = archive.extractfile(member) if wanted and member.size <= modality.max_file_bytes else None
                     yield (
                         posixpath.join(folder, stem),

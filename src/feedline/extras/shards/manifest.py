@@ -13,7 +13,8 @@ import torch
 from feedline.engine.cache import Fields, Sample, new_index
 from feedline.engine.cache.disk import load_arrays
 from feedline.engine.cache.index import view
-from feedline.engine.core import DecodedDataset, Modality, Prepared, Source, Target
+from feedline.engine.core import DecodedDataset, Modality, Prepared, Target
+from feedline.engine.datamodule.decoding import Source
 from feedline.engine.digests import Array, digest_file
 from feedline.engine.errors import DataError, cause
 from feedline.engine.options import Options

@@ -13,11 +13,11 @@ import torch
 import xxhash
 from tqdm import tqdm
 
-from feedline.data.base import DataModule
 from feedline.engine.cache import LocalStore
 from feedline.engine.cache.disk import save_arrays
 from feedline.engine.cache.user_code import UserCode
 from feedline.engine.core import Prepared
+from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.digests import Array, digest_file
 from feedline.engine.errors import DataError
 from feedline.engine.files import written
@@ -38,10 +38,17 @@ from feedline.extras.shards.manifest import (
 )
 
 MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, roughly
+BATCHING_HOOKS = {
+    "make_modality",
+    "make_padder",
+    "make_train_transform",
+    "make_eval_transform",
+    "make_device_transform",
+}
 
 
 def pack(
-    module: DataModule, options: dict[str, Any], out: Path, shard_bytes: int, model: object = None
+    module: ManagedData, options: dict[str, Any], out: Path, shard_bytes: int, model: object = None
 ) -> dict[str, Any]:
     """`options` are the module's and `model` the config's, as plain values. `out` appears only once it is whole."""
     if not isinstance(module.for_training().decoded.store, LocalStore):
@@ -55,7 +62,7 @@ def pack(
 
 
 def _write(
-    module: DataModule, options: dict[str, Any], folder: Path, shard_bytes: int, model: object
+    module: ManagedData, options: dict[str, Any], folder: Path, shard_bytes: int, model: object
 ) -> dict[str, Any]:
     prepared = module.for_training()
     index = index_to_pack(prepared)
@@ -83,7 +90,7 @@ def _write(
     tensors = [name for name, value in prepared.statistics.items() if torch.is_tensor(value)]
     manifest = {
         "format": FORMAT,
-        "kind": _kind(module, options),
+        "kind": _packed_class(module, options),
         "model": model,
         "classes": module.classes,
         "shards": listed,
@@ -126,19 +133,19 @@ def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progre
             progress.update()
 
 
-def _kind(module: DataModule, options: dict[str, Any]) -> dict[str, Any]:
+def _packed_class(module: ManagedData, options: dict[str, Any]) -> dict[str, Any]:
     """The class that makes the batches, and its options. A subclass that reads is needed again only to predict."""
-    kind = next(kind for kind in type(module).__mro__ if "make_modality" in vars(kind))
+    batching = next(cls for cls in type(module).__mro__ if BATCHING_HOOKS & vars(cls).keys())
     common = {field.name for field in fields(Options)} - {"encoding", "target"}
     options = {name: value for name, value in options.items() if name not in common}
-    names = {field.name for field in fields(kind)}
-    stored = _named(kind, {name: value for name, value in options.items() if name in names})
-    reads = any(map(UserCode(module, kind).has, ("read", "read_file")))
+    names = {field.name for field in fields(batching)}
+    stored = _named(batching, {name: value for name, value in options.items() if name in names})
+    reads = any(map(UserCode(module, batching).has, ("read", "read_file")))
     return stored | {"reader": _named(type(module), options)} if reads else stored
 
 
-def _named(kind: type, options: dict[str, Any]) -> dict[str, Any]:
-    path, package = f"{kind.__module__}.{kind.__qualname__}", __name__.partition(".")[0]
-    if kind.__name__ in import_module(package).__all__ and path.startswith(f"{package}."):
-        path = f"{package}.{kind.__name__}"  # the public name, which outlasts any moving of files
+def _named(cls: type, options: dict[str, Any]) -> dict[str, Any]:
+    path, package = f"{cls.__module__}.{cls.__qualname__}", __name__.partition(".")[0]
+    if cls.__name__ in import_module(package).__all__ and path.startswith(f"{package}."):
+        path = f"{package}.{cls.__name__}"  # the public name, which outlasts any moving of files
     return {"class_path": path, "init_args": options}

@@ -10,15 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.data.base import DataModule
-from feedline.engine.cache.user_code import UserCode
+from feedline.engine.cache import Store
 from feedline.engine.core import DecodedDataset, Modality, Statistics, Target
+from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
+from feedline.engine.loading.collate import Collate
 from feedline.engine.options import Options, pick
 from feedline.engine.samples import Reason, Samples
 from feedline.engine.samples.columns import Column, legible, repeated, respell
 from feedline.extras.windows.cut import cut, lines
 from feedline.extras.windows.features import choose
-from feedline.extras.windows.modality import Windows
+from feedline.extras.windows.modality import Slices, Windows
 from feedline.extras.windows.options import WindowOptions, listed
 from feedline.extras.windows.order import put_in_order
 from feedline.extras.windows.splitter import WindowSplitter
@@ -36,10 +38,11 @@ class WindowDataModule(WindowOptions, DataModule):
 
     many_rows_in_an_input: ClassVar[bool] = True
     __decoded = cast(DecodedDataset | None, None)
+    __inputs = cast(DecodedDataset | None, None)
 
     def check_options(self) -> None:
         super().check_options()
-        if any(map(UserCode(self, DataModule).has, ("read", "read_file", "read_target"))):
+        if any(map(self.user_code().has, ("read", "read_file", "read_target"))):
             raise DataError(f"{type(self).__name__} reads its tables itself. Write yours in prepare_data, as Parquet.")
 
     def find_samples(self) -> Samples:
@@ -62,7 +65,18 @@ class WindowDataModule(WindowOptions, DataModule):
     def open_inputs(self, path: Path) -> DecodedDataset:
         self.root, self.table, self.pattern, run = path, None, None, self.restored_run()
         assert run is not None
-        return open_windows(find_tables(self, needs_labels=False), None, self, run.statistics)
+        self.__inputs = open_windows(find_tables(self, needs_labels=False), None, self, run.statistics)
+        return self.__inputs
+
+    def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
+        assert isinstance(store, Steps)
+        return Windows(store, whole=False).step_statistics(train_rows)
+
+    def make_eval_transform(self, statistics: Statistics) -> Collate:
+        """Windows are slices of the scaled steps, and are not augmented."""
+        return Slices(cast(Steps, (self.__inputs or self.decode_samples()).store), statistics)
+
+    make_train_transform = make_eval_transform
 
 
 def open_windows(files: Samples, target: Target | None, options: WindowOptions, run: Statistics) -> DecodedDataset:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -33,10 +33,9 @@ class Windows(Modality):
     def profile(self, store: Store, rows: Array) -> Array | None:
         return np.nan_to_num(of_sequences(store, rows, False)) if self.whole else None
 
-    def fit(self, store: Store, rows: Array) -> Statistics:
+    def step_statistics(self, rows: Array) -> Statistics:
         """Each step counts once, however many windows it is in."""
-        assert isinstance(store, Steps)
-        trained, features, moments = store.within(rows, labels=False), store.features, []
+        trained, features, moments = self.steps.within(rows, labels=False), self.steps.features, []
         for column in features.values.values():
             known = column[trained & ~np.isnan(column)].astype(np.float64)
             moments.append((known.mean(), known.var()) if len(known) else (0, 0))
@@ -50,18 +49,15 @@ class Windows(Modality):
         statistics["continued"] = features.continued
         return statistics | usual_ranges(self._reach(rows, statistics))
 
-    def changed_outside(self, rows: Array) -> Self:
-        """For `check_datamodule`: with other values in the steps that are in none of these rows."""
-        inside, features = self.steps.within(rows, labels=False), self.steps.features
+    def with_other_rows_changed(self, store: Store, rows: Array) -> Store:
+        inside = self.steps.within(rows, labels=False)
+        features = self.steps.features
         values = {name: np.where(inside, column, 2 * column + 1) for name, column in features.values.items()}
-        return replace(self, steps=replace(self.steps, features=replace(features, values=values)))
+        return replace(self.steps, features=replace(features, values=values))
 
     def _reach(self, rows: Array, statistics: Statistics) -> dict[str, Array]:
         scaled, last = self.steps.scaled(statistics), self.steps.spans.last[rows]
         return {"highest last value": scaled.max(axis=1)[last], "lowest last value": scaled.min(axis=1)[last]}
-
-    def collate(self, statistics: Statistics, training: bool) -> Collate:
-        return Slices(self.steps, statistics)
 
     def lengths(self, store: Store, rows: Array) -> Array | None:
         lengths = self.extents(store, rows)[:, 0]

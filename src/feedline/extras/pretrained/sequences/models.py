@@ -7,24 +7,27 @@ from typing import Any
 import torch
 from torch import nn
 
-from feedline.data.base import DataModule
-from feedline.engine.core import Prepared
+from feedline.engine.contract import Sizes
+from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.errors import DataError
+from feedline.engine.evaluation.batches import FEATURES
+from feedline.engine.evaluation.data_info import datamodule_of
 from feedline.engine.evaluation.pooling import pool, usual_logits, window_starts
 from feedline.engine.loading.collate import Batch
+from feedline.engine.sequences import hub
+from feedline.engine.sequences.pretrained_inputs import Pieces, Waves
+from feedline.extras.pretrained.backbone import Backbone
 from feedline.extras.pretrained.features import stacked, whole_rows
-from feedline.extras.pretrained.sequences import hub
-from feedline.extras.pretrained.sequences.inputs import Pieces, Waves
+from feedline.extras.pretrained.model import Transfer
 from feedline.extras.pretrained.sequences.nets import TextNet, WaveNet, WhisperNet, unpadded
-from feedline.extras.pretrained.task import Encoder, Transfer
-from feedline.models.task import FEATURES, Sizes
+from feedline.models.metrics import MetricOptions
 
 MOST_FITTED = 1000  # training rows by which the features are standardised
 STEPS_AT_ONCE = 8192  # of the windows of long rows
 
 
 @dataclass(frozen=True)
-class Transformer(Encoder):
+class Transformer(Backbone):
     """A row's features are [window, feature]."""
 
     library = "transformers"
@@ -48,18 +51,21 @@ class Transformer(Encoder):
             made.append(torch.cat([net.features(some, unpadded(some)) for some in windows]))
         return made
 
-    def finish(self, net: Any, batch: Batch) -> torch.Tensor:
+    def head_logits(self, net: Any, batch: Batch) -> torch.Tensor:
         logits: torch.Tensor = net.head(batch[FEATURES])
         return logits
 
 
 class SequenceTransfer(Transfer):
-    def finish(self, batch: Batch) -> torch.Tensor:
+    def head_logits(self, batch: Batch) -> torch.Tensor:
         """Long rows are learnt from whole, as they are scored."""
-        logits = super().finish(batch)
+        logits = super().head_logits(batch)
         if logits.shape[1] == 1:
             return logits[:, 0]
-        counts, usual = batch[FEATURES].any(dim=2).sum(dim=1).tolist(), usual_logits(self._data).to(self.device)
+        counts, usual = (
+            batch[FEATURES].any(dim=2).sum(dim=1).tolist(),
+            usual_logits(datamodule_of(self)).to(self.device),
+        )
         rows = (row[: max(count, 1)].float() for row, count in zip(logits, counts, strict=True))
         return torch.stack([pool(row, self.sizes["target"], usual) for row in rows])
 
@@ -68,9 +74,9 @@ class SequenceTransfer(Transfer):
         net: Any = self.net
         if net.head.fitted or net.each_step:
             return
-        prepared = self._data.for_training()
+        prepared = datamodule_of(self).for_training()
         rows = prepared.rows_in("train")
-        features = self.features(self._data, prepared.batches("val"))
+        features = self.features(datamodule_of(self), prepared.batches("val"))
         bfloat16 = features.suit_bfloat16(rows)
         rows = rows[:: -(-len(rows) // MOST_FITTED)]
         store = features.of(rows, bfloat16)
@@ -86,7 +92,9 @@ class PretrainedText(SequenceTransfer):
         lr: The highest learning rate of the new last layer.
         body_lr: That of the pretrained layers, such as 5e-5 to fine-tune them. With 0 they stay as they are.
         weight_decay: Of AdamW, on matrices and not on biases.
-        label_smoothing: Of the training loss alone.
+        label_smoothing: Of the default loss for classes, in training alone.
+        loss: A module that is called as loss(logits, labels), in training and for val/loss.
+        metrics: More torchmetrics classes by name, such as {top3: mine.Top3}.
     """
 
     def __init__(
@@ -97,20 +105,22 @@ class PretrainedText(SequenceTransfer):
         body_lr: float = 0.0,
         weight_decay: float = 0.3,
         label_smoothing: float = 0.0,
+        loss: nn.Module | None = None,
+        metrics: MetricOptions | None = None,
     ) -> None:
-        super().__init__(Reader(_source(name, weights), body_lr), lr, weight_decay, label_smoothing)
-        self.save_hyperparameters(logger=False)
-
-    @property
-    def preprocessing(self) -> dict[str, Any]:
-        """The options that a TextDataModule needs for these weights."""
-        return {"tokenizer": self.body.source}
+        super().__init__(
+            TextBackbone(_source(name, weights), body_lr), lr, weight_decay, label_smoothing, loss, metrics
+        )
+        self.save_hyperparameters(ignore=["loss", "metrics"], logger=False)
 
 
-class Reader(Transformer):
-    def check(self, data: Any, sizes: Sizes) -> None:
-        modality = data.for_training().decoded.modality if isinstance(data, DataModule) else None
-        if not isinstance(modality, Pieces) or modality.tokenizer != self.source:
+class TextBackbone(Transformer):
+    def required_data_options(self) -> dict[str, Any]:
+        return {"tokenizer": self.source}
+
+    def check(self, data: ManagedData | None, sizes: Sizes) -> None:
+        modality = data.for_training().decoded.modality if data else None
+        if data is None or not isinstance(modality, Pieces) or modality.tokenizer != self.source:
             raise DataError("PretrainedText needs a TextDataModule with its tokeniser. Pass **model.preprocessing.")
         sizes |= {name: data.for_training().statistics[name] for name in ("before", "after")}
 
@@ -128,7 +138,9 @@ class PretrainedAudio(SequenceTransfer):
         lr: The highest learning rate of the new last layer.
         body_lr: That of the pretrained layers, such as 5e-5 to fine-tune them. With 0 they stay as they are.
         weight_decay: Of AdamW, on matrices and not on biases.
-        label_smoothing: Of the training loss alone.
+        label_smoothing: Of the default loss for classes, in training alone.
+        loss: A module that is called as loss(logits, labels), in training and for val/loss.
+        metrics: More torchmetrics classes by name, such as {top3: mine.Top3}.
     """
 
     def __init__(
@@ -139,19 +151,21 @@ class PretrainedAudio(SequenceTransfer):
         body_lr: float = 0.0,
         weight_decay: float = 0.3,
         label_smoothing: float = 0.0,
+        loss: nn.Module | None = None,
+        metrics: MetricOptions | None = None,
     ) -> None:
-        super().__init__(Listener(_source(name, weights), body_lr), lr, weight_decay, label_smoothing)
-        self.save_hyperparameters(logger=False)
-
-    @property
-    def preprocessing(self) -> dict[str, Any]:
-        """The options that an AudioDataModule needs for these weights."""
-        return {"waves": True, "sample_rate": hub.load_hearing(self.body.source)["sample_rate"]}
+        super().__init__(
+            AudioBackbone(_source(name, weights), body_lr), lr, weight_decay, label_smoothing, loss, metrics
+        )
+        self.save_hyperparameters(ignore=["loss", "metrics"], logger=False)
 
 
-class Listener(Transformer):
-    def check(self, data: Any, sizes: Sizes) -> None:
-        modality = data.for_training().decoded.modality if isinstance(data, DataModule) else None
+class AudioBackbone(Transformer):
+    def required_data_options(self) -> dict[str, Any]:
+        return {"waves": True, "sample_rate": hub.load_hearing(self.source)["sample_rate"]}
+
+    def check(self, data: ManagedData | None, sizes: Sizes) -> None:
+        modality = data.for_training().decoded.modality if data else None
         sizes |= hub.load_hearing(self.source)
         if not isinstance(modality, Waves) or modality.sample_rate != sizes["sample_rate"]:
             raise DataError("PretrainedAudio needs an AudioDataModule that gives waves. Pass **model.preprocessing.")
@@ -165,8 +179,8 @@ class Listener(Transformer):
             return self.freeze(WhisperNet(model, sizes["num_classes"], sizes["dense"]))
         return self.freeze(WaveNet(model, sizes["num_classes"], sizes["dense"], sizes["normalize"]))
 
-    def is_augmented(self, prepared: Prepared) -> bool:
-        return any(getattr(prepared.decoded.modality, name, False) for name in ("decibels", "stretch", "hiss"))
+    def is_augmented(self, data: ManagedData) -> bool:
+        return any(map(data.transform_module().given_option, ("decibels", "stretch", "hiss")))
 
 
 def _source(name: str, weights: str | None) -> str:

@@ -12,20 +12,19 @@ from typing import Any, ClassVar
 import numpy as np
 import soxr
 
-from feedline.data.audio import HISS, Clips
-from feedline.data.text import SHOWN, Texts
-from feedline.engine.cache import Decoded, Sample, Store
+from feedline.engine.cache import Decoded, Sample
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array, digest_code
 from feedline.engine.errors import needs_extra
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
 from feedline.engine.sequences import words
+from feedline.engine.sequences.clips import HISS, Clips
 from feedline.engine.sequences.draw import draw
 from feedline.engine.sequences.long import Windowed
 from feedline.engine.sequences.mel import FRAMES_PER_SECOND, mono
 from feedline.engine.sequences.pad import converted
-from feedline.extras.pretrained.sequences.hub import load_tokenizer
+from feedline.engine.sequences.texts import SHOWN, Texts
 
 CODE = digest_code(__file__)
 WORD_PIECES = 4  # where each word has a label, it is known by its first so many
@@ -46,16 +45,12 @@ class Pieces(Texts):
     def recipe(self) -> object:
         return super().recipe(), CODE
 
-    def fit(self, store: Store, rows: Array) -> Statistics:
-        return super().fit(store, rows) | load_tokenizer(self.tokenizer)
-
-    def collate(self, statistics: Statistics, training: bool) -> Collate:
+    def in_windows(self, padder: Collate, statistics: Statistics, training: bool) -> Collate:
         geometry = statistics.get("geometry", "")
-        cut, most = (
-            (_pieces_by_word, statistics["most_pieces"] // WORD_PIECES) if geometry == "paired" else (_pieces, None)
-        )
-        windows = Windowed(Padded(), min(self.max_length, most or statistics["most_pieces"]), training, geometry)
-        return FromPart("text", partial(cut, statistics["tokenizer"]), windows)
+        by_word = geometry == "paired"
+        most = statistics["most_pieces"] // (WORD_PIECES if by_word else 1)
+        windows = Windowed(padder, min(self.max_length, most or statistics["most_pieces"]), training, geometry)
+        return FromPart("text", partial(_pieces_by_word if by_word else _pieces, statistics["tokenizer"]), windows)
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
         pieces = (
@@ -102,10 +97,8 @@ class Waves(Clips):
     def recipe(self) -> object:
         return super().recipe(), CODE
 
-    def collate(self, statistics: Statistics, training: bool) -> Collate:
-        geometry = statistics.get("geometry", "")
-        padder = Varied(self.decibels, 0 if geometry else self.stretch, self.hiss) if training else Padded()
-        return FromPart("wave", partial(_frames, self._hop), Windowed(padder, self.max_length, training, geometry))
+    def in_windows(self, padder: Collate, statistics: Statistics, training: bool) -> Collate:
+        return FromPart("wave", partial(_frames, self._hop), super().in_windows(padder, statistics, training))
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Any:
         return draw((stored["input"][: self.max_length] - statistics["mean"]) / statistics["std"])
@@ -144,7 +137,7 @@ class Padded(Collate):
 
 
 @dataclass
-class Varied(Padded):
+class AugmentedWaves(Padded):
     """Waves at another loudness and speed, and with noise. `AudioDataModule` explains the fields."""
 
     decibels: float

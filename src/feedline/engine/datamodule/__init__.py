@@ -1,0 +1,1 @@
+"""The machinery behind `data/base.py`: decoding, preparing a split, checkpoint state and loader construction."""

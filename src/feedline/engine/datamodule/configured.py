@@ -1,0 +1,109 @@
+"""The part of a DataModule that needs no split: its options, and the default ways to find and read samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from lightning import LightningDataModule
+
+from feedline.engine.cache.user_code import Traced, UserCode
+from feedline.engine.contract import DataHooks
+from feedline.engine.core import DecodedDataset, Statistics, Target, Transforms
+from feedline.engine.datamodule.decoding import Local, Source
+from feedline.engine.options import Options
+from feedline.engine.readers.layout import Layout
+from feedline.engine.samples import Samples
+from feedline.engine.targets.registry import target_class
+
+
+@dataclass(eq=False)
+class ConfiguredData(Options, Traced, DataHooks, LightningDataModule):
+    """Private attributes have two underscores, so that none of a subclass can clash with them."""
+
+    many_rows_in_an_input: ClassVar[bool] = False  # as a table has many windows
+
+    def __post_init__(self) -> None:
+        LightningDataModule.__init__(self)
+        self.expand_paths()
+        self.check_options()
+        self.__find: Callable[[Layout], Samples] = Layout.labelled
+        self.__listed: Samples | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("masks", not self.masks or self.learns("mask"), "null, unless target is mask")
+
+    def learns(self, name: str) -> bool:
+        """Whether the option `target` is this one of ours, or a subclass of it."""
+        return issubclass(target_class(self.target), target_class(name))
+
+    def given_option(self, name: str) -> Any:
+        """An option as it was set. Once there are statistics, `mean` and `std` read as those."""
+        return vars(self)[name]
+
+    def is_restored(self) -> bool:
+        """Whether a checkpoint has been loaded."""
+        raise NotImplementedError
+
+    def find_samples(self) -> Samples:
+        """By default the samples come from `root`, `table` and `pattern`."""
+        modality = self.make_modality()
+        folder = self.base_folder
+        extensions = tuple(self.extensions)
+
+        def is_sample(name: str) -> bool:
+            return name.lower().endswith(extensions) or modality.recognises(folder / name)
+
+        own = self.user_code()
+        needs_labels = not self.make_target().stored
+        mask_files = self.learns("mask") and not own.has("read_target")
+        layout = Layout(self, is_sample, modality.inline, needs_labels, mask_files, own.has("read"), self.is_restored())
+        self.__listed = self.__find(layout)
+        return self.__listed
+
+    def read(self, id: str) -> Any:
+        """By default a table's cell, or else the file that the id names."""
+        listed = self.__listed
+        if listed and "inline" in listed:
+            return listed.cell("inline", listed.row_of[id])
+        if listed and "file" in listed and id in listed.row_of:
+            id = listed.cell("file", listed.row_of[id])
+        return self.read_file(self.base_folder / id)
+
+    def read_file(self, path: Path) -> Any:
+        return self.make_modality().read_whole(path)
+
+    def make_target(self) -> Target:
+        return target_class(self.target)()
+
+    def make_transforms(self, statistics: Statistics) -> Transforms:
+        module = self.transform_module()
+        return Transforms(
+            train=module.make_train_transform(statistics),
+            eval=module.make_eval_transform(statistics),
+            device=module.make_device_transform(statistics),
+        )
+
+    def make_source(self) -> Source:
+        """Where the rows are."""
+        return Local(self, self.user_code())
+
+    def open_inputs(self, path: Path) -> DecodedDataset:
+        """Turn the module to files that need no labels, for prediction."""
+        self.root = path
+        self.cache_dir = None
+        self.__find = Layout.inputs
+        return Local(self, self.user_code()).open_inputs(self.make_modality())
+
+    def user_code(self) -> UserCode:
+        """The reading methods, of which those that differ from the defaults here are the user's."""
+        return UserCode(self, ConfiguredData)
+
+    def reading_module(self) -> "ConfiguredData":
+        """The module that reads new inputs. For shards, it is the one that was packed."""
+        return self
+
+    def transform_module(self) -> "ConfiguredData":
+        """The module that has the transforms and their options. For shards, it is the one that was packed."""
+        return self

@@ -1,0 +1,144 @@
+"""From a decoded dataset to a `Prepared`: for a new run, a resumed one, an evaluation or a prediction."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.engine.core import DecodedDataset, FittedSplit, Prepared, Run, Statistics, Target
+from feedline.engine.datamodule.configured import ConfiguredData
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError, some
+from feedline.engine.loading.job import is_random
+from feedline.engine.options import Options
+from feedline.engine.samples import SKIPPED, TEST, TRAIN, Samples
+from feedline.engine.samples.screen import refuse_widely_broken
+from feedline.engine.split.ancestors import seen_by_ancestors
+from feedline.engine.split.assign import Assignment
+from feedline.engine.split.findings import about_notes, about_split, about_tags
+from feedline.engine.split.given import marked
+from feedline.engine.split.record import Record
+from feedline.engine.split.undeclared import undeclared_groups
+from feedline.engine.targets.registry import stored_name
+
+
+def screen_samples(
+    decoded: DecodedDataset, target: Target, options: Options, restored: Statistics | None = None
+) -> tuple[Samples, Target]:
+    """Skip the rows that cannot be used, each with its reason, and find the names of the classes.
+
+    Args:
+        restored: A checkpoint's statistics. With these, the target keeps the names that it has.
+    """
+    if decoded.packed:
+        return decoded.samples, target
+    modality, store = decoded.modality, decoded.store
+    samples = decoded.samples.noting(marked(decoded.samples))
+    modality.refuse(samples, store)
+    samples = samples.noting(*modality.inspect(samples, store, restored or {}))
+    refuse_widely_broken(samples, decoded.root)
+    if restored is None:
+        target = target.named_by(samples, store, modality, options)
+    return target.inspect(samples, store, modality, options), target
+
+
+def split_by_group(decoded: DecodedDataset, samples: Samples, target: Target, options: Options) -> Assignment:
+    """A stratified split in which each group stays whole with its duplicates. A given split or a time is obeyed."""
+    if decoded.packed:
+        return decoded.packed[0]
+    strata = target.tags(samples).strata()
+    return decoded.splitter.assign_splits(samples, strata, decoded.store.index, decoded.copies, options)
+
+
+def fit_target(target: Target, samples: Samples, train_rows: Array) -> tuple[Target, Statistics]:
+    """Fit what the labels need, such as class weights or the scale of numbers."""
+    target, statistics = target.fit(samples, train_rows)
+    return target, statistics | {"target": {"name": stored_name(target), **target.state()}, "geometry": target.geometry}
+
+
+def review(fitted: FittedSplit, module: ConfiguredData, ancestors: Sequence[object] = ()) -> Prepared:
+    """For a new run: gather what needs attention, and refuse transforms that would spoil the score.
+
+    Args:
+        ancestors: The row records of the runs whose weights this one starts from. Their rows leave the held-out splits.
+    """
+    if ancestors:
+        fitted = replace(fitted, statistics=fitted.statistics | {"ancestors": ancestors})
+    prepared = _assemble(fitted, module)
+    modality = fitted.decoded.modality
+    train_rows = np.flatnonzero(fitted.assignment.split == TRAIN)
+    scored = prepared.batches("val")
+    modality.check_batches(prepared.batches("train"), scored, train_rows)
+    if scored.collate.runs_user_code and is_random(scored.make, train_rows):
+        raise DataError(modality.if_random)
+    return prepared
+
+
+def resumed(decoded: DecodedDataset, run: Run, module: ConfiguredData, earlier_ids: Iterable[str] = ()) -> Prepared:
+    """For a resumed run, whose rows these must be. Given its ids, a refusal names the lost ones."""
+    index = decoded.store.index
+    ids = decoded.samples.texts("id")
+    readable_ids = [ids[row] for row in np.flatnonzero(index["readable"])]
+    if changes := run.record.difference(Record.of(decoded.samples, index), readable_ids):
+        if gone := sorted(set(earlier_ids) - set(ids)):
+            changes += f"; gone: {some(gone)}"
+        raise DataError(f"{decoded.root} is not as it was in the run ({changes}). Put it back, or start a new run.")
+    samples, _ = screen_samples(decoded, run.target, module, run.statistics)
+    assignment = decoded.splitter.as_stored(samples, index, decoded.copies, run.record)
+    with suppress(DataError):  # splitting again gives the reasons for skipping too, as long as it comes out the same
+        again = split_by_group(decoded, samples, run.target, module)
+        if np.array_equal(again.split, assignment.split):
+            assignment = again
+    return _assemble(FittedSplit(decoded, samples, assignment, run.target, run.statistics), module)
+
+
+def unseen(decoded: DecodedDataset, run: Run, module: ConfiguredData, new_groups: bool = False) -> Prepared:
+    """For evaluating a run: the test rows are those that it never saw."""
+    samples, _ = screen_samples(decoded, run.target, module, run.statistics)
+    own_root = os.path.realpath(decoded.root) == run.root
+    named_groups = decoded.modality.named_groups and not new_groups
+    assignment = decoded.splitter.unseen(
+        samples, decoded.store.index, decoded.copies, run.record, module, own_root=own_root, named_groups=named_groups
+    )
+    prepared = _assemble(FittedSplit(decoded, samples, assignment, run.target, run.statistics), module, named_groups)
+    if not len(prepared.rows_in("test")):
+        reasons = "; ".join(reason.text for reason in prepared.samples.reasons if reason.skips)
+        raise DataError(f"{decoded.root} has no row left to score. Its rows are skipped as: {reasons}.")
+    return prepared
+
+
+def inputs(decoded: DecodedDataset, run: Run, module: ConfiguredData) -> Prepared:
+    """For prediction: all rows that can be read are test rows."""
+    samples = decoded.samples.noting(marked(decoded.samples))
+    samples = samples.noting(*decoded.modality.inspect(samples, decoded.store, run.statistics))
+    split = np.where(samples.skipped, SKIPPED, TEST)
+    labels, _ = run.target.parse(samples.unlabelled())
+    transforms = module.make_transforms(run.statistics)
+    return Prepared(decoded, samples, split, decoded.copies, labels, run.target, run.statistics, transforms, [])
+
+
+def _assemble(fitted: FittedSplit, module: ConfiguredData, named_groups: bool = True) -> Prepared:
+    """Parse the labels, skip the rows that this rules out, and list the findings, worst first."""
+    decoded, assignment, target = fitted.decoded, fitted.assignment, fitted.target
+    samples = fitted.samples.noting(*assignment.notes)
+    labels, notes = target.parse(samples)
+    notes += seen_by_ancestors(decoded, samples, assignment.split, fitted.statistics, module, named_groups)
+    samples = samples.noting(*notes)
+    split = assignment.split.astype(np.int8)
+    for note in notes:
+        if note.reason.skips:
+            split[note.rows] = SKIPPED
+
+    findings = about_notes(samples) + decoded.splitter.findings(split)
+    if TRAIN in split:
+        tags = target.tags(samples)
+        findings += about_tags(tags, split, target.noun)
+        findings += about_split(samples, assignment, bool(module.fold))
+        findings += undeclared_groups(
+            samples, assignment, tags.strata(), decoded.store, decoded.modality.profile, module
+        )
+    findings.sort(key=lambda finding: finding.urgency)
+    transforms = module.make_transforms(fitted.statistics)
+    return Prepared(decoded, samples, split, assignment.groups, labels, target, fitted.statistics, transforms, findings)

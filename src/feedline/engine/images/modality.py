@@ -1,0 +1,214 @@
+"""The image modality: decoding, checks, and the parts that `data/images.py` makes its transforms from."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+import PIL
+import pillow_heif
+import torch
+from PIL import Image
+
+from feedline.engine.cache import Decoded, Fields, Sample, Store, pool
+from feedline.engine.core import Modality, Statistics
+from feedline.engine.digests import Array, digest_code
+from feedline.engine.duplicates.similarity import Similarity
+from feedline.engine.errors import DataError
+from feedline.engine.gallery import overlaid
+from feedline.engine.images import decode, similarity, strays
+from feedline.engine.images.augment import Normalize
+from feedline.engine.images.crops import Crops, shape_for
+from feedline.engine.images.depth import note_depth, refuse_depth
+from feedline.engine.images.paired import PairedPipeline
+from feedline.engine.images.pipeline import Pipeline
+from feedline.engine.images.profile import of_images
+from feedline.engine.images.strays import note_masks, variety
+from feedline.engine.loading.collate import Batch, BatchDataset, Collate
+from feedline.engine.loading.device import Transform
+from feedline.engine.loading.job import Job
+from feedline.engine.samples import Note, Reason, Samples
+from feedline.engine.samples.usual import Measures, note_unusual, usual_ranges
+
+FRAMES = Reason("has several frames, of which only one is used", skips=False)
+CODE = digest_code(__file__, decode.__file__, similarity.__file__, strays.__file__)
+
+
+@dataclass(frozen=True)
+class Images(Modality):
+    """`ImageDataModule` explains the fields."""
+
+    size: int | tuple[int, int]
+    crop: float
+    interpolation: str
+    pixel_range: tuple[float, float] | None
+    include: list[str] | str | None
+    own_transform: bool  # the user gave `train_transform` or `eval_transform`
+    normalize: str
+
+    extensions: ClassVar[tuple[str, ...]] = (
+        *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+        *(".avif", ".heic", ".heif", ".ppm", ".pgm"),
+    )
+    parts = ("input", *similarity.PARTS)
+    facts: ClassVar[Fields] = [
+        ("original", "i4", 2),  # width and height
+        ("pages", "?"),  # whether the file has more than the one that is read
+        ("found", "f4", 2),  # the lowest and highest value of deep pixels
+        ("range", "f4", 2),  # and the range of their type
+        ("mean", "f4", 3),
+        ("deviation", "f4", 3),
+        ("variety", "f4"),
+        *similarity.FACTS,
+    ]
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """`size` as a height and a width."""
+        height, width = np.broadcast_to(self.size, 2).tolist()
+        return height, width
+
+    @property
+    def covered(self) -> tuple[int, int]:
+        """The least height and width of the stored images, which leave room to crop."""
+        return round(self.sides[0] / self.crop), round(self.sides[1] / self.crop)
+
+    def recognises(self, path: Path) -> bool:
+        try:
+            return path.is_file() and decode.open_image(path).close() is None  # type: ignore[func-returns-value]
+        except (DataError, OSError, ValueError):
+            return False
+
+    def read_file(self, path: Path) -> Any:
+        return decode.open_pixels(path)
+
+    def read_whole(self, path: Path) -> Any:
+        if not isinstance(image := self.read_file(path), Image.Image):
+            return image
+        with image:
+            pixels = decode.load(image)
+            return np.array(decode.flatten(pixels)) if isinstance(pixels, Image.Image) else pixels
+
+    def decode(self, sample: Any) -> Decoded:
+        image, facts = decode.upright(sample, max(*self.covered, similarity.NEEDED_SIDE), self.pixel_range)
+        stored, facts["variety"] = decode.covering(image, self.covered, self.interpolation), variety(image)
+        likeness_parts, likeness_facts = similarity.describe(image)
+        facts["mean"], facts["deviation"] = (np.resize(values, 3) / 255 for values in cv2.meanStdDev(stored))
+        return Decoded({"input": stored, **likeness_parts}, facts | likeness_facts)
+
+    def recipe(self) -> object:
+        options = self.covered, self.interpolation, self.pixel_range and tuple(self.pixel_range)
+        return options, CODE, PIL.__version__, pillow_heif.__version__, cv2.__version__
+
+    def refuse(self, samples: Samples, store: Store) -> None:
+        if self.pixel_range is None:
+            refuse_depth(samples, store.index)
+
+    def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
+        rows, index = samples.used, store.index
+        notes = [FRAMES.at(rows[index["pages"][rows]])]
+        if not self.pixel_range:
+            notes.append(note_depth(samples, index))
+        if self.include not in ("*", ["*"]):
+            notes.append(note_masks(samples, index))
+        if "usual" in statistics:
+            notes.append(note_unusual(rows, _measures(index, rows, statistics), statistics))
+        return notes
+
+    def similarity(self) -> Similarity:
+        return similarity.Photos()
+
+    def profile(self, store: Store, rows: Array) -> Array | None:
+        return of_images(store, rows)
+
+    def channel_statistics(
+        self, store: Store, rows: Array, mean: Sequence[float] | None, std: Sequence[float] | None
+    ) -> tuple[list[float], list[float]]:
+        """The mean and standard deviation of all pixels of these rows, from 0 to 1, unless they are given.
+
+        Returns:
+            Each for three channels, or for one if all images are grey.
+        """
+        shapes = store.index["input"]["shape"][rows].astype(np.int64)
+        means = store.index["mean"][rows].astype(np.float64)
+        variances = store.index["deviation"][rows].astype(np.float64) ** 2
+        own_mean, own_std = pool(shapes[:, 0] * shapes[:, 1], means, variances)
+        colour = (
+            shapes[:, 2].any()
+            or self.own_transform
+            or any(np.size(given) == 3 for given in (mean, std) if given is not None)
+        )
+        channels = 3 if colour else 1
+        return (
+            np.broadcast_to(own_mean[:channels] if mean is None else mean, channels).tolist(),
+            np.broadcast_to(own_std[:channels] if std is None else std, channels).tolist(),
+        )
+
+    def input_shape(self, store: Store, rows: Array) -> list[int]:
+        """The height and width that the model gets: `size`, or a strip's shape where most of these rows are strips."""
+        shapes = store.index["input"]["shape"][rows].astype(np.int64)
+        return list(shape_for(shapes, self.size, decode.LONGEST) if isinstance(self.size, int) else self.sides)
+
+    def usual_ranges(self, store: Store, rows: Array, statistics: Statistics) -> Statistics:
+        """The range of these rows' brightness, contrast and tint."""
+        return usual_ranges(_measures(store.index, rows, statistics))
+
+    def centre_crop(self, statistics: Statistics) -> Crops:
+        """The built-in transform with no augmentation. Where the target has a geometry, it resizes the whole image."""
+        height, width = statistics.get("shape", self.sides)
+        # A square follows `size`, which may be changed for a finished run. The shape of strips is the run's.
+        shape = self.sides if height == width else (height, width)
+        crops = Crops(shape, normalization(statistics), pads="shape" in statistics)
+        return replace(crops, stretches=self.crop) if statistics.get("geometry") else crops
+
+    def pipeline(self, option: str, transform: Transform, statistics: Statistics) -> Collate:
+        """A user's torchvision transform, applied to each image, and to its mask if it has one."""
+        transform = copy.deepcopy(transform)
+        if statistics.get("geometry") == "paired":
+            return PairedPipeline(option, transform, self.centre_crop(statistics))
+        return Pipeline(option, transform, max(self.sides), normalization(statistics))
+
+    def check_batches(self, training: BatchDataset, scored: BatchDataset, rows: Array) -> None:
+        if not self.own_transform:
+            return
+        one, other = (batches.make(Job(rows[:1], (0,), raw=True))["input"] for batches in (training, scored))
+        if one.is_floating_point() != other.is_floating_point():
+            raise DataError(
+                "Only one of train_transform and eval_transform gives floats, so training and evaluation would be "
+                "scaled differently. Give both, with the same normalisation, or let neither convert to floats."
+            )
+        if one.shape[1] != other.shape[1]:
+            raise DataError("train_transform and eval_transform give different numbers of channels. Give both.")
+
+    def extents(self, store: Store, rows: Array) -> Array:
+        return store.index["original"][rows, ::-1]
+
+    def on_device(self, input: Any, statistics: Statistics) -> Any:
+        return normalization(statistics)(input) if input.dtype == torch.uint8 else input
+
+    def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Image.Image:
+        values = fed["input"][0].float().numpy().transpose(1, 2, 0)
+        if self.own_transform:  # their normalisation is unknown
+            values = (values - values.min()) / (np.ptp(values) or 1)
+        else:
+            values = values * statistics["std"] + statistics["mean"]
+        shades = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
+        image = Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
+        return overlaid(image, fed["label"][0].numpy()) if statistics.get("geometry") == "paired" else image
+
+    def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
+        return dict(zip(("Width in pixels", "Height in pixels"), store.index["original"][rows].T, strict=True))
+
+
+def _measures(index: Array, rows: Array, statistics: Statistics) -> Measures:
+    means, deviations = (index[name][rows].astype(np.float64) for name in ("mean", "deviation"))
+    scale = np.mean(statistics["std"])
+    tint = np.ptp(means, axis=1) / scale
+    return {"brightness": means.mean(axis=1) / scale, "contrast": np.log(deviations.mean(axis=1) + 0.01), "tint": tint}
+
+
+def normalization(statistics: Statistics) -> Normalize:
+    return Normalize(tuple(statistics["mean"]), tuple(statistics["std"]))

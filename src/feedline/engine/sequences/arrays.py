@@ -1,0 +1,153 @@
+"""The modality of arrays of any length, and their statistics. Texts and clips build on it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from feedline.engine.cache import Decoded, Fields, Sample, Store, pool
+from feedline.engine.core import Modality, Statistics
+from feedline.engine.digests import Array, digest, digest_code
+from feedline.engine.duplicates.similarity import Similarity
+from feedline.engine.errors import DataError
+from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.samples import UNREADABLE, Note, Reason, Samples
+from feedline.engine.samples.usual import note_unusual, usual_ranges
+from feedline.engine.sequences.draw import draw
+from feedline.engine.sequences.long import Windowed
+from feedline.engine.sequences.profile import of_sequences
+from feedline.engine.sequences.similarity import Stretches
+from feedline.engine.sequences.steps import Block, in_blocks, levels, note_fills, refuse_transposed
+
+MAX_VALUES = 1 << 25  # in one row
+MOST_SCORED = 1 << 25  # values and outputs in a batch of long rows, unless one row has more
+MAX_TOKEN = 2_000_000
+LARGEST = 1e100  # the square of a larger value could overflow the statistics
+LONG = Reason("longer than max_length", skips=False)
+CODE = digest_code(__file__)
+
+
+@dataclass(frozen=True)
+class Arrays(Modality):
+    """`SequenceDataModule` explains the fields."""
+
+    max_length: int
+    bucket: bool
+    tokens: bool
+    time_axis: str | None
+    fill_values: list[float] | None
+
+    extensions: ClassVar[tuple[str, ...]] = (".npy",)
+    measured: ClassVar[bool] = True  # the steps are the user's own numbers, unless they are tokens
+    facts: ClassVar[Fields] = [("length", "i8"), ("cut_digest", "u8")]  # 0.1.0 knew a row by its first window
+
+    def read_file(self, path: Path) -> Any:
+        if not isinstance(path, Path):  # the bytes in a table's cell
+            return np.load(path, allow_pickle=False)
+        # Mapped, so that a row past the limit is never read. This reader cannot unpickle.
+        return np.lib.format.open_memmap(path, "r")
+
+    def decode(self, sample: Any) -> Decoded:
+        array = np.asarray(sample).T if self.time_axis == "last" and self.measured else np.asarray(sample)
+        if array.dtype.kind not in "buif" or array.ndim not in ((1,) if self.tokens else (1, 2)):
+            raise DataError(
+                f"expected numbers of shape [T]{'' if self.tokens else ' or [T,F]'}, "
+                f"not {array.dtype} {list(array.shape)}"
+            )
+        if not array.size:
+            raise DataError("it is empty")
+        refuse_large(array.shape)
+        if not -LARGEST < float(array.min()) <= float(array.max()) < LARGEST:
+            raise DataError("it has values that are NaN or infinite")
+        if self.tokens and not np.all((array >= 0) & (array <= MAX_TOKEN) & (array == np.floor(array))):
+            raise DataError(f"with tokens, the values must be whole numbers from 0 to {MAX_TOKEN:,}")
+        floats = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+        return self.stored(array.astype(np.int32 if self.tokens else floats, order="C"))
+
+    def stored(self, steps: Array) -> Decoded:
+        cut_digest = digest(steps[: self.max_length]) if len(steps) > self.max_length else 0
+        return Decoded({"input": steps}, {"length": len(steps), "cut_digest": cut_digest})
+
+    def recipe(self) -> object:
+        return self.max_length, self.tokens, self.time_axis == "last", CODE
+
+    def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
+        rows, measured = samples.used, self.measured and not self.tokens
+        if measured and not statistics and self.time_axis is None:
+            refuse_transposed(samples, store)
+        steps, features = store.index["input"]["shape"][rows, :2].T
+        features = np.maximum(features, 1)
+        usual = np.size(statistics["mean"]) if "mean" in statistics else np.bincount(features, minlength=1).argmax()
+        odd = features != usual
+        long = (steps > self.max_length) & ~odd
+        notes = [
+            UNREADABLE.at(rows[odd], (f"{count} features, where the others have {usual}" for count in features[odd])),
+            LONG.at(rows[long], (f"{length:,} steps, in windows of {self.max_length:,}" for length in steps[long])),
+        ]
+        rows, known = rows[~odd], [np.ravel(statistics[name]) for name in ("mean", "std") if name in statistics]
+        if measured:
+            reach = known[0] + np.outer((-4, 4), known[1]) if known else None
+            notes.append(note_fills(samples, store, rows, self.fill_values, reach))
+        if known and "usual" in statistics:
+            notes.append(note_unusual(rows, levels(store, rows, *known), statistics))
+        return notes
+
+    def similarity(self) -> Similarity:
+        return Stretches(least_steps=32 if self.tokens else 8)  # strangers' texts share set phrases
+
+    def profile(self, store: Store, rows: Array) -> Array | None:
+        return of_sequences(store, rows, self.tokens)
+
+    def in_windows(self, padder: Collate, statistics: Statistics, training: bool) -> Collate:
+        """Wrap a transform that pads whole rows, so that the model gets at most `max_length` steps at a time."""
+        return Windowed(padder, self.max_length, training, statistics.get("geometry", ""))
+
+    def lengths(self, store: Store, rows: Array) -> Array | None:
+        return np.minimum(store.index["input"]["shape"][rows, 0], self.max_length) if self.bucket else None
+
+    def eval_batch_size(self, store: Store, rows: Array, outputs: int, batch_size: int) -> int:
+        steps, features = store.index["input"]["shape"][rows, :2].max(axis=0, initial=1).tolist()
+        fitting = MOST_SCORED // (steps * (features + outputs)) if steps > self.max_length else batch_size
+        return int(np.clip(fitting, 1, batch_size))
+
+    def extents(self, store: Store, rows: Array) -> Array:
+        return store.index["length"][rows, None]
+
+    def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Any:
+        values = fed["input"][0].numpy()
+        return " ".join(map(str, values[:60])) if self.tokens else draw(values.reshape(len(values), -1))
+
+    def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
+        return {"Length": store.index["length"][rows]}
+
+
+def refuse_large(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_VALUES:
+        raise DataError(f"{list(shape)} is past the limit of {MAX_VALUES:,} values in a row; cut it into several rows")
+
+
+def largest_id(store: Store, rows: Array) -> int:
+    return max(int(values.max()) for _, _, values in in_blocks(store, rows))
+
+
+def mean_and_std(blocks: Iterable[Block]) -> tuple[Array, Array]:
+    """Of each feature, [F], over all steps of these blocks of rows."""
+    moments: list[tuple[int, Array, Array]] = []
+    for _, _, steps in blocks:
+        if not moments:  # measured from the first value, so that a constant feature has a deviation of exactly 0
+            origin = steps[0].astype(np.float64)
+        centred = steps - origin
+        moments.append((len(centred), centred.mean(axis=0), centred.var(axis=0)))
+    mean, std = pool(*map(np.array, zip(*moments, strict=True)))
+    return mean + origin, std
+
+
+def with_usual_ranges(store: Store, rows: Array, mean: Array, std: Array) -> Statistics:
+    """`mean` and `std` as plain values, with the range of these rows' levels, by which odd inputs are flagged."""
+    has_features = store.index["input"]["shape"][rows, 1].any()
+    shape = (-1,) if has_features else ()
+    statistics = {"mean": mean.reshape(shape).tolist(), "std": std.reshape(shape).tolist()}
+    return statistics | usual_ranges(levels(store, rows, mean, std))

@@ -1,0 +1,117 @@
+"""The text modality: words as hashes, and their ids."""
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import regex
+from scipy import stats
+
+from feedline.engine.cache import Decoded, Fields, Sample, Store
+from feedline.engine.core import Statistics
+from feedline.engine.digests import Array, digest_code
+from feedline.engine.duplicates.nearby import equal_pairs
+from feedline.engine.duplicates.similarity import Search, Searched, Similarity
+from feedline.engine.errors import DataError
+from feedline.engine.loading.collate import Batch
+from feedline.engine.readers.separated import read_lines
+from feedline.engine.samples import Note, Samples
+from feedline.engine.samples.usual import UNUSUAL
+from feedline.engine.sequences import words
+from feedline.engine.sequences.arrays import Arrays, refuse_large
+from feedline.engine.sequences.pad import Tokens
+from feedline.engine.sequences.steps import in_blocks
+
+PADDING, UNKNOWN, FIRST_WORD = range(3)
+SHOWN = 240  # characters of each text that the store keeps for the report
+CODE = digest_code(__file__, words.__file__)
+
+
+@dataclass(frozen=True)
+class Texts(Arrays):
+    """The store holds a digest of each word, so it needs no vocabulary and serves any split."""
+
+    encoding: str
+
+    parts = ("input", "opening")
+    facts: ClassVar[Fields] = [*Arrays.facts, ("sketch", "i1", words.SKETCH)]  # a checkpoint keeps it too
+    max_file_bytes = 64 << 20
+    inline = True
+
+    def read_file(self, path: Path) -> Any:
+        return "".join(read_lines(path, self.encoding))
+
+    def decode(self, sample: Any) -> Decoded:
+        if not isinstance(sample, str):
+            raise DataError(f"read must return a string, not {type(sample).__name__}")
+        if len(sample) > self.max_file_bytes:
+            raise DataError(f"past the limit of {self.max_file_bytes:,} characters")
+        if not len(digests := words.word_digests(sample)):
+            raise DataError("the text is empty")
+        refuse_large(digests.shape)
+        (parts, facts), opening = self.stored(digests), np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
+        return Decoded(parts | {"opening": opening}, facts | {"sketch": words.sketch(sample)})
+
+    def recipe(self) -> object:
+        return self.max_length, self.encoding, CODE, regex.__version__, unicodedata.unidata_version
+
+    def similarity(self) -> Similarity:
+        return FormLetters()
+
+    def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
+        notes = super().inspect(samples, store, statistics)
+        for rows, starts, steps in in_blocks(store, samples.used) if "unknown_share" in statistics else ():
+            unknown = np.add.reduceat(
+                ~np.isin(steps[:, 0], statistics["vocabulary"].cpu().numpy()), starts, dtype=np.int64
+            )
+            lengths, usual = np.diff(np.r_[starts, len(steps)]), statistics["unknown_share"]
+            far = (unknown > lengths * (1 + usual) / 2) & (stats.binom.sf(unknown - 1, lengths, usual) < 1e-4)
+            noted = rows[far & (unknown > 2)]
+            notes.append(UNUSUAL.at(noted, ["most of its words are unknown"] * len(noted)))
+        return notes
+
+    def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
+        """The text's opening, also where the model got a later window."""
+        ids = Words.of(statistics).ids(stored["input"][: SHOWN + 1]).tolist()
+        opening = words.tokenize(stored["opening"].tobytes().decode())
+        shown = [f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(opening, ids, strict=False)]
+        return " · ".join(shown) + " …" * (len(shown) < len(ids))
+
+
+@dataclass(frozen=True)
+class FormLetters(Similarity):
+    code = CODE
+
+    def searches(self) -> list[Search]:
+        return [Search(_equal_sketches)]
+
+
+def _equal_sketches(searched: Searched) -> Array:
+    return equal_pairs(searched.store.index["sketch"][searched.rows, :8].view(np.uint64)[:, 0])
+
+
+@dataclass(frozen=True)
+class Words(Tokens):
+    """Maps word hashes to ids, and pads them into a batch."""
+
+    vocabulary: Array  # sorted hashes
+
+    @classmethod
+    def of(cls, statistics: Statistics) -> "Words":
+        return cls(statistics["vocab_size"], statistics["vocabulary"].cpu().numpy())
+
+    def ids(self, values: Array) -> Array:
+        nearest = np.minimum(np.searchsorted(self.vocabulary, values), len(self.vocabulary) - 1)
+        return np.where(self.vocabulary[nearest] == values, nearest + FIRST_WORD, UNKNOWN)
+
+
+def count_words(store: Store, rows: Array) -> Counter[int]:
+    """How often each word's hash occurs in these rows."""
+    uses: Counter[int] = Counter()
+    for _, _, steps in in_blocks(store, rows):
+        distinct, counts = np.unique(steps, return_counts=True)
+        uses.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
+    return uses

@@ -1,0 +1,105 @@
+"""The losses. Each is called as `loss(logits, labels)`. This file is yours to edit.
+
+Class weights and label smoothing apply in training alone, so that `val/loss` can be compared between runs.
+"""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from feedline.engine.core import Target
+from feedline.engine.unlabelled import IGNORE
+
+
+class WeightedLoss(nn.Module):
+    """The class weights, [K], move with the model to its device, but stay out of its checkpoints."""
+
+    class_weights: Tensor | None
+
+    def __init__(self, class_weights: Tensor | None = None) -> None:
+        super().__init__()
+        self.register_buffer("class_weights", class_weights, persistent=False)
+
+
+class CrossEntropy(WeightedLoss):
+    """For logits [B,K], and labels [B] or soft labels [B,K]."""
+
+    def __init__(self, class_weights: Tensor | None = None, label_smoothing: float = 0.0) -> None:
+        super().__init__(class_weights)
+        self.label_smoothing = label_smoothing
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if not self.training:
+            return functional.cross_entropy(logits.float(), labels)
+        losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=self.label_smoothing)
+        if self.class_weights is not None:
+            is_soft = labels.ndim == 2
+            losses = losses * ((labels * self.class_weights).sum(dim=1) if is_soft else self.class_weights[labels])
+        return losses.mean()
+
+
+class FocalLoss(nn.Module):
+    """Cross-entropy that gives easy rows less weight (Lin et al., 2017). For `--model.loss`, with classes."""
+
+    def __init__(self, gamma: float = 2.0) -> None:
+        super().__init__()
+        self.gamma = gamma
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        log_probabilities = logits.float().log_softmax(dim=1)
+        if labels.ndim == 1:
+            labels = functional.one_hot(labels, logits.shape[1])
+        focus = (1 - log_probabilities.exp()).clamp(min=1e-6) ** self.gamma
+        return -(labels * focus * log_probabilities).sum(dim=1).mean()
+
+
+class BinaryCrossEntropy(WeightedLoss):
+    """For multi-label logits and labels, [B,K]. Not smoothed: that would drown the few labels that are 1."""
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        weights = self.class_weights if self.training else None
+        if weights is not None:
+            weights = weights / weights[weights > 0].min()
+        return functional.binary_cross_entropy_with_logits(logits, labels, pos_weight=weights)
+
+
+class MaskedSquaredError(nn.Module):
+    """For standardised outputs and labels, [B,K]. A missing label is NaN, and does not count."""
+
+    def forward(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        known = ~labels.isnan()
+        squares = ((outputs - labels.nan_to_num()) * known).square()
+        if not self.training:  # each row counts alike
+            return (squares.sum(dim=1) / known.sum(dim=1)).mean()
+        return squares.sum() / known.sum()
+
+
+class CrossEntropyAndDice(WeightedLoss):
+    """For logits [B,K,…] and labels [B,…] of pixels or steps. In the Dice loss, a small class counts as a large one."""
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        known = labels != IGNORE
+        if not self.training:  # the cross-entropy alone, as the Dice loss depends on which rows share a batch
+            losses = functional.cross_entropy(logits, labels, reduction="none")
+            return (losses.flatten(1).sum(dim=1) / known.flatten(1).sum(dim=1).clamp(min=1)).mean()
+        log_probabilities = logits.log_softmax(dim=1)
+        summed = functional.nll_loss(log_probabilities, labels, self.class_weights, reduction="sum")
+        cross_entropy = summed / known.sum().clamp(min=1)
+
+        probabilities = log_probabilities.exp() * known[:, None]
+        classes = labels.clamp(min=0)
+        zeros = logits.new_zeros(logits.shape[1])
+        overlap = zeros.index_add(0, classes.flatten(), probabilities.gather(1, classes[:, None]).flatten())
+        true = zeros.index_add(0, classes.flatten(), known.flatten().float())
+        predicted = probabilities.sum((0, *range(2, logits.ndim)))
+        dice = (2 * overlap + 1) / (true + predicted + 1)
+        present = true > 0
+        return cross_entropy + ((1 - dice) * present).sum() / present.sum().clamp(min=1)
+
+
+def loss_for(target: Target, class_weights: Tensor | None) -> nn.Module:
+    """The default loss of each target but classes."""
+    if target.name == "labels":
+        return BinaryCrossEntropy(class_weights)
+    if target.name == "numbers":
+        return MaskedSquaredError()
+    return CrossEntropyAndDice(class_weights)
