@@ -1,1 +1,1 @@
-"""From folders, tables, a pattern or a sheet to the table of samples."""
+"""Build the table of samples from folders, tables, a regex over paths or a label sheet. Start at `layout.py`."""

@@ -1,4 +1,4 @@
-"""A table file as rows of cells, whatever its format, and rows as a safe CSV file."""
+"""Read a table file of any supported format as rows of cells, and write CSV that is safe to open in a spreadsheet."""
 
 import csv
 import json
@@ -20,14 +20,20 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def read_rows(path: Path, encoding: str, fit: Fit, spaces: bool = False) -> Iterator[Row]:
-    """All but the blank lines. `fit` picks among separators, which may be `spaces`, or among a workbook's sheets."""
-    readers = {".xlsx": _workbook, ".parquet": _parquet, ".jsonl": _json_lines, ".ndjson": _json_lines}
+    """Yield a table's rows as (line number, cells), leaving out blank lines.
+
+    Args:
+        path: The file. Its extension picks the format, and any unknown one is read as delimited text.
+        encoding: The encoding of a text file.
+        fit: Scores the first rows, to choose among separators or among a workbook's sheets.
+        spaces: Whether spaces may be the separator.
+    """
+    readers = {".xlsx": _read_xlsx, ".parquet": _read_parquet, ".jsonl": _read_json_lines, ".ndjson": _read_json_lines}
     try:
         _check_size(path, size=path.stat().st_size)
         reader = readers.get(path.suffix.lower())
-        for count, row in enumerate(
-            reader(path, encoding, fit) if reader else read_separated(path, encoding, fit, spaces)
-        ):
+        rows = reader(path, encoding, fit) if reader else read_separated(path, encoding, fit, spaces)
+        for count, row in enumerate(rows):
             if count > MAX_ROWS:
                 _check_size(path, rows=count)
             yield row
@@ -38,7 +44,7 @@ def read_rows(path: Path, encoding: str, fit: Fit, spaces: bool = False) -> Iter
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Write a table in which no text can run as a formula. `read_rows` gives the text back as it was."""
+    """Write a CSV file, escaped against formula injection. `read_rows` undoes the escaping."""
     with open(path, "w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
         writer.writerow(map(escaped, header))
@@ -46,9 +52,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
 
 
 def escaped(cell: object) -> object:
-    return (
-        f"'{cell}" if cell and isinstance(cell, str) and FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-    )
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Signed numbers are left alone."""
+    if cell and isinstance(cell, str) and FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
 
 
 def _check_size(path: Path, size: int = 0, rows: int = 0) -> None:
@@ -59,7 +66,8 @@ def _check_size(path: Path, size: int = 0, rows: int = 0) -> None:
         )
 
 
-def _workbook(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+def _read_xlsx(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+    """Yield the rows of the sheet that `fit` scores highest. Raises if several sheets have the wanted columns."""
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
@@ -71,9 +79,10 @@ def _workbook(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
         book[name].reset_dimensions()  # the size that a sheet states can be wrong
         last = 0
         for line, cells in enumerate(map(list, book[name].iter_rows(values_only=True)), 1):
-            if not is_empty(cells):  # so that the empty rows below the last are no spacers
+            if not is_empty(cells):  # empty rows are spacers only if a row with content follows
                 yield from ((spacer, []) for spacer in range(last + 1, line))
-                yield (last := line), cells
+                last = line
+                yield line, cells
 
     try:
         fits = {sheet.title: fit(head_of(rows(sheet.title))) for sheet in book.worksheets}
@@ -85,12 +94,14 @@ def _workbook(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
         book.close()
 
 
-def _parquet(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+def _read_parquet(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+    """Yield the column names as row 0, then the rows."""
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(path) as file:
         meta = file.metadata
-        _check_size(path, sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups)), meta.num_rows)
+        stated_size = sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups))
+        _check_size(path, stated_size, meta.num_rows)
         yield 0, file.schema_arrow.names
         line = size = 0
         for batch in file.iter_batches(batch_size=256):
@@ -101,12 +112,14 @@ def _parquet(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
             line += len(batch)
 
 
-def _json_lines(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+def _read_json_lines(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+    """Yield the keys of all objects as row 0, then each object's values in that order."""
     records: list[tuple[int, dict[str, Any]]] = []
     for line, content in enumerate(read_lines(path, encoding), 1):
         try:
             if content.strip():
-                records.append((line, {} if (record := json.loads(content)) is None else {**record}))
+                record = json.loads(content)
+                records.append((line, {} if record is None else {**record}))
         except (ValueError, TypeError) as error:
             raise DataError(f"{path}, row {line}: not a JSON object ({error}). Write one on each line.") from None
     names = list(dict.fromkeys(name for _, record in records for name in record))

@@ -1,4 +1,4 @@
-"""Find the header of a table by its column names, and the place of each wanted column."""
+"""Find a table's header row by its column names, and the index of each wanted column."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -9,8 +9,8 @@ from feedline.engine.errors import DataError, counted, some
 from feedline.engine.readers.separated import Row
 from feedline.engine.samples.columns import text, tidy
 
-# A role, such as "label", to its column: a number, a name, or names of which the first that is there counts.
-# Where a role has several columns, each is wanted as "label:NAME".
+# From a role, such as "label", to its column: an index, a name, or several names of which the first present is used.
+# A role with several columns is listed once for each, as "label:NAME".
 Wanted = Mapping[str, int | str | tuple[str, ...]]
 _USUAL_NAME = re.compile(
     r"([a-z]+[ _]?)?(label|class|category|target|text|sentence|path|file|filename|name|image|id)s?|[xy]"
@@ -23,47 +23,77 @@ class NoColumn(DataError):
 
 @dataclass(frozen=True)
 class Header:
-    line: int  # the data comes after this one
-    names: list[str]  # none, where the columns are numbered
+    """Where a table's data starts, and where its columns are.
+
+    Args:
+        line: The line number of the header. The data comes after it.
+        names: The column names. Empty if the columns are given by index.
+        width: The number of columns.
+        places: The column index of each role that has one.
+    """
+
+    line: int
+    names: list[str]
     width: int
-    places: dict[str, int]  # of each role that has a column
+    places: dict[str, int]
 
 
 def plain(name: object) -> str:
+    """Normalise a column name for comparison, ignoring case and extra whitespace."""
     return " ".join(tidy(text(name)).casefold().split())
 
 
 def fit(head: list[Row], wanted: Wanted, required: Collection[str]) -> float:
-    """Above 0 if these rows hold wanted columns. Otherwise higher the more they look like a table."""
+    """Score one way of parsing a table, by its first rows.
+
+    The score is above 0 if they hold wanted columns. Otherwise it is higher the more rows have the same width.
+    """
     width = usual_width(head)
     regular = sum(len(row) == width for _, row in head) / len(head) if width > 1 else 0
-    if numbers := _numbers(wanted):
+    if numbers := _column_indices(wanted):
         return regular if width > max(numbers.values()) else -1
     return max((matches(row, wanted, required) for _, row in head), default=0) or regular - 2
 
 
 def locate(path: Path, head: list[Row], wanted: Wanted, required: Collection[str], expected: Collection[str]) -> Header:
-    """An `expected` role is required if the table has a column that no role claims."""
+    """Find the header among a table's first rows. It may lie below a title.
+
+    Args:
+        path: The file, for error messages.
+        head: Its first rows.
+        wanted: From each role to its column. Any column index means that there is no header.
+        required: The roles that must have a column.
+        expected: Roles that become required if the table has a column that no role claims.
+
+    Raises:
+        NoColumn: If a required role has no column.
+    """
     if not head:
         raise DataError(f"{path} is empty.")
-    if _numbers(wanted):
-        return _numbered(path, head, wanted, required)
-    named = head[0][0] == 0  # Parquet and JSON Lines give their names as row 0
-    at = 0 if named else max(range(len(head)), key=lambda index: matches(head[index][1], wanted, required))
-    if not named and not matches(head[at][1], wanted, required):  # the first of the fullest rows is the likely header
-        width = usual_width(head)
-        at = max(range(len(head)), key=lambda index: min(width, sum(map(bool, map(text, head[index][1])))))
-    line, header = head[at][0], list(map(text, head[at][1]))
-    places, names = _places(header, wanted), list(map(plain, header))
+    if _column_indices(wanted):
+        return _headerless(path, head, wanted, required)
+    at = 0
+    if head[0][0] != 0:  # Parquet and JSON Lines give their names as row 0, so need no search
+        at = max(range(len(head)), key=lambda index: matches(head[index][1], wanted, required))
+        if not matches(head[at][1], wanted, required):  # then the first of the fullest rows is the likely header
+            width = usual_width(head)
+            at = max(range(len(head)), key=lambda index: min(width, sum(map(bool, map(text, head[index][1])))))
+    line = head[at][0]
+    header = list(map(text, head[at][1]))
+    places = _find_columns(header, wanted)
+    names = list(map(plain, header))
     if any(name and place not in places.values() for place, name in enumerate(names)):
         required = [*required, *(role for role in expected if role not in required)]
     if missing := [role for role in required if role not in places]:
+        sought = " or ".join(repr(_candidate_names(wanted[role])[0]) for role in missing)
+        present = some((repr(cell.strip()[:40]) for cell in header), 20)
+        options = " and ".join(_option_names(missing))
+        hint = ""
+        if "label" in missing and len(names) > 2:
+            hint = " With a column for each class, set label_column to a list of them."
         raise NoColumn(
-            f"{path} has no column named {' or '.join(repr(_choices(wanted[role])[0]) for role in missing)}. Its "
-            f"columns are {some((repr(cell.strip()[:40]) for cell in header), 20)}. Set "
-            f"{' and '.join(_options(missing))} to the right name or, if the table has no header, to a number from 0."
-            + " With a column for each class, set label_column to a list of them."
-            * ("label" in missing and len(names) > 2)
+            f"{path} has no column named {sought}. Its columns are {present}. Set {options} to the right name or, if "
+            f"the table has no header, to a number from 0.{hint}"
         )
     for name in (names[place] for place in places.values()):
         if names.count(name) > 1:
@@ -73,63 +103,75 @@ def locate(path: Path, head: list[Row], wanted: Wanted, required: Collection[str
     return Header(line, header, len(header), places)
 
 
-def _numbered(path: Path, head: list[Row], wanted: Wanted, required: Collection[str]) -> Header:
-    numbers, width = _numbers(wanted), usual_width(head)
-    if unnumbered := _options([role for role in required if role not in numbers]):
+def _headerless(path: Path, head: list[Row], wanted: Wanted, required: Collection[str]) -> Header:
+    """Build the `Header` of a table whose columns are given by index. Raises if it seems to have a header row."""
+    numbers = _column_indices(wanted)
+    width = usual_width(head)
+    unnumbered = _option_names([role for role in required if role not in numbers])
+    if unnumbered:
         raise DataError(f"{path}: a column number means there is no header, so number {some(unnumbered)} too.")
-    if beyond := [f"{_options([role])[0]} {number}" for role, number in numbers.items() if not 0 <= number < width]:
+    beyond = [f"{_option_names([role])[0]} {number}" for role, number in numbers.items() if not 0 <= number < width]
+    if beyond:
         raise NoColumn(f"{path} has {counted(width, 'column')}, numbered from 0, so change {some(beyond)}.")
     rows = [list(map(text, row)) for _, row in head if len(row) == width]
-    if head[0][0] and {"input", "label"} <= numbers.keys() and _is_header(rows, numbers["input"], numbers["label"]):
-        options = " and ".join(f"{_options([role])[0]} to {rows[0][at]!r}" for role, at in numbers.items())
+    may_have_header = head[0][0] != 0  # Parquet and JSON Lines give their names as row 0
+    has_both = {"input", "label"} <= numbers.keys()
+    if may_have_header and has_both and _is_header(rows, numbers["input"], numbers["label"]):
+        options = " and ".join(f"{_option_names([role])[0]} to {rows[0][at]!r}" for role, at in numbers.items())
         raise DataError(f"{path} starts with a header, but a column number means that there is none. Set {options}.")
     return Header(0, [], width, numbers)
 
 
 def _is_header(rows: list[list[str]], input: int, label: int) -> bool:
-    """Whether the first row has a label of its own, and is unlike the others."""
+    """Guess whether the first row is a header: its label occurs in no other row, and its cells look like names."""
     first, others = rows[0], rows[1:]
     if len(others) < 4 or not first[label].strip() or first[label] in [row[label] for row in others]:
         return False
     if _USUAL_NAME.fullmatch(plain(first[input])) and _USUAL_NAME.fullmatch(plain(first[label])):
         return True
-    # A name has letters alone, where the cells below it all have a digit, a slash, a full stop or several words.
-    for column, sign in ((label, r"\d"), (input, r"[\d/.]|\s\S+\s")):
-        if not re.search(sign, first[column]) and all(re.search(sign, row[column]) for row in others):
+    # A header cell has letters alone, where the cells below it all have a digit, a slash, a dot or several words.
+    for column, data_regex in ((label, r"\d"), (input, r"[\d/.]|\s\S+\s")):
+        if not re.search(data_regex, first[column]) and all(re.search(data_regex, row[column]) for row in others):
             return True
     return False
 
 
 def _refuse_rows_above(path: Path, above: list[Row], below: list[Row], label: int) -> None:
-    """What stands above the header is taken for a title, so it must not be data."""
+    """Raise if the rows above the header look like data, as they would be dropped as a title."""
     labels = {plain(row[label]) for _, row in below if len(row) > label} - {""}
     lost = [line for line, row in above if len(row) > max(label, 1) and plain(row[label]) in labels]
     if 2 * len(lost) > max(len(above), 2):
         raise DataError(f"{path}, row {lost[0]}: rows of data stand above the header. Move the header to the top.")
 
 
-def _choices(column: int | str | tuple[str, ...]) -> tuple[str, ...]:
+def _candidate_names(column: int | str | tuple[str, ...]) -> tuple[str, ...]:
     return column if isinstance(column, tuple) else (str(column),)
 
 
-def _options(roles: list[str]) -> list[str]:
+def _option_names(roles: list[str]) -> list[str]:
     return list(dict.fromkeys(f"{role.partition(':')[0]}_column" for role in roles))
 
 
-def _numbers(wanted: Wanted) -> dict[str, int]:
+def _column_indices(wanted: Wanted) -> dict[str, int]:
     return {role: column for role, column in wanted.items() if isinstance(column, int)}
 
 
 def usual_width(head: list[Row]) -> int:
+    """Return the most common number of cells in a row, or the largest on a tie."""
     widths = [len(row) for _, row in head]
     return max(sorted(set(widths), reverse=True), key=widths.count, default=0)
 
 
-def _places(row: Sequence[object], wanted: Wanted) -> dict[str, int]:
+def _find_columns(row: Sequence[object], wanted: Wanted) -> dict[str, int]:
+    """Treat a row as the header, and return the column index of each role that it names."""
     names = [plain(cell) if isinstance(cell, str | int | float) else "" for cell in row]
-    found = {role: [name for name in map(plain, _choices(column)) if name in names] for role, column in wanted.items()}
+    found = {
+        role: [name for name in map(plain, _candidate_names(column)) if name in names]
+        for role, column in wanted.items()
+    }
     return {role: names.index(choices[0]) for role, choices in found.items() if choices}
 
 
 def matches(row: Sequence[object], wanted: Wanted, required: Collection[str]) -> float:
-    return sum(1 if role in required else 0.1 for role in _places(row, wanted))
+    """Score a row as the header: 1 for each required role that it names, and 0.1 for each optional one."""
+    return sum(1 if role in required else 0.1 for role in _find_columns(row, wanted))

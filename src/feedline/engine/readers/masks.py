@@ -1,4 +1,4 @@
-"""Find each image's mask: by the template `masks`, or else by the path in its label column."""
+"""Find each image's segmentation mask: from the `masks` path template, or else from a path in the label column."""
 
 import os
 import posixpath
@@ -20,13 +20,14 @@ _ADVICE = "Set masks to a mask's path below root, such as '{folder}/{stem}_mask.
 
 
 def with_masks(rows: pa.Table, tree: Tree) -> pa.Table:
-    """Add each row's `target_file`. A mask is used by its image, and has no line of its own."""
+    """Add each row's mask path as `target_file`. Skip images with no mask, and drop the rows that are masks."""
     options = tree.options
     paths = cells(as_text(rows["file" if "file" in rows.column_names else "id"]))
     if options.masks:
-        masks = [_filled(path, options) for path in paths]
+        masks = [_path_from_template(path, options) for path in paths]
     elif "label" in rows.column_names:
-        masks, rows = _named(cells(as_text(rows["label"])), tree), rows.drop_columns("label")
+        masks = _paths_from_entries(cells(as_text(rows["label"])), tree)
+        rows = rows.drop_columns("label")
     else:
         raise DataError(f"{options.root}: the target mask needs masks. {_ADVICE} Or name a table's label_column.")
     used = is_blank(rows["skip"])
@@ -39,16 +40,15 @@ def with_masks(rows: pa.Table, tree: Tree) -> pa.Table:
             f"{mask or 'nothing'} for {path}" for usable, path, mask in zip(used, paths, masks, strict=True) if usable
         ]
         raise DataError(f"{options.root}: no image has a mask. Sought were {some(pairs, 3)}. {_ADVICE}")
-    taken = {mask for mask, there in zip(masks, found, strict=True) if there}
-    reasons = [
-        "" if there else "a mask with no image" if mask == path else MISSING
-        for there, path, mask in zip(found, paths, masks, strict=True)
-    ]
+    mask_files = {mask for mask, exists in zip(masks, found, strict=True) if exists}
+    if_missing = ("a mask with no image" if mask == path else MISSING for path, mask in zip(paths, masks, strict=True))
+    reasons = ["" if exists else reason for exists, reason in zip(found, if_missing, strict=True)]
     rows = skipping(with_columns(rows, target_file=strings(masks)), reasons)
-    return rows.filter(np.array([path not in taken for path in paths]))
+    return rows.filter(np.array([path not in mask_files for path in paths]))
 
 
-def _filled(path: str, options: Options) -> str:
+def _path_from_template(path: str, options: Options) -> str:
+    """Fill in the `masks` template for one image. Returns "" if the image does not match `pattern`."""
     match = re.search(tidy(options.pattern or ""), tidy(path))
     if not match:
         return ""
@@ -60,12 +60,17 @@ def _filled(path: str, options: Options) -> str:
         raise DataError(f"masks can use {some(parts, 10)}, each in braces ({cause(error)}).") from None
 
 
-def _named(entries: list[str], tree: Tree) -> list[str]:
-    options, finder = tree.options, None
-    beside = os.path.relpath(options.table.parent, options.base_folder) if options.table else "."
+def _paths_from_entries(entries: list[str], tree: Tree) -> list[str]:
+    """Resolve a table's mask paths: against the root, then the table's folder, then by `Finder`'s loose matching.
+
+    An entry with no unique match is returned unresolved.
+    """
+    options = tree.options
+    finder = None
+    table_folder = os.path.relpath(options.table.parent, options.base_folder) if options.table else "."
     masks = []
     for entry in (entry.strip().replace("\\", "/") for entry in entries):
-        paths = (posixpath.normpath(posixpath.join(folder, entry)) for folder in (".", Path(beside).as_posix()))
+        paths = (posixpath.normpath(posixpath.join(folder, entry)) for folder in (".", Path(table_folder).as_posix()))
         found = [path for path in paths if os.path.isfile(options.base_folder / path)][:1]
         if entry and not found:
             finder = finder or Finder(tree.listing[0], {})

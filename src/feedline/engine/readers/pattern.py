@@ -1,4 +1,4 @@
-"""Labels, groups, times and splits from a regular expression that is searched in each path."""
+"""Take labels, groups, times and splits from the named groups of a regex that is searched in each path."""
 
 import re
 
@@ -13,8 +13,12 @@ ROLES = ("label", "group", "time", "split")
 
 
 def pattern_roles(options: Options) -> list[str]:
-    """Any other group must be one that `masks` uses."""
-    if not (pattern := options.pattern):
+    """Validate `options.pattern`, and return those of `ROLES` that it has as named groups.
+
+    A group with any other name must be one that the `masks` template uses.
+    """
+    pattern = options.pattern
+    if not pattern:
         return []
     try:
         roles = list(re.compile(pattern).groupindex)
@@ -29,10 +33,16 @@ def pattern_roles(options: Options) -> list[str]:
 
 
 def apply_pattern(rows: pa.Table, options: Options) -> pa.Table:
-    pattern, roles = options.pattern or "", pattern_roles(options)
+    """Add a column for each role that the pattern captures, and skip the rows whose path does not match.
+
+    A label or split is checked against the table's. A group or time does not replace one from `options.table`.
+    """
+    pattern = options.pattern or ""
+    roles = pattern_roles(options)
     if not pattern:
         return rows
-    paths, search = cells(rows["file" if "file" in rows.column_names else "id"]), re.compile(tidy(pattern)).search
+    paths = cells(rows["file" if "file" in rows.column_names else "id"])
+    search = re.compile(tidy(pattern)).search
     matches = [search(tidy(path)) for path in paths]
     if not any(matches):
         raise DataError(f"The pattern {pattern!r} matches no path. The paths are like {some(paths, 3)}.")

@@ -1,4 +1,4 @@
-"""One table file as rows of samples: which columns are wanted, and what a row's cells mean."""
+"""Read one table file as rows of samples: choose its columns from the options, and give each row an id."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,40 +21,56 @@ PATH_COLUMNS = ("path", "file_name", "filename", "file", "image", "audio")
 
 @dataclass(frozen=True)
 class Rows:
-    """What it reads has the columns of `Samples`, and under `skip` any reason to leave a row out."""
+    """Reads table files into Arrow tables with the columns of `Samples`, plus `skip`: a reason to leave a row out.
+
+    Args:
+        options: The DataModule's options, which name the columns.
+        inline: Whether the input column holds the samples themselves rather than their paths.
+    """
 
     options: Options
-    inline: bool  # the input column holds the samples themselves, not their paths
+    inline: bool
 
     def has_labels(self, path: Path, unless: type[DataError] = DataError) -> bool:
-        """Whether a table has both the input and the label column. Any fault but `unless` is raised."""
+        """Whether a table has an input and a label column. An error of type `unless` means no; others propagate."""
         try:
-            self._file(path, True, [], ()).header()
+            self._table_file(path, True, [], ()).header()
         except unless:
             return False
         return True
 
     def labelled(self, path: Path, needs_label: bool, split: str = "", expected: tuple[str, ...] = ()) -> pa.Table:
-        """`split` is what the table's name or place says. Its own column wins over that."""
+        """Read a table with its labels, groups, times and splits.
+
+        Args:
+            path: The table file.
+            needs_label: Whether a missing label column is an error.
+            split: The split that the table's name or folder implies. Its own split column takes precedence.
+            expected: Roles that become required if the table has a column that no role claims.
+        """
         named = [role for role in ROLES[1:] if getattr(self.options, f"{role}_column") is not None]
-        file = self._file(path, needs_label, [role for role in named if role != "split" or not split], expected)
+        required = [role for role in named if role != "split" or not split]
+        file = self._table_file(path, needs_label, required, expected)
         table = file.read(unused=True)[0]
-        if several := [name for name in table.column_names if name.startswith("label:")]:
-            columns = [as_text(table[name]) for name in several]
-            labels = pc.make_struct(*columns, field_names=[name.partition(":")[2] for name in several])
-            table = with_columns(table.drop_columns(several), label=labels)
+        if label_columns := [name for name in table.column_names if name.startswith("label:")]:
+            columns = [as_text(table[name]) for name in label_columns]
+            labels = pc.make_struct(*columns, field_names=[name.partition(":")[2] for name in label_columns])
+            table = with_columns(table.drop_columns(label_columns), label=labels)
         elif "label" in table.column_names and self.options.label_column is None:
-            _refuse_parts(table["label"], path)
+            _refuse_split_names(table["label"], path)
         if split:
-            by_name = repeated(split, len(table))
-            table = with_columns(
-                table, split=filled(table["split"], by_name) if "split" in table.column_names else by_name
-            )
+            splits = repeated(split, len(table))
+            if "split" in table.column_names:
+                splits = filled(table["split"], splits)
+            table = with_columns(table, split=splits)
         return self._with_ids(table, path)
 
     def unlabelled(self, path: Path, spacers: bool = False) -> pa.Table:
-        """With `spacers`, a row of separators alone has a line too, so that all lines keep their places."""
-        file = self._file(path, False, [], ())
+        """Read a table's inputs without labels, as for prediction.
+
+        With `spacers`, each empty row is kept as a skipped row, so that the output lines up with the file.
+        """
+        file = self._table_file(path, False, [], ())
         wanted = {"input": file.wanted["input"]}
         if spacers and not isinstance(file.wanted["split"], int):  # for the rows that it marks as skipped
             wanted["split"] = file.wanted["split"]
@@ -63,13 +79,16 @@ class Rows:
         if not spacers or not above:
             return rows
         empty = pa.table({"id": repeated("", len(above)), "skip": repeated(f"empty in {path.name}", len(above))})
-        return stack([rows, empty]).take(np.argsort(np.r_[np.arange(len(rows)), np.array(above) - 0.5], kind="stable"))
+        positions = np.r_[np.arange(len(rows)), np.array(above) - 0.5]  # each spacer falls between its neighbours
+        return stack([rows, empty]).take(np.argsort(positions, kind="stable"))
 
-    def _file(self, path: Path, needs_label: bool, also: list[str], expected: tuple[str, ...]) -> TableFile:
+    def _table_file(self, path: Path, needs_label: bool, also: list[str], expected: tuple[str, ...]) -> TableFile:
+        """Work out from the options which column each role has. `also` lists further roles that are required."""
         options = self.options
         given = {role: column for role in ROLES if (column := getattr(options, f"{role}_column")) is not None}
         wanted = {"input": self._input_column(path), "label": "label", "group": "group", "split": "split"} | given
-        labels: Wanted = {"label": (label := wanted.pop("label"))}
+        label = wanted.pop("label")
+        labels: Wanted = {"label": label}
         if options.label_column is not None and isinstance(label, list | tuple):
             labels = {f"label:{column}": column for column in label}
         required = ["input", *(labels if needs_label else ()), *also]
@@ -78,10 +97,16 @@ class Rows:
     def _input_column(self, path: Path) -> int | str | tuple[str, ...]:
         if self.options.input_column is not None:
             return self.options.input_column
-        return "text" if self.inline else (*_columns_of_files(path), *PATH_COLUMNS)
+        return "text" if self.inline else (*_embedded_file_columns(path), *PATH_COLUMNS)
 
     def _with_ids(self, table: pa.Table, path: Path) -> pa.Table:
-        count, input, base = len(table), table["input"], self.options.base_folder
+        """Turn the `input` column into `id`, `skip` and, where the table holds the samples, `inline` or `embedded`.
+
+        The id is the path as written. For samples held in the table it is `table_name:row`, counted from 1.
+        """
+        count = len(table)
+        input = table["input"]
+        base = self.options.base_folder
         name = path.relative_to(base).as_posix() if path.is_relative_to(base) else path.name
         skip = repeated("", count)
         rows = with_columns(table.drop_columns("input"), id=numbered(f"{name}:", count), skip=skip)
@@ -97,8 +122,8 @@ class Rows:
         return with_columns(rows, id=ids, skip=no_path)
 
 
-def _columns_of_files(path: Path) -> list[str]:
-    """Those of a Parquet table that hold pictures or sounds."""
+def _embedded_file_columns(path: Path) -> list[str]:
+    """Return the columns of a Parquet file that hold images or audio, as structs with a `bytes` field."""
     if path.suffix.lower() != ".parquet":
         return []
     import pyarrow.parquet as pq
@@ -107,11 +132,14 @@ def _columns_of_files(path: Path) -> list[str]:
         columns = pq.read_schema(path)
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"{path} cannot be read as a table ({cause(error)}).") from error
-    return [one.name for one in columns if pa.types.is_struct(one.type) and one.type.get_field_index("bytes") >= 0]
+    return [
+        field.name for field in columns if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
+    ]
 
 
-def _refuse_parts(labels: Column, path: Path) -> None:
-    if are_parts(names := [name for name in factorize(labels)[0] if name]):
+def _refuse_split_names(labels: Column, path: Path) -> None:
+    names = [name for name in factorize(labels)[0] if name]
+    if are_parts(names):
         raise DataError(
             f"{path}: the labels {some(names)} look like splits or folds. Set label_column to the column of "
             "classes or, if these are the classes, to label."

@@ -1,4 +1,4 @@
-"""Read a column of times as people write them, and refuse to guess."""
+"""Parse a column of times in the formats that people write, and raise where the format is ambiguous."""
 
 import re
 import warnings
@@ -22,7 +22,8 @@ _ADVICE = "Set time_format, such as '%d/%m/%Y' or '%m/%d/%Y', or write the dates
 _YEAR, _SHORT_YEAR = r"(?P<Y>(19|20)\d\d)", r"(?P<y>\d\d)"
 _MONTH, _DAY = r"(?P<m>0[1-9]|1[0-2])", r"(?P<d>0[1-9]|[12]\d|3[01])"
 _ANY_MONTH, _ANY_DAY = _MONTH.replace("0[1-9]", "0?[1-9]"), _DAY.replace("0[1-9]", "0?[1-9]")
-_LIKE_NUMBERS = {
+# Date formats whose values also parse as numbers, each with a regex that recognises it.
+_NUMERIC_DATE_FORMATS = {
     "%d%m%Y": _ANY_DAY + _MONTH + _YEAR,
     "%m%d%Y": _ANY_MONTH + _DAY + _YEAR,
     "%d%m%y": _ANY_DAY + _MONTH + _SHORT_YEAR,
@@ -43,22 +44,34 @@ _LIKE_NUMBERS = {
 def read_times(
     column: Column, time_format: str | None = None, place: Callable[[int], str] = "Data row {}".format
 ) -> Array:
-    """Numbers as they are, dates as seconds since 1970, and NaN for an empty cell. `place` names a row, from 1."""
-    if time_format in (None, "number") and (plain := _as_machines_write(column, time_format)) is not None:
-        return plain
-    values, codes = factorize(column)
+    """Parse a column of numbers or dates.
+
+    Args:
+        column: The cells, of any type.
+        time_format: A `strptime` format, `number`, or None to detect it.
+        place: Names a row in an error message, given its number from 1.
+
+    Returns:
+        Floats `[N]`: numbers as they are, dates as seconds since 1970, and NaN for an empty cell.
+    """
+    if time_format in (None, "number"):
+        parsed = _parse_with_arrow(column, time_format)
+        if parsed is not None:
+            return parsed
+    values, codes = factorize(column)  # so that each distinct value is parsed once
     empty = [np.nan] if values[:1] == [""] else []
     values = values[len(empty) :]
-    odd = [value for value in values if not NUMBER.fullmatch(value)]
+    non_numbers = [value for value in values if not NUMBER.fullmatch(value)]
 
     def about(value: str) -> str:
-        return f"{place(int(np.argmax(codes == len(empty) + values.index(value))) + 1)}: the time {value!r}"
+        row = int(np.argmax(codes == len(empty) + values.index(value)))
+        return f"{place(row + 1)}: the time {value!r}"
 
-    if time_format == "number" and odd:
-        raise DataError(f"The time {odd[0]!r} is not a number. Leave time_format out.")
-    if time_format in (None, "number") and not odd:
+    if time_format == "number" and non_numbers:
+        raise DataError(f"The time {non_numbers[0]!r} is not a number. Leave time_format out.")
+    if time_format in (None, "number") and not non_numbers:
         if time_format is None:
-            _refuse_dates(values)
+            _refuse_numeric_dates(values)
         return np.asarray(np.array([*empty, *map(float, values)])[codes])
     if time_format and re.fullmatch("(%[dmyYHMS])+", time_format):  # a spreadsheet drops the leading zero
         values = [value.zfill(len(time_format) + 2 * time_format.count("%Y")) for value in values]
@@ -69,60 +82,70 @@ def read_times(
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            written = values if time_format else _year_first(values)
+            written = values if time_format else _to_iso_order(values)
             dates = pd.to_datetime(pd.Series(written), format=time_format or "mixed", utc=True, errors="coerce")
     except ValueError as error:
         raise DataError(f"The times cannot be read: {error}. {_ADVICE}") from None
-    for value, unread in zip(values, dates.isna(), strict=True):
-        if unread or not (time_format or _HAS_YEAR.search(value) or _YEAR_LAST.match(value)):
-            if not time_format and NUMBER.fullmatch(value) and 2 * len(odd) <= len(values) + 1:
-                raise DataError(f"{about(odd[0])} is not a number, as the others are.")
+    for value, unparsed in zip(values, dates.isna(), strict=True):
+        if unparsed or not (time_format or _HAS_YEAR.search(value) or _YEAR_LAST.match(value)):
+            if not time_format and NUMBER.fullmatch(value) and 2 * len(non_numbers) <= len(values) + 1:
+                raise DataError(f"{about(non_numbers[0])} is not a number, as the others are.")
             raise DataError(f"{about(value)} is not a date that can be read. {_ADVICE}")
-    return np.asarray(np.concatenate([empty, dates.dt.as_unit("us").astype(np.int64) / 1e6])[codes])
+    seconds = dates.dt.as_unit("us").astype(np.int64) / 1e6
+    return np.asarray(np.concatenate([empty, seconds])[codes])
 
 
-def _as_machines_write(column: Column, time_format: str | None) -> Array | None:
-    """Plain numbers or ISO dates, with no Python object for each time. None if they need a closer look."""
+def _parse_with_arrow(column: Column, time_format: str | None) -> Array | None:
+    """Fast path for plain numbers and ISO dates, with no Python object per row. Returns None for anything else."""
     column = pc.if_else(is_blank(column), None, as_text(column))
-    some = cells(column.drop_null()[:1000])
+    head = cells(column.drop_null()[:1000])
     with suppress(pa.ArrowException):
-        if all(map(NUMBER.fullmatch, some)):
+        if all(map(NUMBER.fullmatch, head)):
             numbers = column.cast(pa.float64())
-            like_dates = any(all(map(re.compile(form).fullmatch, some)) for form in _LIKE_NUMBERS.values())
+            like_dates = any(all(map(re.compile(regex).fullmatch, head)) for regex in _NUMERIC_DATE_FORMATS.values())
             if pc.all(pc.is_finite(numbers)).as_py() and (time_format or not like_dates):
                 return np.asarray(numbers)
         elif not time_format:
-            moments = column.cast(pa.timestamp("us", "UTC" if re.search(r":.*[Z+-]", some[0]) else None))
-            return np.asarray(np.divide(moments.cast(pa.int64()), 1e6))
+            zone = "UTC" if re.search(r":.*[Z+-]", head[0]) else None
+            timestamps = column.cast(pa.timestamp("us", zone))
+            return np.asarray(np.divide(timestamps.cast(pa.int64()), 1e6))
     return None
 
 
-def _refuse_dates(values: list[str]) -> None:
-    """31012024 and 2024.10 are numbers, but as such they do not grow with time."""
+def _refuse_numeric_dates(values: list[str]) -> None:
+    """Raise if these numbers could be dates that sort in another order, as 31012024 and 2024.10 could."""
     values = sorted(values, key=float)
     if all(re.fullmatch(_YEAR + _MONTH, value) for value in values):
         return
-    rivals = []
-    for name, form in _LIKE_NUMBERS.items():
-        matches = list(takewhile(bool, map(re.compile(form).fullmatch, values)))
+    formats = []
+    for name, regex in _NUMERIC_DATE_FORMATS.items():
+        matches = list(takewhile(bool, map(re.compile(regex).fullmatch, values)))
         if len(matches) == len(values):
-            dates = [_date_of(match.groupdict()) for match in matches if match]
+            dates = [_date_sort_key(match.groupdict()) for match in matches if match]
             if dates != sorted(dates):
-                rivals.append(repr(name))
-    if rivals:
+                formats.append(repr(name))
+    if formats:
         raise DataError(
             f"Times such as {values[-1]} could be numbers or dates, and the orders differ. Set time_format to "
-            f"{' or '.join(rivals)} if they are dates, or else to number."
+            f"{' or '.join(formats)} if they are dates, or else to number."
         )
 
 
-def _date_of(parts: dict[str, str]) -> tuple[int, ...]:
-    year = int(parts["Y"].ljust(4, "0")) if "Y" in parts else (int(parts.get("y", 0)) + 31) % 100  # 69 is 1969
+def _date_sort_key(parts: dict[str, str]) -> tuple[int, ...]:
+    """Turn the named groups of a date regex into a sortable (year, month, day)."""
+    if "Y" in parts:  # noqa: SIM108
+        year = int(parts["Y"].ljust(4, "0"))
+    else:
+        year = (int(parts.get("y", 0)) + 31) % 100  # 69 is 1969, and so sorts first
     return year, int(parts.get("m", 0)), int(parts.get("d", 0))
 
 
-def _year_first(values: list[str]) -> list[str]:
-    """Rewrite dates such as 31/01/2024 as 2024-01-31. The whole column tells day from month."""
+def _to_iso_order(values: list[str]) -> list[str]:
+    """Rewrite dates such as 31/01/2024 as 2024-01-31.
+
+    Whether the day or the month comes first is inferred from the whole column. Raises if that is mixed or ambiguous.
+    """
+    # Groups 2 and 3 are the day and month in either order, 4 is the year, and 5 is the rest.
     matches = [_YEAR_LAST.fullmatch(value) for value in values]
     dated = [match for match in matches if match]
     day_first = next((match for match in dated if int(match[2]) > 12), None)
@@ -131,20 +154,22 @@ def _year_first(values: list[str]) -> list[str]:
         raise DataError(
             f"The times mix day first ({day_first[0]}) with month first ({month_first[0]}). Write them one way."
         )
-    unclear = next((match for match in dated if int(match[2]) != int(match[3])), None)
-    if unclear and not day_first and not month_first:
+    ambiguous = next((match for match in dated if int(match[2]) != int(match[3])), None)
+    if ambiguous and not day_first and not month_first:
         raise DataError(
-            f"In the time {unclear[0]!r}, either number could be the day and the other the month. {_ADVICE}"
+            f"In the time {ambiguous[0]!r}, either number could be the day and the other the month. {_ADVICE}"
         )
-    short = [match for match in dated if len(match[4]) == 2]
-    if day_first and len({match[4] for match in short}) > len({match[2] for match in short}):
-        raise DataError(f"In the time {short[0][0]!r}, the year could be first or last. {_ADVICE}")
+    short_years = [match for match in dated if len(match[4]) == 2]
+    if day_first and len({match[4] for match in short_years}) > len({match[2] for match in short_years}):
+        raise DataError(f"In the time {short_years[0][0]!r}, the year could be first or last. {_ADVICE}")
 
     def rewrite(value: str, match: re.Match[str] | None) -> str:
         if match:
             day, month = (match[2], match[3]) if day_first else (match[3], match[2])
-            century = "" if len(match[4]) == 4 else "19" if match[4] >= "69" else "20"
-            value = f"{century}{match[4]}-{month:0>2}-{day:0>2}{match[5]}"
+            year = match[4]
+            if len(year) != 4:
+                year = ("19" if year >= "69" else "20") + year
+            value = f"{year}-{month:0>2}-{day:0>2}{match[5]}"
         elif match := _YEAR_FIRST.fullmatch(value):
             value = f"{match[1]}-{match[2]:0>2}-{match[3]:0>2}{match[4]}"
         # File names cannot hold colons, and pandas would take 10-30 for an hour and a time zone.
