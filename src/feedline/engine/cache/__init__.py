@@ -1,4 +1,4 @@
-"""Each sample decoded once, kept between runs, and read back by row."""
+"""The cache of decoded samples: each is decoded once, kept on disk between runs, and read back by row."""
 
 from feedline.engine.cache.index import Decoded, Fields, Sample, describe, new_index, pool
 from feedline.engine.cache.store import LocalStore, Store

@@ -1,4 +1,4 @@
-"""Fill a store: decode what the cache lacks, and write it down for as long as the disk has room."""
+"""Build a store: decode the samples that the cache lacks, and write them while the disk has room."""
 
 import logging
 import shutil
@@ -21,36 +21,56 @@ from feedline.engine.samples import UNREADABLE, Note
 from feedline.engine.workers import cores, in_threads
 
 log = logging.getLogger("feedline")
-DISK_RESERVE = 256 << 20
-Write = Callable[[list[bytes], int], Array | int]  # given entries and how many rows are left, returns their offsets
+DISK_RESERVE = 256 << 20  # bytes to leave free
+# Takes serialised samples and the number of rows still to come. Returns their offsets, or -1 if they were not written.
+Write = Callable[[list[bytes], int], Array | int]
 
 
 def build_store(
     reader: Reader, parts: tuple[str, ...], facts: Fields, recipe: str | None, cache_dir: Path | None, root: Path
 ) -> tuple[LocalStore, Note]:
-    """The store of the rows that are not skipped, and those that cannot be read. With no recipe, nothing is kept."""
+    """Decode every row that is not skipped, reusing the cache where it is still valid.
+
+    Args:
+        reader: Reads and decodes the rows.
+        parts: The names of each sample's arrays.
+        facts: The modality's own fields in the index.
+        recipe: Names all that decoding depends on. If None, nothing is kept between runs.
+        cache_dir: The folder of all caches. If None, nothing is kept between runs either.
+        root: The data root, which identifies the cache together with the recipe.
+
+    Returns:
+        The store, and a note of the rows that cannot be read.
+    """
     index = new_index(len(reader.samples), parts, facts)
     with ExitStack() as stack:
         try:
             cache = stack.enter_context(open_cache(cache_dir, root, recipe, index.dtype))
         except OSError as error:
             log.warning(f"The cache in {cache_dir} cannot be written ({error.strerror}): decoding on the fly.")
-            unreadable = _fill(index, reader, index[:0], lambda blobs, left: -1)
+            unreadable = _fill_index(index, reader, index[:0], lambda blobs, left: -1)
             return LocalStore(index, parts, None, reader), unreadable
-        unreadable = _fill(index, reader, cache.index, _writer(cache, cache_dir))
+        unreadable = _fill_index(index, reader, cache.index, _writer(cache, cache_dir))
         cache.commit(index)
         return LocalStore(index, parts, cache.file, reader, cache.folder), unreadable
 
 
-def _fill(index: Array, reader: Reader, known: Array, write: Write) -> Note:
+def _fill_index(index: Array, reader: Reader, cached: Array, write: Write) -> Note:
+    """Fill `index` in place, and return a note of the unreadable rows.
+
+    A row reuses a record of `cached`, the previous index, if its file status matches (no read), or else if its cache
+    key does (no decoding). Any other row is decoded and passed to `write`.
+    """
     rows = reader.samples.used
     statuses = reader.file_statuses(rows)
-    untouched = np.where(statuses == 0, -1, find(statuses, known["file_status"]))
-    for some in np.array_split(np.flatnonzero(untouched >= 0), 16):  # in parts, or a third index would be made
-        index[rows[some]] = known[untouched[some]]
-    by_key = np.argsort(known["cache_key"])
-    keys, faults = known["cache_key"][by_key].data, {}
-    cache_keys, raw_digests = index["cache_key"], index["raw_digest"]
+    status_match = np.where(statuses == 0, -1, find(statuses, cached["file_status"]))
+    for batch in np.array_split(np.flatnonzero(status_match >= 0), 16):  # in batches, or a third index would be made
+        index[rows[batch]] = cached[status_match[batch]]
+    by_key = np.argsort(cached["cache_key"])
+    sorted_keys = cached["cache_key"][by_key].data
+    errors = {}
+    cache_keys = index["cache_key"]
+    raw_digests = index["raw_digest"]
 
     def decode(chunk: Array) -> dict[int, bytes]:
         """Fill in these rows, and return the bytes of those that are new."""
@@ -58,32 +78,37 @@ def _fill(index: Array, reader: Reader, known: Array, write: Write) -> Note:
         for row, entry in zip(chunk.tolist(), reader.entries(chunk), strict=True):
             try:
                 key, raw = reader.identify(entry)
-                if (at := bisect_left(keys, key)) < len(keys) and keys[at] == key:
-                    index[row] = known[by_key[at]]
+                at = bisect_left(sorted_keys, key)
+                if at < len(sorted_keys) and sorted_keys[at] == key:
+                    index[row] = cached[by_key[at]]
                 else:
                     sample = reader.read(entry)
-                    cache_keys[row], raw_digests[row] = key, digest_raw(sample) if raw is None else raw
+                    raw_digests[row] = digest_raw(sample) if raw is None else raw
+                    cache_keys[row] = key
                     new[row] = reader.decode(sample)
             except Exception as error:  # decoders raise whatever they like at a broken file
-                faults[row] = cause(error)
-        return dict(zip(new, describe(index, list(new), list(new.values())), strict=True)) if new else {}
+                errors[row] = cause(error)
+        if not new:
+            return {}
+        blobs = describe(index, list(new), list(new.values()))
+        return dict(zip(new, blobs, strict=True))
 
-    rest = rows[untouched < 0]
-    chunks = [rest[start : start + reader.chunk] for start in range(0, len(rest), reader.chunk)]
+    pending = rows[status_match < 0]
+    chunks = [pending[start : start + reader.chunk] for start in range(0, len(pending), reader.chunk)]
     results = in_threads(decode, chunks, cores()) if reader.threaded else map(decode, chunks)
-    with tqdm(total=len(rest), desc="Decoding", unit="sample", delay=0.5, leave=False, disable=None) as progress:
-        left = len(rest)
+    with tqdm(total=len(pending), desc="Decoding", unit="sample", delay=0.5, leave=False, disable=None) as progress:
+        left = len(pending)
         for chunk, blobs in zip(chunks, results, strict=True):
             left -= len(chunk)
             if blobs:
                 index["offset"][list(blobs)] = write(list(blobs.values()), left)
             progress.update(len(chunk))
     index["file_status"][rows] = statuses
-    return UNREADABLE.at(np.array(sorted(faults), np.int64), (faults[row] for row in sorted(faults)))
+    return UNREADABLE.at(np.array(sorted(errors), np.int64), (errors[row] for row in sorted(errors)))
 
 
 def _writer(cache: Cache, cache_dir: Path | None) -> Write:
-    """Appends entries until it is clear that the rest would not fit."""
+    """Return a function that appends to the cache until the projected total size exceeds the free disk space."""
     room = shutil.disk_usage(cache_dir or tempfile.gettempdir()).free - DISK_RESERVE
     count = written = 0
     full = False
@@ -92,7 +117,8 @@ def _writer(cache: Cache, cache_dir: Path | None) -> Write:
         nonlocal count, written, full
         if full:
             return -1
-        count, written = count + len(blobs), written + sum(map(len, blobs))
+        count += len(blobs)
+        written += sum(map(len, blobs))
         expected = written + left * written // count if count >= 64 else written
         try:
             if expected > room:

@@ -1,4 +1,8 @@
-"""The folder in which a store is kept between runs: locked, checked when opened, and kept small."""
+"""The cache folder on disk: locking, integrity checks, compaction and eviction.
+
+There is one folder for each data root and recipe. A recipe is a string that names all that decoding depends on. The
+folder holds `data`, an append-only file of samples, and `index.npz`, which describes them.
+"""
 
 import atexit
 import itertools
@@ -19,23 +23,23 @@ from filelock import FileLock
 from feedline.engine.digests import Array, digest
 from feedline.engine.files import drafted
 
-ALIGN = 64
+ALIGN = 64  # each entry starts at a multiple of this many bytes
 RECIPES_KEPT = 2  # for each root: this one and the one before, so that two configs can take turns
-_MARK = "feedline-root"
-_stand_in_recipes: ContextVar[Iterator[str] | None] = ContextVar("stand_in_recipes", default=None)
+_ROOT_MARKER = "feedline-root"
+_temporary_recipes: ContextVar[Iterator[str] | None] = ContextVar("stand_in_recipes", default=None)
 
 
 @dataclass
 class Cache:
-    """An open data file, to which entries are only ever added, and the index of those in it."""
+    """An open, append-only data file and the index of its entries."""
 
     file: IO[bytes]
     index: Array
-    folder: Path | None = None  # None for a file that goes when the run ends
+    folder: Path | None = None  # None for a temporary file, which is deleted when the run ends
     stale: bool = False  # the index on disk does not describe the file
 
     def append(self, blobs: list[bytes]) -> Array:
-        """Write entries at the end, and return where."""
+        """Append entries to the file, and return their byte offsets. A failed write is rolled back."""
         end = self.file.seek(0, os.SEEK_END)
         padded = [blob + bytes(-len(blob) % ALIGN) for blob in blobs]
         content = b"".join([bytes(-end % ALIGN), *padded])
@@ -49,28 +53,33 @@ class Cache:
         return np.cumsum([end + -end % ALIGN, *map(len, padded[:-1])])
 
     def commit(self, index: Array) -> None:
-        """Make these rows all that the cache holds. Reclaiming space changes their offsets in place."""
+        """Save `index` as the cache's whole content, dropping all other entries.
+
+        The data file is compacted once it is a fifth larger than its live entries. That updates `index["offset"]` in
+        place.
+        """
         if self.folder is None:
             return
-        held = index["offset"] >= 0
-        if not self.stale and all(
-            np.array_equal(index[name][held], self.index[name]) for name in ("file_status", "cache_key", "offset")
-        ):
+        in_file = index["offset"] >= 0
+        compared = ("file_status", "cache_key", "offset")
+        if not self.stale and all(np.array_equal(index[name][in_file], self.index[name]) for name in compared):
             return
-        offsets, first = np.unique(index["offset"][held], return_index=True)
-        sizes = index["size"][held][first]
-        if _status(self.file)[0] > 1.2 * np.sum(sizes + -sizes % ALIGN):
+        offsets, first = np.unique(index["offset"][in_file], return_index=True)
+        sizes = index["size"][in_file][first]
+        if _size_and_times(self.file)[0] > 1.2 * np.sum(sizes + -sizes % ALIGN):
             with suppress(OSError):  # there is no room for the copy or, on Windows, another run has the file open
                 moved = self._compact(self.folder / "data", offsets, sizes)
-                index["offset"][held] = moved[np.searchsorted(offsets, index["offset"][held])]
+                index["offset"][in_file] = moved[np.searchsorted(offsets, index["offset"][in_file])]
         with suppress(OSError):  # the run has its samples, and the next one checks what it finds
-            os.fsync(self.file.fileno())  # or after a power cut the index could vouch for blocks that were lost
-            save_arrays(
-                self.folder / "index.npz", index=index if held.all() else index[held], status=_status(self.file)
-            )
+            os.fsync(self.file.fileno())  # or after a power cut the index could point at blocks that were lost
+            live = index if in_file.all() else index[in_file]
+            save_arrays(self.folder / "index.npz", index=live, status=_size_and_times(self.file))
 
     def _compact(self, path: Path, offsets: Array, sizes: Array) -> Array:
-        """Copy the live entries to a new file. A run that has the old one open reads on from that."""
+        """Copy the live entries to a new file, and return their new offsets.
+
+        A run that has the old file open keeps reading from it.
+        """
         try:
             with drafted(path) as draft, open(draft, "a+b", buffering=0) as file:
                 fresh = Cache(file, self.index)
@@ -88,51 +97,63 @@ class Cache:
 
 @contextmanager
 def shared_by(launch: str | None) -> Iterator[None]:
-    """In this block, a store with no recipe is kept for the processes of this launch, until they end."""
-    token = _stand_in_recipes.set((f"{launch} {n}" for n in itertools.count()) if launch else None)
+    """Let the processes of one distributed launch share the caches that have no recipe.
+
+    Such a cache is normally private to a process. In this block it gets a temporary recipe, made of the id `launch` and
+    a counter, and is deleted when the processes exit.
+    """
+    token = _temporary_recipes.set((f"{launch} {n}" for n in itertools.count()) if launch else None)
     try:
         yield
     finally:
-        _stand_in_recipes.reset(token)
+        _temporary_recipes.reset(token)
 
 
 @contextmanager
 def open_cache(
     cache_dir: Path | None, root: Path, recipe: str | None, dtype: np.dtype[np.void], kept: int = RECIPES_KEPT
 ) -> Iterator[Cache]:
-    """Lock and open the cache of this root as decoded by this recipe. With no recipe, nothing is kept."""
+    """Lock and open the cache for a data root and recipe. Corrupt entries are dropped from its index.
+
+    Args:
+        cache_dir: The folder of all caches. If None, a temporary file is used, and nothing is kept between runs.
+        root: The data root.
+        recipe: Names all that decoding depends on. If None, nothing is kept between runs either.
+        dtype: The structured dtype of the index. A saved index of another dtype is ignored.
+        kept: How many recipes to keep for this root, counting this one.
+    """
     if cache_dir is not None:
         cache_dir.mkdir(parents=True, exist_ok=True)
-    stand_ins = _stand_in_recipes.get() if recipe is None else None
-    recipe = next(stand_ins) if stand_ins else recipe
+    temporary = _temporary_recipes.get() if recipe is None else None
+    recipe = next(temporary) if temporary else recipe
     if cache_dir is None or recipe is None:
         yield Cache(tempfile.TemporaryFile(dir=cache_dir, buffering=0), np.zeros(0, dtype))  # noqa: SIM115
         return
     root = root.resolve()
     folder = cache_dir / f"{digest(root):016x}-{digest(recipe):016x}"
-    if stand_ins:
+    if temporary:
         atexit.register(Path(f"{folder}.lock").absolute().unlink, missing_ok=True)
         atexit.register(shutil.rmtree, folder.absolute(), ignore_errors=True)
     with FileLock(f"{folder}.lock"):
         folder.mkdir(exist_ok=True)
-        (folder / _MARK).write_bytes(os.fsencode(root))  # its time says when the cache was last used
+        (folder / _ROOT_MARKER).write_bytes(os.fsencode(root))  # its mtime says when the cache was last used
         for draft in folder.glob("*.new"):  # left by a run that was killed
             draft.unlink(missing_ok=True)
-        _reclaim(folder, kept)
+        _evict(folder, kept)
         cache = Cache(open(folder / "data", "a+b", buffering=0), np.zeros(0, dtype), folder)  # noqa: SIM115
         saved = load_arrays(folder / "index.npz")
         if "index" in saved and saved["index"].dtype == dtype:
             cache.index = saved["index"]
-        cache.stale = not np.array_equal(saved.get("status", ()), _status(cache.file))
-        if cache.stale:  # cut short, written over, or left by a killed run: keep the entries that are whole
+        cache.stale = not np.array_equal(saved.get("status", ()), _size_and_times(cache.file))
+        if cache.stale:  # truncated, overwritten, or left by a killed run: keep the entries whose checksums match
             entries = cache.index[["offset", "size", "checksum"]].tolist()
-            whole = [xxhash.xxh3_64_intdigest(cache.read(offset, size)) == check for offset, size, check in entries]
-            cache.index = cache.index[np.array(whole, bool)]
+            intact = [xxhash.xxh3_64_intdigest(cache.read(offset, size)) == check for offset, size, check in entries]
+            cache.index = cache.index[np.array(intact, bool)]
         yield cache
 
 
 def load_arrays(path: Path) -> dict[str, Array]:
-    """The arrays in a file, or none if it is missing or damaged."""
+    """Load the arrays of an `.npz` file, or return `{}` if it is missing or damaged."""
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
@@ -141,23 +162,24 @@ def load_arrays(path: Path) -> dict[str, Array]:
 
 
 def save_arrays(path: Path, **arrays: Array) -> None:
-    """Write arrays whole or not at all."""
+    """Write arrays to an `.npz` file atomically."""
     with drafted(path) as draft, open(draft, "wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def _status(file: IO[bytes]) -> Array:
+def _size_and_times(file: IO[bytes]) -> Array:
     status = os.fstat(file.fileno())
     return np.array([status.st_size, status.st_mtime_ns, status.st_ctime_ns])
 
 
-def _reclaim(current: Path, kept: int) -> None:
-    """Delete the caches of roots that are gone, and this root's older recipes."""
-    with suppress(OSError):  # another run may be reclaiming too
-        marks = sorted(current.parent.glob(f"*-*/{_MARK}"), key=lambda mark: -mark.stat().st_mtime_ns)
-        others = [mark for mark in marks if mark.parent != current]
-        older = [mark for mark in others if mark.parent.name[:16] == current.name[:16]][kept - 1 :]
-        for mark in others:
-            if mark in older or not os.path.exists(mark.read_bytes()):
-                with suppress(OSError), FileLock(f"{mark.parent}.lock", blocking=False):
-                    shutil.rmtree(mark.parent)
+def _evict(current: Path, kept: int) -> None:
+    """Delete the caches whose data root is gone, and all but the `kept` most recently used ones of this root."""
+    with suppress(OSError):  # another run may be evicting too
+        markers = sorted(current.parent.glob(f"*-*/{_ROOT_MARKER}"), key=lambda marker: -marker.stat().st_mtime_ns)
+        others = [marker for marker in markers if marker.parent != current]
+        same_root = [marker for marker in others if marker.parent.name[:16] == current.name[:16]]
+        older = same_root[kept - 1 :]
+        for marker in others:
+            if marker in older or not os.path.exists(marker.read_bytes()):
+                with suppress(OSError), FileLock(f"{marker.parent}.lock", blocking=False):
+                    shutil.rmtree(marker.parent)

@@ -1,4 +1,4 @@
-"""Where a row's sample comes from, and what tells that an earlier decoding of it still holds."""
+"""Readers fetch a row's raw sample, and compute the keys that tell whether its cached decoding is still valid."""
 
 import io
 import os
@@ -18,11 +18,19 @@ from feedline.engine.errors import DataError, cause
 from feedline.engine.samples import Samples
 
 # A file changed this recently could change again within one tick of its file system's clock.
-SETTLED_NS, COARSELY_SETTLED_NS = 50_000_000, 2_000_000_000
+MIN_AGE_NS = 50_000_000
+MIN_AGE_COARSE_NS = 2_000_000_000  # for file systems with coarse timestamps
 
 
 @dataclass(frozen=True)
 class Reader:
+    """Base class of readers. A row goes through `entries`, then `read`, then `decode`.
+
+    Args:
+        samples: The table of samples.
+        decode: Turns what `read` returns into the arrays to cache.
+    """
+
     samples: Samples
     decode: Callable[[Any], Decoded]
 
@@ -30,23 +38,33 @@ class Reader:
     threaded: ClassVar[bool] = True
 
     def entries(self, rows: Array) -> list[Any]:
-        """What the table has for each row, from which it is read."""
+        """Return each row's entry, such as its id or its paths: the argument of `read` and `identify`."""
         return self.samples.texts("id", rows)
 
     def read(self, entry: Any) -> Any:
+        """Return the raw sample for one entry."""
         return entry
 
     def identify(self, entry: Any) -> tuple[int, int | None]:
-        """The cache key and, if that can be had without reading the sample, the digest of its raw input."""
-        return (key := digest(entry)), key
+        """Return an entry's cache key, and the digest of its raw input, or None if that takes reading the sample."""
+        key = digest(entry)
+        return key, key
 
     def file_statuses(self, rows: Array) -> Array:
+        """Return a `uint64` hash of each row's file metadata, a cheap check for changes. 0 means unknown."""
         return np.zeros(len(rows), np.uint64)
 
 
 @dataclass(frozen=True)
 class Files(Reader):
-    """Samples that are read from files. Each of `columns` holds a path, and the first is the input's."""
+    """Reads samples from files.
+
+    Args:
+        folder: What the paths are relative to.
+        read_files: Called with one path or `BytesIO` for each of `columns`.
+        max_bytes: A larger file counts as unreadable.
+        columns: The columns that hold paths. The first is the input's.
+    """
 
     folder: Path
     read_files: Callable[..., Any]
@@ -62,7 +80,8 @@ class Files(Reader):
         return entries
 
     def read(self, entry: list[Path | bytes]) -> Any:
-        return _surely(self.read_files, *(io.BytesIO(file) if isinstance(file, bytes) else file for file in entry))
+        files = (io.BytesIO(file) if isinstance(file, bytes) else file for file in entry)
+        return _with_retries(self.read_files, *files)
 
     def identify(self, entry: list[Path | bytes]) -> tuple[int, int]:
         digests = []
@@ -78,10 +97,11 @@ class Files(Reader):
         return digest(digests), digests[0]
 
     def file_statuses(self, rows: Array) -> Array:
-        """Any write moves a file's change time, which a program cannot set back."""
-        if os.name != "posix" or "embedded" in self.samples:  # Windows has no such time
+        """Hash each file's name, inode, size, mtime and ctime. Any write moves ctime, which cannot be set back."""
+        if os.name != "posix" or "embedded" in self.samples:  # Windows has no change time
             return super().file_statuses(rows)
-        now, prefix = time.time_ns(), os.path.join(self.folder, "")
+        now = time.time_ns()
+        prefix = os.path.join(self.folder, "")
 
         def status_of(name: str) -> int:
             try:
@@ -89,15 +109,18 @@ class Files(Reader):
             except (OSError, ValueError):
                 return 0
             changed = status.st_ctime_ns
-            if now - changed < (SETTLED_NS if changed % 10_000_000 else COARSELY_SETTLED_NS):
+            min_age = MIN_AGE_NS if changed % 10_000_000 else MIN_AGE_COARSE_NS
+            if now - changed < min_age:
                 return 0
             return digest(f"{name} {status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}")
 
-        together, known = np.zeros(len(rows), np.uint64), np.ones(len(rows), bool)
+        combined = np.zeros(len(rows), np.uint64)
+        known = np.ones(len(rows), bool)
         for column in self.columns:
             statuses = np.fromiter(map(status_of, self._paths(column, rows)), np.uint64, len(rows))
-            together, known = mix(together, statuses), known & (statuses != 0)
-        return together * known
+            combined = mix(combined, statuses)
+            known &= statuses != 0
+        return combined * known
 
     def _paths(self, column: str, rows: Array) -> list[str]:
         return self.samples.texts(self.samples.path_column if column == "id" else column, rows)
@@ -105,10 +128,10 @@ class Files(Reader):
 
 @dataclass(frozen=True)
 class Cells(Reader):
-    """Samples that lie in the table itself."""
+    """Reads samples that the table itself holds, in its `inline` column."""
 
     chunk = 256
-    threaded = False  # there is no file to wait for, so threads would only fight over the interpreter
+    threaded = False  # there is no file to wait for, so threads would only contend for the GIL
 
     def entries(self, rows: Array) -> list[str]:
         return self.samples.texts("inline", rows)
@@ -116,29 +139,41 @@ class Cells(Reader):
 
 @dataclass(frozen=True)
 class Calls(Reader):
-    """Samples that a user's code reads by their ids."""
+    """Reads samples by calling the user's code.
+
+    Args:
+        read_id: Returns the raw sample for an id.
+        fingerprint: Returns a value that changes whenever the sample does. Without it, the id alone is the cache key.
+    """
 
     read_id: Callable[[str], Any]
     fingerprint: Callable[[str], object] | None
 
     def read(self, entry: str) -> Any:
-        return _surely(self.read_id, entry)
+        return _with_retries(self.read_id, entry)
 
     def identify(self, entry: str) -> tuple[int, None]:
         return digest(f"{entry} {digest(self.fingerprint(entry))}" if self.fingerprint else entry), None
 
 
 class Paired(NamedTuple):
+    """A raw input with its decoded target."""
+
     input: Any
     target: Array
 
 
 @dataclass(frozen=True)
 class WithTarget(Reader):
-    """Another reader's samples, each with its target as one more part. `decode` is `decode_paired`."""
+    """Wraps a reader to cache each sample's target as one more part. Its `decode` is built on `decode_paired`.
+
+    Args:
+        inputs: The reader of the inputs.
+        targets: The reader of the targets. Its `decode` returns the array to store.
+    """
 
     inputs: Reader
-    targets: Reader  # its `decode` gives the bytes to store
+    targets: Reader
 
     def entries(self, rows: Array) -> list[tuple[Any, Any]]:
         return list(zip(self.inputs.entries(rows), self.targets.entries(rows), strict=True))
@@ -147,24 +182,31 @@ class WithTarget(Reader):
         return Paired(self.inputs.read(entry[0]), self._target(entry[1]))
 
     def identify(self, entry: tuple[Any, Any]) -> tuple[int, int | None]:
-        """Nothing tells what the user's code would give but to ask it."""
+        """Combine both cache keys. A target from the user's code has no file to hash, so it is read and hashed."""
         key, raw = self.inputs.identify(entry[0])
-        own = self.targets.identify(entry[1])[0] if isinstance(self.targets, Files) else digest(self._target(entry[1]))
-        return digest([key, own]), raw
+        if isinstance(self.targets, Files):
+            target_key = self.targets.identify(entry[1])[0]
+        else:
+            target_key = digest(self._target(entry[1]))
+        return digest([key, target_key]), raw
 
     def file_statuses(self, rows: Array) -> Array:
-        one, other = self.inputs.file_statuses(rows), self.targets.file_statuses(rows)
-        return np.asarray(mix(one, other) * ((one != 0) & (other != 0)))
+        inputs = self.inputs.file_statuses(rows)
+        targets = self.targets.file_statuses(rows)
+        return np.asarray(mix(inputs, targets) * ((inputs != 0) & (targets != 0)))
 
     def _target(self, entry: Any) -> Any:
         try:
-            return _surely(self.targets.decode, self.targets.read(entry))
+            return _with_retries(self.targets.decode, self.targets.read(entry))
         except Exception as error:
             raise DataError(f"its target: {cause(error)}") from error
 
 
-def _surely(read: Callable[..., Any], *arguments: Any) -> Any:
-    """NumPy reads a file's header with Python's parser, which in 3.11 can fail while another thread uses it too."""
+def _with_retries(read: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `read`, and retry on `SystemError`.
+
+    NumPy reads a file's header with Python's parser, which in 3.11 can fail while another thread uses it too.
+    """
     for _ in range(5):
         with suppress(SystemError):
             return read(*arguments)
@@ -175,12 +217,13 @@ def _surely(read: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def decode_paired(decode: Callable[[Any], Decoded], sample: Paired) -> Decoded:
+    """Decode a pair's input, then add its target as the part `target` and its hash as the fact `target_digest`."""
     parts, facts = decode(sample.input)
     return Decoded(parts | {"target": sample.target}, facts | {"target_digest": digest(sample.target)})
 
 
 def digest_raw(sample: Any) -> int:
-    """The digest of what `read` returned."""
+    """Hash what `Reader.read` returned, leaving out any target."""
     if isinstance(sample, Paired):
         return digest_raw(sample.input)
     if isinstance(sample, tuple):

@@ -1,4 +1,4 @@
-"""Reading decoded samples back by row."""
+"""Stores give random access to decoded samples by row index."""
 
 import mmap
 import multiprocessing.context
@@ -20,47 +20,64 @@ from feedline.engine.samples.columns import is_blank
 
 
 class Store:
-    """`index` describes every row of the table of samples."""
+    """Base class of stores. `store[row]` returns one sample, as a dict of read-only arrays.
 
-    folder: Path | None = None  # in which more may be kept between runs
-    blocks: Array | None = None  # for a stream: a number shared by the rows that are read together
-    buffer = 0  # and how many rows it may hold at a time
+    Args:
+        index: A structured array with one record for each row of the table of samples. See `new_index`.
+        parts: The names of each sample's arrays.
+    """
+
+    folder: Path | None = None  # the cache folder, in which derived results may be kept between runs
+    blocks: Array | None = None  # for streaming: each row's block number. A block is fetched as a whole.
+    buffer = 0  # for streaming: how many rows may be held in memory at a time
 
     def __init__(self, index: Array, parts: tuple[str, ...]) -> None:
-        self.index, self.parts = index, parts
+        self.index = index
+        self.parts = parts
 
     def __getitem__(self, row: int) -> Sample:
         return self.read(np.array([row]), self.parts)[0]
 
     def read(self, rows: Array, parts: Sequence[str], fetched: Sequence[bytes] | None = None) -> list[Sample]:
-        """At least these parts of each row, read-only. `fetched` is what `fetch_ahead` gave for these rows."""
+        """Read a batch of samples.
+
+        Args:
+            rows: Row indices `[B]`.
+            parts: The parts that are needed. A store may return others too.
+            fetched: What `fetch_ahead` yielded for these rows.
+
+        Returns:
+            A dict of read-only arrays for each row.
+        """
         raise NotImplementedError
 
     def fetch_ahead(self, batches: list[Array]) -> Iterator[Sequence[bytes] | None]:
+        """Prefetch for a streaming store: yield each batch's raw bytes, to pass to `read`. Others yield None."""
         return repeat(None, len(batches))
 
     def held(self) -> Array:
-        """The rows that can be read back."""
+        """Return the indices of the rows that can be read."""
         return np.flatnonzero(self.index["readable"])
 
     def decodes_on_the_fly(self) -> bool:
+        """Whether some samples are not cached, and so are decoded again on every read."""
         return False
 
     def let_go(self) -> None:
-        """Give back the memory of what has been read, which a pass over all rows would otherwise pile up."""
+        """Release the memory of what has been read, which would otherwise pile up in a pass over all rows."""
 
 
 class PositionStore(Store):
-    """For samples that are kept elsewhere, by number. A row's input is that number, which is its id."""
+    """A store for samples that live elsewhere, as in a torch Dataset. A row's `input` is its id, an integer index."""
 
     def __init__(self, samples: Samples) -> None:
         super().__init__(new_index(len(samples), (), []), ("input",))
-        ids, labels = samples.texts("id"), samples.texts("label")
+        ids = samples.texts("id")
+        labels = samples.texts("label")
         self.positions = np.array(ids, np.int64)
-        self.index["raw_digest"] = self.index["decoded_digest"] = digest_each(
-            map(" ".join, zip(ids, labels, strict=True))
-        )
-        if "inline" in samples:  # what stands for each sample's content, where that is known
+        ids_with_labels = map(" ".join, zip(ids, labels, strict=True))
+        self.index["raw_digest"] = self.index["decoded_digest"] = digest_each(ids_with_labels)
+        if "inline" in samples:  # a digest of each sample's content, where that is known
             known = ~is_blank(samples["inline"])
             self.index["decoded_digest"][known] = digest_each(samples.texts("inline"))[known]
         self.index["readable"] = True
@@ -70,24 +87,34 @@ class PositionStore(Store):
 
 
 class LocalStore(Store):
-    """One memory-mapped file. What is not in it, for want of a disk, is decoded again whenever it is needed."""
+    """A store in one memory-mapped file. Samples that did not fit on the disk are decoded again on every read.
+
+    Args:
+        index: One record for each row, with its offset in the file, or -1.
+        parts: The names of each sample's arrays.
+        file: The open data file, or None if none could be written.
+        reader: Decodes the samples that are not in the file.
+        folder: The cache folder, if it is kept between runs.
+    """
 
     def __init__(
         self, index: Array, parts: tuple[str, ...], file: IO[bytes] | None, reader: Reader, folder: Path | None = None
     ) -> None:
         super().__init__(index, parts)
-        self.reader, self.folder = reader, folder
-        self._map(file)
+        self.reader = reader
+        self.folder = folder
+        self._map_file(file)
 
     def read(self, rows: Array, parts: Sequence[str], fetched: Sequence[bytes] | None = None) -> list[Sample]:
         records = self.index.take(rows)
-        if self._bytes is None or records["offset"].min(initial=0) < 0:
+        if self._mmap is None or records["offset"].min(initial=0) < 0:
             return [self._read_one(row, parts) for row in rows.tolist()]
         samples: list[Sample] = [{} for _ in range(len(rows))]
         for name in parts:
             part = records[name]
-            starts, shapes = (records["offset"] + part["start"]).tolist(), part["shape"].T.tolist()
-            arrays = map(view, repeat(self._bytes), starts, part["dtype"].tolist(), *shapes)
+            starts = (records["offset"] + part["start"]).tolist()
+            shapes = part["shape"].T.tolist()
+            arrays = map(view, repeat(self._mmap), starts, part["dtype"].tolist(), *shapes)
             for sample, array in zip(samples, arrays, strict=True):
                 sample[name] = array
         return samples
@@ -96,11 +123,12 @@ class LocalStore(Store):
         return bool(np.any(self.index["readable"] & (self.index["offset"] < 0)))
 
     def let_go(self) -> None:
-        if self._bytes is not None and hasattr(mmap, "MADV_DONTNEED"):
-            self._bytes.madvise(mmap.MADV_DONTNEED)
+        if self._mmap is not None and hasattr(mmap, "MADV_DONTNEED"):
+            self._mmap.madvise(mmap.MADV_DONTNEED)
 
     def _read_one(self, row: int, parts: Sequence[str]) -> Sample:
-        if self._bytes is not None and self.index["offset"][row] >= 0:
+        """Read one row from the file, or else decode it again and check that it has not changed."""
+        if self._mmap is not None and self.index["offset"][row] >= 0:
             return self.read(np.array([row]), parts)[0]
         id = self.reader.samples.cell("id", row)
         try:
@@ -112,17 +140,17 @@ class LocalStore(Store):
         return sample
 
     def __deepcopy__(self, memo: object) -> "LocalStore":
-        """It never changes, and a copy would lose the open file. ddp_spawn copies a DataModule in each process."""
+        """Return self: it is immutable, and a copy would lose the open file. ddp_spawn deep-copies the DataModule."""
         return self
 
-    def _map(self, file: IO[bytes] | None) -> None:
+    def _map_file(self, file: IO[bytes] | None) -> None:
         self._file = file
-        self._bytes: mmap.mmap | None = None
+        self._mmap: mmap.mmap | None = None
         if file and os.fstat(file.fileno()).st_size:
-            self._bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._mmap = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker is handed the open file, as its name may be gone. Other copies decode on the fly.
+        # A spawned worker gets the file descriptor, as the file's name may be gone. Other copies decode on the fly.
         state = {name: vars(self)[name] for name in ("index", "parts", "folder", "reader")}
         if self._file and os.name == "posix" and multiprocessing.context.get_spawning_popen():
             state["handle"] = multiprocessing.reduction.DupFd(self._file.fileno())
@@ -133,7 +161,7 @@ class LocalStore(Store):
     def __setstate__(self, state: dict[str, Any]) -> None:
         handle = state.pop("handle", None)
         vars(self).update(state)
-        self._map(handle and open(handle.detach(), "rb", buffering=0))  # noqa: SIM115
+        self._map_file(handle and open(handle.detach(), "rb", buffering=0))  # noqa: SIM115
 
     def __del__(self) -> None:
         if file := getattr(self, "_file", None):
