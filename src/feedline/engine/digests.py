@@ -1,4 +1,4 @@
-"""64-bit digests, equal on every machine. They stand in for names and content."""
+"""64-bit hashes (XXH3) of names and content, equal on every machine."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,17 +12,19 @@ Array = NDArray[Any]
 
 
 def digest(value: object) -> int:
-    """The digest of an array's shape, type and numbers, or of any other value's text."""
+    """Hash an array's shape, dtype and values, or the `str` of any other value, to an unsigned 64-bit integer."""
     if not isinstance(value, np.ndarray):
         return xxhash.xxh3_64_intdigest(str(value).encode(errors="surrogatepass"))
     return xxhash.xxh3_64_intdigest(f"{value.shape}{value.dtype.str}".encode() + value.tobytes())
 
 
 def digest_each(values: Iterable[object]) -> Array:
+    """Apply `digest` to each value. Returns `uint64` `[N]`."""
     return np.fromiter(map(digest, values), np.uint64)
 
 
 def digest_file(path: str | Path) -> int:
+    """Hash a file's content, reading it in blocks."""
     hasher = xxhash.xxh3_64()
     with open(path, "rb", buffering=0) as file:
         while block := file.read(1 << 18):
@@ -31,12 +33,12 @@ def digest_file(path: str | Path) -> int:
 
 
 def digest_code(*files: str | None) -> int:
-    """The digest of source files. Take it as they are imported: a later edit is not the code that runs."""
+    """Hash source files for a cache key. Call it at import time: a file edited later is not the code that runs."""
     return digest([digest_file(str(file)) for file in files])
 
 
 def mix(digests: Array, salt: Array | int) -> Array:
-    """New digests from old ones and a salt (the SplitMix64 finaliser)."""
+    """Rehash `uint64` digests with a salt (the SplitMix64 finaliser). The salt is broadcast against the digests."""
     salts = np.atleast_1d(np.asarray(salt, np.uint64))
     mixed = digests + (salts + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -45,7 +47,7 @@ def mix(digests: Array, salt: Array | int) -> Array:
 
 
 def find(wanted: Array, among: Array) -> Array:
-    """The position of each wanted number among the others, or -1."""
+    """For each value in `wanted`, return the index of its first occurrence in the 1-D array `among`, or -1."""
     if not len(among):
         return np.full(np.shape(wanted), -1)
     order = np.argsort(among, kind="stable")

@@ -1,4 +1,4 @@
-"""How Feedline says that the data or the options are at fault."""
+"""The exception for bad data or options, and helpers for writing its messages."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,27 +9,28 @@ class DataError(Exception):
 
 
 def some(names: Iterable[object], most: int = 5) -> str:
-    """The first few names for a message, and how many more there are."""
+    """Join the first `most` names for a message: `a, b, c and 12 more`."""
     listed = [str(name) for name in names]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
 
 
 def counted(number: int, noun: str) -> str:
-    """`1 row`, `2 rows`, `3 classes`."""
-    ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
+    """Format a count with its noun: `1 row`, `2 rows`, `3 classes`."""
+    plural = "es" if noun.endswith("s") else "s"
+    ending = "" if number == 1 else plural
     return f"{number:,} {noun}{ending}"
 
 
 def cause(error: BaseException) -> str:
-    """An exception on one line, named unless it is one of ours."""
+    """Format an exception on one line, prefixed with its type unless it is a `DataError`."""
     text = " ".join(str(error).split())
     return text if isinstance(error, DataError) else f"{type(error).__name__}: {text}"
 
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Turn a failed import into the command that installs what is missing."""
+    """Turn an `ImportError` in the block into a `DataError` with the pip command that installs this extra."""
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Write a file or a folder whole or not at all, and say so in one message when the disk refuses."""
+"""Atomic writes of files and folders, with one clear message when the disk is full or read-only."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from feedline.engine.errors import DataError
 
-DRAFTS = ".*.new"  # what a killed process may leave behind
+DRAFTS = ".*.new"  # glob of the temporary files that a killed process may leave behind
 
 
 class WriteError(DataError):
@@ -18,14 +18,21 @@ class WriteError(DataError):
 
 @contextmanager
 def written(path: Path) -> Iterator[Path]:
-    """Yields a draft, to be made as a file or a folder. It takes the place of `path` once the block has ended well."""
+    """Write a file or a folder atomically.
+
+    Yields a temporary path, at which the caller creates the file or folder. It is renamed to `path` if the block ends
+    without an exception, and deleted otherwise.
+
+    Raises:
+        WriteError: In place of any `OSError`.
+    """
     with writing_to(path), drafted(path) as draft:
         yield draft
 
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Turn the disk's refusal into a message."""
+    """Turn an `OSError` in the block into a `WriteError` that names `path`."""
     try:
         yield
     except OSError as error:
@@ -35,11 +42,11 @@ def writing_to(path: Path) -> Iterator[None]:
 
 @contextmanager
 def drafted(path: Path) -> Iterator[Path]:
-    """As `written`, for a caller that can do without the file, and so wants the OSError itself."""
+    """Write atomically as `written` does, but let an `OSError` through, for a caller that can do without the file."""
     if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a terminal must not be replaced
         yield path
         return
-    path = path.resolve()  # nor must a link
+    path = path.resolve()  # replace a symlink's target, not the link
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.new")
     try:

@@ -1,4 +1,4 @@
-"""Samples for a person to look at: in a notebook, and in the report."""
+"""Render samples as an HTML gallery, for notebooks and for the report."""
 
 import base64
 import io
@@ -10,11 +10,19 @@ from PIL import Image
 
 from feedline.engine.digests import Array
 
-SIDE = 112  # of a tile, in CSS pixels
+TILE_WIDTH = 112  # width of an image tile, in CSS pixels
 
 
 @dataclass(frozen=True)
 class Tile:
+    """One sample in a gallery.
+
+    Args:
+        shown: The image or text to display.
+        caption: The text below it.
+        name: The sample's id, shown as a tooltip.
+    """
+
     shown: Image.Image | str
     caption: str
     name: str
@@ -22,26 +30,34 @@ class Tile:
 
 @dataclass(frozen=True)
 class Gallery:
+    """A grid of tiles that displays itself in a notebook or a Jinja template."""
+
     tiles: list[Tile]
 
     def _repr_html_(self) -> str:
-        """What a notebook shows. Every text in it is escaped."""
+        """Return the HTML that a notebook shows. All text in it is escaped."""
         return f'<div style="display:flex;flex-wrap:wrap;gap:10px">{"".join(map(_figure, self.tiles))}</div>'
 
-    __html__ = _repr_html_  # and what a Jinja template inserts
+    __html__ = _repr_html_  # Jinja inserts this without escaping it again
 
 
 def overlaid(image: Image.Image, classes: Array) -> Image.Image:
-    """An image under a colour for each pixel's class. The first is left clear, and what is unlabelled is dark."""
+    """Overlay a segmentation mask on an image, with one translucent colour for each class.
+
+    Args:
+        image: The image. The mask is resized to match it.
+        classes: Class indices `[H,W]`. Class 0 is left clear, and unlabelled pixels (negative) are darkened.
+    """
     hues = Image.fromarray((classes * 97 % 256).astype(np.uint8))
-    full = Image.new("L", hues.size, 255)
-    colours = Image.merge("HSV", (hues, full, Image.fromarray(np.uint8(255) * (classes >= 0)))).convert("RGB")
-    cover = Image.fromarray(np.uint8(120) * (classes != 0))
-    return Image.composite(colours.resize(image.size, 0), image.convert("RGB"), cover.resize(image.size, 0))
+    saturation = Image.new("L", hues.size, 255)
+    brightness = Image.fromarray(np.uint8(255) * (classes >= 0))
+    colours = Image.merge("HSV", (hues, saturation, brightness)).convert("RGB")
+    alpha = Image.fromarray(np.uint8(120) * (classes != 0))
+    return Image.composite(colours.resize(image.size, 0), image.convert("RGB"), alpha.resize(image.size, 0))
 
 
 def data_address(image: Image.Image) -> str:
-    """The image itself as an address, so that a page needs no other file."""
+    """Encode an image as a PNG data URL, so that a page needs no other file."""
     content = io.BytesIO()
     image.save(content, "PNG")
     return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
@@ -49,18 +65,14 @@ def data_address(image: Image.Image) -> str:
 
 def _figure(tile: Tile) -> str:
     if isinstance(tile.shown, str):
-        width, content = (
-            2 * SIDE + 10,
-            f'<div style="background:#8881;padding:6px" dir="auto">{escape(tile.shown)}</div>',
-        )
+        width = 2 * TILE_WIDTH + 10
+        content = f'<div style="background:#8881;padding:6px" dir="auto">{escape(tile.shown)}</div>'
     else:
         small = tile.shown.copy()
-        small.thumbnail((2 * SIDE, 2 * SIDE))
-        blocky = "image-rendering:pixelated;" if small.height < SIDE / 2 else ""
-        width, content = (
-            SIDE,
-            f'<img src="{data_address(small)}" alt="{escape(tile.name)}" style="{blocky}width:100%">',
-        )
+        small.thumbnail((2 * TILE_WIDTH, 2 * TILE_WIDTH))
+        blocky = "image-rendering:pixelated;" if small.height < TILE_WIDTH / 2 else ""
+        width = TILE_WIDTH
+        content = f'<img src="{data_address(small)}" alt="{escape(tile.name)}" style="{blocky}width:100%">'
     return (
         f'<figure title="{escape(tile.name)}" style="margin:0;width:{width}px;font-size:12px;overflow-wrap:anywhere">'
         f'{content}<figcaption style="white-space:pre-line">{escape(tile.caption)}</figcaption></figure>'

@@ -1,4 +1,4 @@
-"""What marks a pixel or a step that has no class."""
+"""The values that mark a pixel or a time step as unlabelled."""
 
-IGNORE = -100  # in a batch's labels, as torch's losses have it
-NO_CLASS = 255  # in the bytes of a mask, which a kind moves with its image
+IGNORE = -100  # in a batch's labels: the default `ignore_index` of torch's losses
+NO_CLASS = 255  # in a uint8 mask, which the modality crops and flips along with its image

@@ -1,4 +1,4 @@
-"""How many cores there are to work with, and work spread over threads."""
+"""Count usable CPU cores, lock work between processes, and map a function over threads."""
 
 import os
 import tempfile
@@ -20,33 +20,39 @@ Result = TypeVar("Result")
 
 
 class EchoError(DataError):
-    """A fault that another process on this machine is reporting too."""
+    """An error that another process on this machine also reports, so this process exits without printing it."""
 
 
 def cores() -> int:
-    """The cores that this process may really use, given its affinity and its container's limit."""
+    """Count the cores that this process may use, given its CPU affinity and its container's limit."""
     return int(joblib.cpu_count())
 
 
 def ranks_here() -> int:
-    """The training processes on this machine, as torchrun or SLURM state them."""
-    return _stated("LOCAL_WORLD_SIZE") or _stated("SLURM_NTASKS_PER_NODE") or 1
+    """Count the training processes on this machine, from the environment variables of torchrun or SLURM."""
+    return _env_int("LOCAL_WORLD_SIZE") or _env_int("SLURM_NTASKS_PER_NODE") or 1
 
 
 def cores_for_each(ranks: int) -> int:
-    """One process's share of this machine. SLURM may have bound it to its share, which must not be divided again."""
-    granted = _stated("SLURM_CPUS_PER_TASK") * _stated("SLURM_NTASKS_PER_NODE") or _stated("SLURM_CPUS_ON_NODE")
+    """Count the cores for one of the `ranks` processes on this machine.
+
+    SLURM may already have bound the process to its share, which must not be divided again.
+    """
+    granted = _env_int("SLURM_CPUS_PER_TASK") * _env_int("SLURM_NTASKS_PER_NODE") or _env_int("SLURM_CPUS_ON_NODE")
     return max(1, min(cores(), (granted or cores()) // ranks))
 
 
-def _stated(variable: str) -> int:
+def _env_int(variable: str) -> int:
     value = os.environ.get(variable, "")
     return int(value) if value.isdigit() else 0
 
 
 @contextmanager
 def one_at_a_time(*work: object) -> Iterator[None]:
-    """Of the processes on this machine that are about to do this work, the later ones wait, and then find it done."""
+    """Hold a machine-wide file lock, named after `work`, for the duration of the block.
+
+    Other processes that are about to do the same work wait, and then find it done.
+    """
     with ExitStack() as stack:
         with suppress(OSError):  # without a lock, the work is only done twice
             name = f"feedline-{digest([Path.home(), *work]):016x}.lock"
@@ -61,7 +67,15 @@ def in_threads(
     ahead: int = 2,
     pool: ThreadPoolExecutor | None = None,
 ) -> Iterator[Result]:
-    """Like `map`, in order, with at most `ahead` results for each thread waiting to be taken."""
+    """Like `map`, but in a thread pool. Results come in order, with bounded prefetching.
+
+    Args:
+        work: The function to call on each job.
+        jobs: Its arguments, consumed lazily.
+        threads: The number of threads.
+        ahead: How many results for each thread may wait to be consumed.
+        pool: An existing pool to use instead of a new one.
+    """
     pool = pool or ThreadPoolExecutor(threads)  # its threads end when nothing refers to it any more
     pending: deque[Future[Result]] = deque()
     try:

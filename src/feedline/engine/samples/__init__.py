@@ -1,4 +1,4 @@
-"""The table of samples, and the notes on its rows."""
+"""The table of samples, and the notes that skip or flag its rows."""
 
 from feedline.engine.samples.table import SKIPPED, SPLITS, TEST, TRAIN, UNREADABLE, VAL, Note, Reason, Samples
 

@@ -1,4 +1,4 @@
-"""The table of samples in which every source ends, and what steps have to say about its rows."""
+"""`Samples`, the table that every data source produces, and the notes that skip or flag its rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,20 +15,32 @@ from feedline.engine.samples.columns import Column, as_text, cells, column_of, i
 
 SPLITS = ("train", "val", "test", "skipped")
 TRAIN, VAL, TEST, SKIPPED = range(4)
-_STATE = ("table", "classes", "unused", "notes", "skipped")
+_STATE = ("table", "classes", "unused", "notes", "skipped")  # what a modified copy inherits: no cached property
 
 
 @dataclass(frozen=True)
 class Reason:
-    """Code compares reasons. Their words are for people alone."""
+    """Why a row is skipped or flagged. Code compares `Reason` objects, and never parses their text.
+
+    Args:
+        text: The explanation that the user reads.
+        skips: Whether the rows are left out. If not, they are used, and only flagged.
+        grave: Whether it is serious, and so is reported first.
+        copies: Whether the report shows these rows beside their duplicates.
+    """
 
     text: str
-    skips: bool = True  # otherwise the rows are used, and only remarked on
-    grave: bool = False  # a person should hear of it first
-    copies: bool = False  # the report shows these rows beside their copies
+    skips: bool = True
+    grave: bool = False
+    copies: bool = False
 
     def at(self, rows: Array, details: Iterable[str] | None = None) -> "Note":
-        """This reason for some rows, given as positions or a mask, perhaps with a detail for each."""
+        """Make a note that gives this reason for some rows.
+
+        Args:
+            rows: Row indices, or a boolean mask over all rows.
+            details: One text for each of those rows, appended to the reason's.
+        """
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         texts = [self.text] * len(rows) if details is None else [f"{self.text}: {detail}" for detail in details]
         return Note(self, rows, texts)
@@ -36,11 +48,14 @@ class Reason:
 
 @dataclass(frozen=True, eq=False)
 class Note:
+    """A reason, applied to some rows. `Reason.at` makes one, and `Samples.noting` records it."""
+
     reason: Reason
     rows: Array
     texts: list[str]  # what split.csv says of each row
 
     def only(self, kept: Array) -> "Note":
+        """Filter the note by `kept`, a boolean mask over its own rows."""
         return Note(self.reason, self.rows[kept], list(compress(self.texts, kept)))
 
 
@@ -48,22 +63,26 @@ UNREADABLE = Reason("unreadable", grave=True)
 
 
 class Samples:
-    """One row per input. Each column is a list, an array or a pandas Series of the same length.
+    """The table of samples, with one row per input. Columns are lists, arrays or pandas Series of one length.
 
-    It never changes, and no row is ever removed: `noting` gives a new table in which some rows are skipped.
+    It is immutable, and rows are never removed, so a row index always means the same sample. `noting` returns a new
+    table in which some rows are marked as skipped.
 
     Args:
-        id: What `read` is called with, as text.
+        id: Each sample's id. It is converted to text, and passed to `read`.
         label: Each row's class, list of labels, or numbers. For other targets it is optional, and only stratifies.
-        group: Rows with the same group stay on one side of every split.
-        time: Numbers or dates. With a time, the split is one by time.
-        split: A given split: `train`, `val` or `test`.
+        group: Rows with the same group always land in the same split.
+        time: Numbers or dates. If given, the split is chronological.
+        split: A predefined split: `train`, `val` or `test`.
         inline: The samples themselves, where a table holds them rather than their paths.
         file: The path of each row's file, where that is not its id.
-        target_file: That of its mask.
-        embedded: The bytes of its file, where a table holds them.
-        unused: The other columns of the user's table, by the name or number to give for each.
+        target_file: The path of each row's mask.
+        embedded: The content of each row's file, where a table holds it as bytes.
+        unused: The other columns of the user's table, keyed by the name or number that would select each.
         classes: All class names, where the source has already given them an order.
+
+    Example:
+        `Samples(id=["a.jpg", "b.jpg"], label=["cat", "dog"], group=["ann", "bo"])`
     """
 
     def __init__(
@@ -86,7 +105,8 @@ class Samples:
         for name, values in {"label": label, "group": group, "time": time, "split": split}.items():
             if values is not None:
                 column = column_of(values)
-                columns[name] = respell(column, legible if name == "label" else tidy) if is_text(column) else column
+                normalise = legible if name == "label" else tidy
+                columns[name] = respell(column, normalise) if is_text(column) else column
         for name, values in {"inline": inline, "file": file, "target_file": target_file}.items():
             if values is not None:
                 columns[name] = as_text(column_of(values))
@@ -111,49 +131,55 @@ class Samples:
         return self.table[name]
 
     def texts(self, name: str, rows: Array | None = None) -> list[str]:
-        """A column as text, for all rows or for these positions."""
-        if rows is None or not len(rows):
-            return cells(as_text(self[name])) if rows is None else []
-        stretch = self[name][rows.min() : rows.max() + 1]  # or Arrow would first join all blocks of a large column
-        return cells(as_text(stretch.take(rows - rows.min())))
+        """Return a column as text, for all rows or for these row indices."""
+        if rows is None:
+            return cells(as_text(self[name]))
+        if not len(rows):
+            return []
+        span = self[name][rows.min() : rows.max() + 1]  # or `take` would first join all chunks of a large column
+        return cells(as_text(span.take(rows - rows.min())))
 
     def cell(self, name: str, row: int) -> Any:
+        """Return one row's value in the column `name`, as a Python object."""
         return cells(self[name].slice(row, 1))[0]
 
     @property
     def path_column(self) -> str:
-        """The column that has each row's path: its id, unless that is a table's entry for another file."""
+        """The name of the column that holds each row's path: `file` if there is one, or else `id`."""
         return "file" if "file" in self else "id"
 
     @property
     def used(self) -> Array:
-        """The positions of the rows that are not skipped."""
+        """The indices of the rows that are not skipped."""
         return np.flatnonzero(~self.skipped)
 
     def noting(self, *notes: Note) -> "Samples":
-        """This table with more notes. A row keeps the first reason for which it is skipped."""
-        kept, skipped = list(self.notes), self.skipped.copy()
+        """Return a copy with these notes added. A row keeps the first reason for which it is skipped."""
+        all_notes = list(self.notes)
+        skipped = self.skipped.copy()
         for note in notes:
             if note.reason.skips:
                 note = note.only(~skipped[note.rows])
                 skipped[note.rows] = True
             if len(note.rows):
-                kept.append(note)
-        return self._changed(notes=tuple(kept), skipped=skipped)
+                all_notes.append(note)
+        return self._replace(notes=tuple(all_notes), skipped=skipped)
 
     def with_column(self, name: str, column: Column) -> "Samples":
+        """Return a copy with this column added or replaced."""
         columns = dict(zip(self.table.column_names, self.table.columns, strict=True))
-        return self._changed(table=pa.table(columns | {name: column}))
+        return self._replace(table=pa.table(columns | {name: column}))
 
     def unlabelled(self) -> "Samples":
+        """Return a copy with blank labels and no classes."""
         return self.with_column("label", repeated("", len(self))).with_classes(())
 
     def with_classes(self, classes: tuple[str, ...]) -> "Samples":
-        return self._changed(classes=classes)
+        return self._replace(classes=classes)
 
     @cached_property
     def reasons(self) -> dict[Reason, Array]:
-        """The rows that each reason was given for."""
+        """For each reason, the sorted indices of the rows that it was given for."""
         rows: dict[Reason, Array] = {}
         for note in self.notes:
             rows[note.reason] = np.union1d(rows.get(note.reason, note.rows), note.rows)
@@ -161,7 +187,7 @@ class Samples:
 
     @cached_property
     def said(self) -> dict[int, str]:
-        """All that is noted of each row that has a note."""
+        """For each row that has notes, their texts joined by semicolons."""
         said: dict[int, str] = {}
         for note in self.notes:
             for row, text in zip(note.rows.tolist(), note.texts, strict=True):
@@ -170,9 +196,11 @@ class Samples:
 
     @cached_property
     def row_of(self) -> dict[str, int]:
+        """The row index of each id."""
         return {id: row for row, id in enumerate(self.texts("id"))}
 
-    def _changed(self, **changes: Any) -> "Samples":
+    def _replace(self, **changes: Any) -> "Samples":
+        """Return a shallow copy with some attributes replaced, without running `__init__` again."""
         changed = object.__new__(Samples)
         vars(changed).update({name: vars(self)[name] for name in _STATE} | changes)
         return changed

@@ -1,4 +1,4 @@
-"""Which rows are cases of what: of one class each, of several labels, or of a range of numbers."""
+"""Tags for stratifying and balancing: a row's class, its several labels, or the bin of its number."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -10,58 +10,78 @@ import numpy as np
 from feedline.engine.digests import Array
 from feedline.engine.samples.columns import Column, factorize
 
-FEW = 3  # rows, which cannot reach all splits
+MIN_ROWS_TO_STRATIFY = 3  # a tag with fewer rows cannot reach all three splits
 
 
 def joined(names: Iterable[str]) -> str:
-    """Several names as one cell, which `parted` reads back."""
+    """Encode several names as one cell: `a;b`, or JSON if that would be ambiguous. `parted` decodes it."""
     names = list(names)
-    return json.dumps(names, ensure_ascii=False) if any(";" in n or n[:1] == "[" for n in names) else ";".join(names)
+    ambiguous = any(";" in name or name[:1] == "[" for name in names)
+    return json.dumps(names, ensure_ascii=False) if ambiguous else ";".join(names)
 
 
 def parted(cell: str) -> list[str]:
-    return json.loads(cell) if cell[:1] == "[" else cell.split(";") if cell else []
+    """Decode a cell that `joined` wrote into its names."""
+    if cell[:1] == "[":
+        names: list[str] = json.loads(cell)
+        return names
+    return cell.split(";") if cell else []
 
 
 @dataclass(frozen=True)
 class Tags:
-    """`rows[n]` has the tag `names[which[n]]`."""
+    """A sparse row-by-tag matrix in coordinate (COO) form: row `rows[n]` has the tag `names[which[n]]`.
 
-    count: int  # of all rows, tagged or not
+    Args:
+        count: The number of rows, tagged or not.
+        names: The tag names.
+        rows: The row index of each (row, tag) pair, `[P]`, in ascending order.
+        which: The tag index of each pair, `[P]`.
+    """
+
+    count: int
     names: Sequence[str]
     rows: Array
     which: Array
 
     @classmethod
     def one_each(cls, column: Column) -> Self:
+        """Tag each row with its value in a column, as for single-label classes."""
         names, which = factorize(column)
         return cls(len(which), names, np.arange(len(which)), which)
 
     @classmethod
     def several(cls, column: Column, skipped: Array) -> Self:
-        """From cells that `joined` wrote."""
-        cells, cell = factorize(column)
-        used = np.bincount(cell[~skipped], minlength=len(cells)) > 0
-        lists = [parted(one) if needed else [] for one, needed in zip(cells, used, strict=True)]
-        position = {name: n for n, name in enumerate(sorted({name for one in lists for name in one}))}
-        flat = np.array([position[name] for one in lists for name in one], np.int64)
+        """Read multi-label cells that `joined` wrote. Rows in the boolean mask `skipped` get no tags."""
+        # Parse each distinct cell once.
+        cells, cell_of_row = factorize(column)
+        used = np.bincount(cell_of_row[~skipped], minlength=len(cells)) > 0
+        lists = [parted(cell) if needed else [] for cell, needed in zip(cells, used, strict=True)]
+        names = sorted({name for tags in lists for name in tags})
+        position = {name: n for n, name in enumerate(names)}
+        flat = np.array([position[name] for tags in lists for name in tags], np.int64)
         sizes = np.array(list(map(len, lists)))
-        rows = np.repeat(np.arange(len(cell)), sizes[cell] * ~skipped)
-        within = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        return cls(len(cell), list(position), rows, flat[(np.cumsum(sizes) - sizes)[cell[rows]] + within])
+        starts = np.cumsum(sizes) - sizes  # of each distinct cell's tags in `flat`
+        # Expand to one entry for each (row, tag) pair.
+        rows = np.repeat(np.arange(len(cell_of_row)), sizes[cell_of_row] * ~skipped)
+        within_row = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        return cls(len(cell_of_row), names, rows, flat[starts[cell_of_row[rows]] + within_row])
 
     def counts(self, rows: Array) -> Array:
-        """How many of these rows have each tag."""
-        chosen = np.zeros(self.count, bool)
-        chosen[rows] = True
-        return np.bincount(self.which[chosen[self.rows]], minlength=len(self.names))
+        """Count how many of these rows have each tag. Returns `[len(names)]`."""
+        selected = np.zeros(self.count, bool)
+        selected[rows] = True
+        return np.bincount(self.which[selected[self.rows]], minlength=len(self.names))
 
     def strata(self) -> Array:
-        """A number for each row: its rarest tag, but for one that is too rare to spread."""
+        """Return each row's stratum `[count]` for a stratified split: the index of its rarest tag.
+
+        A tag that is too rare to reach every split is picked last. Untagged rows get the stratum `len(names)`.
+        """
         strata = np.full(self.count, len(self.names), np.int64)
-        if np.any(np.diff(self.rows) == 0):
-            uses = np.bincount(self.which)[self.which]
-            order = np.lexsort((self.which, uses, uses < FEW, self.rows))
+        if np.any(np.diff(self.rows) == 0):  # some row has several tags
+            frequency = np.bincount(self.which)[self.which]
+            order = np.lexsort((self.which, frequency, frequency < MIN_ROWS_TO_STRATIFY, self.rows))
             first = order[np.flatnonzero(np.diff(self.rows[order], prepend=-1))]
             strata[self.rows[first]] = self.which[first]
         else:
@@ -69,15 +89,19 @@ class Tags:
         return strata
 
     def weights(self, names: Sequence[str], rows: Array) -> list[float]:
-        """The inverse of each name's share of these rows, scaled to average 1 over its uses. 0 for one with none."""
+        """Compute an inverse-frequency class weight for each of `names`, from these rows.
+
+        The weights average 1 over all occurrences. A name that does not occur gets 0.
+        """
         found = dict(zip(self.names, self.counts(rows).tolist(), strict=True))
         counts = [found.get(name, 0) for name in names]
         present = len(counts) - counts.count(0)
         return [sum(counts) / present / count if count else 0.0 for count in counts]
 
     def row_weights(self, rows: Array) -> Array:
-        """How often to draw each of these rows, so that its rarest tag comes about as often as any other."""
-        weights, each = np.array(self.weights(self.names, rows)), np.zeros(self.count)
-        np.maximum.at(each, self.rows, weights[self.which])
-        untagged = each[rows] == 0
-        return np.where(untagged, weights[weights > 0].min(initial=1), each[rows])
+        """Compute sampling weights `[len(rows)]` that balance the tags. Each row gets the weight of its rarest tag."""
+        weights = np.array(self.weights(self.names, rows))
+        per_row = np.zeros(self.count)
+        np.maximum.at(per_row, self.rows, weights[self.which])
+        untagged = per_row[rows] == 0
+        return np.where(untagged, weights[weights > 0].min(initial=1), per_row[rows])
