@@ -17,6 +17,8 @@ MAX_LABEL = 100_000
 
 @dataclass(frozen=True)
 class GlyphFiles:
+    """A GlyphLab set: `images` and `masks` `[N,1,H,W]`, `labels` `[N]`, and the columns of metadata.csv."""
+
     images: Array
     masks: Array
     labels: Array
@@ -25,9 +27,10 @@ class GlyphFiles:
 
 
 def read_files(root: Path, encoding: str) -> GlyphFiles:
+    """Open the set in `root`, memory-mapping its arrays. Raises `DataError` if its files do not agree."""
     if missing := [name for name in FILES if not (root / name).is_file()]:
         raise DataError(f"{root} lacks {some(missing)}. A GlyphLab set has {some(FILES)}.")
-    images, labels, masks = (_array(root / name) for name in FILES[:3])
+    images, labels, masks = (_open_array(root / name) for name in FILES[:3])
     table = root / "metadata.csv"
     found = read_table(table, {name: name for name in HEADER}, [], encoding)
     metadata = {name: cells(as_text(found[name])) for name in found.column_names}
@@ -50,17 +53,17 @@ def read_files(root: Path, encoding: str) -> GlyphFiles:
             raise DataError(
                 f"{table}, data row {row + 1}: index is {index!r}, not {row}. It must follow the order of the arrays."
             )
-    return GlyphFiles(images, masks, np.array(labels), _classes(table, labels, metadata["label"]), metadata)
+    return GlyphFiles(images, masks, np.array(labels), _class_names(table, labels, metadata["label"]), metadata)
 
 
-def _array(path: Path) -> Array:
+def _open_array(path: Path) -> Array:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
     except (ValueError, OSError) as error:
         raise DataError(f"{path} is not a whole NumPy array of numbers ({cause(error)}).") from None
 
 
-def _classes(table: Path, labels: Array, names: list[str]) -> list[str]:
+def _class_names(table: Path, labels: Array, names: list[str]) -> list[str]:
     """The name of each number in labels.npy. A number that is never used is its own name."""
     name_of: dict[int, str] = {}
     number_of: dict[str, int] = {}

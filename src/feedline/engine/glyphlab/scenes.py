@@ -1,4 +1,4 @@
-"""The batch step for GlyphLab. Geometry moves image and mask together."""
+"""The collate for GlyphLab. Geometric augmentation moves each image and its mask together."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,21 @@ from feedline.engine.loading.job import Job
 
 @dataclass(frozen=True)
 class Scenes(Collate):
+    """Collate GlyphLab images and masks: corrupt, shift and rotate, transform, then normalise.
+
+    Returns `input` as `float32` `[B,1,H,W]` and `mask` as `uint8` `[B,1,H,W]`. If the target is the mask, `label`
+    `[B,H,W]` holds it too.
+
+    Args:
+        mean: The mean pixel value of the training split, from 0 to 1.
+        std: The standard deviation of those pixels.
+        shift: The largest random translation, in pixels either way.
+        rotate: The largest random rotation, in degrees either way.
+        transform: A torchvision v2 transform that takes an image from 0 to 1 and its `Mask`, and returns both.
+        corrupt: A function of one image `[1,H,W]`, such as those in `CORRUPTIONS`.
+        runs_user_code: Set it with `transform`, so that batches are not made in threads.
+    """
+
     parts = ("input", "mask")
     most_workers = 2
     mean: float
@@ -28,36 +43,39 @@ class Scenes(Collate):
     runs_user_code: bool = False
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        batch = self._views(samples, job)
+        batch = self._augmented(samples, job)
         return batch | {"input": (batch["input"] - self.mean) / self.std}
 
     def single(self, samples: Sequence[Sample], job: Job) -> Batch:
-        """A single sample keeps its values from 0 to 1."""
-        return {key: values[0] for key, values in self._views(samples, job).items()}
+        """One sample, not normalised: its values stay between 0 and 1."""
+        return {key: values[0] for key, values in self._augmented(samples, job).items()}
 
-    def _views(self, samples: Sequence[Sample], job: Job) -> Batch:
+    def _augmented(self, samples: Sequence[Sample], job: Job) -> Batch:
+        """The batch before normalisation."""
         random = job.random()
         images, masks = [], []
         for position, sample in enumerate(samples):
-            image, mask = sample["input"], sample["mask"].reshape(1, *sample["input"].shape[1:])
+            image = sample["input"]
+            mask = sample["mask"].reshape(1, *image.shape[1:])
             if self.corrupt:
                 image = self.corrupt(image)
             if self.shift or self.rotate:
-                image, mask = self._move(image, mask, random)
+                image, mask = self._shift_and_rotate(image, mask, random)
             if self.transform:
                 with blame(position):
                     moved = with_mask(self.transform, torch.tensor(image), torch.tensor(mask))
-                image, mask = moved[0].numpy().astype(np.float32), moved[1].numpy().astype(np.uint8)
+                image = moved[0].numpy().astype(np.float32)
+                mask = moved[1].numpy().astype(np.uint8)
             images.append(image)
             masks.append(mask)
         batch = {"input": torch.from_numpy(np.stack(images)), "mask": torch.from_numpy(np.stack(masks))}
         return batch | {"label": batch["mask"][:, 0]} if "label" in samples[0] else batch
 
-    def _move(self, image: Array, mask: Array, random: np.random.Generator) -> tuple[Array, Array]:
+    def _shift_and_rotate(self, image: Array, mask: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        """Apply one random rotation and shift to an image and its mask. The image is padded with its median."""
         height, width = image.shape[1:]
-        matrix = cv2.getRotationMatrix2D(
-            ((width - 1) / 2, (height - 1) / 2), random.uniform(-self.rotate, self.rotate), 1
-        )
+        centre = ((width - 1) / 2, (height - 1) / 2)
+        matrix = cv2.getRotationMatrix2D(centre, random.uniform(-self.rotate, self.rotate), 1)
         matrix[:, 2] += random.integers(-self.shift, self.shift + 1, 2)
 
         def warp(planes: Array, fill: float) -> Array:
@@ -67,7 +85,10 @@ class Scenes(Collate):
 
 
 def on_device(transform: Transform, statistics: Statistics, batch: Batch, draw: tuple[int, ...]) -> Batch:
-    """The loader has normalised the images, and a transform expects them from 0 to 1."""
+    """Apply a user's `device_transform` to a batch's images and masks.
+
+    The transform expects values from 0 to 1, so the loader's normalisation is undone first, and redone after.
+    """
     (mean,), (std,) = statistics["mean"], statistics["std"]
     images, masks = transformed(transform, draw, (batch["input"] * std + mean).clamp(0, 1), batch["mask"])
     batch = batch | {"input": (images - mean) / std, "mask": masks}

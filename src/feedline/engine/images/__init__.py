@@ -1,1 +1,1 @@
-"""Images: decoding, near copies, augmentation and `ImageDataModule`."""
+"""Images: decoding, near-duplicate detection, cropping and augmentation."""

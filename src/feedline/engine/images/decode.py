@@ -1,4 +1,7 @@
-"""Any image file or array to upright 8-bit pixels, grey or RGB."""
+"""Decode any image file or array to 8-bit grey or RGB, with its EXIF orientation applied.
+
+"Deep" pixels are those of more than 8 bits, such as 16-bit integers and floats.
+"""
 
 import io
 import re
@@ -15,7 +18,7 @@ from feedline.engine.errors import DataError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
 MAX_PIXELS = 300_000_000
-LONGEST = 16  # times the usual side; a longer image is stored smaller
+LONGEST = 16  # the limit on a stored image's long side, in multiples of the usual side
 BACKDROP = 128  # behind transparent pixels: on grey, neither black nor white drawings vanish
 
 pillow_heif.register_heif_opener()
@@ -26,7 +29,7 @@ Range = tuple[float, float]
 
 
 def open_image(path: Path | io.BytesIO) -> Image.Image:
-    """An image of which only the header has been read. The content decides the format, not the name."""
+    """Open an image lazily, reading only its header. The content decides the format, not the file name."""
     try:
         image = Image.open(path, formats=FORMATS)
     except Image.DecompressionBombError:
@@ -40,14 +43,24 @@ def open_image(path: Path | io.BytesIO) -> Image.Image:
 
 
 def open_pixels(path: Path | io.BytesIO) -> Image.Image | Array:
-    """An image is still unread, so that a large JPEG can be decoded at reduced size."""
+    """Open an image lazily, so that a large JPEG can be decoded at reduced size. A float colour TIFF gives an array."""
     is_tiff = isinstance(path, Path) and path.suffix.lower() in (".tif", ".tiff")
     floats = _open_float_colour(cast(Path, path)) if is_tiff else None
     return open_image(path) if floats is None else floats
 
 
 def upright(sample: Any, at_least: int, pixel_range: Range | None) -> tuple[Image.Image, dict[str, Any]]:
-    """An opened image or an array as 8-bit grey or RGB, and what the store keeps of how it came."""
+    """Decode an opened image or an array to an 8-bit grey or RGB image, with its EXIF orientation applied.
+
+    Args:
+        sample: A PIL image, or pixels `[H,W]` or `[H,W,C]`.
+        at_least: A JPEG may be decoded at reduced size, down to this many pixels a side.
+        pixel_range: The values of deep pixels that map to 0 and 255. None for the range of their dtype.
+
+    Returns:
+        The image, and metadata for the cache's index: `original` (width and height), `pages` (whether the file has
+            several frames) and, for deep pixels, `found` (their minimum and maximum) and `range` (their dtype's).
+    """
     facts: dict[str, Any] = {"pages": False, "found": (0, 0), "range": (0, 0)}
     if isinstance(sample, Image.Image):
         stated = sample.size
@@ -55,24 +68,29 @@ def upright(sample: Any, at_least: int, pixel_range: Range | None) -> tuple[Imag
             facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
             pixels = load(sample, at_least)
     else:
-        pixels, stated = from_array(sample), None
+        pixels = from_array(sample)
+        stated = None
     if not isinstance(pixels, Image.Image):
         facts["range"] = type_range(pixels.dtype)
-        pixels, facts["found"] = narrow(pixels, pixel_range or facts["range"])
+        pixels, facts["found"] = to_8_bit(pixels, pixel_range or facts["range"])
     return flatten(pixels), facts | {"original": _upright_size(stated or pixels.size, pixels.size)}
 
 
 def _upright_size(stated: tuple[int, int], decoded: tuple[int, int]) -> tuple[int, int]:
-    """A file's size, turned as its pixels were. Those may have been decoded smaller."""
+    """The size in a file's header, transposed if its pixels were. Those may have been decoded smaller."""
     straight, turned = (abs(one[0] * decoded[1] - one[1] * decoded[0]) for one in (stated, stated[::-1]))
     return stated if straight <= turned else stated[::-1]
 
 
 def covering(image: Image.Image, covered: tuple[int, int], interpolation: str) -> Array:
-    """The pixels in their own proportions, just large enough to cover this height and width."""
-    (width, height), (tall, wide) = image.size, covered
-    size = (tall * width // height, tall) if tall * width >= wide * height else (wide, wide * height // width)
-    shrink = min(1, LONGEST * max(tall, wide) / max(size))
+    """Resize an image, keeping its aspect ratio, to just cover the height and width `covered`. Returns `uint8`."""
+    width, height = image.size
+    min_height, min_width = covered
+    if min_height * width >= min_width * height:
+        size = (min_height * width // height, min_height)
+    else:
+        size = (min_width, min_width * height // width)
+    shrink = min(1, LONGEST * max(min_height, min_width) / max(size))
     width, height = (max(1, round(side * shrink)) for side in size)
     return np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()]))
 
@@ -85,33 +103,39 @@ def _open_float_colour(path: Path) -> Array | None:
             return None
         file.seek(0)
         tags.load_from_fp(file)
-        width, height, kinds = (tags.get(tag, 0) for tag in (256, 257, 339))
-    if kinds not in ((3,) * 3, (3,) * 4) or width * height > MAX_PIXELS:
+        width, height, formats = (tags.get(tag, 0) for tag in (256, 257, 339))  # ImageWidth, ImageLength, SampleFormat
+    if formats not in ((3,) * 3, (3,) * 4) or width * height > MAX_PIXELS:  # format 3 is float
         return None
     with open(path, "rb") as file:
-        return _by_opencv(file)
+        return _decode_with_opencv(file)
 
 
 def load(image: Image.Image, at_least: int | None = None) -> Image.Image | Array:
-    """Upright pixels: an image if they have 8 bits, else an array. A JPEG shrinks as far as `at_least` allows."""
+    """Read an opened image's pixels and apply its EXIF orientation. Returns a PIL image if 8-bit, else an array.
+
+    A JPEG is decoded at reduced size, down to `at_least` pixels a side.
+    """
     if at_least:
         image.draft(None, (at_least, at_least))
-    deep, shallow = _deep_colour(image), re.search(r"'L;([24])'", str(getattr(image, "tile", ())))
+    deep = _deep_colour(image)
+    low_depth = re.search(r"'L;([24])'", str(getattr(image, "tile", ())))  # 2-bit or 4-bit grey
     image.load()
     if deep is not None:
         return deep
     ImageOps.exif_transpose(image, in_place=True)
-    clear = image.info.get("transparency")  # the one shade of grey that a PNG file may call transparent
+    transparent = image.info.get("transparency")  # the one shade of grey that a PNG file may call transparent
     if image.mode.startswith(("I", "F")):
         deep = np.asarray(image)
-        return deep if clear is None else np.dstack([deep, (deep != clear).astype(deep.dtype) * 65535])
-    if shallow and isinstance(clear, int) and clear < 16:  # Pillow stretches the pixels to 8 bits, but not this
-        image.info["transparency"] = clear * 255 // (2 ** int(shallow[1]) - 1)
+        return deep if transparent is None else np.dstack([deep, (deep != transparent).astype(deep.dtype) * 65535])
+    if (
+        low_depth and isinstance(transparent, int) and transparent < 16
+    ):  # Pillow stretches the pixels to 8 bits, but not this
+        image.info["transparency"] = transparent * 255 // (2 ** int(low_depth[1]) - 1)
     return image
 
 
 def from_array(pixels: Any) -> Image.Image | Array:
-    """What a user's `read` returned, in the form that `load` gives."""
+    """Check the pixels that a user's `read` returned. Like `load`, returns a PIL image if 8-bit, else an array."""
     array = np.asarray(pixels)
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     if array.dtype.kind not in "buif" or array.ndim not in (2, 3) or not array.size or array.shape[2:] > (4,):
@@ -127,8 +151,8 @@ def type_range(dtype: np.dtype[Any]) -> Range:
     return (0.0, 1.0) if dtype.kind == "f" else (float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
 
 
-def narrow(deep: Array, pixel_range: Range) -> tuple[Image.Image, Range]:
-    """Deep pixels mapped to 8 bits, and the lowest and highest value that they had."""
+def to_8_bit(deep: Array, pixel_range: Range) -> tuple[Image.Image, Range]:
+    """Map deep pixels linearly from `pixel_range` to 8 bits. Also returns their original minimum and maximum."""
     low, high = pixel_range
     has_alpha = deep.ndim == 3 and deep.shape[2] in (2, 4)
     colour = deep[..., :-1] if has_alpha else deep
@@ -146,7 +170,7 @@ def narrow(deep: Array, pixel_range: Range) -> tuple[Image.Image, Range]:
 
 
 def flatten(image: Image.Image) -> Image.Image:
-    """Grey or RGB, with what is transparent hidden."""
+    """Convert to grey or RGB, compositing any transparency over a grey background."""
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     if not image.has_transparency_data:
         return image if image.mode == mode else image.convert(mode)
@@ -157,16 +181,20 @@ def flatten(image: Image.Image) -> Image.Image:
 
 
 def _deep_colour(image: Image.Image) -> Array | None:
-    """Pillow keeps only the high byte of 16-bit colour, which would turn 12-bit data black. OpenCV keeps both."""
+    """Decode a 16-bit colour PNG or TIFF with OpenCV. None for any other image.
+
+    Pillow keeps only the high byte of 16-bit colour, which would turn 12-bit data black.
+    """
     if image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA"):
         return None
     if not any(";16" in str(tile.args) for tile in getattr(image, "tile", ())):
         return None
-    pixels = _by_opencv(getattr(image, "fp"))  # noqa: B009 - only an opened file has it
+    pixels = _decode_with_opencv(getattr(image, "fp"))  # noqa: B009 - only an opened file has it
     return pixels[..., ::3] if "LA" in str(getattr(image, "tile", ())) else pixels
 
 
-def _by_opencv(file: IO[bytes]) -> Array:
+def _decode_with_opencv(file: IO[bytes]) -> Array:
+    """Decode a colour image at its full bit depth, as RGB or RGBA."""
     file.seek(0)
     pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:

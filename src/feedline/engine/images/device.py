@@ -1,4 +1,4 @@
-"""A user's transform of a training batch on its device, and the normalisation that follows it."""
+"""Apply a user's `device_transform` to a training batch of images, then normalise it."""
 
 import torch
 
@@ -10,8 +10,13 @@ from feedline.engine.unlabelled import IGNORE, NO_CLASS
 
 
 def on_device(transform: Transform, normal: Normalize, masked: bool, batch: Batch, draw: tuple[int, ...]) -> Batch:
+    """Transform and normalise `batch["input"]` `[B,C,H,W]` on its device.
+
+    If `masked`, `batch["label"]` holds masks `[B,H,W]`, which are transformed with the images. `draw` is the seed,
+    epoch, step and rank, which seed the transform.
+    """
     given = batch["input"]
-    if masked:  # the transform gets the bytes that train_transform would
+    if masked:  # the transform gets uint8 masks, as train_transform would
         masks = batch["label"].masked_fill(batch["label"] < 0, NO_CLASS).byte()
         images, masks = transformed(transform, draw, given, masks)
         batch = batch | {"label": masks.long().masked_fill_(masks == NO_CLASS, IGNORE)}
@@ -20,7 +25,7 @@ def on_device(transform: Transform, normal: Normalize, masked: bool, batch: Batc
     if given.is_floating_point():  # train_transform has normalised them in its own way
         return batch | {"input": images}
     if images.dtype != torch.uint8:
-        # The host must wait for this answer, so it is asked for an epoch's first step alone.
+        # This check makes the host wait for the device, so it runs only at an epoch's first step.
         if draw[2] == 0 and ((images < -0.25) | (images > 1.25)).float().mean() > 0.01:
             raise DataError("device_transform must give bytes, or floats from 0 to 1. Normalisation follows it.")
         images = images.float() * 255

@@ -1,4 +1,4 @@
-"""A user's own torchvision v2 pipeline, for images and their masks together."""
+"""The collate that runs a user's torchvision v2 transform on each image together with its segmentation mask."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,17 @@ from feedline.engine.loading.job import Job
 
 @dataclass(frozen=True)
 class PairedPipeline(Collate):
-    """The transform gets the whole image as bytes, in the input's shape, and its `Mask`."""
+    """Collate images and masks through a user's transform, one pair at a time.
+
+    Returns `input` `[B,C,H,W]` and, if the samples have masks, `label` `[B,H,W]`. Images that are still `uint8` after
+    the transform are normalised, unless `job.raw`.
+
+    Args:
+        option: "train_transform" or "eval_transform". The latter must not move the mask, as images are scored whole.
+        transform: Takes a `uint8` `tv_tensors.Image` and its `tv_tensors.Mask`, and returns both.
+        whole: The collate that first resizes each whole image and mask to the model input's shape. It also supplies the
+            normalisation.
+    """
 
     option: str
     transform: Transform
@@ -23,15 +33,21 @@ class PairedPipeline(Collate):
     runs_user_code = True
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        plain, images, masks = self.whole(samples, job._replace(raw=True)), [], []
-        given = plain.get("label", torch.zeros_like(plain["input"][:, 0]))  # there is none to predict
-        for position, (image, mask) in enumerate(zip(plain["input"], given, strict=True)):
+        resized = self.whole(samples, job._replace(raw=True))
+        resized_masks = resized.get(
+            "label", torch.zeros_like(resized["input"][:, 0])
+        )  # samples to predict have no mask
+        images, masks = [], []
+        for position, (image, mask) in enumerate(zip(resized["input"], resized_masks, strict=True)):
             with blame(position):
-                moved = with_mask(self.transform, image, mask.clone())
-                if self.option == "eval_transform" and not torch.equal(moved[1], mask):
+                transformed = with_mask(self.transform, image, mask.clone())
+                if self.option == "eval_transform" and not torch.equal(transformed[1], mask):
                     raise DataError("eval_transform moves the mask, but each image is scored whole")
-            images.append(moved[0])
-            masks.append(moved[1])
+            images.append(transformed[0])
+            masks.append(transformed[1])
         inputs = torch.stack(images)
-        inputs = self.whole.normal(inputs) if inputs.dtype == torch.uint8 and not job.raw else inputs
-        return {"input": inputs} | ({"label": torch.stack(masks)} if "label" in plain else {})
+        if inputs.dtype == torch.uint8 and not job.raw:
+            inputs = self.whole.normal(inputs)
+        if "label" not in resized:
+            return {"input": inputs}
+        return {"input": inputs, "label": torch.stack(masks)}

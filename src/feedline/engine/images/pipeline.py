@@ -1,4 +1,4 @@
-"""A user's own torchvision pipeline in place of the built-in batch step."""
+"""The collate that runs a user's torchvision transform in place of the built-in `Crops`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,16 @@ from feedline.engine.loading.job import Job, empty
 
 @dataclass(frozen=True)
 class Pipeline(Collate):
+    """Collate images through a user's transform, one at a time. Returns `input` `[B,C,H,W]`.
+
+    Args:
+        option: "train_transform" or "eval_transform", for error messages.
+        transform: Written as for `ImageFolder`. It takes the cached image as an RGB PIL image, and returns a PIL image
+            or a `[C,H,W]` tensor, of the same size every time.
+        size: The longest side that the transform may return, as images are cached for that size.
+        normal: The normalisation, applied if the transform returns `uint8`, unless `job.raw`.
+    """
+
     option: str
     transform: Transform
     size: int
@@ -43,6 +53,7 @@ class Pipeline(Collate):
         return {"input": batch}
 
     def apply(self, pixels: Array) -> torch.Tensor:
+        """Run the transform on one cached `uint8` image, and return a `[C,H,W]` tensor."""
         output = self.transform(Image.fromarray(pixels).convert("RGB"))  # as ImageFolder hands it over
         if isinstance(output, Image.Image):
             output = torch.from_numpy(np.atleast_3d(np.array(output))).permute(2, 0, 1)

@@ -1,4 +1,4 @@
-"""A few numbers for each image, close for those that were taken in the same way."""
+"""Cheap global features of images, for finding undeclared groups: images taken in the same way have similar ones."""
 
 import cv2
 import numpy as np
@@ -11,11 +11,12 @@ RANKS = np.linspace(0, SIDE * SIDE - 1, 7).astype(int)
 
 
 def of_images(store: Store, rows: Array) -> Array:
+    """The feature vectors `[N,D]` of these rows."""
     return np.array([_of_image(store.read(row, ["input"])[0]["input"]) for row in rows[:, None]], np.float32)
 
 
 def _of_image(pixels: Array) -> Array:
-    """Where the colours lie, how they are spread, and how sharp or grainy the picture is."""
+    """Colour layout on a 3x3 grid, colour quantiles, edge strength, graininess and aspect ratio, as one vector."""
     small = cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32).reshape(SIDE, SIDE, -1)
     red, green, blue = np.broadcast_to(small, (SIDE, SIDE, 3)).transpose(2, 0, 1)
     planes = np.stack([red + green + blue, red - green, red + green - 2 * blue])

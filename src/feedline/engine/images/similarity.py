@@ -1,4 +1,9 @@
-"""Tell a copy of a photo, however it was altered, from another photo that merely looks alike."""
+"""Near-duplicate detection for images: tell an altered copy of a photo from another photo that merely looks alike.
+
+There are two searches. One looks up a perceptual hash (the "sketch") and compares thumbnails, which finds resized,
+recompressed and brightened copies. The other matches keypoints, aligns the two images and compares their overlap, which
+finds cropped, rotated and mirrored copies.
+"""
 
 from dataclasses import dataclass
 
@@ -12,56 +17,63 @@ from feedline.engine.duplicates.nearby import close_pairs, whitened
 from feedline.engine.duplicates.similarity import Search, Searched, Similarity
 from feedline.engine.images import overlap, spots
 
-SMALLEST = 32  # below this there is too little to tell a copy from another digit or glyph
-DETAILED = 96  # from this size on, thumbnails have 64 pixels a side rather than 32
-NEEDED_SIDE = 2 * DETAILED  # a large JPEG is decoded no smaller than this
-SKETCH = 96
-GREY = 96  # the grey picture has about as many pixels as a square of this side
-MOST_ZOOM = 1.3  # but a small one is enlarged no further, or its finest detail would be all noise
-FEWEST_LINES = 20
-CLOSE_SKETCH, CLOSE_SPOT = 0.95, 0.75  # the cosines from which a pair is worth comparing
+MIN_SIDE = 32  # below this there is too little to tell a copy from another digit or glyph
+DETAILED_SIDE = 96  # from this size on, thumbnails have 64 pixels a side rather than 32
+NEEDED_SIDE = 2 * DETAILED_SIDE  # a large JPEG is decoded no smaller than this
+SKETCH = 96  # DCT coefficients in the perceptual hash
+GREY_SIDE = 96  # the greyscale copy has about as many pixels as a square of this side
+MAX_ZOOM = 1.3  # but a small image is enlarged no further, or its finest detail would be all noise
+BLOCKY_LINES = 20  # an image that changes at no more rows and columns than this is blocky
+# The cosine similarities from which a pair is worth comparing.
+MIN_SKETCH_COSINE = 0.95
+MIN_KEYPOINT_COSINE = 0.75
 PARTS = ("thumbnail", "grey")
 FACTS: Fields = [("sketch", "i1", SKETCH)]
-WORST_SPOT, WORST_COLOUR = 15, 16  # the levels of 255 by which copies may differ
-DETAIL_LOST = 0.33  # and the share of their fine detail
+# How far the thumbnails of near duplicates may differ.
+MAX_LUMA_ERROR = 15  # in brightness at any one place, in levels of 255
+MAX_COLOUR_ERROR = 16  # in colour, likewise
+MAX_DETAIL_ERROR = 0.33  # as a fraction of their fine detail
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclass(frozen=True)
 class Photos(Similarity):
+    """The near-duplicate searches for images. Their descriptors are the keypoints of the greyscale copy."""
+
     marked = "grey"
     code = digest_code(__file__, spots.__file__, overlap.__file__)
 
     def searches(self) -> list[Search]:
-        """Copies of the same view, however plain; then those with enough detail to be laid over each other."""
-        altered = Search(_close_spots, _overlaps_differ, allowed=0.45, usual=_differ_as_framed)
-        return [Search(_close_sketches, _views_differ), altered]
+        """First for copies with the same framing, however plain, then for those with enough detail to be aligned."""
+        altered = Search(_close_keypoints, _overlaps_differ, allowed=0.45, usual=_differ_as_framed)
+        return [Search(_close_sketches, _thumbnails_differ), altered]
 
     def marks(self, part: Array) -> Array:
-        return spots.find_spots(part) if part.size and not _is_blocky(part) else np.zeros(0, spots.SPOT)
+        return spots.find_keypoints(part) if part.size and not _is_blocky(part) else np.zeros(0, spots.KEYPOINT)
 
 
 def _is_blocky(grey: Array) -> bool:
-    """Whether it changes at only a few rows and columns, as a tiny image does whose pixels were enlarged to squares."""
+    """Whether an image changes at only a few rows and columns, as after nearest-neighbour upscaling of a tiny one."""
     changes = [np.linalg.norm(np.diff(lines, axis=0), axis=1) for lines in (grey.astype(float), grey.T.astype(float))]
-    return all(change.sum() ** 2 <= FEWEST_LINES * np.sum(change**2) for change in changes)
+    return all(change.sum() ** 2 <= BLOCKY_LINES * np.sum(change**2) for change in changes)
 
 
 def _close_sketches(searched: Searched) -> Array:
-    return close_pairs(searched.store.index["sketch"][searched.rows], CLOSE_SKETCH)
+    return close_pairs(searched.store.index["sketch"][searched.rows], MIN_SKETCH_COSINE)
 
 
-def _views_differ(searched: Searched, one: int, other: int) -> float:
+def _thumbnails_differ(searched: Searched, one: int, other: int) -> float:
     thumbs = searched.part(one, "thumbnail"), searched.part(other, "thumbnail")
     return 0.0 if thumbs[0].size and thumbs[1].size and are_copies(*thumbs) else 1.0
 
 
-def _close_spots(searched: Searched) -> Array:
-    return close_pairs(whitened(searched.marks["look"]), CLOSE_SPOT, searched.owners)
+def _close_keypoints(searched: Searched) -> Array:
+    return close_pairs(whitened(searched.marks["look"]), MIN_KEYPOINT_COSINE, searched.owners)
 
 
 def _overlaps_differ(searched: Searched, one: int, other: int) -> float:
+    """Align two images by their keypoints, and return their difference from 0 to 1. It is 1 if they do not align."""
     matrix = spots.align(searched.marks_of(one), searched.marks_of(other))
     if matrix is None:
         return 1.0
@@ -69,7 +81,7 @@ def _overlaps_differ(searched: Searched, one: int, other: int) -> float:
 
 
 def _differ_as_framed(searched: Searched, one: int, other: int) -> float:
-    """Edge to edge, which shows a background that the set shares."""
+    """The difference of two images laid edge to edge. On random pairs it reveals a background that the set shares."""
     ours, theirs = searched.part(one, "grey"), searched.part(other, "grey")
     if not (ours.size and theirs.size):
         return 1.0
@@ -77,16 +89,16 @@ def _differ_as_framed(searched: Searched, one: int, other: int) -> float:
 
 
 def describe(image: Image.Image) -> Decoded:
-    """What the store keeps of a whole, upright image for the search."""
+    """What the cache keeps of a whole image for the search: a thumbnail, a greyscale copy and a perceptual hash."""
     thumb = thumbnail(image)
     return Decoded({"thumbnail": thumb, "grey": grey_picture(image)}, {"sketch": sketch(thumb)})
 
 
 def grey_picture(image: Image.Image) -> Array:
-    """The image in its own proportions, at a fixed area. Empty if it is too small to compare."""
-    if min(image.size) < SMALLEST:
+    """A greyscale copy with the image's aspect ratio and a fixed area. Empty if the image is too small to compare."""
+    if min(image.size) < MIN_SIDE:
         return np.zeros(0, np.uint8)
-    zoom = min(GREY / np.sqrt(image.width * image.height), MOST_ZOOM)
+    zoom = min(GREY_SIDE / np.sqrt(image.width * image.height), MAX_ZOOM)
     size = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
     return cv2.resize(
         np.asarray(image.convert("L")), size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
@@ -95,57 +107,63 @@ def grey_picture(image: Image.Image) -> Array:
 
 def thumbnail(image: Image.Image) -> Array:
     """A square RGB thumbnail that does not depend on `size`. Empty for an image too small to compare."""
-    if min(image.size) < SMALLEST:
+    if min(image.size) < MIN_SIDE:
         return np.zeros(0, np.uint8)
-    side = 64 if min(image.size) >= DETAILED else 32
+    side = 64 if min(image.size) >= DETAILED_SIDE else 32
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR).convert("RGB"))
 
 
 def sketch(thumb: Array) -> Array:
-    """The coarsest waves of brightness, the finer ones stressed. All zero for a blank image."""
+    """A perceptual hash, `int8` `[SKETCH]`: the lowest DCT frequencies of luma, weighted towards the higher of those.
+
+    It is all zero for a blank image.
+    """
     if not thumb.size:
         return np.zeros(SKETCH, np.int8)
-    waves = cv2.dct(thumb.astype(np.float32) @ _LUMA)[_DOWN, _ACROSS] / len(thumb)
-    if np.linalg.norm(waves) < 1:
+    coefficients = cv2.dct(thumb.astype(np.float32) @ _LUMA)[_DCT_ROWS, _DCT_COLUMNS] / len(thumb)
+    if np.linalg.norm(coefficients) < 1:
         return np.zeros(SKETCH, np.int8)
-    waves *= np.sqrt(_DOWN + _ACROSS)
-    return np.asarray(np.rint(waves * (127 / np.abs(waves).max())), np.int8)
+    coefficients *= np.sqrt(_DCT_ROWS + _DCT_COLUMNS)
+    return np.asarray(np.rint(coefficients * (127 / np.abs(coefficients).max())), np.int8)
 
 
 def are_copies(one: Array, other: Array) -> bool:
-    """Whether two thumbnails agree once exposure is matched: at the worst spot, in detail, and in colour."""
+    """Whether two thumbnails agree, once exposure is matched, in local brightness, fine detail and colour."""
     side = min(len(one), len(other))
     dim, bright = sorted((_resized(thumb, side) for thumb in (one, other)), key=np.sum)
-    # Brightening saturates, so only pixels that are not white tell by how much.
-    free = (bright < 235) & (bright > 3)
-    x, y = dim[free], bright[free]
+    # Fit bright = dim * gain + offset by least squares. Brightening saturates, so leave out the clipped pixels.
+    unclipped = (bright < 235) & (bright > 3)
+    x, y = dim[unclipped], bright[unclipped]
     gain, offset = 1.0, 0.0
     if len(x) > 8:
-        (x_mean, x_std), (y_mean, _) = _moments(x), _moments(y)
+        x_mean, x_std = _mean_std(x)
+        y_mean, _ = _mean_std(y)
         if x_std > 1:
-            gain = min(max(_moments((x - x_mean) * y)[0] / x_std**2, 0.8), 1.6)
+            covariance = _mean_std((x - x_mean) * y)[0]
+            gain = min(max(covariance / x_std**2, 0.8), 1.6)
             offset = min(max(y_mean - gain * x_mean, -20), 40)
-    # A thumbnail's pixel may stand for some that saturated and some that did not, so it has a range.
+    # A thumbnail pixel may average saturated and unsaturated pixels, so its expected value is a range.
     highest = np.minimum(dim * gain + offset, 255)
     lowest = np.minimum(highest, dim + (1 - dim / 255) * np.maximum(dim * (gain - 1) + offset, 0))
     beside_white = cv2.dilate(bright, np.ones((3, 3), np.uint8)) > 215
-    rest = np.where(beside_white, np.minimum(np.maximum(bright, lowest), highest), highest) - bright
-    grey = rest @ _LUMA
-    if np.abs(cv2.blur(grey, (2, 2))).max() >= WORST_SPOT:
+    residual = np.where(beside_white, np.minimum(np.maximum(bright, lowest), highest), highest) - bright
+    grey = residual @ _LUMA
+    if np.abs(cv2.blur(grey, (2, 2))).max() >= MAX_LUMA_ERROR:
         return False
-    detail, lost = (_moments(plane - cv2.blur(plane, (5, 5)))[1] for plane in (bright @ _LUMA, grey))
-    colour = _resized(rest - grey[..., None], 16 if side == 64 else 4)  # a small JPEG keeps little colour
-    return bool(lost < DETAIL_LOST * (detail + 0.1) and np.abs(colour).max() < WORST_COLOUR)
+    detail, lost = (_mean_std(plane - cv2.blur(plane, (5, 5)))[1] for plane in (bright @ _LUMA, grey))
+    colour = _resized(residual - grey[..., None], 16 if side == 64 else 4)  # a small JPEG keeps little colour
+    return bool(lost < MAX_DETAIL_ERROR * (detail + 0.1) and np.abs(colour).max() < MAX_COLOUR_ERROR)
 
 
-def _moments(values: Array) -> tuple[float, float]:
-    """The mean and the deviation. On so few values, NumPy's own take many times as long."""
-    mean, deviation = cv2.meanStdDev(values.reshape(1, -1))
-    return float(mean.item()), float(deviation.item())
+def _mean_std(values: Array) -> tuple[float, float]:
+    """The mean and standard deviation. On so few values, NumPy's own take many times as long."""
+    mean, std = cv2.meanStdDev(values.reshape(1, -1))
+    return float(mean.item()), float(std.item())
 
 
 def _resized(pixels: Array, side: int) -> Array:
     return cv2.resize(pixels.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
 
 
-_DOWN, _ACROSS = np.array(sorted(np.ndindex(14, 14), key=sum)[1 : SKETCH + 1]).T
+# The lowest DCT frequencies, diagonal by diagonal, without the constant term.
+_DCT_ROWS, _DCT_COLUMNS = np.array(sorted(np.ndindex(14, 14), key=sum)[1 : SKETCH + 1]).T

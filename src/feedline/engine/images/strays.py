@@ -1,4 +1,4 @@
-"""Masks that lie among the photos, and would be taken for samples."""
+"""Detect segmentation masks that are stored among the photos, and would be mistaken for samples."""
 
 import posixpath
 import re
@@ -12,7 +12,8 @@ from feedline.engine.readers.names import words_of
 from feedline.engine.samples import Note, Reason, Samples
 
 MASK = Reason("a mask (to train on those too, set include to '*')", grave=True)
-FLAT, FLATTER = 4, 0.6  # a mask's variety: in bits, and at most as a share of its photo's
+MAX_MASK_ENTROPY = 4  # a mask's colour entropy is below this many bits
+MAX_ENTROPY_RATIO = 0.6  # and below this fraction of its photo's
 _MASK_WORD = re.compile(r".*(mask|label|annot|segment|truth|trimap).*|segs?|gt|anns?|manual")
 
 
@@ -24,38 +25,52 @@ def variety(image: Image.Image) -> float:
 
 
 def note_masks(samples: Samples, index: Array) -> Note:
-    """A mask is flat, and has a photo of its size that is not. Their paths must agree too."""
-    rows, bits = samples.used, index["variety"]
-    flat, masks = rows[bits[rows] < FLAT], {}
-    rich = rows[bits[rows] * FLATTER > bits[flat].min(initial=np.inf)]
+    """Flag the masks: images of low colour entropy for which there is a photo of the same size and a matching path."""
+    rows = samples.used
+    entropy = index["variety"]
+    masks = {}
+    flat = rows[entropy[rows] < MAX_MASK_ENTROPY]
+    rich = rows[entropy[rows] * MAX_ENTROPY_RATIO > entropy[flat].min(initial=np.inf)]
     if len(rich):
         column = samples.path_column
         photos = defaultdict(list)
         for row, path in zip(rich.tolist(), samples.texts(column, rich), strict=True):
-            for name in _names(path):
+            for name in _name_variants(path):
                 photos[name, *index["original"][row].tolist()].append((row, path))
         for row, path in zip(flat.tolist(), samples.texts(column, flat), strict=True):
-            twins = (one for name in _names(path) for one in photos.get((name, *index["original"][row].tolist()), ()))
-            if twin := next((one for at, one in twins if bits[row] < FLATTER * bits[at] and _is_of(path, one)), None):
-                masks[row] = f"of {twin}"
+            size = index["original"][row].tolist()
+            candidates = (photo for name in _name_variants(path) for photo in photos.get((name, *size), ()))
+            matches = (
+                photo
+                for at, photo in candidates
+                if entropy[row] < MAX_ENTROPY_RATIO * entropy[at] and _is_mask_of(path, photo)
+            )
+            if photo_path := next(matches, None):
+                masks[row] = f"of {photo_path}"
     return MASK.at(np.array(list(masks), np.int64), masks.values())
 
 
-def _stem(path: str) -> list[str]:
+def _stem_words(path: str) -> list[str]:
     return re.findall(r"[^\W_]+", posixpath.splitext(posixpath.basename(path))[0].casefold())
 
 
-def _names(path: str) -> set[tuple[str, ...]]:
-    """A file's name, and that with a word or two less at either end. One that ends in a number keeps it."""
-    words = _stem(path)
-    names = [words, words[1:], words[:-2] * (not "".join(words[-2:-1]).isdecimal())]
-    names.append(words[:-1] * (not "".join(words[-1:]).isdecimal()))
+def _name_variants(path: str) -> set[tuple[str, ...]]:
+    """The words of a file's name, also without the first one or the last one or two. A final number is kept."""
+    words = _stem_words(path)
+    names = [words, words[1:]]
+    if not "".join(words[-2:-1]).isdecimal():
+        names.append(words[:-2])
+    if not "".join(words[-1:]).isdecimal():
+        names.append(words[:-1])
     return {tuple(name) for name in names if name}
 
 
-def _is_of(mask: str, photo: str) -> bool:
-    """The mask's path has a word for mask that the photo's lacks, or only adds to the photo's in the same folder."""
+def _is_mask_of(mask: str, photo: str) -> bool:
+    """Whether the path `mask` looks like that of the mask of `photo`.
+
+    Either it has a word such as "mask" that the photo's lacks, or it extends the photo's name in the same folder.
+    """
     if any(map(_MASK_WORD.fullmatch, set(words_of(mask)) - set(words_of(photo)))):
         return True
-    own, other = _stem(mask), _stem(photo)
+    own, other = _stem_words(mask), _stem_words(photo)
     return posixpath.dirname(mask) == posixpath.dirname(photo) and other in (own[: len(other)], own[-len(other) :])

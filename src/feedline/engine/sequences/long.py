@@ -1,4 +1,7 @@
-"""Rows longer than `max_length`. A batch's `input` has one window of each, and `models/pooling.py` scores the whole."""
+"""Sequences longer than `max_length`.
+
+A batch's `input` holds one window of each. `engine/evaluation/pooling.py` scores the whole sequence.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,42 +17,58 @@ from feedline.engine.loading.job import Job
 
 @dataclass
 class Windowed(Collate):
-    """A batch with no long row is just as `inputs` makes it.
+    """Wrap a padding collate so that a batch's `input` `[B,T,...]` has at most `max_length` steps.
 
-    In training the window is drawn. Otherwise it is the first, and the batch also has `whole_input` and `whole_length`.
+    A batch with no longer sequence is just as `inputs` makes it. Otherwise, training takes a random window of each
+    sequence. Evaluation takes the first, and adds the uncut batch as `whole_input` and `whole_length`.
+
+    Args:
+        inputs: The collate that pads, such as `Frames` or `Tokens`. It must return `input` and `length`.
+        max_length: The most steps that the model sees at once.
+        training: Whether windows are drawn at random.
+        geometry: The target's `geometry`. With "paired" (a label for each step), a training batch that was cut also has
+            each window's `start` `[B]`. With "still", the window is always the first. With "", it is free.
     """
 
     inputs: Collate
     max_length: int
     training: bool
-    geometry: str  # the target's. A paired one is told each window's `start`, and a still one gets the first.
+    geometry: str
 
     def __post_init__(self) -> None:
         vars(self).update({name: getattr(self.inputs, name) for name in ("parts", "most_workers", "runs_user_code")})
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        lengths, extra = [len(sample["input"]) for sample in samples], {}
+        lengths = [len(sample["input"]) for sample in samples]
+        extra = {}
         if self.training and max(lengths) > self.max_length:
             starts = self._starts(np.array(lengths), job)
             samples = [self._window(sample, start) for sample, start in zip(samples, starts.tolist(), strict=True)]
-            extra = {"start": torch.from_numpy(starts)} if self.geometry == "paired" else {}
+            if self.geometry == "paired":
+                extra = {"start": torch.from_numpy(starts)}
         batch = self.inputs(samples, job)
         whole, length = batch["input"], batch["length"]
         if whole.shape[1] > self.max_length:  # in training, only if augmentation has stretched a row
             batch |= {"input": whole[:, : self.max_length].clone(), "length": length.clamp(max=self.max_length)}
-            extra |= {} if self.training else {"whole_input": whole, "whole_length": length}
+            if not self.training:
+                extra |= {"whole_input": whole, "whole_length": length}
         return batch | extra
 
     def single(self, samples: Sequence[Sample], job: Job) -> Batch:
-        """One window alone, so that samples can be collated."""
+        """One sample, cut to a single window with no `whole_input`, so that a plain `DataLoader` can collate it."""
         return super().single(samples if self.training else [self._window(samples[0], 0)], job)
 
     def _window(self, sample: Sample, start: int) -> Sample:
         return sample | {"input": sample["input"][start : start + self.max_length]}
 
     def _starts(self, lengths: Array, job: Job) -> Array:
-        """A window may be drawn over an end, and is then moved in. Or a row's first steps would hardly ever be seen."""
+        """Draw the start of each sequence's window.
+
+        A window may be drawn past either end, and is then moved inside. Otherwise the first steps would hardly ever be
+        seen.
+        """
         if self.geometry == "still":
             return np.zeros_like(lengths)
-        random = job.random().spawn(1)[0]  # apart from the draws of augmentation
-        return np.clip(random.integers(1 - self.max_length, lengths), 0, np.maximum(lengths - self.max_length, 0))
+        random = job.random().spawn(1)[0]  # a stream independent of augmentation's
+        starts = random.integers(1 - self.max_length, lengths)
+        return np.clip(starts, 0, np.maximum(lengths - self.max_length, 0))

@@ -1,4 +1,4 @@
-"""Sound files to log-mel frames."""
+"""Read audio files, and compute log-mel spectrograms."""
 
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ FRAMES_PER_SECOND = 100
 WINDOW_SECONDS = 0.025
 MAX_HOURS = 2
 MAX_SAMPLES = 1 << 28  # of one channel, which is 93 minutes at 48 kHz
-AT_ONCE = 4096  # frames that are worked out at a time
+AT_ONCE = 4096  # frames that are computed at a time
 NO_LENGTH = 2**63 - 1  # what libsndfile gives for a file that was written to a stream
 FLOOR = 1e-7  # of power, so that silence has a finite logarithm
 
@@ -27,11 +27,12 @@ class _Sound(soundfile.SoundFile):  # type: ignore[misc]
 
 
 def read_sound(path: Path | BinaryIO) -> tuple[Array, int]:
-    """A file as one channel, and its sample rate."""
-    with open(path, "rb") if isinstance(path, Path) else path as handle, _Sound(handle) as file:  # whatever its name
+    """Read an audio file as a mono `float32` waveform `[T]`, and return it with its sample rate."""
+    # Given a handle rather than a name, soundfile goes by the content and not by the extension.
+    with open(path, "rb") if isinstance(path, Path) else path as handle, _Sound(handle) as file:
         if file.frames != NO_LENGTH:
             refuse_long(file.frames, file.samplerate, ", or its header is damaged")
-        wave = bytearray()  # which grows in place, where joining blocks would take twice the memory
+        wave = bytearray()  # grows in place, whereas joining blocks would take twice the memory
         while len(block := file.read(1 << 16, "float32", always_2d=True)):
             wave += block.mean(axis=1).tobytes()
             refuse_long(len(wave) // 4, file.samplerate)
@@ -39,12 +40,14 @@ def read_sound(path: Path | BinaryIO) -> tuple[Array, int]:
 
 
 def refuse_long(samples: int, rate: int, otherwise: str = "") -> None:
-    if samples > (most := min(MAX_HOURS * 3600 * rate, MAX_SAMPLES)):
+    """Raise `DataError` if a clip of this many samples is too long. `otherwise` is added to the message."""
+    most = min(MAX_HOURS * 3600 * rate, MAX_SAMPLES)
+    if samples > most:
         raise DataError(f"past the limit of {most / rate // 60:.0f} minutes at {rate:,} Hz{otherwise}")
 
 
 def mono(wave: Array) -> Array:
-    """[T] or [T,channels], of floats or of whole numbers, as one channel from -1 to 1."""
+    """Mix a float or integer waveform, `[T]` or `[T,channels]`, down to `float32` `[T]` from -1 to 1."""
     if wave.ndim not in (1, 2) or wave.shape[1:] > (64,):
         raise DataError(f"read must return a wave of shape [T] or [T,channels], not {list(wave.shape)}")
     if not wave.size:
@@ -57,13 +60,15 @@ def mono(wave: Array) -> Array:
 
 
 def log_mel(wave: Array, rate: int, sample_rate: int, bands: int) -> Array:
-    """[T,bands] from a wave of any rate, with a frame every 10 ms."""
+    """The log-mel spectrogram `[T,bands]`, a frame every 10 ms, after resampling from `rate` to `sample_rate`."""
     if rate != sample_rate:
         wave = soxr.resample(wave, rate, sample_rate)
-    window, hop = round(sample_rate * WINDOW_SECONDS), round(sample_rate / FRAMES_PER_SECOND)
+    window = round(sample_rate * WINDOW_SECONDS)
+    hop = round(sample_rate / FRAMES_PER_SECOND)
     wave = np.pad(wave, (window // 2, window - window // 2))
     frames = np.lib.stride_tricks.sliding_window_view(wave, window)[::hop]
-    taper, mels = np.hanning(window), np.empty((len(frames), bands), np.float32)
+    taper = np.hanning(window)
+    mels = np.empty((len(frames), bands), np.float32)
     for start in range(0, len(frames), AT_ONCE):
         power = np.abs(np.fft.rfft(frames[start : start + AT_ONCE] * taper, 2 * window)) ** 2 / np.sum(taper**2)
         mels[start : start + AT_ONCE] = np.log(power @ mel_filters(sample_rate, window + 1, bands) + FLOOR)
@@ -72,7 +77,7 @@ def log_mel(wave: Array, rate: int, sample_rate: int, bands: int) -> Array:
 
 @cache
 def mel_filters(sample_rate: int, bins: int, bands: int) -> Array:
-    """[bins,bands]: triangles, evenly spaced in mels."""
+    """A mel filter bank `[bins,bands]` of triangles that are evenly spaced in mels."""
     mels = np.log1p(np.linspace(0, sample_rate / 2, bins) / 700)
     centres, step = np.linspace(0, mels[-1], bands + 2, retstep=True)
     return np.asarray(np.maximum(0, 1 - np.abs(mels[:, None] - centres[1:-1]) / step))

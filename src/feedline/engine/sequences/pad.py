@@ -1,4 +1,4 @@
-"""The batch step for sequences: each batch is padded with zeros to its own longest row."""
+"""Collates for sequences. Each batch is padded with zeros to its own longest sequence."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,37 +12,49 @@ from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
 
-FARTHEST = 1e4  # deviations from the mean: a value unlike any in training must not overflow the model
+FARTHEST = 1e4  # clip at this many standard deviations, so that an outlier cannot overflow the model
 AT_ONCE = 1 << 20  # values that are converted at a time
 
 
 def pad(values: Array, lengths: Array, dtype: Any) -> Batch:
-    """A batch from rows laid end to end."""
+    """Pad concatenated sequences `[sum(lengths),...]` into a batch of `input` `[B,T,...]` and `length` `[B]`."""
     padded = np.zeros((len(lengths), lengths.max(), *values.shape[1:]), dtype)
     padded[np.arange(lengths.max()) < lengths[:, None]] = values
     return {"input": torch.from_numpy(padded), "length": torch.from_numpy(lengths)}
 
 
 def end_to_end(arrays: Sequence[Array]) -> tuple[Array, Array]:
+    """Concatenate sequences. Returns the values and the lengths, as `pad` takes them."""
     return np.concatenate(arrays), np.array([len(array) for array in arrays], np.int64)
 
 
 def converted(arrays: Sequence[Array], convert: Callable[[Array], Array], dtype: Any) -> Batch:
-    """A batch of these rows. Long ones go a piece at a time, or their copies would take many times its memory."""
+    """Apply `convert` to the steps of each sequence, and pad them into `input` `[B,T,...]` and `length` `[B]`.
+
+    A large batch is converted in chunks, or the temporary copies would take many times its memory.
+    """
     if sum(array.size for array in arrays) <= AT_ONCE:
         values, lengths = end_to_end(arrays)
         return pad(convert(values), lengths, dtype)
-    lengths, piece = np.array(list(map(len, arrays)), np.int64), max(1, AT_ONCE // arrays[0][0].size)
+    lengths = np.array(list(map(len, arrays)), np.int64)
+    chunk = max(1, AT_ONCE // arrays[0][0].size)
     padded = np.zeros((len(arrays), lengths.max(), *arrays[0].shape[1:]), dtype)
     for array, out in zip(arrays, padded, strict=True):
-        for start in range(0, len(array), piece):
-            out[start : min(start + piece, len(array))] = convert(array[start : start + piece])
+        for start in range(0, len(array), chunk):
+            out[start : min(start + chunk, len(array))] = convert(array[start : start + chunk])
     return {"input": torch.from_numpy(padded), "length": torch.from_numpy(lengths)}
 
 
 @dataclass(frozen=True)
 class Frames(Collate):
-    """Measurements, scaled before they are padded so that padding stays zero."""
+    """Collate sequences of feature vectors `[T,F]`: augment, standardise, then pad, so that padding stays zero.
+
+    Returns `input` as `float32` `[B,T,F]` and `length` `[B]`. To add augmentation, override `vary`.
+
+    Args:
+        mean: The mean of each feature on the training split, `[F]`.
+        std: The standard deviation of each, `[F]`.
+    """
 
     most_workers: ClassVar[int] = 2
     mean: Array
@@ -56,13 +68,17 @@ class Frames(Collate):
         return np.asarray(np.clip((values - self.mean) / self.std, -FARTHEST, FARTHEST))
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
-        """Where a kind of sequence augments its rows."""
+        """The augmentation hook. It gets the sequences before standardisation, and must draw from `job.random()`."""
         return arrays
 
 
 @dataclass(frozen=True)
 class Tokens(Collate):
-    """Ids to embed. Those beyond the ones in training all become the last id."""
+    """Collate sequences of token ids `[T]`. Returns `input` as `int64` `[B,T]`, padded with 0, and `length` `[B]`.
+
+    Args:
+        vocab_size: The size of the embedding table. Any id beyond it becomes the last id, `vocab_size - 1`.
+    """
 
     most_workers: ClassVar[int] = 1
     vocab_size: int

@@ -1,4 +1,4 @@
-"""Look over the stored steps of many rows: which axis is time, which values only fill gaps, and each row's level."""
+"""Checks and statistics over cached sequences: transposed axes, missing-value sentinels, and each one's level."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,10 +9,10 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.samples import Note, Reason, Samples
 
-Block = tuple[Array, Array, Array]  # some rows, where each starts, and their steps end to end as [step, feature]
+Block = tuple[Array, Array, Array]  # rows [N], the offset at which each starts [N], and their concatenated steps [T,F]
 FILLED = Reason("has a value that stands for a missing one", grave=True)
 _NINES = [float("9" * whole + "." + "9" * part) for whole in range(3, 11) for part in range(4)]
-# What instruments and file formats write where they have no reading.
+# Sentinels that instruments and file formats write for a missing reading.
 FILLS = [
     *_NINES,
     *np.negative(_NINES),
@@ -30,9 +30,11 @@ FILLS += [9.969209968386869e36, float(np.finfo(np.float32).max), float(np.finfo(
 
 
 def in_blocks(store: Store, rows: Array) -> Iterator[Block]:
-    """These rows, a few megabytes or one row at a time."""
-    reach = np.cumsum(store.index["size"][rows]) >> 22
-    for block in np.split(rows, np.flatnonzero(np.diff(reach)) + 1) if len(rows) else ():
+    """Read these rows in blocks of about 4 MiB, or one at a time where a row is larger."""
+    if not len(rows):
+        return
+    block_ids = np.cumsum(store.index["size"][rows]) >> 22
+    for block in np.split(rows, np.flatnonzero(np.diff(block_ids)) + 1):
         arrays = [sample["input"] for sample in store.read(block, ["input"])]
         ends = np.cumsum(list(map(len, arrays)))
         yield block, np.r_[0, ends[:-1]], np.concatenate(arrays, axis=None).reshape(ends[-1], -1)
@@ -40,10 +42,11 @@ def in_blocks(store: Store, rows: Array) -> Iterator[Block]:
 
 
 def levels(store: Store, rows: Array, mean: Array, std: Array) -> dict[str, Array]:
-    """Each row's level and spread, in deviations of the training rows."""
+    """Each row's highest and lowest feature mean, and the log of its spread, once standardised by `mean` and `std`."""
     found = [np.zeros((3, 0))]
     for _, starts, steps in in_blocks(store, rows):
-        scaled, lengths = ((steps - mean) / std).clip(-1e9, 1e9), np.diff(np.r_[starts, len(steps)])[:, None]
+        scaled = ((steps - mean) / std).clip(-1e9, 1e9)
+        lengths = np.diff(np.r_[starts, len(steps)])[:, None]
         level, square = (np.add.reduceat(values, starts) / lengths for values in (scaled, scaled**2))
         spread = np.sqrt((square - level**2).clip(0).mean(axis=1))
         found.append(np.stack([level.max(axis=1), level.min(axis=1), np.log(spread + 1e-3)]))
@@ -51,17 +54,22 @@ def levels(store: Store, rows: Array, mean: Array, std: Array) -> dict[str, Arra
 
 
 def refuse_transposed(samples: Samples, store: Store) -> None:
-    """Steps are many, may vary in number, and follow on from one another. Features are and do none of that."""
+    """Raise `DataError` if the arrays look like `[F,T]` rather than `[T,F]`.
+
+    The time axis is the one that is long, may vary in length, and along which the values change smoothly.
+    """
     rows = samples.used
     first, last = store.index["input"]["shape"][rows, :2].T
     if not len(rows) or np.mean(first == np.median(first)) < 0.9 or np.median(last) <= max(np.median(first), 8):
         return
-    arrays = [store[row]["input"] for row in rows[:: -(-len(rows) // 32)].tolist() if store[row]["input"].ndim == 2]
-    rough = [np.median([np.abs(np.diff(one, axis=axis)).sum() / one.size for one in arrays]) for axis in (0, 1)]
-    few = np.median(first)
-    rough[0] = rough[0] * few / (few - 1) if few > 1 else np.inf
-    varying, long = np.mean(last == np.median(last)) < 0.9, np.median(last) >= 8 * few
-    if varying or rough[1] < 0.5 * rough[0] or (long and rough[0] > 0.8 * rough[1]):
+    probed = rows[:: -(-len(rows) // 32)].tolist()  # at most 32, evenly spaced
+    arrays = [store[row]["input"] for row in probed if store[row]["input"].ndim == 2]
+    roughness = [np.median([np.abs(np.diff(one, axis=axis)).sum() / one.size for one in arrays]) for axis in (0, 1)]
+    first_size = np.median(first)
+    roughness[0] = roughness[0] * first_size / (first_size - 1) if first_size > 1 else np.inf
+    varying = np.mean(last == np.median(last)) < 0.9
+    long = np.median(last) >= 8 * first_size
+    if varying or roughness[1] < 0.5 * roughness[0] or (long and roughness[0] > 0.8 * roughness[1]):
         raise DataError(
             f"{samples.cell('id', rows[0])} has the shape {list(store[rows[0]]['input'].shape)}, which looks like "
             "[features, steps]. Set time_axis to last if it is, or to first if the steps come first."
@@ -69,11 +77,14 @@ def refuse_transposed(samples: Samples, store: Store) -> None:
 
 
 def note_fills(samples: Samples, store: Store, rows: Array, given: Sequence[float] | None, usual: Array | None) -> Note:
-    """The rows that hold a `given` value or, by default, a customary one that lies far from all others.
+    """Flag the rows that hold a missing-value sentinel, such as -9999.
 
-    A real spike has no such value. `usual` is each feature's range in a finished run.
+    `given` lists the sentinels. If it is None, any of `FILLS` counts where it lies far outside its feature's range, so
+    a real spike is not flagged. `usual` is each feature's range in a finished run. With neither, `DataError` is raised
+    if over a tenth of the rows would be flagged.
     """
-    low, high, found = np.inf, -np.inf, []
+    low, high = np.inf, -np.inf
+    found = []
     for block, starts, steps in in_blocks(store, rows):
         fills = np.abs(steps) >= 99 if given is None else np.ones(steps.shape, bool)
         fills[fills] = np.isin(steps[fills], np.array(FILLS if given is None else given, steps.dtype))
@@ -84,8 +95,8 @@ def note_fills(samples: Samples, store: Store, rows: Array, given: Sequence[floa
         found += np.unique(np.stack([owner, feature, steps[fills]], axis=1), axis=0).tolist()
     lowest, highest = np.atleast_1d(low, high) if usual is None else usual
     values = {}
-    for row, place, value in found:
-        bottom, top = float(lowest[int(place)]), float(highest[int(place)])
+    for row, column, value in found:
+        bottom, top = float(lowest[int(column)]), float(highest[int(column)])
         if given is not None or (bottom <= top and max(bottom - value, value - top) > top - bottom):
             values[int(row)] = f"{value:.10g}"
     if given is None and usual is None and len(values) > 0.1 * len(rows):

@@ -1,4 +1,4 @@
-"""Text in any script to words, and words to digests."""
+"""Tokenise text in any script, hash the tokens, and hash whole texts for near-duplicate detection."""
 
 import unicodedata
 from collections.abc import Callable
@@ -12,55 +12,59 @@ from feedline.engine.digests import Array, digest
 # Scripts that put no spaces between words, and Korean, which joins endings on, go character by character.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー"
 TOKEN = regex.compile(rf"[\w--[{_UNSPACED}]]+|(?=\S)\X", regex.VERSION1)
-_TAKES_A_SPACE = regex.compile(r"\p{Grapheme_Cluster_Break=Prepend}")  # the few signs that join one to themselves
+_TAKES_A_SPACE = regex.compile(r"\p{Grapheme_Cluster_Break=Prepend}")  # signs that join a following space to themselves
 _LINK = regex.compile(r"(?:[a-z]{2,9}://|www\.|(?<![\w.+-])[a-z0-9.+-]{1,64}(?:@[a-z]|\.[a-z]{2,6}/))[!-~]*")
-# Where no spaces part the words, two characters count as one.
+# In scripts without spaces, two characters count as one word.
 _WORD = regex.compile(rf"[\w--[_{_UNSPACED}]]+|(?:(?=\p{{L}})[{_UNSPACED}]\p{{M}}*){{1,2}}", regex.VERSION1)
 _LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")
-MOST_KNOWN, LONGEST_KNOWN = 200_000, 40
-FEWEST_WORDS = 5  # different ones. Two people could well write a shorter text alike.
-SKETCH = 16
+MAX_MEMO_ENTRIES = 200_000  # entries in each memo table
+MAX_MEMO_KEY = 40  # characters
+MIN_SKETCH_WORDS = 5  # distinct words in a sketch. Two people could well write the same shorter text.
+SKETCH = 16  # bytes
 _NO_SKETCH = np.zeros(SKETCH, np.int8)
 
 
 def tokenize(text: str) -> list[str]:
-    """Words and signs, without case."""
+    """Split a text into case-folded words and punctuation marks, after NFKC normalisation."""
     return TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
 def word_digests(text: str) -> Array:
-    """The digest of each of `tokenize(text)`. What stands between two spaces mostly recurs, so it is remembered."""
+    """The `int64` hash of each token of `tokenize(text)`. Pieces between spaces mostly recur, so they are memoised."""
     pieces = text.split(" ") if text.isascii() or not _TAKES_A_SPACE.search(text) else [text]
-    return np.frombuffer(b"".join(map(_known.__getitem__, pieces)), "<i8")
+    return np.frombuffer(b"".join(map(_token_hash_memo.__getitem__, pieces)), "<i8")
 
 
 def sketch(text: str) -> Array:
-    """A digest that texts share if they are equal but for digits, links and signs. Zeros if too few words remain."""
-    words = b"".join(map(_known_words.__getitem__, text.split())).split()
-    if len(set(words)) < FEWEST_WORDS:
+    """A 128-bit hash that ignores case, digits, links and punctuation. All zero if too few words remain."""
+    words = b"".join(map(_plain_words_memo.__getitem__, text.split())).split()
+    if len(set(words)) < MIN_SKETCH_WORDS:
         return _NO_SKETCH
     return np.frombuffer(xxhash.xxh3_128_digest(b"".join(words)), np.int8)
 
 
-def _digests(piece: str) -> bytes:
+def _token_hashes(piece: str) -> bytes:
     return b"".join([digest(word).to_bytes(8, "little") for word in tokenize(piece)])
 
 
-def _words(piece: str) -> bytes:
+def _plain_words(piece: str) -> bytes:
+    """The alphabetic words of a piece of text, without links, each followed by a space."""
     plain = _LINK.sub(" ", unicodedata.normalize("NFKC", piece).casefold())
     return "".join([f"{word} " for word in _WORD.findall(plain) if _LETTERS.fullmatch(word)]).encode()
 
 
-class _Known(dict[str, bytes]):
-    def __init__(self, work_out: Callable[[str], bytes]) -> None:
-        self.work_out = work_out
+class _Memo(dict[str, bytes]):
+    """Memoises a function of a string, up to a limit on the number and the length of the keys."""
+
+    def __init__(self, compute: Callable[[str], bytes]) -> None:
+        self.compute = compute
 
     def __missing__(self, piece: str) -> bytes:
-        result = self.work_out(piece)
-        if len(piece) <= LONGEST_KNOWN and len(self) < MOST_KNOWN:
+        result = self.compute(piece)
+        if len(piece) <= MAX_MEMO_KEY and len(self) < MAX_MEMO_ENTRIES:
             self[piece] = result
         return result
 
 
-_known = _Known(_digests)
-_known_words = _Known(_words)
+_token_hash_memo = _Memo(_token_hashes)
+_plain_words_memo = _Memo(_plain_words)
