@@ -1,4 +1,4 @@
-"""Compare runs on the test rows that they share."""
+"""`feedline compare`: a paired comparison of finished runs, on the test rows that they share."""
 
 import shlex
 from collections.abc import Iterator
@@ -28,75 +28,91 @@ def main(arguments: list[str]) -> None:
     if len(config.runs) < 2:
         raise DataError("There is nothing to compare one run with. Give two or more folders.")
     first, *others = (Finished.read(path.expanduser()) for path in config.runs)
-    results = [compared(first, other) for other in others]
+    results = [compare_runs(first, other) for other in others]
 
-    lines, form = summary.headed("Base", [str(first.path)]), first.target.headline[2]
+    lines = summary.headed("Base", [str(first.path)])
+    number_format = first.target.headline[2]
     for result in results:
         options = [f"{name}: {before} -> {after}" for name, (before, after) in result["options"].items()]
         lines += summary.headed("Run", [result["run"], result["verdict"], *result["notes"], *options])
     folder.write_json(out / "comparison.json", results)
-    write_page(out, "comparison", base=str(first.path), results=results, form=form)
+    write_page(out, "comparison", base=str(first.path), results=results, form=number_format)
     summary.show(lines, out)
 
 
-def compared(first: Finished, other: Finished) -> dict[str, Any]:
+def compare_runs(first: Finished, other: Finished) -> dict[str, Any]:
+    """Compare a run with the base run, `first`, and return its entry in comparison.json.
+
+    The keys are `run`, `rows`, `groups`, `metric`, `scores` (the base's, then the other's), `difference`, `interval`,
+    `verdict`, `notes` and `options` (those that differ).
+    """
     if type(first.target) is not type(other.target):
         raise DataError(f"{first.path} and {other.path} have different targets, so their scores cannot be compared.")
-    here, there = shared_rows(first, other)
-    keep = f"To keep a run's split, train the other with --data.split_from {shlex.quote(str(first.path))}"
-    keep = "To keep their sides, give both runs a split_column." if first.of_windows else keep
-    if not len(here):
+    first_rows, other_rows = shared_rows(first, other)
+    if first.of_windows:
+        advice = "To keep their sides, give both runs a split_column."
+    else:
+        advice = f"To keep a run's split, train the other with --data.split_from {shlex.quote(str(first.path))}"
+    if not len(first_rows):
         raise DataError(
             f"{first.path} and {other.path} share no test row with the same label. Evaluate both checkpoints on one "
-            f"root, and compare those folders. {keep}"
+            f"root, and compare those folders. {advice}"
         )
     notes = []
-    if not len(here) == len(first.ids) == len(other.ids):
+    if not len(first_rows) == len(first.ids) == len(other.ids):
         notes.append(
-            f"The test rows differ: the runs have {len(first.ids):,} and {len(other.ids):,}, and share {len(here):,} "
-            f"with the same label. {keep}"
+            f"The test rows differ: the runs have {len(first.ids):,} and {len(other.ids):,}, and share "
+            f"{len(first_rows):,} with the same label. {advice}"
         )
-    lines = {
-        name: [cells[at] for at in here] + [other.lines[name][at] for at in there]
+    predictions = {
+        name: [cells[at] for at in first_rows] + [other.lines[name][at] for at in other_rows]
         for name, cells in first.lines.items()
     }
     try:
-        metric, sums = first.target.rescore(lines)
+        metric, sums = first.target.rescore(predictions)
     except (ValueError, KeyError, AttributeError):
         raise DataError(f"The predictions.csv of {first.path} or {other.path} is not as its run wrote it.") from None
-    (before, after), groups = np.split(sums, 2), joined_groups(first, here, other, there)
+    before, after = np.split(sums, 2)
+    groups = joined_groups(first, first_rows, other, other_rows)
     change, interval = difference(metric, before, after, groups)
     result = {
         "run": str(other.path),
-        "rows": len(here),
+        "rows": len(first_rows),
         "groups": len(np.unique(groups)),
         "metric": first.target.headline[0],
         "scores": [float(metric(one.sum(axis=0))) for one in (before, after)],
         "difference": change,
         "interval": interval,
     }
-    options = dict(_differing(first.options, other.options))
+    options = dict(_differing_options(first.options, other.options))
     return result | {"verdict": _verdict(first, result), "notes": notes, "options": options}
 
 
 def _verdict(first: Finished, result: dict[str, Any]) -> str:
-    (_, name, form), (low, high), (before, after) = first.target.headline, result["interval"], result["scores"]
+    """One sentence on whether the other run is better, worse or not clearly different, with the figures."""
+    _, name, form = first.target.headline
+    low, high = result["interval"]
+    before, after = result["scores"]
     groups = f" in {counted(result['groups'], 'group')}" if result["groups"] < result["rows"] else ""
     scores = f"{name} {after:{form}} against {before:{form}} on {counted(result['rows'], 'row')}{groups}"
     if result["groups"] < 2:
         return f"Too few groups to tell: {scores}."
-    better = first.target.better * result["difference"] > 0
-    verdict = "No clear difference" if low <= 0 <= high else "Better" if better else "Worse"
+    if low <= 0 <= high:
+        verdict = "No clear difference"
+    elif first.target.better * result["difference"] > 0:
+        verdict = "Better"
+    else:
+        verdict = "Worse"
     change = f"{result['difference']:+{form}} (95% interval {low:+{form}} to {high:+{form}})"
     return f"{verdict}: {scores}, a difference of {change}."
 
 
-def _differing(one: dict[str, Any], other: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Each option under its name on the command line, with its two values, if both runs have it."""
+def _differing_options(one: dict[str, Any], other: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Yield the command-line name and both values of each option that two configs have and that differs."""
     for key in filter(other.__contains__, one):
         before, after = one[key], other[key]
         name = prefix if key in ("init_args", "class_path") else f"{prefix}.{key}".lstrip(".")
         if isinstance(before, dict) and isinstance(after, dict):
-            yield from _differing(before, after, name)
+            yield from _differing_options(before, after, name)
         elif before != after:
             yield name, [before, after]

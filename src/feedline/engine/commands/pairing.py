@@ -1,4 +1,7 @@
-"""Which test rows two finished runs share, as their folders tell."""
+"""Match up the test rows of two finished runs, from the files in their folders.
+
+A row's "family" is the column of split.csv that names the rows kept in one split: a group, or near duplicates.
+"""
 
 import json
 import re
@@ -18,10 +21,12 @@ from feedline.engine.errors import DataError
 from feedline.engine.readers.tables import read_table
 from feedline.engine.samples.columns import as_text, cells
 
-LEAST_AGREEING = 0.75  # of the ids that both runs have. With fewer, they name other rows
+MIN_AGREEING_IDS = 0.75  # ids are trusted if this fraction of those in both runs name the same rows
 
 
 class Row(NamedTuple):
+    """What split.csv says of one row."""
+
     label: str
     group: str
     family: str
@@ -29,12 +34,14 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Finished:
+    """What a comparison needs from the folder of a finished run."""
+
     path: Path
-    options: dict[str, Any]
-    of_windows: bool
+    options: dict[str, Any]  # config.yaml
+    of_windows: bool  # whether the rows are windows of a time series
     target: Target
     lines: dict[str, list[str]]  # the columns of predictions.csv, for the test rows
-    rows: dict[str, Row]  # all that split.csv has, by id
+    rows: dict[str, Row]  # every row of split.csv, by id
 
     @classmethod
     def read(cls, path: Path) -> "Finished":
@@ -47,12 +54,12 @@ class Finished:
             )
         options = yaml.safe_load((path / "config.yaml").read_text("utf-8"))
         of_windows = "horizon" in options.get("data", {}).get("init_args", {})
-        table = _columns(path / "predictions.csv", of_windows, ("id", "split", "label", "prediction"), "counts")
+        table = _read_columns(path / "predictions.csv", of_windows, ("id", "split", "label", "prediction"), "counts")
         tested = [at for at, split in enumerate(table["split"]) if split == "test"]
         lines = {name: [column[at] for at in tested] for name, column in table.items()}
         rows = {id: Row(label, "", "") for id, label in zip(lines["id"], lines["label"], strict=True)}
         for file in sorted([*path.glob("split.csv"), *path.glob("fold-*/split.csv")]):
-            sheet = _columns(file, of_windows, ("id", *Row._fields))
+            sheet = _read_columns(file, of_windows, ("id", *Row._fields))
             listed = zip(sheet["id"], map(Row, sheet["label"], sheet["group"], sheet["family"]), strict=True)
             rows |= {id: row for id, row in listed if row.family}  # a skipped row has none
         if not (scores := json.loads((path / "metrics.json").read_text("utf-8")).get("test")):
@@ -63,8 +70,8 @@ class Finished:
     def ids(self) -> list[str]:
         return self.lines["id"]
 
-    def kindred(self) -> dict[tuple[str, str], list[str]]:
-        """The ids of each family and label. The family of a row by itself is the digest of its content."""
+    def ids_by_family(self) -> dict[tuple[str, str], list[str]]:
+        """The ids of the rows of each (family, label). The family of a lone row is the hash of its content."""
         ids = defaultdict(list)
         for id, row in self.rows.items():
             if row.family:
@@ -73,42 +80,51 @@ class Finished:
 
 
 def shared_rows(one: Finished, other: Finished) -> tuple[list[int], list[int]]:
-    """Their places in each. Families come before ids, as files are renamed and the rows of a table shift."""
-    ours, theirs, same = one.kindred(), other.kindred(), dict[str, str]()
-    for kin, ids in theirs.items():
-        if len(ours.get(kin, ())) == len(ids):  # a score sums over a family, so it is no matter which meets which
-            same.update(zip(ids, ours[kin], strict=True))
-    common, taken = one.rows.keys() & other.rows.keys(), set(same.values())
-    agreeing = {id for id in common if same.get(id, id) == id and _alike(one.rows[id], other.rows[id])}
-    if len(agreeing) >= LEAST_AGREEING * len(common):
-        same |= {id: id for id in agreeing - taken}
-    elif not one.of_windows:  # a family with no group holds copies, any of which can stand for another
-        for kin, ids in theirs.items():
+    """The positions, in each run's `ids`, of the test rows that both runs have.
+
+    Rows are matched by family first and by id second, as files get renamed and the rows of a table shift.
+    """
+    ours, theirs = one.ids_by_family(), other.ids_by_family()
+    matched: dict[str, str] = {}  # from an id of `other` to an id of `one`
+    for key, ids in theirs.items():
+        if len(ours.get(key, ())) == len(ids):  # scores sum over a family, so any pairing within it will do
+            matched.update(zip(ids, ours[key], strict=True))
+    common = one.rows.keys() & other.rows.keys()
+    taken = set(matched.values())
+    agreeing = {
+        id for id in common if matched.get(id, id) == id and _same_label_and_group(one.rows[id], other.rows[id])
+    }
+    if len(agreeing) >= MIN_AGREEING_IDS * len(common):
+        matched |= {id: id for id in agreeing - taken}
+    elif not one.of_windows:  # a family with no group holds duplicates, any of which can stand for another
+        for key, ids in theirs.items():
             if not other.rows[ids[0]].group:
-                same.update(zip(ids, ours.get(kin, ()), strict=False))
-    place = {id: at for at, id in enumerate(one.ids)}
-    there = [at for at, id in enumerate(other.ids) if same.get(id) in place]
-    return [place[same[other.ids[at]]] for at in there], there
+                matched.update(zip(ids, ours.get(key, ()), strict=False))
+    position = {id: at for at, id in enumerate(one.ids)}
+    other_rows = [at for at, id in enumerate(other.ids) if matched.get(id) in position]
+    return [position[matched[other.ids[at]]] for at in other_rows], other_rows
 
 
-def _alike(one: Row, other: Row) -> bool:
+def _same_label_and_group(one: Row, other: Row) -> bool:
     return one.label == other.label and (one.group == other.group or not (one.group and other.group))
 
 
-def joined_groups(one: Finished, here: list[int], other: Finished, there: list[int]) -> Array:
-    """Rows count as one group if either run kept them together."""
-    count, families = len(here), []
-    for run, places in ((one, here), (other, there)):
-        names = [run.rows[run.ids[at]].family or str(at) for at in places]
+def joined_groups(one: Finished, one_rows: list[int], other: Finished, other_rows: list[int]) -> Array:
+    """A group number `[N]` for each shared row. Rows count as one group if either run kept them together."""
+    count = len(one_rows)
+    families = []
+    for run, positions in ((one, one_rows), (other, other_rows)):
+        names = [run.rows[run.ids[at]].family or str(at) for at in positions]
         families.append(np.unique(names, return_inverse=True)[1])
-    if one.of_windows:  # blocks of time that begin at other steps would chain into one
+    if one.of_windows:  # blocks of time with different starts would chain into one, so take the coarser
         return min(families, key=np.max)
     return np.asarray(components(2 * count, families[0], count + families[1])[families[0]])
 
 
-def _columns(path: Path, of_windows: bool, required: tuple[str, ...], *others: str) -> dict[str, list[str]]:
+def _read_columns(path: Path, of_windows: bool, required: tuple[str, ...], *others: str) -> dict[str, list[str]]:
+    """Read the `required` columns of a CSV file as text, and any of the `others` that it has."""
     table = read_table(path, {name: name for name in (*required, *others)}, required)
     columns = {name: cells(as_text(table[name])) for name in table.column_names}
-    if of_windows:  # each goes by its last step, so that windows of other lengths meet
+    if of_windows:  # name a window by its last step, so that windows of different lengths match
         columns["id"] = [re.sub(r":\d+-(?=\d+$)", ":-", id) for id in columns["id"]]
     return columns

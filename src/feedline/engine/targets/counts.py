@@ -1,4 +1,8 @@
-"""Metrics of counts. The last two axes are [hits, true, called] and the classes, so these take many sums at once."""
+"""Classification metrics from per-class counts.
+
+`counts` is `[...,3,K]`: the true positives, the support and the number predicted, for each of K classes. The leading
+axes let one call score many sets of counts, as the jackknife needs.
+"""
 
 from collections.abc import Sequence
 
@@ -8,14 +12,15 @@ from feedline.engine.digests import Array
 
 
 def per_class(names: Sequence[str], counts: Array) -> dict[str, dict[str, float]]:
-    hits, support, called = counts
-    figures = {
-        "precision": hits / np.maximum(called, 1),
-        "recall": hits / np.maximum(support, 1),
+    """The `precision`, `recall`, `f1` and `support` of each class, by name, from counts `[3,K]`."""
+    true_positives, support, predicted = counts
+    scores = {
+        "precision": true_positives / np.maximum(predicted, 1),
+        "recall": true_positives / np.maximum(support, 1),
         "f1": f1(counts),
         "support": support,
     }
-    return {name: {figure: values[n].item() for figure, values in figures.items()} for n, name in enumerate(names)}
+    return {name: {metric: values[n].item() for metric, values in scores.items()} for n, name in enumerate(names)}
 
 
 def f1(counts: Array) -> Array:
@@ -26,10 +31,10 @@ def iou(counts: Array) -> Array:
     return np.asarray(counts[..., 0, :] / np.maximum(counts[..., 1, :] + counts[..., 2, :] - counts[..., 0, :], 1))
 
 
-def over_classes(figures: Array, counts: Array) -> Array:
-    """The mean over the classes that are there or are predicted."""
+def over_classes(scores: Array, counts: Array) -> Array:
+    """The macro average of per-class `scores` `[...,K]`, over the classes that occur or are predicted."""
     present = counts[..., 1, :] + counts[..., 2, :] > 0
-    return np.asarray(figures.sum(axis=-1) / np.maximum(present.sum(axis=-1), 1))
+    return np.asarray(scores.sum(axis=-1) / np.maximum(present.sum(axis=-1), 1))
 
 
 def macro_f1(counts: Array) -> Array:
@@ -41,4 +46,5 @@ def mean_iou(counts: Array) -> Array:
 
 
 def accuracy(counts: Array) -> Array:
+    """The true positives over the support, both summed over the classes."""
     return np.asarray(counts[..., 0, :].sum(axis=-1) / np.maximum(counts[..., 1, :].sum(axis=-1), 1))

@@ -1,4 +1,8 @@
-"""95% intervals that take groups, not rows, to be independent."""
+"""95% confidence intervals for metrics, by a jackknife that treats groups, not rows, as independent.
+
+A `metric` is a function of per-row statistics summed over rows. `sums` holds those statistics as `[N,...]`, and
+`groups` each row's group as `[N]`.
+"""
 
 import numpy as np
 from scipy import stats
@@ -6,84 +10,95 @@ from scipy import stats
 from feedline.engine.core import Metric
 from feedline.engine.digests import Array
 
-MOST_LEFT_OUT = 1000  # beyond so many, groups are left out several at a time
+MAX_JACKKNIFE_GROUPS = 1000  # with more groups than this, the jackknife leaves out several at a time
 
 
 def accuracy_interval(right: Array, groups: Array) -> tuple[float, float]:
-    """Wilson's interval, for as many rows as the groups are worth (after Korn and Graubard, 1998)."""
+    """Wilson's interval for accuracy, with the groups' effective sample size (after Korn and Graubard, 1998).
+
+    `right` `[N]` says whether each row was predicted correctly.
+    """
     accuracy, _, variance, sizes = _jackknife(share_right, tries(right), groups)
     rows = len(right)
-    # With no spread to measure, as at 100%, take the worst case: the rows of a group all fare alike.
-    worst = rows**2 / float(np.sum(sizes**2))
-    worth = min(rows, accuracy * (1 - accuracy) / variance) if variance > 1e-15 else worst
+    # With no variance to measure, as at 100%, take the worst case: a group's rows are all right or all wrong.
+    worst_case_n = rows**2 / float(np.sum(sizes**2))
+    effective_n = min(rows, accuracy * (1 - accuracy) / variance) if variance > 1e-15 else worst_case_n
     # A few mistakes say little about how they cluster, so lean towards that worst case until there are more.
     mistakes = rows * min(accuracy, 1 - accuracy)
-    worth = 1 / (1 / worth + max(0, 1 / worst - 1 / worth) / (1 + mistakes))
-    z = _quantile(sizes) if variance > 1e-15 and worst < rows else float(stats.norm.ppf(0.975))
-    low, high = np.clip(_wilson(accuracy, worth, z), 0, 1)
+    effective_n = 1 / (1 / effective_n + max(0, 1 / worst_case_n - 1 / effective_n) / (1 + mistakes))
+    z = _t_quantile(sizes) if variance > 1e-15 and worst_case_n < rows else float(stats.norm.ppf(0.975))
+    low, high = np.clip(_wilson(accuracy, effective_n, z), 0, 1)
     return min(float(low), accuracy), max(float(high), accuracy)
 
 
-def _wilson(share: float, rows: float, z: float) -> list[float]:
-    half = z * np.sqrt(share * (1 - share) / rows + z**2 / (4 * rows**2))
-    return [(share + z**2 / (2 * rows) + side * half) / (1 + z**2 / rows) for side in (-1, 1)]
+def _wilson(proportion: float, n: float, z: float) -> list[float]:
+    """Wilson's score interval for a proportion of `n` trials."""
+    half = z * np.sqrt(proportion * (1 - proportion) / n + z**2 / (4 * n**2))
+    return [(proportion + z**2 / (2 * n) + sign * half) / (1 + z**2 / n) for sign in (-1, 1)]
 
 
 def tries(right: Array) -> Array:
-    """The sums of `share_right`."""
+    """The per-row statistics `[N,2]` for `share_right`: whether the row is correct, and 1."""
     return np.stack([right, np.ones_like(right)], axis=1)
 
 
 def share_right(sums: Array) -> Array:
+    """Accuracy from summed `tries`, `[...,2]`."""
     return np.asarray(sums[..., 0] / np.maximum(sums[..., 1], 1))
 
 
 def difference(metric: Metric, before: Array, after: Array, groups: Array) -> tuple[float, list[float | None]]:
-    """The change in a metric between two sets of sums of the same rows, and its interval."""
+    """A paired comparison on the same rows: `metric` of `after` minus that of `before`, and its interval.
+
+    For an error metric on fewer than two groups, the interval is `[None, None]`.
+    """
 
     def change(sums: Array) -> Array:
         return np.asarray(metric(sums[..., 1]) - metric(sums[..., 0]))
 
     value, _, variance, sizes = _jackknife(change, np.stack([before, after], axis=-1), groups)
-    if before.dtype.kind == "f":  # an error, which has no bounds
-        half = _quantile(sizes) * float(np.sqrt(variance))
+    if before.dtype.kind == "f":  # an error metric, which has no bounds
+        half = _t_quantile(sizes) * float(np.sqrt(variance))
         return value, [value - half, value + half] if len(sizes) > 1 else [None, None]
-    # Counts that seldom differ show too little spread. Two made-up rows widen it, or groups where none differs.
+    # Counts that seldom differ understate the variance. Add two pseudo-rows, or two pseudo-groups if none differs.
     changed = int((before != after).reshape(len(groups), -1).any(axis=1).sum())
     variance += 2 / (min(len(groups), len(sizes) * (1 + changed)) + 2) ** 2
-    half = _quantile(sizes) * float(np.sqrt(variance)) if len(sizes) > 1 else 2
+    half = _t_quantile(sizes) * float(np.sqrt(variance)) if len(sizes) > 1 else 2
     return value, [max(-1.0, value - half), min(1.0, value + half)]
 
 
-def _quantile(sizes: Array) -> float:
+def _t_quantile(sizes: Array) -> float:
+    """The two-sided 95% quantile of Student's t, for as many groups as there are `sizes`."""
     return float(stats.t.ppf(0.975, max(len(sizes) - 1, 1)))
 
 
 def share_interval(metric: Metric, sums: Array, groups: Array) -> list[float]:
-    """For a metric from 0 to 1 of the rows' sums: Wilson's interval, as wide as the groups' spread asks."""
+    """Wilson's interval for a metric from 0 to 1, with the effective sample size that the jackknife implies."""
     value, bias, variance, sizes = _jackknife(metric, sums, groups)
-    worst = len(groups) ** 2 / float(np.sum(sizes**2))
-    worth = value * (1 - value) / variance if variance > 1e-15 and 0 < value < 1 else worst
-    z = _quantile(sizes)
+    worst_case_n = len(groups) ** 2 / float(np.sum(sizes**2))
+    effective_n = value * (1 - value) / variance if variance > 1e-15 and 0 < value < 1 else worst_case_n
+    z = _t_quantile(sizes)
     # A mean over rare classes is biased on few rows, so the interval covers the corrected value as well.
-    ends = _wilson(value, worth, z) + _wilson(min(max(value - bias, 0), 1), worth, z)
+    ends = _wilson(value, effective_n, z) + _wilson(min(max(value - bias, 0), 1), effective_n, z)
     return [float(np.clip(min(ends), 0, value)), float(np.clip(max(ends), value, 1))]
 
 
 def size_interval(metric: Metric, sums: Array, groups: Array) -> list[float | None]:
-    """For a metric of 0 or more, such as an error. It is taken on the logarithm, as large errors are few."""
+    """The interval of a non-negative metric, such as an error. It is on a log scale, as large errors are rare."""
     value, _, variance, sizes = _jackknife(metric, sums, groups)
     if len(sizes) < 2:
         return [0.0, None]
-    factor = float(np.exp(_quantile(sizes) * np.sqrt(variance) / value)) if value else 1
+    factor = float(np.exp(_t_quantile(sizes) * np.sqrt(variance) / value)) if value else 1
     return [value / factor, value * factor]
 
 
 def _jackknife(metric: Metric, sums: Array, groups: Array) -> tuple[float, float, float, Array]:
-    """The value, its bias and its variance, by leaving each group out in turn, and the groups' sizes."""
-    group = np.unique(groups, return_inverse=True)[1] % MOST_LEFT_OUT
-    sizes, order = np.bincount(group), np.argsort(group, kind="stable")
-    each = np.add.reduceat(sums[order], np.cumsum(sizes) - sizes, dtype=np.float64)
-    value, others = float(metric(each.sum(axis=0))), len(sizes) - 1
-    without = metric(each.sum(axis=0) - each)
-    return value, others * (float(without.mean()) - value), others * float(without.var()), sizes
+    """The leave-one-group-out jackknife. Returns the metric's value, bias and variance, and the groups' sizes."""
+    group = np.unique(groups, return_inverse=True)[1] % MAX_JACKKNIFE_GROUPS
+    sizes = np.bincount(group)
+    order = np.argsort(group, kind="stable")
+    group_sums = np.add.reduceat(sums[order], np.cumsum(sizes) - sizes, dtype=np.float64)
+    value = float(metric(group_sums.sum(axis=0)))
+    others = len(sizes) - 1
+    left_out = metric(group_sums.sum(axis=0) - group_sums)
+    return value, others * (float(left_out.mean()) - value), others * float(left_out.var()), sizes

@@ -1,4 +1,4 @@
-"""Any plain value as bytes for the store: numbers, text, arrays, and lists, tuples and dicts of them. No pickle."""
+"""Serialise a target for the cache without pickle: numbers, text, arrays, and lists, tuples and dicts of them."""
 
 import json
 from collections.abc import Mapping
@@ -12,10 +12,10 @@ from feedline.engine.errors import DataError
 
 
 def pack(value: Any) -> Array:
-    """The length of a JSON text, that text, and the arrays that it points to."""
+    """Serialise a value as `uint8`: the length of a JSON header (8 bytes), the header, then its arrays' contents."""
     contents = bytearray()
 
-    def plain(part: Any) -> Any:
+    def to_json(part: Any) -> Any:
         if torch.is_tensor(part):
             part = part.detach().cpu().numpy()
         if isinstance(part, np.ndarray) and part.dtype.kind in "buif":
@@ -23,31 +23,31 @@ def pack(value: Any) -> Array:
             contents.extend(part.astype(part.dtype.newbyteorder("<"), copy=False).tobytes())
             return {"array": [start, part.dtype.newbyteorder("<").str, part.shape]}
         if isinstance(part, np.generic | np.ndarray):
-            return plain(part.tolist())
+            return to_json(part.tolist())
         if isinstance(part, Mapping):
-            return {"dict": [[plain(name), plain(one)] for name, one in part.items()]}
+            return {"dict": [[to_json(name), to_json(one)] for name, one in part.items()]}
         if isinstance(part, list | tuple):
-            return {"tuple" if isinstance(part, tuple) else "list": list(map(plain, part))}
+            return {"tuple" if isinstance(part, tuple) else "list": list(map(to_json, part))}
         if part is None or isinstance(part, str | int | float):
             return part
         raise DataError(
             f"its target holds a {type(part).__name__}. Return numbers, text, arrays, or lists or dicts of them"
         )
 
-    head = json.dumps(plain(value)).encode()
-    return np.frombuffer(len(head).to_bytes(8, "little") + head + contents, np.uint8)
+    header = json.dumps(to_json(value)).encode()
+    return np.frombuffer(len(header).to_bytes(8, "little") + header + contents, np.uint8)
 
 
 def unpack(packed: Array) -> Any:
-    """Bytes after the end do no harm. The arrays are views."""
-    end = 8 + int.from_bytes(packed[:8].tobytes(), "little")
+    """Reverse `pack`. Trailing bytes are ignored. Arrays come back as views of `packed`, and so do tensors."""
+    header_end = 8 + int.from_bytes(packed[:8].tobytes(), "little")
 
-    def whole(part: dict[str, Any]) -> Any:
-        ((kind, held),) = part.items()
-        if kind != "array":
-            return {"dict": dict, "tuple": tuple, "list": list}[kind](held)
-        start, dtype, shape = held
+    def from_json(part: dict[str, Any]) -> Any:
+        ((tag, content),) = part.items()
+        if tag != "array":
+            return {"dict": dict, "tuple": tuple, "list": list}[tag](content)
+        start, dtype, shape = content
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        return packed[end + start : end + start + size].view(dtype).reshape(shape)
+        return packed[header_end + start : header_end + start + size].view(dtype).reshape(shape)
 
-    return json.loads(packed[8:end].tobytes(), object_hook=whole)
+    return json.loads(packed[8:header_end].tobytes(), object_hook=from_json)

@@ -1,4 +1,4 @@
-"""Labels as people write them: lists in a cell, a column of 0 or 1 for each, numbers with a decimal comma."""
+"""Parse labels as people write them: lists in a cell, a 0/1 column for each label, numbers with a decimal comma."""
 
 import re
 from collections import Counter
@@ -17,44 +17,48 @@ NO_LABEL = Reason("no label")
 SEPARATORS = ",;|"
 _YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "--"}
-_GROUPED = r"[+-]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?"  # as in 1,234.5
+_GROUPED = r"[+-]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?"  # digits grouped in thousands, as in 1,234.5
 
 
 def columns_of(labels: Column) -> dict[str, Column]:
-    """The columns that a list as `label_column` named, or none."""
+    """The label columns by name, if `label_column` is a list of columns. Otherwise empty."""
     fields = labels.type if pa.types.is_struct(labels.type) else []
     return {field.name: pc.struct_field(labels, [at]) for at, field in enumerate(fields)}
 
 
 def marks_of(columns: dict[str, Column]) -> Array:
-    """[rows, columns], true where a cell says yes."""
-    marks = []
+    """Parse yes/no columns into a boolean multi-hot matrix `[rows,columns]`."""
+    multi_hot = []
     for name, column in columns.items():
-        values, which = factorize(column)
-        if odd := [value for value in values if loosely(value) not in _YES | _NO]:
+        values, codes = factorize(column)
+        if invalid := [value for value in values if loosely(value) not in _YES | _NO]:
             raise DataError(
-                f"The column {name!r} has {some(odd, 3)}, where 0 or 1 is expected. Check label_column or, to learn "
-                "measurements, set target to numbers."
+                f"The column {name!r} has {some(invalid, 3)}, where 0 or 1 is expected. Check label_column or, to "
+                "learn measurements, set target to numbers."
             )
-        marks.append(np.array([loosely(value) in _YES for value in values])[which])
-    return np.stack(marks, axis=1)
+        multi_hot.append(np.array([loosely(value) in _YES for value in values])[codes])
+    return np.stack(multi_hot, axis=1)
 
 
 def listed_in(cell: str, separator: str | None = None) -> list[str]:
-    """The names in `a, b`, or in a list as Python, NumPy or JSON print it."""
+    """Split a cell into label names. It may be `a, b`, or a list as Python, NumPy or JSON print it."""
     cell = cell.strip()
     if bracketed := re.fullmatch(r"[\[({](.*)[\])}]", cell, re.DOTALL):
         quoted = re.findall(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""", bracketed[1])
         if quoted:
             return [legible(one or other) for one, other in quoted if (one or other).strip()]
-        cell, separator = bracketed[1], separator or ("," if "," in cell else " ")
+        separator = separator or ("," if "," in cell else " ")
+        cell = bracketed[1]
     parts = cell.split(separator) if separator else re.split(f"[{SEPARATORS}]", cell)
     return [legible(part) for part in parts if part.strip()]
 
 
 def numbers_in(column: Column, name: str, decimal: str | None) -> tuple[Array, Array]:
-    """Each cell's number, or NaN, and which of the cells hold something else than a number or nothing."""
-    values, which = factorize(column)
+    """Parse a column as numbers. `decimal` is the decimal separator, or None to infer it.
+
+    Returns each cell's number or NaN, and a mask of the cells that are neither a number nor a missing value.
+    """
+    values, codes = factorize(column)
     values = [re.sub(r"[\s'’]", "", value).replace("−", "-") for value in values]
     point = decimal or _decimal_sign(values, name)
     thousands = "," if point == "." else "."
@@ -62,13 +66,15 @@ def numbers_in(column: Column, name: str, decimal: str | None) -> tuple[Array, A
     for at, value in enumerate(values):
         if re.fullmatch(_GROUPED.format(thousands, point), value):
             value = value.replace(thousands, "")
-        if NUMBER.fullmatch(value := value.replace(point, ".")) and abs(float(value)) < 1e100:
+        value = value.replace(point, ".")
+        if NUMBER.fullmatch(value) and abs(float(value)) < 1e100:
             numbers[at] = float(value)
-    odd = np.isnan(numbers) & np.array([value.casefold() not in _MISSING for value in values])
-    return numbers[which], odd[which]
+    invalid = np.isnan(numbers) & np.array([value.casefold() not in _MISSING for value in values])
+    return numbers[codes], invalid[codes]
 
 
 def _decimal_sign(values: list[str], name: str) -> str:
+    """Infer whether a column's decimal separator is a comma or a point. Raises `DataError` if it is ambiguous."""
     commas = [value for value in values if re.fullmatch(r"[+-]?[\d.]*,[\d,.]+([eE][+-]?\d+)?", value)]
     if not all(re.fullmatch(_GROUPED.format(",", "."), value) for value in commas):
         return ","
@@ -80,7 +86,11 @@ def _decimal_sign(values: list[str], name: str) -> str:
 
 
 def respellings(uses: Counter[str], options: Options) -> dict[str, str]:
-    """Stop at names that differ only as typing makes them or, if so asked, give the usual spelling of each."""
+    """Handle class names that differ only in case, spacing or the like, as the option `similar_classes` says.
+
+    `uses` counts the rows of each name. "refuse" raises `DataError`, "merge" returns a map from each name to its
+    commonest spelling, and "keep" returns an empty map.
+    """
     if options.similar_classes == "refuse" and (similar := alike(uses, loosely)):
         raise DataError(
             f"{options.root}: the classes {some(map(repr, similar), 8)} differ only in letter case, spacing or "
@@ -93,7 +103,7 @@ def respellings(uses: Counter[str], options: Options) -> dict[str, str]:
 
 
 def refuse_other_targets(uses: Counter[str], options: Options) -> None:
-    """Stop where the would-be classes are plainly lists or measurements."""
+    """Raise `DataError` if the class names, counted in `uses`, are plainly lists of labels or measurements."""
     advice = "If they are classes, set similar_classes to keep."
     numbers = [name for name in uses if NUMBER.fullmatch(name.replace(",", ".", 1))]
     fractions = [name for name in numbers if not float(name.replace(",", ".")).is_integer()]
@@ -108,13 +118,15 @@ def refuse_other_targets(uses: Counter[str], options: Options) -> None:
             if len(parts) > 1 and all(seen[part] > 1 for part in parts) and alone & set(parts)
         ]
         several = [name for name, parts in lists.items() if len(parts) > 1]
-        if (len(mixed) >= least and 2 * len(mixed) > len(several)) or all(re.fullmatch(r"\[.*\]", one) for one in uses):
-            raise DataError(
-                f"{options.root}: labels such as {(mixed or list(uses))[0]!r} look like lists. Set target to labels"
-                + f", and label_separator to {separator!r}" * bool(separator)
-                + ", or to numbers if they are such" * (len(fractions) > 20)
-                + f". {advice}"
-            )
+        mostly_lists = len(mixed) >= least and 2 * len(mixed) > len(several)
+        if mostly_lists or all(re.fullmatch(r"\[.*\]", one) for one in uses):
+            fix = "Set target to labels"
+            if separator:
+                fix += f", and label_separator to {separator!r}"
+            if len(fractions) > 20:
+                fix += ", or to numbers if they are such"
+            example = (mixed or list(uses))[0]
+            raise DataError(f"{options.root}: labels such as {example!r} look like lists. {fix}. {advice}")
     scattered = len(numbers) > 50 and 2 * len(numbers) > uses.total()
     if len(numbers) > 0.9 * len(uses) and (len(fractions) > 20 or scattered):
         raise DataError(
