@@ -1,1 +1,1 @@
-"""Feedline measured beside other loaders. Nothing else depends on this package."""
+"""Benchmarks of Feedline against other loaders. Nothing else depends on this package."""

@@ -21,21 +21,28 @@ from feedline.extras.benchmark.turns import Setting
 
 
 def measure(setting: Setting) -> None:
+    """Print the time and memory of setup for each of `setting.counts` images, then time splitting a million rows."""
     for count in setting.counts:
         folder = setting.scratch / f"{count}-files"
         write_crops(setting.root, folder, count)
         show(f"{count:,} small photos", _figures, folder, setting.scratch / "cache")
     random = np.random.default_rng(0)
     for groups in (10**6, 10**5):
-        keys, labels = random.permutation(10**6).astype(np.uint64) % groups, random.integers(0, 100, 10**6)
+        keys = random.permutation(10**6).astype(np.uint64) % groups
+        labels = random.integers(0, 100, 10**6)
         seconds = _seconds(lambda: split_groups(keys, labels, (0.7, 0.15, 0.15), 0))  # noqa: B023
         print(f"Splitting a million rows in {groups:,} groups: {seconds:.1f} s")
 
 
 def write_crops(root: Path, folder: Path, count: int, mixed: bool = False) -> None:
-    """Ten classes, of 48 pixels or `mixed` shapes. Each blends two crops, as plain ones of a photo would be copies."""
-    random, photos = np.random.default_rng(0), []
-    for name in [name for name in list_folder(root)[0] if name.lower().endswith(ImageDataModule.extensions)][:1000]:
+    """Write `count` JPEGs into ten class folders, made from the photos in `root`: 48x48, or of `mixed` sizes.
+
+    Each blends two random crops, as plain crops of one photo would be near duplicates.
+    """
+    random = np.random.default_rng(0)
+    names = [name for name in list_folder(root)[0] if name.lower().endswith(ImageDataModule.extensions)]
+    photos = []
+    for name in names[:1000]:
         with Image.open(root / name) as opened:
             photos.append(opened.convert("RGB").resize((160, 160)))
 
@@ -51,20 +58,21 @@ def write_crops(root: Path, folder: Path, count: int, mixed: bool = False) -> No
 
 
 def show(title: str, work: Callable[..., dict[str, float]], *arguments: Any) -> None:
-    """Print the figures that the work gives in a fresh process."""
+    """Run `work(*arguments)` in a fresh process, and print the figures that it returns."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         figures = pool.submit(work, *arguments).result()
     print(f"\n{title}", *(f"  {name:44} {value:8.2f}" for name, value in figures.items()), sep="\n", flush=True)
 
 
 def peak_memory(work: Callable[[], object]) -> float:
-    """The most MiB of private memory that the work adds. Mapped files belong to the page cache, and do not count."""
+    """The peak private memory, in MiB, that `work` adds. Mapped files belong to the page cache, and do not count."""
 
     def private() -> float:
         lines = Path("/proc/self/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
 
-    readings, done = [private()], threading.Event()
+    readings = [private()]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.01):
@@ -77,6 +85,8 @@ def peak_memory(work: Callable[[], object]) -> float:
 
 
 def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
+    """Time cold and warm setup, and the duplicate search and split, on one folder of images."""
+
     def ready() -> ImageDataModule:
         module = ImageDataModule(folder, size=32, cache_dir=cache_dir)
         module.setup("fit")
@@ -94,7 +104,8 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
 
     began = time.perf_counter()
     memory = peak_memory(lambda: sum(1 for _ in ready().train_dataloader()))
-    cold, module = time.perf_counter() - began, ready()
+    cold = time.perf_counter() - began
+    module = ready()
     warm, listing = np.median([(_seconds(ready), _seconds(list_and_stat)) for _ in range(5)], axis=0)
     decoded = module.decode_samples()
     store = decoded.store

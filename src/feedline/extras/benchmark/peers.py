@@ -1,4 +1,4 @@
-"""The same work through other loaders, each set up as its own documentation advises."""
+"""The same workloads through other loaders, each set up as its own documentation advises."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +25,8 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Work:
+    """A workload: the augmentations that every loader applies. With `floats`, it also normalises the images."""
+
     name: str
     scale: tuple[float, float] | None
     floats: bool
@@ -35,30 +37,36 @@ class Work:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Feedline's."""
+        """The workload as options of `ImageDataModule`."""
         named = {name: getattr(self, name) for name in ("scale", "jitter", "rotate", "color", "erase")}
         return named | {"flip": True, "mean": MEAN, "std": STD}
 
     def pipeline(self, setting: Setting, resize: bool = True) -> Any:
-        """As torchvision advises: to a tensor first, on bytes for as long as possible."""
+        """The workload as a torchvision v2 transform. As its docs advise: to a tensor first, and `uint8` until last."""
         steps = [v2.ToImage()]
         if self.scale:
             steps += [v2.RandomResizedCrop(setting.size, self.scale)]
         else:
-            steps += [v2.Resize(setting.short_side)] * resize + [v2.RandomCrop(setting.size)]
+            if resize:
+                steps += [v2.Resize(setting.short_side)]
+            steps += [v2.RandomCrop(setting.size)]
         steps += [v2.RandomHorizontalFlip()]
-        steps += [v2.RandomRotation(self.rotate, v2.InterpolationMode.BILINEAR)] * bool(self.rotate)
-        steps += [v2.ColorJitter(self.jitter, self.jitter, self.color, self.color / 4)] * bool(self.jitter)
-        steps += [v2.RandomErasing(self.erase)] * bool(self.erase)
-        floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
-        return v2.Compose([*steps, *floats * self.floats, v2.ToPureTensor()])
+        if self.rotate:
+            steps += [v2.RandomRotation(self.rotate, v2.InterpolationMode.BILINEAR)]
+        if self.jitter:
+            steps += [v2.ColorJitter(self.jitter, self.jitter, self.color, self.color / 4)]
+        if self.erase:
+            steps += [v2.RandomErasing(self.erase)]
+        if self.floats:
+            steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
+        return v2.Compose([*steps, v2.ToPureTensor()])
 
 
 def image_folder(setting: Setting, work: Work) -> Any:
-    return _in_workers(setting, ImageFolder(setting.root, work.pipeline(setting)))
+    return _shuffled_loader(setting, ImageFolder(setting.root, work.pipeline(setting)))
 
 
-def _in_workers(setting: Setting, dataset: Any, loader: Any = DataLoader) -> Any:
+def _shuffled_loader(setting: Setting, dataset: Any, loader: Any = DataLoader) -> Any:
     workers = {"num_workers": setting.workers, "persistent_workers": True}
     return loader(dataset, batch_size=setting.batch_size, shuffle=True, **workers)
 
@@ -66,19 +74,24 @@ def _in_workers(setting: Setting, dataset: Any, loader: Any = DataLoader) -> Any
 @cache
 def decoded(setting: Setting) -> dict[str, Array]:
     """Each file's pixels at the size that Feedline stores, in one memory map."""
-    path, places = setting.scratch / "pixels", {}
+    path = setting.scratch / "pixels"
+    layouts = {}
     with path.open("wb") as file:
         for sample in ImageFolder(setting.root).samples:
             pixels = _resized(setting.short_side, sample)[0].permute(1, 2, 0).numpy()
-            places[sample[0]] = pixels.shape, file.tell()
+            layouts[sample[0]] = pixels.shape, file.tell()
             file.write(pixels.tobytes())
     content = np.memmap(path, np.uint8, "r")
-    return {name: np.ndarray(shape, np.uint8, content, start) for name, (shape, start) in places.items()}
+    return {name: np.ndarray(shape, np.uint8, content, start) for name, (shape, start) in layouts.items()}
 
 
 def bare_loop(setting: Setting, work: Work) -> Epoch:
-    """The limit: threads resize and flip into one buffer each. Nothing is drawn, transposed or handed over."""
-    random, shape = np.random.default_rng(0), (setting.size, setting.size)
+    """An upper bound on speed: threads only resize and flip, each into its own buffer.
+
+    The timed loop draws no augmentation parameters, transposes nothing and hands over no batches.
+    """
+    random = np.random.default_rng(0)
+    shape = (setting.size, setting.size)
     crops = Crops(shape, Normalize(MEAN, STD), True, work.scale, flip=True)
     images, draws = crops.drawn(list(decoded(setting).values()), random)
     pool = ThreadPoolExecutor(setting.workers)
@@ -96,7 +109,7 @@ def bare_loop(setting: Setting, work: Work) -> Epoch:
 
 
 def albumentations(setting: Setting, work: Work, from_files: bool = True) -> Any:
-    """For the work with every step. OpenCV reads the files, or it gets the pixels that the bare loop does."""
+    """A loader for the workload with every augmentation. OpenCV reads the files, or else it gets `decoded` pixels."""
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it goes online
     import albumentations as a
 
@@ -104,16 +117,16 @@ def albumentations(setting: Setting, work: Work, from_files: bool = True) -> Any
     steps += [a.ColorJitter(work.jitter, work.jitter, work.color, work.color / 4, p=1), a.Erasing(p=work.erase)]
     pipeline = a.Compose([*steps, a.Normalize(MEAN, STD), a.ToTensorV2()])
     read = partial(cv2.imread, flags=cv2.IMREAD_COLOR_RGB) if from_files else decoded(setting).get
-    return _in_workers(setting, ImageFolder(setting.root, partial(_through, pipeline), loader=read))
+    return _shuffled_loader(setting, ImageFolder(setting.root, partial(_apply_albumentations, pipeline), loader=read))
 
 
-def _through(pipeline: Any, image: Array) -> Any:
+def _apply_albumentations(pipeline: Any, image: Array) -> Any:
     cv2.setNumThreads(0)  # in a worker, so that the workers do not fight over the cores
     return pipeline(image=image)["image"]
 
 
 def ffcv(setting: Setting, work: Work) -> Any:
-    """Raw pixels at the size that Feedline stores, in the page cache."""
+    """An FFCV loader of raw pixels at the size that Feedline stores, in the page cache."""
     from ffcv import DatasetWriter, Loader, fields, transforms
     from ffcv.fields import decoders
     from ffcv.loader import OrderOption
@@ -139,7 +152,7 @@ def ffcv(setting: Setting, work: Work) -> Any:
 
 
 def litdata(setting: Setting, work: Work) -> Any:
-    """Raw tensors at the size that Feedline stores, so that it decodes and resizes nothing twice either."""
+    """A LitData loader of raw tensors at the size that Feedline stores, so it too decodes and resizes only once."""
     # Without these, `optimize` deletes data/ and chunks/ in the system's temporary folder.
     os.environ["DATA_OPTIMIZER_CACHE_FOLDER"] = str(setting.scratch / "lit-chunks")
     os.environ["DATA_OPTIMIZER_DATA_CACHE_FOLDER"] = str(setting.scratch / "lit-data")
@@ -147,11 +160,12 @@ def litdata(setting: Setting, work: Work) -> Any:
 
     path = setting.scratch / "lit"
     if not path.exists():
-        inputs, read = ImageFolder(setting.root).samples, partial(_resized, setting.short_side)
+        inputs = ImageFolder(setting.root).samples
+        read = partial(_resized, setting.short_side)
         litdata.optimize(read, inputs, str(path), chunk_bytes="64MB", num_workers=setting.workers, verbose=False)
     transform = partial(_on_image, work.pipeline(setting, resize=False))
     dataset = litdata.StreamingDataset(str(path), shuffle=True, transform=transform)
-    return _in_workers(setting, dataset, litdata.StreamingDataLoader)
+    return _shuffled_loader(setting, dataset, litdata.StreamingDataLoader)
 
 
 def _resized(side: int, sample: tuple[str, int]) -> tuple[Any, int]:

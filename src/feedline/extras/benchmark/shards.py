@@ -1,4 +1,4 @@
-"""Packed shards through Feedline and through the `webdataset` library, and memory as they grow."""
+"""Speed of packed shards through Feedline and the `webdataset` library, and memory as the set grows."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -15,10 +15,12 @@ from feedline.extras.shards.pack import pack
 
 
 def measure(setting: Setting) -> None:
-    work, folder = speed.WORKS["floats"], setting.scratch / "shards"
+    work = speed.WORKS["floats"]
+    folder = setting.scratch / "shards"
     options = work.options | {"size": setting.size}
     module = speed.feedline(setting, work)
-    pack(module, options, folder, int(module.decode_samples().store.index["size"].sum()) // (4 * setting.workers))
+    total_bytes = int(module.decode_samples().store.index["size"].sum())
+    pack(module, options, folder, total_bytes // (4 * setting.workers))
     stream = ShardDataModule(str(folder), batch_size=setting.batch_size, num_workers=setting.workers, pin_memory=False)
     contenders = {"Feedline": epoch_of(stream.train_dataloader())}
     if find_spec("webdataset"):
@@ -44,7 +46,7 @@ def _memory(shards: Path) -> dict[str, float]:
 
 
 def _webdataset(folder: Path, pipeline: Any, setting: Setting, buffer: int) -> Any:
-    """Batched in the workers, as its documentation advises."""
+    """A `webdataset` loader that batches in the workers, as its documentation advises."""
     import webdataset
 
     shards = sorted(map(str, folder.glob("train-*.tar")))

@@ -1,4 +1,4 @@
-"""Images a second, beside `ImageFolder` and whichever other loaders are installed."""
+"""Throughput in images a second, against `ImageFolder` and whichever other loaders are installed."""
 
 import shutil
 from importlib.util import find_spec
@@ -28,7 +28,7 @@ def measure(setting: Setting) -> None:
         if name in WORKS:
             compare(WORKS[name].name, _beside_peers(setting, name), setting)
         elif name != "gpu":
-            title, epoch = (_cold if name == "cold" else _own)(setting, WORKS["jitter"])
+            title, epoch = (_cold_cache if name == "cold" else _user_transform)(setting, WORKS["jitter"])
             plain = peers.image_folder(setting, WORKS["jitter"])
             compare(title, {"Feedline": epoch, "ImageFolder": epoch_of(plain)}, setting)
         elif torch.cuda.is_available():
@@ -37,7 +37,7 @@ def measure(setting: Setting) -> None:
 
 
 def feedline(setting: Setting, work: Work, **changes: Any) -> ImageDataModule:
-    """All the images as training rows, as the other loaders have them."""
+    """An `ImageDataModule`, set up for the workload, that trains on all the images as the other loaders do."""
     options: dict[str, Any] = {"size": setting.size, "normalize": "loader" if work.floats else "device"}
     options |= {"batch_size": setting.batch_size, "num_workers": setting.workers, "pin_memory": False}
     options |= {"cache_dir": setting.scratch / "cache", "val_fraction": 0, "test_fraction": 0}
@@ -47,6 +47,7 @@ def feedline(setting: Setting, work: Work, **changes: Any) -> ImageDataModule:
 
 
 def _beside_peers(setting: Setting, name: str) -> dict[str, Epoch]:
+    """An epoch of one workload for Feedline, and for each installed loader that is compared on it."""
     work = WORKS[name]
     epochs = {"Feedline": epoch_of(feedline(setting, work).train_dataloader())}
     if name == "bytes":
@@ -61,7 +62,9 @@ def _beside_peers(setting: Setting, name: str) -> dict[str, Epoch]:
     return epochs | {"ImageFolder": epoch_of(peers.image_folder(setting, work))}
 
 
-def _cold(setting: Setting, work: Work) -> tuple[str, Epoch]:
+def _cold_cache(setting: Setting, work: Work) -> tuple[str, Epoch]:
+    """The title and the epoch of the comparison that rebuilds the cache every time."""
+
     def cold() -> int:
         shutil.rmtree(setting.scratch / "cold", ignore_errors=True)
         return epoch_of(feedline(setting, work, cache_dir=setting.scratch / "cold").train_dataloader())()
@@ -69,15 +72,18 @@ def _cold(setting: Setting, work: Work) -> tuple[str, Epoch]:
     return "cold cache: build it and run one epoch", cold
 
 
-def _own(setting: Setting, work: Work) -> tuple[str, Epoch]:
-    scored = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
-    own = feedline(setting, work, train_transform=work.pipeline(setting), eval_transform=scored)
+def _user_transform(setting: Setting, work: Work) -> tuple[str, Epoch]:
+    """The title and the epoch of the comparison that gives Feedline a torchvision `train_transform`."""
+    eval_transform = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
+    own = feedline(setting, work, train_transform=work.pipeline(setting), eval_transform=eval_transform)
     return "a user's own v2 pipeline", epoch_of(own.train_dataloader())
 
 
 def _on_gpu(module: ImageDataModule) -> dict[str, Epoch]:
+    """Training epochs fed by Feedline and, as an upper bound, by batches that are already on the GPU."""
     net = SmallCNN(3, min(module.make_modality().sides), module.num_classes).cuda()
-    optimizer, loader = torch.optim.AdamW(net.parameters()), module.train_dataloader()
+    optimizer = torch.optim.AdamW(net.parameters())
+    loader = module.train_dataloader()
 
     def moved(batch: dict[str, torch.Tensor]) -> Any:
         return module.on_after_batch_transfer({key: values.cuda(non_blocking=True) for key, values in batch.items()}, 0)

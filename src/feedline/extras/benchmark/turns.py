@@ -1,4 +1,4 @@
-"""Time contenders in interleaved turns, so that a machine's changing mood affects all alike."""
+"""Time loaders in interleaved turns, so that changes in the machine's load affect all alike."""
 
 import statistics
 import time
@@ -12,7 +12,7 @@ Epoch = Callable[[], int]  # runs one epoch, and returns the number of samples i
 
 @dataclass(frozen=True)
 class Setting:
-    """What each part's `measure` is given. `runs/benchmark.py` explains the fields."""
+    """The options that each benchmark's `measure` is given. The flags in `command.py` explain them."""
 
     root: Path
     scratch: Path
@@ -33,8 +33,8 @@ def epoch_of(loader: Iterable[Any]) -> Epoch:
     return lambda: sum(len(batch["input"] if isinstance(batch, dict) else batch[0]) for batch in loader)
 
 
-def compare(work: str, contenders: dict[str, Epoch], setting: Setting) -> None:
-    """Print each contender's rate, and that of the first as a multiple of it."""
+def compare(title: str, contenders: dict[str, Epoch], setting: Setting) -> None:
+    """Print each contender's median samples a second, and the first one's rate as a multiple of it."""
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for epoch in contenders.values():
         epoch()  # workers start, code compiles and files are paged in
@@ -46,9 +46,11 @@ def compare(work: str, contenders: dict[str, Epoch], setting: Setting) -> None:
                 samples += epoch()
             rates[name].append(samples / (time.perf_counter() - began))
     ours, *_ = rates
-    print(f"\n{work}")
-    for name, taken in rates.items():
-        line = f"  {name:22} {statistics.median(taken):9,.0f} a second ({min(taken):,.0f} to {max(taken):,.0f})"
-        ratios = [one / other for one, other in zip(rates[ours], taken, strict=True)]
+    print(f"\n{title}")
+    for name, measured in rates.items():
+        line = (
+            f"  {name:22} {statistics.median(measured):9,.0f} a second ({min(measured):,.0f} to {max(measured):,.0f})"
+        )
+        ratios = [one / other for one, other in zip(rates[ours], measured, strict=True)]
         against = f"   {ours}: {statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(line + against * (name != ours), flush=True)
+        print(line if name == ours else line + against, flush=True)

@@ -1,4 +1,4 @@
-"""Windows of a made-up table: how time and memory grow, and batches beside a Dataset that slices an array."""
+"""Windows of a synthetic table: how time and memory grow, and speed against a `Dataset` that slices an array."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ FEATURES, WINDOW = 20, 100
 
 
 class Sliced(Dataset[tuple[torch.Tensor, torch.Tensor]]):
-    """Its steps are scaled beforehand, so a window costs it one view."""
+    """The baseline. Its steps are scaled beforehand, so a window costs only a view."""
 
     def __init__(self, steps: torch.Tensor, labels: torch.Tensor) -> None:
         self.steps, self.labels = steps, labels
@@ -30,11 +30,13 @@ class Sliced(Dataset[tuple[torch.Tensor, torch.Tensor]]):
 
 
 def measure(setting: Setting) -> None:
-    scratch, counts, batch_size = setting.scratch, setting.counts, setting.batch_size
-    for count in counts:
-        write_table(path := scratch / f"{count}.csv", count)
+    batch_size = setting.batch_size
+    for count in setting.counts:
+        path = setting.scratch / f"{count}.csv"
+        write_table(path, count)
         show(f"{count:,} steps of {FEATURES} features, window {WINDOW}, stride 1", _figures, path, count)
-    frame = pd.read_csv(path := scratch / f"{counts[0]}.csv")
+    path = setting.scratch / f"{setting.counts[0]}.csv"
+    frame = pd.read_csv(path)
     steps = torch.tensor(frame.filter(like="x").to_numpy(), dtype=torch.float32).contiguous()
     plain = Sliced(steps[: len(steps) * 7 // 10], torch.tensor(frame["label"].to_numpy()))
     contenders = {"Feedline": epoch_of(_ready(path, batch_size).train_dataloader())}
@@ -43,6 +45,7 @@ def measure(setting: Setting) -> None:
 
 
 def write_table(path: Path, count: int) -> None:
+    """Write a CSV file of `count` steps, one a second, with random features and a label that seldom changes."""
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(count, FEATURES)).round(5)).add_prefix("x")
     frame.insert(0, "date", pd.date_range("2024-01-01", periods=count, freq="s"))

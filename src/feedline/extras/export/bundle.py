@@ -1,4 +1,4 @@
-"""Put some functions into one program, with the source of all that they need of ours, so that none is kept twice."""
+"""Copy functions, and all the Feedline code that they need, into a stand-alone program, so none is written twice."""
 
 import ast
 import inspect
@@ -12,52 +12,62 @@ PACKAGE = __name__.partition(".")[0]
 
 
 class Bundle:
-    """It copies top-level statements. A name that is imported from another of our modules is followed there."""
+    """Collects the source of some functions and of the top-level statements that they depend on.
+
+    A name imported from another Feedline module is followed there, and other imports are kept as imports. All of it
+    lands in one namespace, so top-level names must be unique across the modules that are copied from.
+    """
 
     def __init__(self, *functions: Callable[..., Any]) -> None:
-        self._imports: dict[str, set[str]] = {}  # for the start of each line, the names that end it
+        self._imports: dict[str, set[str]] = {}  # "from x import" to its names, or "import x" to none
         self._statements: list[str] = []  # each after those that it needs
-        self.libraries: set[str] = set()  # that are not Python's own
+        self.libraries: set[str] = set()  # the third-party packages that are imported
         self._done: set[tuple[str, int]] = set()
         for function in functions:
-            self._take(function.__module__, function.__name__)
+            self._add_definition(function.__module__, function.__name__)
 
     @property
     def source(self) -> str:
+        """The program's text: the imports, then the statements."""
         lines = sorted(self._imports.items(), key=lambda line: (bool(line[1]), line[0]))
         text = "".join(" ".join([start, ", ".join(sorted(names))]).strip() + "\n" for start, names in lines)
         for before, statement in zip(["", *self._statements], self._statements, strict=False):
-            text += "\n\n" * (not before or "\n" in before + statement) + statement + "\n"
+            if not before or "\n" in before + statement:  # only one-line statements go without blank lines between
+                text += "\n\n"
+            text += statement + "\n"
         return text
 
-    def _take(self, module: str, name: str) -> None:
+    def _add_definition(self, module: str, name: str) -> None:
+        """Add the statements that define `name` in `module`, after all that they refer to."""
         source = inspect.getsource(import_module(module))
         for node in ast.parse(source).body:
             if isinstance(node, ast.Import | ast.ImportFrom):
-                self._import(node, name)
-            elif _gives(node, name) and (module, node.lineno) not in self._done:
+                self._add_import(node, name)
+            elif _defines(node, name) and (module, node.lineno) not in self._done:
                 self._done.add((module, node.lineno))
                 first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
                 text = "\n".join(source.splitlines()[first - 1 : node.end_lineno])
                 for needed in sorted(set(_globals(symtable.symtable(text, module, "exec")))):
-                    self._take(module, needed)
+                    self._add_definition(module, needed)
                 self._statements.append(text)
 
-    def _import(self, node: ast.Import | ast.ImportFrom, name: str) -> None:
+    def _add_import(self, node: ast.Import | ast.ImportFrom, name: str) -> None:
+        """If this import binds `name`, follow it into a Feedline module, or else record it for the program."""
         for alias in (alias for alias in node.names if (alias.asname or alias.name) == name):
-            home = getattr(node, "module", alias.name)
-            if (library := home.partition(".")[0]) == PACKAGE:
-                self._take(home, alias.name)
+            origin = getattr(node, "module", alias.name)
+            library = origin.partition(".")[0]
+            if library == PACKAGE:
+                self._add_definition(origin, alias.name)
             else:
                 self.libraries |= {library} - sys.stdlib_module_names
                 if isinstance(node, ast.Import):
                     self._imports[f"import {ast.unparse(alias)}"] = set()
                 else:
-                    self._imports.setdefault(f"from {home} import", set()).add(ast.unparse(alias))
+                    self._imports.setdefault(f"from {origin} import", set()).add(ast.unparse(alias))
 
 
-def _gives(node: ast.stmt, name: str) -> bool:
-    """Whether a statement defines this name. One that defines none sets a library up, and always goes along."""
+def _defines(node: ast.stmt, name: str) -> bool:
+    """Whether a statement defines `name`. One that defines nothing sets up a library, and is always copied."""
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return node.name == name
     if isinstance(node, ast.Expr):
@@ -67,6 +77,7 @@ def _gives(node: ast.stmt, name: str) -> bool:
 
 
 def _globals(scope: symtable.SymbolTable) -> Iterator[str]:
+    """The global names that a scope, or any scope within it, refers to."""
     yield from (symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced())
     for inner in scope.get_children():
         yield from _globals(inner)

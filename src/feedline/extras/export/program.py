@@ -1,4 +1,4 @@
-"""What every predict.py is made of. It is copied from here by `bundle.py`, so it may need no torch."""
+"""The code that every exported predict.py shares. `bundle.py` copies it from here, so it must not need torch."""
 
 import argparse
 import csv
@@ -20,7 +20,7 @@ from feedline.engine.samples.tags import joined
 
 
 class Model:
-    """The graph beside this file. Its settings, such as the names of the classes, are in its metadata."""
+    """The ONNX model beside this file. Its settings, such as the class names, are in its metadata."""
 
     def __init__(self) -> None:
         path = Path(__file__).resolve().with_name("model.onnx")
@@ -28,19 +28,28 @@ class Model:
         self.settings: dict[str, Any] = json.loads(self.session.get_modelmeta().custom_metadata_map["settings"])
 
     def scores(self, inputs: list[Array]) -> Array:
+        """Run the model on a batch of inputs of one shape."""
         return np.asarray(self.session.run(None, {"input": np.stack(inputs)})[0])
 
 
 def in_windows(model: Model, row: Array, hop: int = 1, extra: int = 0) -> Array:
-    """The scores of a row of any length. A step takes `hop` of its values, and a window `extra` ones at its end."""
-    length, target = (len(row) - extra) // hop, model.settings["target"]
-    starts = window_starts(length, size := min(length, model.settings["max_length"]))
+    """Score a sequence of any length, in windows of at most `max_length` steps.
+
+    The windows' scores are stitched together if each step has a label, and pooled otherwise. One step takes `hop`
+    values of `row`, and each window needs `extra` more at its end.
+    """
+    target = model.settings["target"]
+    length = (len(row) - extra) // hop
+    size = min(length, model.settings["max_length"])
+    starts = window_starts(length, size)
     windows = [row[start * hop : (start + size) * hop + extra] for start in starts]
     scores = np.concatenate([model.scores(windows[at : at + 8]) for at in range(0, len(windows), 8)])
     if target == "steps":
-        stitch(scores, starts, whole := np.empty((length, scores.shape[2]), np.float32))
+        whole = np.empty((length, scores.shape[2]), np.float32)
+        stitch(scores, starts, whole)
         return whole
-    usual, temperature = np.array(model.settings["usual"]), model.settings["temperature"]
+    usual = np.array(model.settings["usual"])
+    temperature = model.settings["temperature"]
     if target != "classes":
         return np.asarray(pool_in(np, scores, target, usual))
     logits = np.log(scores.astype(np.float64) + 1e-45) * temperature  # as the network gave them
@@ -48,15 +57,16 @@ def in_windows(model: Model, row: Array, hop: int = 1, extra: int = 0) -> Array:
 
 
 def as_classes(scores: Array, source: Any, settings: dict[str, Any]) -> list[Any]:
+    """The likeliest class and its probability."""
     names, best = settings["names"], scores.argmax()
     return [names[best] if best < len(names) else best, round(float(scores[best]), 6)]
 
 
 def as_labels(scores: Array, source: Any, settings: dict[str, Any]) -> list[Any]:
-    """The confidence is that of the least sure decision."""
-    called = scores >= np.array(settings["thresholds"])
-    names = joined(settings["names"][at] for at in np.flatnonzero(called))
-    return [names, round(float(np.where(called, scores, 1 - scores).min()), 6)]
+    """The labels that reach their thresholds, and the confidence of the least sure decision."""
+    predicted = scores >= np.array(settings["thresholds"])
+    names = joined(settings["names"][at] for at in np.flatnonzero(predicted))
+    return [names, round(float(np.where(predicted, scores, 1 - scores).min()), 6)]
 
 
 def as_numbers(scores: Array, source: Any, settings: dict[str, Any]) -> list[Any]:
@@ -64,16 +74,17 @@ def as_numbers(scores: Array, source: Any, settings: dict[str, Any]) -> list[Any
 
 
 def as_steps(scores: Array, source: Any, settings: dict[str, Any]) -> list[Any]:
+    """The likeliest class of each step, and the mean of their probabilities."""
     names = joined(settings["names"][at] for at in scores.argmax(axis=1))
     return [names, round(float(scores.max(axis=1).mean()), 6)]
 
 
 def files(path: Path, settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """A file, or the files below a folder that have the right endings, each with its id."""
+    """Yield the id and path of a file, or of each file below a folder that has one of the model's extensions."""
     if not path.is_dir():
         yield path.name, path
-    for folder, inner, names in os.walk(path, followlinks=True):
-        inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
         for file in sorted(Path(folder, name) for name in names if not name.startswith(".")):
             if file.suffix.lower() in settings["endings"]:
                 yield file.relative_to(path).as_posix(), file
@@ -81,15 +92,21 @@ def files(path: Path, settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
                 print(f"{file}: passed over, for its ending", file=sys.stderr)
 
 
-def main(listed: Callable[..., Any], score: Callable[..., Array], in_words: Callable[..., list[Any]]) -> None:
-    """An input that cannot be read gets empty cells, and its reason goes to stderr."""
+def main(list_inputs: Callable[..., Any], score: Callable[..., Array], to_cells: Callable[..., list[Any]]) -> None:
+    """Print a line of CSV for each input. One that cannot be read gets empty cells, and its reason goes to stderr.
+
+    `list_inputs` yields the id and source of each input at a path, `score` runs the model on one source, and `to_cells`
+    turns its scores into the cells of a line.
+    """
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT")
-    paths, model, predicted = parser.parse_args().inputs, Model(), False
+    paths = parser.parse_args().inputs
+    model = Model()
+    any_predicted = False
     try:
         if missing := [path for path in paths if not path.exists()]:
             raise DataError(f"{missing[0]} does not exist.")
-        inputs = [one for path in paths for one in listed(path, model.settings)]
+        inputs = [one for path in paths for one in list_inputs(path, model.settings)]
     except DataError as error:
         sys.exit(f"Error: {error}")
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
@@ -97,10 +114,11 @@ def main(listed: Callable[..., Any], score: Callable[..., Array], in_words: Call
     table.writerow(map(escaped, ["id", *model.settings["columns"]]))
     for id, source in inputs:
         try:
-            cells, predicted = in_words(score(source, model), source, model.settings), True
+            cells = to_cells(score(source, model), source, model.settings)
+            any_predicted = True
         except Exception as error:  # decoders raise whatever they like at a broken file
             cells = [""] * len(model.settings["columns"])
             print(f"{id}: {cause(error)}", file=sys.stderr)
         table.writerow(map(escaped, [id, *cells]))
-    if not predicted:
+    if not any_predicted:
         sys.exit("Error: nothing could be predicted.")

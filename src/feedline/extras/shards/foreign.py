@@ -1,4 +1,7 @@
-"""Other people's shards of images and .cls members: one pass finds where each sample lies, and what it is like."""
+"""Read WebDataset-style tar shards of images and .cls labels that Feedline did not pack.
+
+They have no manifest, so one pass over each shard indexes its samples' byte ranges, labels and image metadata.
+"""
 
 import io
 import posixpath
@@ -36,8 +39,10 @@ MAX_SHARDS = 100_000
 
 @dataclass(frozen=True)
 class Foreign(Source):
+    """The source for shards without a manifest. `buffer` is the size of the shuffle buffer, in samples."""
+
     remote: Remote
-    patterns: dict[str, str]  # for each split
+    patterns: dict[str, str]  # a brace pattern of shard names for each split
     buffer: int
     cache_dir: Path | None
 
@@ -46,9 +51,10 @@ class Foreign(Source):
             raise DataError("Shards with no manifest hold images, and the run was not on images.")
         named = [(split, name) for split, pattern in self.patterns.items() for name in expand(pattern)]
         shards = list(in_threads(lambda pair: (pair[1], self.remote.size(pair[1])), named, READERS))
-        marked: Marked | None = {} if options.copies == "near" else None  # or the search would need a second pass
+        # Descriptors are collected while indexing, or the search for near duplicates would need a second pass.
+        descriptors: Marked | None = {} if options.copies == "near" else None
         passes = in_threads(
-            lambda shard: index_shard(self.remote, shard[0], modality, self.cache_dir, marked), shards, cores()
+            lambda shard: index_shard(self.remote, shard[0], modality, self.cache_dir, descriptors), shards, cores()
         )
         found = list(tqdm(passes, "Indexing", len(shards), unit="shard", disable=None, delay=0.5, leave=False))
         index, keys, labels, faults = (
@@ -61,11 +67,11 @@ class Foreign(Source):
         samples = samples.noting(UNREADABLE.at(faults != "", faults[faults != ""]))
         store = StreamStore(index, modality.parts, self.remote, shards, partial(_decode, modality), self.buffer)
         store.folder = self._folder(modality)
-        samples, copies = find_copies(samples, store, modality.similarity(), options, marked)
+        samples, copies = find_copies(samples, store, modality.similarity(), options, descriptors)
         return DecodedDataset(options.root, modality, samples, store, copies)
 
     def _folder(self, modality: Modality) -> Path | None:
-        """Where the search for copies keeps its results."""
+        """The cache folder for the results of the search for duplicates."""
         if self.cache_dir is None:
             return None
         folder = self.cache_dir / "shards" / f"{digest([self.remote.place(''), self.patterns, modality.recipe()]):016x}"
@@ -92,61 +98,71 @@ def expand(pattern: str) -> list[str]:
 
 
 def index_shard(
-    remote: Remote, name: str, modality: Modality, cache_dir: Path | None, marked: Marked | None
+    remote: Remote, name: str, modality: Modality, cache_dir: Path | None, descriptors: Marked | None
 ) -> dict[str, Array]:
-    """Each sample's key, label, fault and row of the index. Kept until the shard or the decoder changes."""
-    version = remote.attempt(name, _version)
-    valid = np.array(digest([version, modality.recipe(), _new_record(modality).dtype]), np.uint64)
-    path = cache_dir / "shards" / f"{digest(remote.place(name)):016x}.npz" if cache_dir and version else None
-    if path and (saved := load_arrays(path)).get("valid") == valid:
-        return saved
+    """Index one shard, or load its index from the cache if neither the shard nor the decoder has changed.
 
-    def scan(storage: Any, at: str) -> dict[str, Array]:
-        with storage.open(at, "rb") as file:
-            return _scan(file, remote.size(name), remote.place(name), modality, marked)
+    Returns arrays with an entry for each sample: `key`, `label`, `fault` (why it cannot be read, or empty) and `index`
+    (its record in the store's index). A scan also adds each image's descriptors to `descriptors`, if given.
+    """
+    version = remote.attempt(name, _version)
+    cache_key = np.array(digest([version, modality.recipe(), _new_record(modality).dtype]), np.uint64)
+    path = cache_dir / "shards" / f"{digest(remote.place(name)):016x}.npz" if cache_dir and version else None
+    if path:
+        saved = load_arrays(path)
+        if saved.get("valid") == cache_key:
+            return saved
+
+    def scan(storage: Any, shard_path: str) -> dict[str, Array]:
+        with storage.open(shard_path, "rb") as file:
+            return _scan(file, remote.size(name), remote.place(name), modality, descriptors)
 
     found = remote.attempt(name, scan)
     with suppress(OSError):
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
-            save_arrays(path, valid=valid, **found)
+            save_arrays(path, valid=cache_key, **found)
     return found
 
 
 def _version(storage: Any, path: str) -> str:
-    """What storage says about a file that changes with its content. Empty if it says nothing of the kind."""
+    """A string that changes with a file's content, from its size and its ETag or times. Empty if storage has none."""
     storage.invalidate_cache(path)
     details = storage.info(path)
-    marks = [
+    stamps = [
         details[key]
         for key in ("ETag", "etag", "generation", "mtime", "created", "LastModified", "Last-Modified")
         if key in details
     ]
-    return str([details["size"], *marks]) if marks else ""
+    return str([details["size"], *stamps]) if stamps else ""
 
 
 def _new_record(modality: Modality) -> Array:
     return new_index(1, modality.parts, modality.facts + PLACES)
 
 
-def _scan(file: IO[bytes], size: int, place: str, modality: Modality, marked: Marked | None) -> dict[str, Array]:
+def _scan(file: IO[bytes], size: int, place: str, modality: Modality, descriptors: Marked | None) -> dict[str, Array]:
+    """Read a shard from start to end, decoding each image. Returns what `index_shard` does."""
     keys, labels, faults, records = [], [], [], []
     similarity = modality.similarity()
     for key, members in groupby(_members(file, size, place, modality), lambda member: member[0]):
-        record, label, fault = _new_record(modality), "", "it has no image member"
-        for _, ending, start, content in members:
-            if ending == "cls":
+        record = _new_record(modality)
+        label = ""
+        fault = "it has no image member"
+        for _, extension, start, content in members:
+            if extension == "cls":
                 label = content.decode(errors="replace")[:1000]
             elif content and not record["end"][0]:
                 check = xxhash.xxh3_64_intdigest(content)
                 record["start"], record["end"] = start, start + len(content)
                 record["span_check"] = record["raw_digest"] = check
                 try:
-                    describe(record, [0], [decoded := modality.decode(open_image(io.BytesIO(content)))])
-                    if marked is not None:
-                        marked[check] = similarity.marks(decoded.parts[similarity.marked])
+                    decoded = modality.decode(open_image(io.BytesIO(content)))
+                    describe(record, [0], [decoded])
+                    if descriptors is not None:
+                        descriptors[check] = similarity.marks(decoded.parts[similarity.marked])
                     fault = ""
-                except Exception as error:  # listed, like any broken file
+                except Exception as error:  # reported like any other broken file
                     fault = cause(error)
         keys.append(key)
         labels.append(label)
@@ -157,22 +173,25 @@ def _scan(file: IO[bytes], size: int, place: str, modality: Modality, marked: Ma
 
 
 def _members(file: IO[bytes], size: int, place: str, modality: Modality) -> Iterator[tuple[str, str, int, bytes]]:
-    """Key, ending, position and content. Members are only ever read into memory, and only images and labels."""
+    """Yield the sample key, extension, byte offset and content of each file in a tar stream.
+
+    Nothing is extracted to disk, and the content is empty for all but images and labels.
+    """
     try:
         with tarfile.open(fileobj=file, mode="r|", bufsize=1 << 18) as archive:
             for member in archive:
                 folder, name = posixpath.split(member.name)
-                stem, _, ending = name.partition(".")
+                stem, _, extension = name.partition(".")
                 if member.isreg() and stem and not stem.startswith("__"):
-                    wanted = ending.lower() == "cls" or name.lower().endswith(ImageDataModule.extensions)
+                    wanted = extension.lower() == "cls" or name.lower().endswith(ImageDataModule.extensions)
                     opened = archive.extractfile(member) if wanted and member.size <= modality.max_file_bytes else None
                     yield (
                         posixpath.join(folder, stem),
-                        ending.lower(),
+                        extension.lower(),
                         member.offset_data,
                         opened.read() if opened else b"",
                     )
-            # tarfile takes a cut between two members for the end, but a whole archive closes with empty blocks.
+            # tarfile takes a cut between two members for the end, but a complete archive closes with empty blocks.
             if size < archive.offset + 2 * tarfile.BLOCKSIZE:
                 raise tarfile.ReadError("its end is missing")
     except tarfile.TarError as error:

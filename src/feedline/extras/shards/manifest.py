@@ -1,4 +1,4 @@
-"""The files beside packed shards: their format, and the source that reads them."""
+"""The format of the files beside packed shards (manifest, index, split and notes), and the source that reads them."""
 
 import json
 import re
@@ -26,27 +26,38 @@ from feedline.extras.shards.remote import MissingError, Remote
 from feedline.extras.shards.stream import PLACES, READERS, StreamStore
 
 FORMAT = 1
-MANIFEST, INDEX, SPLIT, NOTES = "manifest.json", "index.npz", "split.csv", "notes.json"
-# The columns of index.npz, beside a kind's facts. `size` is 0 for a row that could not be read.
+MANIFEST = "manifest.json"
+INDEX = "index.npz"
+SPLIT = "split.csv"
+NOTES = "notes.json"
+# The columns of index.npz, besides the modality's `facts`. `side` is the split, and `size` is 0 for a row that could
+# not be read.
 ON_DISK: Fields = [
     *[("content", "u8"), ("digest", "u8"), ("size", "i8"), ("dtype", "S3"), ("shape", "i4", 3), *PLACES],
     *[("extra", "i8"), ("side", "i1"), ("group", "u8"), ("copies", "i8")],
-    *[("target_start", "i8"), ("target_size", "i8")],  # in the span, where the target is a stored one
+    *[("target_start", "i8"), ("target_size", "i8")],  # within the row's byte range, if its target is stored
 ]
 
 
 def extra_part(modality: Modality) -> str | None:
-    """The part that is packed as ROW.bin. Those for the search for copies have done their work by then."""
+    """The part of a sample that is packed as ROW.bin, if any. Parts that only serve to find duplicates are dropped."""
     return next((name for name in modality.parts if name not in ("input", "thumbnail", "grey")), None)
 
 
 def index_to_pack(prepared: Prepared) -> Array:
-    """All but where each row will lie."""
-    decoded, stored = prepared.decoded, prepared.decoded.store.index
+    """The contents of index.npz, except each row's shard and byte range, which are known once it is written."""
+    decoded = prepared.decoded
+    stored = decoded.store.index
     index = np.zeros(len(stored), ON_DISK + decoded.modality.facts)
-    index["content"], index["digest"], index["size"] = stored["raw_digest"], stored["decoded_digest"], stored["size"]
-    index["dtype"], index["shape"], index["shard"] = stored["input"]["dtype"], stored["input"]["shape"], -1
-    index["side"], index["group"], index["copies"] = prepared.split, prepared.groups, decoded.copies
+    index["content"] = stored["raw_digest"]
+    index["digest"] = stored["decoded_digest"]
+    index["size"] = stored["size"]
+    index["dtype"] = stored["input"]["dtype"]
+    index["shape"] = stored["input"]["shape"]
+    index["shard"] = -1
+    index["side"] = prepared.split
+    index["group"] = prepared.groups
+    index["copies"] = decoded.copies
     for name, *_ in decoded.modality.facts:
         index[name] = stored[name]
     return index
@@ -57,6 +68,7 @@ def notes_to_pack(samples: Samples) -> str:
 
 
 def read_manifest(remote: Remote) -> dict[str, Any]:
+    """Download and parse manifest.json, and check its format version and its shards' names."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             remote.download(MANIFEST, f"{folder}/{MANIFEST}")
@@ -77,7 +89,7 @@ def read_manifest(remote: Remote) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Packed(Source):
-    """Shards that Feedline packed, which bring their split and their statistics."""
+    """The source for shards that Feedline packed, which bring their own split and fitted statistics."""
 
     remote: Remote
     manifest: dict[str, Any]
@@ -94,21 +106,27 @@ class Packed(Source):
             raise DataError(f"{self.remote.place(INDEX)} describes samples that are not numbers.")
         shards = [(shard["name"], shard["bytes"]) for shard in self.manifest["shards"]]
         list(in_threads(lambda shard: self.remote.refuse_cut(*shard), shards, READERS))
-        parts: tuple[str, ...] = ("input", extra) if (extra := extra_part(modality)) else ("input",)
-        parts += ("target",) if "target_size" in (on_disk.dtype.names or ()) and on_disk["target_size"].any() else ()
-        store = StreamStore(_index(on_disk, parts, modality), parts, self.remote, shards, _unpack, self.buffer)
-        tensors, statistics = self.manifest["fitted_tensors"], self.manifest["fitted"]
-        statistics = {name: torch.tensor(value) if name in tensors else value for name, value in statistics.items()}
+        parts: tuple[str, ...] = ("input",)
+        if extra := extra_part(modality):
+            parts += (extra,)
+        if "target_size" in (on_disk.dtype.names or ()) and on_disk["target_size"].any():
+            parts += ("target",)
+        store = StreamStore(_store_index(on_disk, parts, modality), parts, self.remote, shards, _unpack, self.buffer)
+        tensors = self.manifest["fitted_tensors"]
+        fitted = self.manifest["fitted"]
+        statistics = {name: torch.tensor(value) if name in tensors else value for name, value in fitted.items()}
         assigned = Assignment(on_disk["side"].copy(), on_disk["group"].copy())
         return DecodedDataset(options.root, modality, samples, store, on_disk["copies"].copy(), (assigned, statistics))
 
     def _fetch(self, name: str, folder: str) -> Path:
+        """Download a file into `folder`, and check it against the manifest's hash."""
         self.remote.download(name, f"{folder}/{name}")
         if f"{digest_file(Path(folder, name)):016x}" != self.manifest["digests"][name]:
             raise DataError(f"{self.remote.place(name)} is not the file that was packed. Copy it again.")
         return Path(folder, name)
 
     def _samples(self, files: dict[str, Path], skipped: Array) -> Samples:
+        """Rebuild the table of samples from split.csv and notes.json."""
         table = read_table(files[SPLIT], {name: name for name in COLUMNS}, COLUMNS)
         samples = Samples(
             table["id"], table["label"], table["group"], split=table["split"], classes=self.manifest["classes"]
@@ -116,29 +134,41 @@ class Packed(Source):
         if NOTES in files:
             notes = json.loads(files[NOTES].read_text("utf-8"))
             return samples.noting(*(Note(Reason(**why), np.array(rows, np.int64), texts) for why, rows, texts in notes))
-        # The earliest sets have their notes in words alone.
+        # The earliest packed sets have no notes.json, only the text in split.csv.
         texts = table["note"].to_pylist()
         noted = Note(Reason("noted in split.csv when packed", skips=False), np.arange(len(texts)), texts)
         left_out = Note(Reason("left out when packed, as split.csv says"), noted.rows, texts)
         return samples.noting(left_out.only(skipped), noted.only(~skipped & np.array(list(map(bool, texts)))))
 
 
-def _index(on_disk: Array, parts: tuple[str, ...], modality: Modality) -> Array:
-    """A span runs from the first number of the .npy member to the end of the row's last member."""
+def _store_index(on_disk: Array, parts: tuple[str, ...], modality: Modality) -> Array:
+    """Convert index.npz to a store's index.
+
+    A row's byte range runs from the first array element of its .npy member to the end of its last member.
+    """
     index = new_index(len(on_disk), parts, modality.facts + PLACES)
     for name, *_ in [("size",), *modality.facts, *PLACES]:
-        if name in (on_disk.dtype.names or ()):  # earlier sets lack the facts that only the search for copies needs
+        if name in (on_disk.dtype.names or ()):  # older sets lack the fields that only serve to find duplicates
             index[name] = on_disk[name]
-    index["raw_digest"], index["decoded_digest"] = on_disk["content"], on_disk["digest"]
+    index["raw_digest"] = on_disk["content"]
+    index["decoded_digest"] = on_disk["digest"]
     index["readable"] = on_disk["size"] > 0
-    index["input"]["dtype"], index["input"]["shape"] = on_disk["dtype"], on_disk["shape"]
+    index["input"]["dtype"] = on_disk["dtype"]
+    index["input"]["shape"] = on_disk["shape"]
     for name in parts[1:]:
-        size = on_disk["target_size" if name == "target" else "extra"]
-        index[name]["dtype"], index[name]["shape"][:, 0] = "|u1", size
-        index[name]["start"] = on_disk["target_start"] if name == "target" else on_disk["end"] - on_disk["start"] - size
+        if name == "target":
+            size = on_disk["target_size"]
+            start = on_disk["target_start"]
+        else:
+            size = on_disk["extra"]
+            start = on_disk["end"] - on_disk["start"] - size
+        index[name]["dtype"] = "|u1"
+        index[name]["shape"][:, 0] = size
+        index[name]["start"] = start
     return index
 
 
 def _unpack(record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:
-    places = {name: record[name].item() for name in parts}
-    return {name: view(span, start, dtype, *shape.tolist()) for name, (start, dtype, shape) in places.items()}
+    """A sample's parts, as views of the bytes `span` that were read for its row."""
+    layouts = {name: record[name].item() for name in parts}
+    return {name: view(span, start, dtype, *shape.tolist()) for name, (start, dtype, shape) in layouts.items()}

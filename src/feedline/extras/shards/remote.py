@@ -1,4 +1,4 @@
-"""Read files through fsspec, trying again for a while when storage fails."""
+"""Read files through fsspec, retrying with exponential backoff when storage fails."""
 
 import logging
 import time
@@ -16,12 +16,12 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0  # seconds
 
 
 class MissingError(DataError):
-    """Storage answered, and has no such file."""
+    """Storage answered that the file does not exist."""
 
 
 @dataclass(frozen=True)
 class Remote:
-    """A folder or a URL. Keys and endpoints come from the environment, so that no run folder holds them."""
+    """A local folder or a URL. Credentials and endpoints come from the environment, so no run folder holds them."""
 
     url: str
     retries: int
@@ -31,10 +31,14 @@ class Remote:
             raise DataError(f"{self.url}: root must be a folder or one plain URL. It is never run as a command.")
 
     def place(self, name: str) -> str:
+        """The full path or URL of a file in this folder."""
         return f"{self.url.rstrip('/')}/{name}"
 
     def attempt(self, name: str, work: Callable[[Any, str], Result]) -> Result:
-        """Call `work` with the file system and a file's path in it. It must be safe to repeat."""
+        """Call `work(filesystem, path)` for the file `name`, with retries. `work` must be safe to repeat.
+
+        Raises `MissingError` at once if the file does not exist, and `DataError` when the retries run out.
+        """
         with needs_extra("shards"):
             try:
                 storage, path = fsspec.url_to_fs(self.place(name))
@@ -47,10 +51,10 @@ class Remote:
                 raise
             except FileNotFoundError as error:
                 # Over HTTP, fsspec raises this for any failure to get a file's details, with the true one as its cause.
-                hidden = error.__cause__ if "http" in storage.protocol else None
-                if hidden is None or getattr(hidden, "status", None) in (404, 410):
+                underlying = error.__cause__ if "http" in storage.protocol else None
+                if underlying is None or getattr(underlying, "status", None) in (404, 410):
                     raise MissingError(f"{self.place(name)} is missing.") from None
-                fault = cause(hidden)
+                fault = cause(underlying)
             except Exception as error:  # each kind of storage has exceptions of its own
                 fault = cause(error)
             if tried < self.retries:
@@ -69,7 +73,7 @@ class Remote:
         self.attempt(name, lambda storage, path: storage.get_file(path, target))
 
     def read(self, name: str, start: int, end: int, size: int) -> bytes:
-        """A range of a file that is known to have `size` bytes."""
+        """Read bytes `start` to `end` of a file that is known to have `size` bytes."""
 
         def ranged(storage: Any, path: str) -> bytes:
             content: bytes = storage.cat_file(path, start=start, end=end)
@@ -83,6 +87,7 @@ class Remote:
         return self.attempt(name, ranged)
 
     def refuse_cut(self, name: str, size: int) -> None:
+        """Raise `DataError` if a file no longer has `size` bytes."""
         if (found := self.size(name)) != size:
             raise DataError(
                 f"{self.place(name)} is cut short or changed: it has {found:,} bytes, not {size:,}. Copy it again."

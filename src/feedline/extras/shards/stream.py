@@ -1,4 +1,4 @@
-"""A store whose samples lie in shards, and are read ahead a block at a time."""
+"""A store that streams samples from shards, prefetching a block of neighbouring samples with each request."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,15 +12,24 @@ from feedline.engine.errors import DataError
 from feedline.engine.workers import in_threads
 from feedline.extras.shards.remote import Remote
 
-BLOCKS_MIXED = 16  # in one shuffle buffer
-BUFFER_BYTES = 2 << 30  # of rows of the usual size. Where they are long, fewer are mixed.
+BLOCKS_PER_BUFFER = 16  # in one shuffle buffer
+BUFFER_BYTES = 2 << 30  # caps the shuffle buffer, going by the mean row size, so fewer large rows are mixed
 READERS = 4  # threads that wait on storage
-# Where each row's members lie: a span of bytes in a shard, and its digest.
+# The index fields that locate a row: its shard, its byte range ("span") there, and the hash of those bytes.
 PLACES: Fields = [("shard", "i4"), ("start", "i8"), ("end", "i8"), ("span_check", "u8")]
 
 
 class StreamStore(Store):
-    """`unpack` turns a row of the index and the bytes of its span into these parts of the sample."""
+    """A `Store` that reads byte ranges of local or remote shards.
+
+    Args:
+        index: A record for each row, including the `PLACES` fields.
+        parts: The names of the arrays that a sample has.
+        remote: The folder of the shards.
+        shards: The name and size in bytes of each shard.
+        unpack: Makes a sample from a row's record, its bytes and the names of the parts wanted.
+        buffer: The size of the shuffle buffer, in samples.
+    """
 
     blocks: Array
 
@@ -34,15 +43,18 @@ class StreamStore(Store):
         buffer: int,
     ) -> None:
         super().__init__(index, parts)
-        usual = np.sum(index["end"] - index["start"]) // max(1, np.sum(index["shard"] >= 0))
-        buffer = min(buffer, max(1, BUFFER_BYTES // max(1, int(usual))))
-        self.remote, self.shards, self.unpack, self.buffer = remote, shards, unpack, buffer
+        mean_bytes = np.sum(index["end"] - index["start"]) // max(1, np.sum(index["shard"] >= 0))
+        buffer = min(buffer, max(1, BUFFER_BYTES // max(1, int(mean_bytes))))
+        self.remote = remote
+        self.shards = shards
+        self.unpack = unpack
+        self.buffer = buffer
         # A block is a run of neighbours in one shard: one request, and the unit that an epoch shuffles.
         order = np.lexsort((index["start"], index["shard"]))
         shard = index["shard"][order]
         within = np.arange(len(order)) - np.searchsorted(shard, shard)
         self.blocks = np.empty(len(order), np.int64)
-        self.blocks[order] = np.cumsum(within % max(1, buffer // BLOCKS_MIXED) == 0) - 1
+        self.blocks[order] = np.cumsum(within % max(1, buffer // BLOCKS_PER_BUFFER) == 0) - 1
 
     def decodes_on_the_fly(self) -> bool:
         return True
@@ -58,32 +70,38 @@ class StreamStore(Store):
         ]
 
     def fetch_ahead(self, batches: list[Array]) -> Iterator[Sequence[bytes] | None]:
-        """Reads each block once, in the order of first need, and drops each row after its last use."""
+        """Yield the bytes of each batch's rows, prefetched in threads.
+
+        Each block is read once, in order of first use, and each row is dropped after its last use.
+        """
         needed = np.concatenate([np.zeros(0, np.int64), *batches])
         uses = np.bincount(needed, minlength=len(self.index))
         rows = np.flatnonzero(uses)
         rows = rows[np.argsort(self.blocks[rows], kind="stable")]
         blocks = np.split(rows, np.flatnonzero(np.diff(self.blocks[rows])) + 1)
-        turns = np.argsort(np.unique(self.blocks[needed], return_index=True)[1])
-        arriving = in_threads(self._read, (blocks[turn] for turn in turns), READERS, BLOCKS_MIXED // READERS // 2)
-        held: dict[int, bytes] = {}
+        block_order = np.argsort(np.unique(self.blocks[needed], return_index=True)[1])
+        arriving = in_threads(
+            self._read, (blocks[block] for block in block_order), READERS, BLOCKS_PER_BUFFER // READERS // 2
+        )
+        buffered: dict[int, bytes] = {}
         for batch in batches:
             spans = []
             for row in batch.tolist():
-                while row not in held:
-                    held.update(next(arriving))
+                while row not in buffered:
+                    buffered.update(next(arriving))
                 uses[row] -= 1
-                spans.append(held[row] if uses[row] else held.pop(row))
+                spans.append(buffered[row] if uses[row] else buffered.pop(row))
             yield spans
 
     def _read(self, rows: Array) -> dict[int, bytes]:
-        places = self.index[rows]
-        name, size = self.shards[places["shard"][0]]
-        first = int(places["start"].min())
-        block = self.remote.read(name, first, int(places["end"].max()), size)
+        """Read rows of one shard in a single request, and check their hashes. Returns each row's bytes."""
+        records = self.index[rows]
+        name, size = self.shards[records["shard"][0]]
+        first = int(records["start"].min())
+        block = self.remote.read(name, first, int(records["end"].max()), size)
         spans = {}
         for row, (start, end, check) in zip(
-            rows.tolist(), places[["start", "end", "span_check"]].tolist(), strict=True
+            rows.tolist(), records[["start", "end", "span_check"]].tolist(), strict=True
         ):
             spans[row] = block[start - first : end - first]
             if xxhash.xxh3_64_intdigest(spans[row]) != check:

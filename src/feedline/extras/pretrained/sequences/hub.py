@@ -1,4 +1,4 @@
-"""Models and tokenisers from the Hugging Face hub or a folder. No code of theirs is ever run."""
+"""Load models and tokenisers from the Hugging Face hub or a folder. Remote code is never run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +8,12 @@ import torch
 
 from feedline.engine.errors import DataError, cause, needs_extra, some
 
-LONGEST = 512  # pieces of text at a time. Attention costs the square of this.
+MAX_TOKENS = 512  # tokens at a time. The cost of attention grows with its square.
 
 
 @contextmanager
 def loading(source: str) -> Iterator[Any]:
-    """Yields transformers."""
+    """Yield the `transformers` module, and turn any failure to load `source` into a `DataError`."""
     with needs_extra("pretrained"):
         import transformers
     try:
@@ -30,7 +30,7 @@ def load_config(source: str) -> dict[str, Any]:
 
 
 def load_model(config: dict[str, Any], source: str | None = None) -> Any:
-    """With no source, the weights are random, as a checkpoint is about to bring them."""
+    """Build a model with the weights of `source` or, with no source, random ones for a checkpoint to replace."""
     # These settings would fetch code or kernels.
     config = {name: value for name, value in config.items() if not name.endswith(("implementation", "_map", "_config"))}
     options = {"trust_remote_code": False, "dtype": torch.float32}
@@ -39,20 +39,25 @@ def load_model(config: dict[str, Any], source: str | None = None) -> Any:
         if source is None:
             return transformers.AutoModel.from_config(settings, **options)
         level = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()  # it would list the old last layer, which is not needed
+        transformers.logging.set_verbosity_error()  # it would warn of the pretrained head, which is not needed
         try:
-            model, found = transformers.AutoModel.from_pretrained(
+            model, loading_info = transformers.AutoModel.from_pretrained(
                 source, config=settings, use_kernels=False, output_loading_info=True, **options
             )
         finally:
             transformers.logging.set_verbosity(level)
-    if lacking := sorted(name for name in found["missing_keys"] if not name.startswith(("pooler.", "decoder."))):
-        raise DataError(f"The model {source} lacks the weights {some(lacking)}, which would be left random.")
+    missing = sorted(name for name in loading_info["missing_keys"] if not name.startswith(("pooler.", "decoder.")))
+    if missing:
+        raise DataError(f"The model {source} lacks the weights {some(missing)}, which would be left random.")
     return model
 
 
 def load_tokenizer(source: str) -> dict[str, Any]:
-    """As plain values: the tokeniser, the ids that it puts around a text, and how many pieces fit between those."""
+    """Load a tokeniser as plain values that a checkpoint can hold.
+
+    Returns `tokenizer` (its JSON), `vocab_size`, `before` and `after` (the ids of the special tokens around a text),
+    and `most_pieces` (how many tokens fit between those).
+    """
     with loading(source) as transformers:
         loaded = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         tokenizer = loaded.backend_tokenizer
@@ -61,16 +66,18 @@ def load_tokenizer(source: str) -> dict[str, Any]:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     sample = tokenizer.encode("a")
-    own = [at for at, special in enumerate(sample.special_tokens_mask) if not special]
-    before, after = sample.ids[: own[0]], sample.ids[own[-1] + 1 :]
-    # RoBERTa and its kin have two positions that they never use.
-    most = min(loaded.model_max_length, load_config(source).get("max_position_embeddings", LONGEST + 2) - 2, LONGEST)
-    around = {"before": before, "after": after, "most_pieces": most - len(before) - len(after)}
+    text_positions = [at for at, special in enumerate(sample.special_tokens_mask) if not special]
+    before = sample.ids[: text_positions[0]]
+    after = sample.ids[text_positions[-1] + 1 :]
+    # RoBERTa and similar models have two positions that they never use.
+    positions = load_config(source).get("max_position_embeddings", MAX_TOKENS + 2) - 2
+    max_length = min(loaded.model_max_length, positions, MAX_TOKENS)
+    around = {"before": before, "after": after, "most_pieces": max_length - len(before) - len(after)}
     return {"tokenizer": tokenizer.to_str(), "vocab_size": len(loaded), **around}
 
 
 def load_hearing(source: str) -> dict[str, Any]:
-    """How a model for sound wants its waves."""
+    """The `sample_rate` that an audio model expects, and whether to `normalize` each waveform for it."""
     with loading(source) as transformers:
         extractor = transformers.AutoFeatureExtractor.from_pretrained(source, trust_remote_code=False)
     if type(extractor).__name__ not in ("WhisperFeatureExtractor", "Wav2Vec2FeatureExtractor"):
