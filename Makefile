@@ -7,11 +7,11 @@ READY := .venv/.ready
 train: $(READY)  ## Train on GlyphLab. Add options with ARGS="--config configs/digits.yaml".
 	.venv/bin/python scripts/train.py $(ARGS)
 
-test: $(READY)  ## Run every test.
+test: $(READY)  ## Run every test, the engine's too.
 	$(PYTEST) $(ARGS)
 
-quick: $(READY)  ## Run the tests that are not marked slow.
-	$(PYTEST) -m "not slow" $(ARGS)
+quick: $(READY)  ## Run your tests: those in tests/ itself. They need no network.
+	$(PYTEST) tests/test_*.py $(ARGS)
 
 lint: $(READY)  ## Check style and types.
 	.venv/bin/ruff check .

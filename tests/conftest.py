@@ -1,36 +1,34 @@
+"""Fixtures for all tests. Those in this folder itself are yours. `engine/`, `extras/` and `released/` test the rest."""
+
 import logging
 import sys
 from pathlib import Path
 
-import pinned
+import numpy as np
 import pytest
-
-OURS = [Path(__file__).with_name(name) for name in ("engine", "extras")]
-
-
-@pytest.fixture(autouse=True)
-def with_a_pinned_model(request, monkeypatch):
-    """The tests in this folder itself are the owner's, and use `models/` as it is."""
-    if any(map(request.path.is_relative_to, OURS)):
-        pinned.pin(monkeypatch.setattr)
-        monkeypatch.setenv("TESTS_PIN_THE_MODEL", "1")
+from PIL import Image
 
 
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")  # several processes talk over the loopback interface
+    logging.getLogger("feedline").setLevel(logging.NOTSET)  # the benchmark silences it for the rest of its process
     yield
     sys.modules.pop("mine", None)  # the module of a user's own, which many tests write
 
 
-@pytest.fixture(autouse=True)
-def on_loopback(monkeypatch):
-    if sys.platform == "linux":
-        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-
-
-@pytest.fixture(autouse=True)
-def with_the_log_heard():
-    """The benchmark silences it for the rest of its process."""
-    logging.getLogger("feedline").setLevel(logging.NOTSET)
+@pytest.fixture
+def photos():
+    """60 images of noise as `CLASS/PATIENT_N.png`, three of each patient. Those of cats are red, and of dogs green."""
+    random = np.random.default_rng(0)
+    for number in range(60):
+        patient = number // 3
+        pixels = random.integers(0, 150, (20, 24, 3), np.uint8)
+        pixels[..., patient % 2] += 100
+        path = Path("photos", ["cat", "dog"][patient % 2], f"p{patient}_{number}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+    return Path("photos")

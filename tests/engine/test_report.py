@@ -152,4 +152,5 @@ def test_no_class_name_puts_a_curve_into_the_loss_or_accuracy_chart():
     image_folders(counts=(8, 8, 8), names=("raccoon", "blossom", "loss"))
     page = Page((train() / "report.html").read_text())
     assert "Loss: train/loss val/loss" in page.text and "Accuracy: val/accuracy\n" in page.text
-    assert [tag for tag, _ in page.tags].count("polyline") == 3
+    assert "macro_f1: val/macro_f1\n" in page.text
+    assert [tag for tag, _ in page.tags].count("polyline") == 4

@@ -16,7 +16,7 @@ from lightning import Callback, LightningModule, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.tuner import Tuner
-from makers import image_folders, trainer
+from makers import PROJECT, image_folders, trainer
 
 import feedline
 from feedline import Classifier
@@ -179,7 +179,7 @@ def test_a_notebooks_strategies_share_the_rows_and_return_the_trained_weights():
         write()
     # In a program of its own, as a fork of this one would inherit the threads of earlier tests.
     Path("notebook.py").write_text(
-        f"import sys; sys.path += {[str(folder) for folder in Path(__file__).parents[:2]]!r}\n"
+        f"import sys; sys.path += {[str(Path(__file__).parent), str(PROJECT / 'tests/support')]!r}\n"
         "import pinned; pinned.pin()\n"
         "if __name__ == '__main__':\n"
         "    from test_trainer import check_slow_start, check_use\n"

@@ -1,6 +1,6 @@
 """Store what this Feedline writes, on made-up data, so that later releases can show that they open it.
 
-usage: PYTHONPATH=tests python tests/released/write.py SCRATCH OUT [CASE...]
+usage: PYTHONPATH=tests/support python tests/released/write.py SCRATCH OUT [CASE...]
 
 Each case becomes OUT/NAME.zip. Checkpoints hold the path of their data, so give a SCRATCH that says nothing about
 your machine, such as /made-up.

@@ -70,8 +70,11 @@ def vetted(stored: dict[str, Any], place: str, typed: Mapping[str, str | None]) 
     if _names_net(typed.get(f"{place}.net")) and isinstance(net := held.get("net"), dict):
         named_again["net"] = vetted(net, f"{place}.net", typed)  # it keeps its options, such as num_classes
     # A class that the line names has been renamed since, or is vouched for by the user.
-    refuse_classes({"init_args": options} | ({} if place in typed else {"class_path": stored["class_path"]}), place)
-    return {"class_path": typed.get(place, stored["class_path"]), "init_args": options | named_again}
+    keywords = {"dict_kwargs": stored["dict_kwargs"]} if stored.get("dict_kwargs") else {}
+    refuse_classes(
+        {"init_args": options, **keywords} | ({} if place in typed else {"class_path": stored["class_path"]}), place
+    )
+    return {"class_path": typed.get(place, stored["class_path"]), "init_args": options | named_again, **keywords}
 
 
 def _names_net(value: str | None) -> bool:

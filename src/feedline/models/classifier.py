@@ -65,6 +65,7 @@ class Classifier(LightningModule):
         self.save_hyperparameters(ignore=["net", "loss", "metrics"], logger=False)
         self.net = net
         self.loss = loss
+        self.has_own_loss = loss is not None
         self.lr = lr
         self.weight_decay = weight_decay
         self.label_smoothing = label_smoothing
@@ -131,6 +132,8 @@ class Classifier(LightningModule):
         return loss
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        assert self.loss is not None
+        self.loss.train()  # which turns on its class weights and smoothing, even if the network is in evaluation mode
         batch = as_dict(batch, self)
         if self.mix and batch["input"].ndim == 4 and target_of(self).name == "classes":
             loss = cutmix_loss(batch, self.compute_logits, self.compute_loss)
@@ -147,7 +150,7 @@ class Classifier(LightningModule):
         if not rows:  # with fewer rows than processes, some get an empty batch
             return {}
         logits = self.compute_logits(batch)
-        metrics.loss.update(self.compute_loss(logits, batch), rows)
+        metrics.loss.update(self.compute_loss(logits, batch).expand(rows))
         for predictions, labels in target_of(self).metric_inputs(logits, batch):
             metrics.scores.update(predictions, labels)
         return {"logits": logits}  # the engine's intervals, predictions and report come from these
@@ -178,6 +181,10 @@ class Classifier(LightningModule):
     def setup(self, stage: str) -> None:
         if stage == "fit" and not self.sizes:
             self.build(self.measure())
+        if self.has_own_loss and loss_weights(self) is not None:
+            raise DataError(
+                "balance=loss weights only the default loss. With a loss of your own, set balance to sampler."
+            )
         if self.loss is None:
             self.loss = self.make_loss()
 

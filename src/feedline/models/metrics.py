@@ -105,6 +105,8 @@ def named_metrics(options: MetricOptions, target: Target) -> dict[str, Metric]:
     known["task"] = "multilabel" if target.name == "labels" else "multiclass"
     metrics = {}
     for name, option in options.items():
+        if name == "loss":
+            raise DataError("Give the metric called loss another name, as val/loss is the model's loss.")
         if isinstance(option, Metric):
             metrics[name] = option.clone()
             continue
@@ -162,5 +164,7 @@ class EpochMetrics:
                 else:
                     raise DataError(f"The metric {name} must give one value, or one for each class, to be logged.")
                 # torchmetrics has summed over the processes. The largest of equals is not rounded as their mean is.
-                model.log_dict(values, prog_bar=value.numel() == 1, sync_dist=True, reduce_fx="max")
+                model.log_dict(
+                    values, prog_bar=value.numel() == 1, sync_dist=True, reduce_fx="max", add_dataloader_idx=False
+                )
         self.reset()

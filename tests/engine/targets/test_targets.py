@@ -141,6 +141,9 @@ def test_it_learns_and_its_metrics_are_those_of_its_predictions(make):
     expected = TARGETS[make]([predicted[one["id"]] for one in split], split)
     assert {name: scores[name] for name in expected} == pytest.approx(expected, rel=1e-4)
     assert (metrics("again")["test"], scores["rows"]) == (scores, len(split))
+    for part, figures in metrics("run").items():  # torchmetrics and the engine agree
+        for name in (next(iter(expected)), "loss"):
+            assert figures[f"{part}/{name}"] == pytest.approx(figures[name], rel=1e-5)
     low, high = scores[f"{next(iter(expected))}_interval"]
     assert low <= scores[next(iter(expected))] <= high and low < high
     assert scores[LEARNT[make][0]] > LEARNT[make][1]

@@ -77,7 +77,7 @@ def _corrupted(data: RunData, corruption: str) -> PreparedData:
         raise DataError(f"{data.name} has no corruptions. They are for GlyphLab.")
     prepared = data.prepared
     transform = data.module.transform_module().make_corrupted_transform(prepared.statistics, corruption)
-    return PreparedData(data.module, replace(prepared, transforms=replace(prepared.transforms, eval=transform)))
+    return PreparedData(data.module, replace(prepared, transforms=replace(prepared.transforms, test=transform)))
 
 
 def _difference(clean: Results, spoiled: Results) -> dict[str, Any]:

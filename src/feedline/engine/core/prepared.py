@@ -38,7 +38,8 @@ class Transforms:
     """A DataModule's batch transforms, made for one set of statistics."""
 
     train: Collate
-    eval: Collate
+    val: Collate
+    test: Collate  # another instance, as a user's transform may keep state
     device: DeviceStep | None = None  # augments a training batch once it is on the device
 
 
@@ -94,7 +95,7 @@ class Prepared:
         """A dataset that collates any rows into a batch, with this split's transform."""
         training = split == "train"
         store = self.decoded.store
-        collate = self.transforms.train if training else self.transforms.eval
+        collate = {"train": self.transforms.train, "val": self.transforms.val, "test": self.transforms.test}[split]
         columns = self.decoded.modality.columns(self.samples, self.labels)
         if "target" in store.parts:
             collate = self.target.collate(collate, training)

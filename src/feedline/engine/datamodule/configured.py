@@ -1,7 +1,7 @@
 """The part of a DataModule that needs no split: its options, and the default ways to find and read samples."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -29,6 +29,7 @@ class ConfiguredData(Options, Traced, DataHooks, LightningDataModule):
         self.check_options()
         self.__find: Callable[[Layout], Samples] = Layout.labelled
         self.__listed: Samples | None = None
+        self.__given: dict[str, Any] = {}
 
     def check_options(self) -> None:
         super().check_options()
@@ -39,8 +40,12 @@ class ConfiguredData(Options, Traced, DataHooks, LightningDataModule):
         return issubclass(target_class(self.target), target_class(name))
 
     def given_option(self, name: str) -> Any:
-        """An option as it was set. Once there are statistics, `mean` and `std` read as those."""
-        return vars(self)[name]
+        """An option as the user set it. `mean` and `std` would read as what was fitted, perhaps on another fold."""
+        return self.__given.get(name, vars(self)[name])
+
+    def freeze_options(self) -> None:
+        """Before `find_samples`, which must not set a statistic from all rows."""
+        self.__given = {field.name: vars(self).get(field.name) for field in fields(self)}
 
     def is_restored(self) -> bool:
         """Whether a checkpoint has been loaded."""
@@ -81,7 +86,8 @@ class ConfiguredData(Options, Traced, DataHooks, LightningDataModule):
         module = self.transform_module()
         return Transforms(
             train=module.make_train_transform(statistics),
-            eval=module.make_eval_transform(statistics),
+            val=module.make_eval_transform(statistics),
+            test=module.make_eval_transform(statistics),
             device=module.make_device_transform(statistics),
         )
 

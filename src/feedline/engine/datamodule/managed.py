@@ -50,6 +50,7 @@ class ManagedData(ConfiguredData):
     def decode_samples(self) -> DecodedDataset:
         """Find the samples, decode each once into the cache, and search for duplicates."""
         if self.__decoded is None:
+            self.freeze_options()
             self.__decoded = self.make_source().open(self.make_modality(), self.make_target(), self)
         return self.__decoded
 

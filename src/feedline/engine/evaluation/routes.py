@@ -1,7 +1,7 @@
 """Find out, on one batch, where a model's logits come from: a step's result, its `forward`, or nowhere."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,7 @@ class Route:
         with trial_run(model):
             if self.step is None:
                 return logits_by_forward(model, batch)
+            _start_epoch(model, self.step)
             return require_logits(model, self.step, call_step(own_method(model, self.step), _copied(batch)))
 
 
@@ -67,14 +68,13 @@ class Probe:
 
     Args:
         batch: As a step would get it.
-        starts_epochs: Whether to call the hooks that precede an evaluation step. An error in that step is then a true
-            fault, and is raised. Otherwise the step counts for as far as it got.
+        raises: Whether an error in an evaluation step is raised. Otherwise the step counts for as far as it got.
     """
 
-    def __init__(self, model: LightningModule, batch: Any, starts_epochs: bool = False) -> None:
+    def __init__(self, model: LightningModule, batch: Any, raises: bool = False) -> None:
         self.model = model
         self.batch = _copied(batch)
-        self.starts_epochs = starts_epochs
+        self.raises = raises
         self.name = type(model).__name__
         self.forward: torch.Tensor | None = None
         self.forward_fault = ""
@@ -99,14 +99,13 @@ class Probe:
             tracer = self.tracer(batch)
             with trial_run(self.model):  # what the step has kept must be looked at before it is undone
                 try:
-                    for hook in START_HOOKS.get(step, ()) if self.starts_epochs else ():
-                        getattr(self.model, hook)()
+                    _start_epoch(self.model, step)
                     with tracer:
                         result = call_step(own_method(self.model, step), batch)
                     self._observations[step] = Observation.of(tracer, result)
                 except Exception as error:
                     # A training step cannot run to its end here if it optimises by hand.
-                    if self.starts_epochs and step != "training_step":
+                    if self.raises and step != "training_step":
                         error.add_note(f"This came from trying {self.name}.{step} on one batch.")
                         raise
                     self._observations[step] = Observation.of(tracer, None, error)
@@ -235,6 +234,13 @@ def standing_in(model: LightningModule, step: str, function: Callable[[Any], Any
     finally:
         del vars(model)[step]
         vars(model).update({step: before[step]} if step in before else {})
+
+
+def _start_epoch(model: LightningModule, step: str) -> None:
+    """A step may need what these hooks set up. If they need a loop that is not running, it may well do without."""
+    for hook in START_HOOKS.get(step, ()):
+        with suppress(Exception):
+            getattr(model, hook)()
 
 
 def _copied(batch: Any) -> Any:

@@ -33,6 +33,7 @@ DEFAULT_DATA, DEFAULT_MODEL = "feedline.GlyphLabDataModule", "feedline.Classifie
 PRINT_FLAGS = {"comments": "with_comments", "skip_default": "skip_default", "skip_unset": "skip_unset"}
 # A model's parameters with these names come from the data, unless the user gives them.
 SIZES = ("num_classes", "vocab_size")
+SIZED_BY_KEYWORD = ("timm.create_model",)  # these take num_classes among their **kwargs, where no parser sees it
 _CHOOSING = "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
 
 
@@ -95,6 +96,8 @@ class Cli:
         for key in self._sizes:
             if size := sizes[key.rpartition(".")[2]]:
                 self.config[key] = int(size)
+        if sizes["num_classes"] and "resume" not in self.typed:
+            self._size_by_keyword(int(sizes["num_classes"]))
         made = self._make("model", self.config.model)
         model: LightningModule = made if isinstance(made, LightningModule) else class_at(DEFAULT_MODEL)(made)
         optimizer, scheduler = (self.config.as_dict().get(key) for key in ("optimizer", "lr_scheduler"))
@@ -103,6 +106,11 @@ class Cli:
         if optimizer or scheduler:
             replace_optimizers(model, optimizer, scheduler)
         return model
+
+    def _size_by_keyword(self, num_classes: int) -> None:
+        for spec in (self.config.model, self.config.get("model.init_args.net")):
+            if spec and spec.class_path in SIZED_BY_KEYWORD:
+                spec.dict_kwargs = {"num_classes": num_classes} | dict(spec.get("dict_kwargs") or {})
 
     def _refuse_idle_options(self, replaces_optimizer: bool) -> None:
         """Those that would have no effect, as they belong to an optimiser or a loss that has been replaced."""

@@ -42,7 +42,7 @@ class Preflight(Callback):
         batch = self._batch(trainer, model) if splits else None
         if batch is None or is_empty(batch, model):
             return
-        probe = Probe(model, batch, starts_epochs=True)
+        probe = Probe(model, batch, raises=True)
         refusals = []
         for split in splits:
             if defining_class(model, STEPS[split]):

@@ -57,7 +57,7 @@ def parts_of(data: ManagedData, model: LightningModule) -> Parts:
     if type(modality) not in (*EXPORTERS, Pieces, Waves):
         raise DataError(f"{type(data).__name__} cannot be exported. Images, texts, clips and arrays can.")
     steps = [*filter(data.reading_module().user_code().has, ("read", "read_file")), *own_hooks(model, data)]
-    if data.make_transforms(run.statistics).eval.runs_user_code:
+    if data.make_transforms(run.statistics).test.runs_user_code:
         steps.append("eval_transform")
     if steps:
         raise DataError(

@@ -137,7 +137,7 @@ class Timm(Backbone):
     def is_augmented(self, data: ManagedData) -> bool:
         """Training batches are made otherwise than scored ones, but for the slight crop that nobody asked for."""
         transforms = data.for_training().transforms
-        plain = isinstance(transforms.train, Crops) and replace(transforms.train, random=False) == transforms.eval
+        plain = isinstance(transforms.train, Crops) and replace(transforms.train, random=False) == transforms.val
         return not plain or transforms.device is not None
 
     def features(self, net: Any, batch: Batch) -> list[torch.Tensor]:

@@ -1,11 +1,12 @@
 """The engine's tests train a model of their own, so that editing `models/` does not break them.
 
 `pin` gives `Classifier` this file's network for images, loss for classes, metrics and optimiser. As a program, this
-file runs a command with those: python tests/pinned.py train OPTIONS
+file runs a command with those: python tests/support/pinned.py train OPTIONS
 """
 
 import sys
 
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional
@@ -87,6 +88,12 @@ def configure_optimizers(model):
 def pin(set_attribute=setattr, network=True):
     for method in (make_loss, make_metrics, configure_optimizers, *([make_network] if network else [])):
         set_attribute(Classifier, method.__name__, method)
+
+
+@pytest.fixture(autouse=True)
+def with_a_pinned_model(monkeypatch):
+    pin(monkeypatch.setattr)
+    monkeypatch.setenv("TESTS_PIN_THE_MODEL", "1")  # for `makers.script`
 
 
 if __name__ == "__main__":

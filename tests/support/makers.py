@@ -25,7 +25,7 @@ from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.line import Line
 from feedline.engine.samples.table import SPLITS
 
-PROJECT = Path(__file__).parents[1]
+PROJECT = Path(__file__).parents[2]
 SOURCE = Path(feedline.__file__).parent
 PHOTOS = ["--data", "ImageDataModule", "--data.root", "photos", "--data.size", 16]
 QUICK = ["--trainer.max_epochs", 1, "--trainer.accelerator", "cpu", "--model.width", 8]
@@ -157,7 +157,7 @@ def train(*arguments, root="photos", out="run"):
 
 def script_line(name, *arguments):
     pinned = "TESTS_PIN_THE_MODEL" in os.environ
-    program = [PROJECT / "tests/pinned.py", name] if pinned else [PROJECT / "scripts" / f"{name}.py"]
+    program = [Path(__file__).with_name("pinned.py"), name] if pinned else [PROJECT / "scripts" / f"{name}.py"]
     return [sys.executable, *map(str, [*program, *arguments])]
 
 
