@@ -26,7 +26,7 @@ from makers import (
 from feedline import DataError, TextDataModule
 from feedline.engine.digests import digest_each
 from feedline.engine.samples import SKIPPED, TEST
-from feedline.engine.split.findings import _none_nearer
+from feedline.engine.split.findings import _is_closest_possible
 from feedline.engine.split.seeded_hash import split_groups
 
 SHARES = (0.7, 0.15, 0.15)
@@ -104,7 +104,7 @@ def test_no_nearer_is_claimed_exactly_where_no_choice_of_groups_is_nearer():
         sizes = random.integers(1, random.integers(3, 40), 6)
         sums = [sum(some) for n in range(1, 7) for some in itertools.combinations(sizes.tolist(), n)]
         wanted, actual = 0.15 * sizes.sum(), int(random.choice(sizes))
-        claims.append(_none_nearer(sizes, wanted, actual))
+        claims.append(_is_closest_possible(sizes, wanted, actual))
         assert claims[-1] == all(abs(one - wanted) >= abs(actual - wanted) - 1e-9 for one in sums)
     assert 20 < sum(claims) < 180
 

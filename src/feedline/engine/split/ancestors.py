@@ -1,4 +1,4 @@
-"""A model that began with another run's weights is never scored on the rows that those had seen."""
+"""Prevent leakage through a warm start: do not score a model on rows that its initial weights were trained on."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,12 +17,18 @@ INHERITED = Reason("seen, or related to a row seen, by the run that gave the fir
 def seen_by_ancestors(
     decoded: Any, samples: Samples, split: Array, statistics: dict[str, Any], options: Options, named_groups: bool
 ) -> Iterator[Note]:
-    """The held-out rows that have to go. What an earlier run validated on may be validated on again."""
-    how = {"own_root": False, "named_groups": named_groups and decoded.modality.named_groups}
+    """Yield notes that skip the validation and test rows which an ancestor run saw, or which are related to those.
+
+    The ancestors are the runs that the initial weights came from, with a `Record` each in `statistics["ancestors"]`. An
+    ancestor's validation rows may be used for validation again, but not for the test.
+    """
+    flags = {"own_root": False, "named_groups": named_groups and decoded.modality.named_groups}
     for record in map(Record.from_tensors, statistics.get("ancestors", ())):
-        record = replace(record, row=record.row * (record.split != SKIPPED))  # what it left out may come back
+        # Clear the digests of the rows that the ancestor skipped, so that this run may use them.
+        record = replace(record, row=record.row * (record.split != SKIPPED))
         for part in filter(lambda part: part in split, (VAL, TEST)):
+            # The ancestor's rows of this same split count as unseen, like its test rows.
             seen = replace(record, split=np.where(record.split == part, TEST, record.split))
             every_row = pick(Options, options, resplit=True)
-            unseen = decoded.splitter.unseen(samples, decoded.store.index, decoded.copies, seen, every_row, **how)
+            unseen = decoded.splitter.unseen(samples, decoded.store.index, decoded.copies, seen, every_row, **flags)
             yield INHERITED.at((split == part) & (unseen.split != TEST))

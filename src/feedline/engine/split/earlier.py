@@ -1,4 +1,4 @@
-"""`split_from`: the rows of an earlier run keep their sides, and a new row goes where its relatives are."""
+"""The `split_from` option: an earlier run's rows keep their splits, and new rows follow their groups and duplicates."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,81 +8,96 @@ import numpy as np
 from feedline.engine.digests import Array, mix
 from feedline.engine.samples import SKIPPED, SPLITS, TEST, TRAIN, Note, Reason, Samples
 from feedline.engine.split.given import copies_across, refuse_crossing_groups
-from feedline.engine.split.groups import group_digests, totals, varies
+from feedline.engine.split.groups import group_digests, sum_by_key, varies_by_key
 from feedline.engine.split.seeded_hash import FREE
 
-SIDES = np.arange(SKIPPED)
+USED_SPLITS = np.arange(SKIPPED)  # TRAIN, VAL and TEST
 STILL_OUT = Reason("left out of the earlier run")
 EARLIER_COPY = Reason("a copy across the earlier run's split", copies=True)
-TWO_SIDES = Reason("new, and tied to two sides by its group, its copies, its time or its given split", copies=True)
+TWO_SPLITS = Reason("new, and tied to two sides by its group, its copies, its time or its given split", copies=True)
 LINKED = Reason("on two sides, as in the earlier run, though new rows link them", skips=False, grave=True, copies=True)
 OVERRULED = Reason("on its side of the earlier run, and not in the given one", skips=False, grave=True)
 
 
 @dataclass(frozen=True)
 class Earlier:
-    """What an earlier run says of each row of today."""
+    """The constraints that an earlier run puts on the N current rows. `recall.recall` builds it."""
 
     folder: Path
-    knew_families: bool  # 0.1.0 did not, so its sides may part relatives
-    side: Array  # in that run, which may be SKIPPED. FREE for a new row
-    home: Array  # the side of its declared group, or FREE
-    ties: Array  # [row, side]: whether it has a reason to be on that side, such as a relative there
-    barred: Array  # [row, side]: whether the given split keeps it from that side
+    knew_families: bool  # false for runs of 0.1.0, whose splits may separate near duplicates
+    split: Array  # [N] the row's split in that run, which may be SKIPPED. FREE for a new row
+    group_split: Array  # [N] the split of the row's declared group, or FREE
+    ties: Array  # [N,3] whether something, such as a duplicate, ties the row to each split
+    barred: Array  # [N,3] whether the given split bars the row from each split
 
     @property
     def new(self) -> Array:
-        return np.asarray(self.side == FREE)
+        return np.asarray(self.split == FREE)
 
     def screen(self, samples: Samples, copies: Array, given: Array) -> list[Note]:
-        """Old rows may have groups or copies that the run did not know. Then its split is treated as a given one."""
-        old = np.flatnonzero(np.isin(self.side, SIDES) & ~samples.skipped)
-        refuse_crossing_groups(samples, old, self.side, f"The split of {self.folder}", "Leave out split_from")
-        # A family may be on two sides only because a new row links them. That takes no old row away.
+        """Check the earlier split for leakage as if it were a given one, and return notes on the old rows.
+
+        Old rows may now have groups or duplicates that the earlier run did not know of.
+        """
+        old = np.flatnonzero(np.isin(self.split, USED_SPLITS) & ~samples.skipped)
+        refuse_crossing_groups(samples, old, self.split, f"The split of {self.folder}", "Leave out split_from")
+        # A family may span two splits only because a new row links its members. No old row is skipped for that.
         grown = np.isin(copies[old], np.delete(copies, old)) & self.knew_families
-        moved = old[(given[old] != TRAIN) & (given[old] != self.side[old])]
+        moved = old[(given[old] != TRAIN) & (given[old] != self.split[old])]
         return [
-            STILL_OUT.at(self.side == SKIPPED),
-            copies_across(samples, old[~grown], self.side, copies, EARLIER_COPY),
-            LINKED.at(old[grown & varies(self.side[old], copies[old])]),
-            OVERRULED.at(moved, (SPLITS[side] for side in given[moved])),
+            STILL_OUT.at(self.split == SKIPPED),
+            copies_across(samples, old[~grown], self.split, copies, EARLIER_COPY),
+            LINKED.at(old[grown & varies_by_key(self.split[old], copies[old])]),
+            OVERRULED.at(moved, (SPLITS[split] for split in given[moved])),
         ]
 
     def among(self, samples: Samples, copies: Array, given: Array, times: Array | None) -> "Earlier":
-        """With all that ties today's new rows to a side."""
-        used, declared = ~samples.skipped, group_digests(samples)
-        old = (self.side[:, None] == SIDES) & used[:, None]
-        mates = totals(old, declared) * (declared != 0)[:, None]
-        home = np.where(mates.any(axis=1), mates.argmax(axis=1), self.home)
-        is_given = (SIDES != TRAIN) & np.isin(SIDES, given[used])
-        barred = np.where(given[:, None] == TRAIN, is_given, given[:, None] != SIDES)
-        ties = self.ties | (totals(old, copies) > 0) | ((given[:, None] == SIDES) & is_given)
-        if times is not None:  # each period that was carved begins where it did
-            starts = [times[old[:, side]].min(initial=np.inf) if not is_given[side] else np.inf for side in SIDES]
-            period = np.where(times[:, None] >= np.array(starts), SIDES, TRAIN).max(axis=1)
-            ties |= (period[:, None] == SIDES) & (given == TRAIN)[:, None]
-        ties = np.where(self.new[:, None], ties | (home[:, None] == SIDES), old) & used[:, None]
-        return replace(self, home=home, ties=ties, barred=barred & self.new[:, None])
+        """Return a copy in which new rows are tied to splits by their groups, duplicates, given splits and times."""
+        used = ~samples.skipped
+        declared = group_digests(samples)
+        old = (self.split[:, None] == USED_SPLITS) & used[:, None]
+        old_in_group = sum_by_key(old, declared) * (declared != 0)[:, None]
+        group_split = np.where(old_in_group.any(axis=1), old_in_group.argmax(axis=1), self.group_split)
+        is_given = (USED_SPLITS != TRAIN) & np.isin(USED_SPLITS, given[used])
+        barred = np.where(given[:, None] == TRAIN, is_given, given[:, None] != USED_SPLITS)
+        ties = self.ties | (sum_by_key(old, copies) > 0) | ((given[:, None] == USED_SPLITS) & is_given)
+        if times is not None:  # each held-out period starts when it did in the earlier run
+            starts = [
+                times[old[:, split]].min(initial=np.inf) if not is_given[split] else np.inf for split in USED_SPLITS
+            ]
+            period = np.where(times[:, None] >= np.array(starts), USED_SPLITS, TRAIN).max(axis=1)
+            ties |= (period[:, None] == USED_SPLITS) & (given == TRAIN)[:, None]
+        ties = np.where(self.new[:, None], ties | (group_split[:, None] == USED_SPLITS), old) & used[:, None]
+        return replace(self, group_split=group_split, ties=ties, barred=barred & self.new[:, None])
 
     def settle(self, samples: Samples, copies: Array, groups: Array, loose: Array) -> tuple[Array, Array, Array]:
-        """Each row's side, or FREE if nothing ties it. Also the groups, now each on one side, and the loose rows."""
-        declared, side = group_digests(samples), np.full(len(samples), FREE, np.int8)
-        for keys in (groups, np.where(declared == 0, mix(copies.astype(np.uint64), 0), declared)):  # the closer wins
-            rows = totals(np.ones((len(keys), 1)), keys)
-            votes = totals(self.ties & ~loose[:, None], keys)  # a stock phrase says nothing of where its writer belongs
-            votes += rows * (totals(self.ties, keys) == rows)  # unless all of the group's rows agree
-            votes *= totals(self.barred, keys) < rows
-            side = np.where(votes.any(axis=1), votes.argmax(axis=1), side)
-        side = np.where(self.new, np.where(self.home == FREE, side, self.home), self.side).astype(np.int8)
-        torn = np.zeros(len(samples), bool)
-        torn[samples.used] = varies(side[samples.used], groups[samples.used])
-        return side, np.where(torn, mix(groups, side + 1), groups), (loose | torn) & self.new
+        """Place each new row by a majority vote over the ties of its group.
+
+        Returns:
+            Three arrays `[N]`: each row's split, or FREE if nothing ties it; the group keys, with any group that spans
+                splits divided into one per split; and the mask of loose new rows.
+        """
+        declared = group_digests(samples)
+        split = np.full(len(samples), FREE, np.int8)
+        # Vote by merged group, then by declared group or family. The second, closer relation overrides the first.
+        for keys in (groups, np.where(declared == 0, mix(copies.astype(np.uint64), 0), declared)):
+            size = sum_by_key(np.ones((len(keys), 1)), keys)
+            # A loose row, such as a stock phrase, says nothing about where the rest of its group belongs,
+            votes = sum_by_key(self.ties & ~loose[:, None], keys)
+            votes += size * (sum_by_key(self.ties, keys) == size)  # unless all of the group's rows agree
+            votes *= sum_by_key(self.barred, keys) < size
+            split = np.where(votes.any(axis=1), votes.argmax(axis=1), split)
+        split = np.where(self.group_split == FREE, split, self.group_split)
+        split = np.where(self.new, split, self.split).astype(np.int8)
+        spanning = np.zeros(len(samples), bool)
+        spanning[samples.used] = varies_by_key(split[samples.used], groups[samples.used])
+        return split, np.where(spanning, mix(groups, split + 1), groups), (loose | spanning) & self.new
 
     def tested(self, samples: Samples, copies: Array, groups: Array, loose: Array) -> Array:
-        """The test rows, and all that is tied to them."""
+        """Return a mask `[N]` of the earlier test rows and all rows that are tied to them."""
         return np.asarray((self.settle(samples, copies, groups, loose)[0] == TEST) | self.ties[:, TEST])
 
     def misfits(self, split: Array) -> list[Note]:
-        """The new rows that cannot be on the side that their group went to."""
-        there = split[:, None] == SIDES
-        return [TWO_SIDES.at(self.new & ((self.ties & ~there) | (self.barred & there)).any(axis=1))]
+        """Skip the new rows that are tied to another split than their group went to, or are barred from that one."""
+        assigned = split[:, None] == USED_SPLITS
+        return [TWO_SPLITS.at(self.new & ((self.ties & ~assigned) | (self.barred & assigned)).any(axis=1))]

@@ -1,4 +1,4 @@
-"""Which rows must stay together: those of a declared group, and copies."""
+"""Find the rows that must stay in one split: declared groups, merged wherever duplicates link them."""
 
 import numpy as np
 
@@ -7,82 +7,101 @@ from feedline.engine.duplicates.families import components
 from feedline.engine.samples import SKIPPED, SPLITS, Note, Reason, Samples
 from feedline.engine.samples.columns import factorize, loosely
 
-GIANT = 0.1  # copies may add this share of all rows to the largest group or family that they weld
+MAX_MERGE_GROWTH = 0.1  # a merged group may exceed its largest group or family by this share of all rows
 WOULD_CROSS = Reason("a copy between groups on two sides", copies=True)
 HAS_COPY = Reason("has a copy", skips=False, copies=True)
 CONFLICTING = Reason("has a copy under a conflicting label", skips=False, grave=True, copies=True)
 
 
 def group_digests(samples: Samples) -> Array:
-    """A digest of each row's declared group, or 0. `Anna` and `anna` are one person."""
-    names, group = factorize(samples["group"])
-    return np.asarray(np.array([digest(loosely(name)) if name else 0 for name in names], np.uint64)[group])
+    """Hash each row's declared group to uint64 `[N]`, with 0 for none. `Anna` and `anna` are the same group."""
+    names, codes = factorize(samples["group"])
+    return np.asarray(np.array([digest(loosely(name)) if name else 0 for name in names], np.uint64)[codes])
 
 
 def join_groups(samples: Samples, raw_digests: Array, copies: Array) -> tuple[Array, Array]:
-    """A key for each row, shared by its group, its copies and their groups. It depends on no position.
+    """Merge the groups that duplicates link, as connected components.
 
-    Where that would make a giant, each declared group keeps a key of its own. Also returns which rows are loose:
-    those whose copies have other keys for that reason.
+    Where merging would make an oversized group, each declared group in it keeps its own key instead.
+
+    Returns:
+        `keys` `[N]`, shared by a row's group, its duplicates and their groups, and independent of the order of the
+            rows; and a mask `[N]` of the loose rows, whose duplicates have other keys because merging was given up.
     """
-    declared, rows = group_digests(samples), samples.used
-    own, family = np.where(declared == 0, raw_digests, declared)[rows], copies[rows]
-    keys, loose = np.zeros(len(samples), np.uint64), np.zeros(len(samples), bool)
-    keys[rows] = _weld(own, family)
-    if declared.any() and (cut := _in_giant(keys[rows], own, family) & (declared[rows] != 0)).any():
-        keys[rows] = _weld(own, np.where(cut, family.max() + 1 + np.arange(len(rows)), family))
-        loose[rows] = varies(keys[rows], family)
+    declared = group_digests(samples)
+    rows = samples.used
+    own_keys = np.where(declared == 0, raw_digests, declared)[rows]
+    family = copies[rows]
+    keys = np.zeros(len(samples), np.uint64)
+    loose = np.zeros(len(samples), bool)
+    keys[rows] = _merge_groups(own_keys, family)
+    if not declared.any():
+        return keys, loose
+    unlinked = _in_oversized_group(keys[rows], own_keys, family) & (declared[rows] != 0)
+    if unlinked.any():  # merge again, with each of these rows in a family of its own
+        keys[rows] = _merge_groups(own_keys, np.where(unlinked, family.max() + 1 + np.arange(len(rows)), family))
+        loose[rows] = varies_by_key(keys[rows], family)
     return keys, loose
 
 
-def varies(values: Array, keys: Array) -> Array:
+def varies_by_key(values: Array, keys: Array) -> Array:
     """For each row, whether the rows with its key have more than one value."""
     _, first, member = np.unique(keys, return_index=True, return_inverse=True)
     return np.asarray(np.bincount(member, values != values[first][member])[member] > 0)
 
 
-def totals(values: Array, keys: Array) -> Array:
-    """For each row, the sum of each column of `values` over the rows with its key."""
+def sum_by_key(values: Array, keys: Array) -> Array:
+    """Sum `values` `[N,C]` over the rows with the same key, and give each row its key's sums `[N,C]`."""
     member = np.unique(keys, return_inverse=True)[1]
     return np.stack([np.bincount(member, column)[member] for column in values.T], axis=1)
 
 
 def keep_apart(samples: Samples, split: Array, copies: Array, loose: Array) -> Note:
-    """Loose copies stay on the side that has most of them. The others have to go."""
+    """Keep each loose family in the split that has most of its rows, and skip its rows in the other splits."""
     rows = np.flatnonzero(loose & ~samples.skipped)
-    home = totals(split[rows, None] == np.arange(SKIPPED), copies[rows]).argmax(axis=1)
-    gone = split[rows] != home
-    return WOULD_CROSS.at(rows[gone], (f"its copies stay in {SPLITS[side]}" for side in home[gone]))
+    majority = sum_by_key(split[rows, None] == np.arange(SKIPPED), copies[rows]).argmax(axis=1)
+    dropped = split[rows] != majority
+    return WOULD_CROSS.at(rows[dropped], (f"its copies stay in {SPLITS[part]}" for part in majority[dropped]))
 
 
-def _weld(own: Array, family: Array) -> Array:
-    names, name = np.unique(own, return_inverse=True)
-    joined = components(len(names) + family.max(initial=0) + 1, name, len(names) + family)[: len(names)]
-    # The names are sorted, so each joined group is called after its lowest.
-    _, lowest, among = np.unique(joined, return_index=True, return_inverse=True)
-    return np.asarray(names[lowest][among][name])
+def _merge_groups(own_keys: Array, family: Array) -> Array:
+    """Give each row the lowest key in its connected component, where rows are linked by equal key or equal family."""
+    distinct, codes = np.unique(own_keys, return_inverse=True)
+    # A bipartite graph: the keys, then the families, with an edge for each row.
+    nodes = len(distinct) + family.max(initial=0) + 1
+    merged = components(nodes, codes, len(distinct) + family)[: len(distinct)]
+    # The keys are sorted, so a component's first is its lowest.
+    _, lowest, component = np.unique(merged, return_index=True, return_inverse=True)
+    return np.asarray(distinct[lowest][component][codes])
 
 
-def _in_giant(keys: Array, own: Array, family: Array) -> Array:
-    _, welded, size = np.unique(keys, return_inverse=True, return_counts=True)
+def _in_oversized_group(keys: Array, own_keys: Array, family: Array) -> Array:
+    """Mask the rows of merged groups that outgrew their largest group or family by more than `MAX_MERGE_GROWTH`."""
+    _, merged, size = np.unique(keys, return_inverse=True, return_counts=True)
     largest = np.zeros(len(size), np.int64)
-    for pieces in (own, family):
+    for pieces in (own_keys, family):
         _, piece, count = np.unique(pieces, return_inverse=True, return_counts=True)
-        np.maximum.at(largest, welded, count[piece])
-    return np.asarray((size - largest > GIANT * len(keys))[welded])
+        np.maximum.at(largest, merged, count[piece])
+    return np.asarray((size - largest > MAX_MERGE_GROWTH * len(keys))[merged])
 
 
 def note_copies(samples: Samples, copies: Array) -> tuple[Note, Note]:
-    """The rows that have a copy under another label, and those that have any other. Each names that copy."""
-    rows, label = samples.used, factorize(samples["label"])[1]
+    """Return two notes: on the rows with a duplicate under another label, and on the other rows with a duplicate.
+
+    Each names such a duplicate. Neither skips a row.
+    """
+    rows = samples.used
+    label = factorize(samples["label"])[1]
     rows = rows[np.bincount(copies[rows])[copies[rows]] > 1]
     rows = rows[np.lexsort((label[rows], copies[rows]))]
     first = rows[np.searchsorted(copies[rows], copies[rows])]
     last = rows[np.searchsorted(copies[rows], copies[rows], "right") - 1]
     clash = label[first] != label[last]
-    other = np.where(np.where(clash, label[rows] == label[first], rows == first), last, first)
-    rivals = zip(samples.texts("id", other[clash]), samples.texts("label", other[clash]), strict=True)
+    # Name the family's first row, or its last if the first is this row or, in a clash, has this row's label.
+    name_last = np.where(clash, label[rows] == label[first], rows == first)
+    other = np.where(name_last, last, first)
+    conflicts = zip(samples.texts("id", other[clash]), samples.texts("label", other[clash]), strict=True)
     return (
-        CONFLICTING.at(rows[clash], (f"{id} is labelled {name}" for id, name in rivals)),
+        CONFLICTING.at(rows[clash], (f"{id} is labelled {name}" for id, name in conflicts)),
         HAS_COPY.at(rows[~clash], samples.texts("id", other[~clash])),
     )

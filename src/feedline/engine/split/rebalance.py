@@ -1,4 +1,8 @@
-"""Where large or mixed groups left a share off or a class out, move groups until it is mended."""
+"""Rebalance a split in which large or mixed-class groups left a share off target, or a class out of a part.
+
+An integer program moves as few rows as possible, and a greedy local search follows if that is not enough. Shapes use G
+groups, K classes and P parts. `part` `[G]` is each group's part, and part 0 is training unless the parts are folds.
+"""
 
 from dataclasses import dataclass
 
@@ -6,88 +10,107 @@ import numpy as np
 
 from feedline.engine.digests import Array, mix
 
-TOLERANCE = 0.02
-ROUNDS, PATIENCE = 40, 200  # limits on the search's work, as one on time would vary by machine
+TOLERANCE = 0.02  # how far a part's share of all rows may be from its target
+# These limit the local search by work, because a time limit would make the split depend on the machine.
+MAX_ROUNDS = 40
+PATIENCE = 200  # consecutive rejected moves that end a round
 
 
 @dataclass(frozen=True)
 class Groups:
-    size: Array
-    ticket: Array
-    stratum: Array  # the rarest class in each group
-    locked: Array  # whether it must stay in its part
-    holder: Array  # with `held` and `rows`: each pair of a group and a class in it, in the order of the groups
-    held: Array
-    rows: Array
+    """The groups to split, with their class counts as a sparse table."""
 
-    def cover(self, part: Array, parts: int, counting: Array | None = None) -> Array:
-        """The rows of each class in each part, of all groups or of some."""
-        rows = self.rows if counting is None else self.rows * counting[self.holder]
-        cells = np.bincount(self.held * parts + part[self.holder], rows, (self.held.max() + 1) * parts)
+    size: Array  # [G] rows
+    hash: Array  # [G] the seeded hash of the group's key
+    stratum: Array  # [G] the rarest class in the group
+    locked: Array  # [G] whether the group must stay in its part
+    # One entry for each pair of a group and a class in it, sorted by group.
+    pair_group: Array
+    pair_class: Array
+    pair_rows: Array
+
+    def class_rows(self, part: Array, parts: int, counting: Array | None = None) -> Array:
+        """Count the rows of each class in each part, `[K,P]`, over all groups or those in the mask `counting`."""
+        rows = self.pair_rows if counting is None else self.pair_rows * counting[self.pair_group]
+        cells = np.bincount(self.pair_class * parts + part[self.pair_group], rows, (self.pair_class.max() + 1) * parts)
         return cells.reshape(-1, parts)
 
 
-def mend(groups: Groups, part: Array, shares: Array, folds: bool) -> Array:
-    parts, spread = len(shares), np.bincount(groups.held)
-    needed = (spread[:, None] >= parts) | ((np.arange(parts) == 0) & (spread[:, None] > 0))
-    lacking = (needed & (groups.cover(part, parts) == 0)).any(axis=1)
-    if groups.locked.all() or (not lacking.any() and _near(groups, part, shares)):
+def rebalance(groups: Groups, part: Array, shares: Array, folds: bool) -> Array:
+    """Return `part` `[G]`, with groups moved if a part misses its share `[P]` or lacks a class that it should have."""
+    parts = len(shares)
+    groups_per_class = np.bincount(groups.pair_class)
+    # [K,P]: part 0 needs every class. The others need a class only if it has enough groups for all parts.
+    needed = (groups_per_class[:, None] >= parts) | ((np.arange(parts) == 0) & (groups_per_class[:, None] > 0))
+    lacking = (needed & (groups.class_rows(part, parts) == 0)).any(axis=1)
+    if groups.locked.all() or (not lacking.any() and _within_tolerance(groups, part, shares)):
         return part
-    part = _solve(groups, part, shares, needed, lacking)
-    mixed, untrained = len(groups.held) > len(groups.size), needed[:, 0] & (groups.cover(part, parts)[:, 0] == 0)
-    if mixed and ((untrained.any() and not folds) or not _near(groups, part, shares)):
-        return _search(groups, part, _Cost(groups, shares, needed, folds))
+    part = _solve_milp(groups, part, shares, needed, lacking)
+    mixed = len(groups.pair_class) > len(groups.size)  # some group has several classes
+    untrained = needed[:, 0] & (groups.class_rows(part, parts)[:, 0] == 0)
+    if mixed and ((untrained.any() and not folds) or not _within_tolerance(groups, part, shares)):
+        return _local_search(groups, part, _Cost(groups, shares, needed, folds))
     return part
 
 
-def _near(groups: Groups, part: Array, shares: Array) -> bool:
-    filled = np.bincount(part, 100.0 * groups.size / groups.size.sum(), len(shares))
-    return bool(filled.all() and np.abs(filled - 100 * shares).max() <= 100 * TOLERANCE)
+def _within_tolerance(groups: Groups, part: Array, shares: Array) -> bool:
+    """Whether every part has rows, and is within `TOLERANCE` of its share."""
+    percent = np.bincount(part, 100.0 * groups.size / groups.size.sum(), len(shares))
+    return bool(percent.all() and np.abs(percent - 100 * shares).max() <= 100 * TOLERANCE)
 
 
-def _solve(groups: Groups, part: Array, shares: Array, needed: Array, lacking: Array) -> Array:
-    """An integer program moves as few rows as will do."""
+def _solve_milp(groups: Groups, part: Array, shares: Array, needed: Array, lacking: Array) -> Array:
+    """Move as few rows as possible, by a mixed-integer linear program, and return the new `part` `[G]`.
+
+    `needed` `[K,P]` says which classes each part should have, and `lacking` `[K]` which are missing from such a part.
+    Shares and classes are soft constraints. A missing class costs most, then a missed share, then a move.
+    """
     from scipy import optimize, sparse
 
-    parts, percent, spread = len(shares), 100.0 * groups.size / groups.size.sum(), np.bincount(groups.held)
+    parts = len(shares)
+    percent = 100.0 * groups.size / groups.size.sum()
+    groups_per_class = np.bincount(groups.pair_class)
     # The solver sees a bounded number of groups: those with a lacking class, the largest, and a few more.
-    with_lacking = np.flatnonzero(lacking[groups.held] & ~groups.locked[groups.holder])
-    with_lacking = with_lacking[np.argsort(spread[groups.held[with_lacking]], kind="stable")]
-    by_ticket = np.argsort(groups.ticket)
-    by_ticket = by_ticket[~groups.locked[by_ticket]]
-    others = [by_ticket[part[by_ticket] == index][: 120 // parts] for index in range(parts)]
+    with_lacking = np.flatnonzero(lacking[groups.pair_class] & ~groups.locked[groups.pair_group])
+    with_lacking = with_lacking[np.argsort(groups_per_class[groups.pair_class[with_lacking]], kind="stable")]
+    by_hash = np.argsort(groups.hash)
+    by_hash = by_hash[~groups.locked[by_hash]]
+    others = [by_hash[part[by_hash] == index][: 120 // parts] for index in range(parts)]
     largest = np.argsort(-groups.size, kind="stable")[:30]
-    pool = np.unique(np.concatenate([groups.holder[with_lacking][:150], largest, *others]))
+    pool = np.unique(np.concatenate([groups.pair_group[with_lacking][:150], largest, *others]))
     pool = pool[~groups.locked[pool]]
     fixed = np.ones(len(part), bool)
     fixed[pool] = False
-    open_class, open_part = np.nonzero(needed & (groups.cover(part, parts, fixed) == 0))
-    holds = sparse.csr_array((np.ones(len(groups.held)), (groups.held, groups.holder)))[:, pool]
-    covers = sparse.kron(holds, sparse.eye(parts), "csr")[open_class * parts + open_part]
+    uncovered_class, uncovered_part = np.nonzero(needed & (groups.class_rows(part, parts, fixed) == 0))
+    has_class = sparse.csr_array((np.ones(len(groups.pair_class)), (groups.pair_class, groups.pair_group)))[:, pool]
+    covers = sparse.kron(has_class, sparse.eye(parts), "csr")[uncovered_class * parts + uncovered_part]
     sums = sparse.kron(percent[None, pool], sparse.eye(parts))
     target = 100 * shares - np.bincount(part[fixed], percent[fixed], parts)
-    allowed, eye = 100 * TOLERANCE - 1e-4, sparse.eye(parts)
+    allowed = 100 * TOLERANCE - 1e-4
+    eye = sparse.eye(parts)
 
-    # Unknowns: a choice for each group and part; each part's excess; the worst excess; each class left out.
+    # Variables: a 0/1 choice per group and part; each part's excess over the tolerance; the worst excess; and a slack
+    # for each class left out of a part.
     matrix = sparse.block_array(
         [
-            [sparse.kron(sparse.eye(len(pool)), np.ones((1, parts))), None, None, None],
-            [sparse.kron(np.ones((1, len(pool))), eye), None, None, None],
-            [sums, -eye, None, None],
-            [sums, eye, None, None],
-            [None, eye, -np.ones((parts, 1)), None],
-            [covers, None, None, sparse.eye(len(open_class))],
+            [sparse.kron(sparse.eye(len(pool)), np.ones((1, parts))), None, None, None],  # a group is in one part
+            [sparse.kron(np.ones((1, len(pool))), eye), None, None, None],  # no part is empty
+            [sums, -eye, None, None],  # no part is too large
+            [sums, eye, None, None],  # no part is too small
+            [None, eye, -np.ones((parts, 1)), None],  # the worst excess bounds the others
+            [covers, None, None, sparse.eye(len(uncovered_class))],  # each part has the classes that it needs
         ]
     )
-    endless, ones = np.full(parts, np.inf), np.ones(len(pool))
+    infinite = np.full(parts, np.inf)
+    ones = np.ones(len(pool))
     empty = np.bincount(part[fixed], minlength=parts) == 0
-    lower = np.concatenate([ones, empty, -endless, target - allowed, -endless, np.ones(len(open_class))])
+    lower = np.concatenate([ones, empty, -infinite, target - allowed, -infinite, np.ones(len(uncovered_class))])
     upper = np.concatenate(
-        [ones, endless, target + allowed, endless, np.zeros(parts), np.full(len(open_class), np.inf)]
+        [ones, infinite, target + allowed, infinite, np.zeros(parts), np.full(len(uncovered_class), np.inf)]
     )
-    tie_break = np.stack([mix(groups.ticket[pool], 100 + index) / 2.0**64 for index in range(parts)], axis=1)
+    tie_break = np.stack([mix(groups.hash[pool], 100 + index) / 2.0**64 for index in range(parts)], axis=1)
     moving = (part[pool, None] != np.arange(parts)) * (percent[pool, None] + 0.01) * (1 + tie_break / 10)
-    cost = np.concatenate([moving.ravel(), np.full(parts + 1, 1e3), np.where(open_part == 0, 1e7, 1e6)])
+    cost = np.concatenate([moving.ravel(), np.full(parts + 1, 1e3), np.where(uncovered_part == 0, 1e7, 1e6)])
     choices = np.arange(len(cost)) < moving.size
     result = optimize.milp(
         cost,
@@ -95,63 +118,89 @@ def _solve(groups: Groups, part: Array, shares: Array, needed: Array, lacking: A
         constraints=optimize.LinearConstraint(matrix, lower, upper),
         options={"node_limit": 300, "mip_rel_gap": 0},  # a limit on work, as one on time would vary by machine
     )
-    mended = part.copy()
+    rebalanced = part.copy()
     if result.x is not None:
-        mended[pool] = result.x[choices].reshape(-1, parts).argmax(axis=1)
-    return mended
+        rebalanced[pool] = result.x[choices].reshape(-1, parts).argmax(axis=1)
+    return rebalanced
 
 
-def _search(groups: Groups, part: Array, cost: "_Cost") -> Array:
-    """For more mixed groups than the solver can see: move one at a time, for as long as that lowers the cost."""
-    parts, everyone = len(cost.wanted), np.arange(len(part))
-    cover = groups.cover(part, parts)
-    filled, starts = cover.sum(axis=0), np.searchsorted(groups.holder, np.arange(len(part) + 1))
+def _local_search(groups: Groups, part: Array, cost: "_Cost") -> Array:
+    """Greedy local search, for more mixed-class groups than the solver sees. Changes `part` in place and returns it.
+
+    It moves one group at a time, for as long as that lowers the cost.
+    """
+    parts = len(cost.wanted)
+    all_groups = np.arange(len(part))
+    class_rows = groups.class_rows(part, parts)
+    part_rows = class_rows.sum(axis=0)
+    starts = np.searchsorted(groups.pair_group, np.arange(len(part) + 1))  # where each group's pairs begin
 
     def gains(chosen: Array, pairs: slice, to: int) -> Array:
-        """What moving each of these groups alone would save. `pairs` are theirs."""
-        held, rows, now = groups.held[pairs], groups.rows[pairs], part[groups.holder[pairs]]
-        saved = cost.of_class(held, now, cover[held, now]) - cost.of_class(held, now, cover[held, now] - rows)
-        saved += cost.of_class(held, to, cover[held, to]) - cost.of_class(held, to, cover[held, to] + rows)
-        after = filled + groups.size[chosen, None] * (np.eye(parts)[to] - np.eye(parts)[part[chosen]])
-        gain = np.add.reduceat(saved, starts[chosen] - starts[chosen[0]]) + cost.of_fill(filled) - cost.of_fill(after)
+        """The cost saved by moving each chosen group alone to part `to`. `pairs` selects their group-class pairs."""
+        classes = groups.pair_class[pairs]
+        rows = groups.pair_rows[pairs]
+        source = part[groups.pair_group[pairs]]
+        count = class_rows[classes, source]
+        saved = cost.class_cost(classes, source, count) - cost.class_cost(classes, source, count - rows)
+        count = class_rows[classes, to]
+        saved += cost.class_cost(classes, to, count) - cost.class_cost(classes, to, count + rows)
+        del count  # there may be millions of pairs
+        after = part_rows + groups.size[chosen, None] * (np.eye(parts)[to] - np.eye(parts)[part[chosen]])
+        gain = np.add.reduceat(saved, starts[chosen] - starts[chosen[0]])
+        gain = gain + cost.size_cost(part_rows) - cost.size_cost(after)
         return np.where(groups.locked[chosen] | (part[chosen] == to) | (after == 0).any(axis=1), 0, gain)
 
-    for _ in range(ROUNDS):
-        options = np.stack([gains(everyone, slice(None), to) for to in range(parts)], axis=1)
-        best = options.max(axis=1)
-        hopeful, misses = np.flatnonzero(best > 1e-6), 0
-        if not len(hopeful):
+    for _ in range(MAX_ROUNDS):
+        all_gains = np.stack([gains(all_groups, slice(None), to) for to in range(parts)], axis=1)
+        best = all_gains.max(axis=1)
+        promising = np.flatnonzero(best > 1e-6)
+        if not len(promising):
             break
-        for group in hopeful[np.lexsort((groups.ticket[hopeful], -np.round(best / groups.size, 6)[hopeful]))]:
-            pairs, to = slice(starts[group], starts[group + 1]), int(options[group].argmax())
-            if gains(group[None], pairs, to)[0] > 1e-6:  # earlier moves may have changed it
+        misses = 0
+        # The highest gain per row first, with ties broken by hash.
+        for group in promising[np.lexsort((groups.hash[promising], -np.round(best / groups.size, 6)[promising]))]:
+            pairs = slice(starts[group], starts[group + 1])
+            to = int(all_gains[group].argmax())
+            if gains(group[None], pairs, to)[0] > 1e-6:  # earlier moves may have changed the gain
                 for where, sign in ((part[group], -1), (to, 1)):
-                    cover[groups.held[pairs], where] += sign * groups.rows[pairs]
-                    filled[where] += sign * groups.size[group]
-                part[group], misses = to, 0
-            elif (misses := misses + 1) > PATIENCE:
-                break
+                    class_rows[groups.pair_class[pairs], where] += sign * groups.pair_rows[pairs]
+                    part_rows[where] += sign * groups.size[group]
+                part[group] = to
+                misses = 0
+            else:
+                misses += 1
+                if misses > PATIENCE:
+                    break
     return part
 
 
 class _Cost:
-    """How bad a split is, counted in rows that are out of place."""
+    """The objective of the local search, measured in misplaced rows."""
 
     def __init__(self, groups: Groups, shares: Array, needed: Array, folds: bool) -> None:
-        total, rows = float(groups.size.sum()), np.bincount(groups.held, groups.rows)
-        most = np.zeros(len(rows))
-        np.maximum.at(most, groups.held, groups.rows)
-        # To hold a class out is worth a group of its own rows, and much more where the classes are few.
-        self.missing = needed * (most + total / len(rows) ** 2)[:, None] * 1.1
-        self.missing[:, 0] = self.missing[:, 1] if folds else needed[:, 0] * 100 * total
-        self.least = np.floor(rows[:, None] * shares / 2)  # so that no large class pays for all the small ones
-        self.wanted, self.allowed = shares * total, TOLERANCE * total * 0.99
+        total = float(groups.size.sum())
+        rows = np.bincount(groups.pair_class, groups.pair_rows)
+        largest_group = np.zeros(len(rows))
+        np.maximum.at(largest_group, groups.pair_class, groups.pair_rows)
+        # Getting a class into a part is worth moving one group of its rows, and much more where the classes are few.
+        self.missing_cost = needed * (largest_group + total / len(rows) ** 2)[:, None] * 1.1
+        self.missing_cost[:, 0] = self.missing_cost[:, 1] if folds else needed[:, 0] * 100 * total
+        # Each class should keep half its share, so that no large class pays for all the small ones.
+        self.min_rows = np.floor(rows[:, None] * shares / 2)
+        self.wanted = shares * total
+        self.allowed = TOLERANCE * total * 0.99
 
-    def of_class(self, held: Array, part: Array | int, rows: Array) -> Array:
-        return np.asarray((rows == 0) * self.missing[held, part] + 1.1 * np.maximum(self.least[held, part] - rows, 0))
+    def class_cost(self, classes: Array, part: Array | int, rows: Array) -> Array:
+        """The cost of each class having so many `rows` in `part`: for being absent, and for being scarce."""
+        return np.asarray(
+            (rows == 0) * self.missing_cost[classes, part] + 1.1 * np.maximum(self.min_rows[classes, part] - rows, 0)
+        )
 
-    def of_fill(self, filled: Array) -> Array:
-        """The slight pull towards the exact shares makes room for groups that bring a class."""
-        off = filled - self.wanted
-        over, under = (np.maximum(sign * off - self.allowed, 0).sum(axis=-1) for sign in (1, -1))
-        return np.asarray(np.maximum(over, under) + 0.01 * np.abs(off).sum(axis=-1))
+    def size_cost(self, part_rows: Array) -> Array:
+        """The cost of part sizes `[...,P]` beyond the tolerance.
+
+        A slight pull towards the exact shares makes room for groups that bring a missing class.
+        """
+        excess = part_rows - self.wanted
+        over, under = (np.maximum(sign * excess - self.allowed, 0).sum(axis=-1) for sign in (1, -1))
+        return np.asarray(np.maximum(over, under) + 0.01 * np.abs(excess).sum(axis=-1))

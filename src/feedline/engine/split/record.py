@@ -1,4 +1,4 @@
-"""What a checkpoint remembers of a run's rows: digests, and no sample, file name or group name."""
+"""What a checkpoint stores about a run's rows: digests and sketches, but no sample, file name or group name."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,108 +13,127 @@ from feedline.engine.readers.tables import BLOCK
 from feedline.engine.samples import SKIPPED, TEST, TRAIN, VAL, Samples
 from feedline.engine.split.groups import group_digests
 
-SAME_SKETCH = 0.998  # stricter than the search for copies, as there is no sample here to confirm it
-MOST_ALIKE = 0.25  # of the held-out rows
-PHOTO_SKETCH = 96
-_WAVES = sorted(np.ndindex(13, 13), key=sum)[1:91]  # its first values: how many half waves down and across each is
-# What a checkpoint calls each field.
-_STORED = {"row": "row", "raw": "content", "decoded": "digest", "group": "group", "sketch": "sketch", "split": "side"}
+MIN_SKETCH_COSINE = 0.998  # stricter than the duplicate search, as there is no sample here to confirm a match
+MAX_FALSE_MATCHES = 0.25  # ignore the sketches if a larger share of a run's held-out rows match its training rows
+IMAGE_SKETCH_SIZE = 96
+# An image's sketch starts with 90 DCT coefficients. These are their (vertical, horizontal) frequencies.
+_FREQUENCIES = sorted(np.ndindex(13, 13), key=sum)[1:91]
+# Each field's key in a checkpoint.
+_STORED_NAMES = {
+    "row": "row",
+    "raw": "content",
+    "decoded": "digest",
+    "group": "group",
+    "sketch": "sketch",
+    "split": "side",
+}
 
 
 @dataclass(frozen=True)
 class Record:
-    """Each array has a value for every row that could be read."""
+    """Fingerprints of a dataset's R readable rows, by which a later command recognises the rows that a run saw."""
 
-    row: Array  # its id, label, group, time, given split, raw input and any stored target, all in one
-    raw: Array
-    decoded: Array
-    group: Array
-    sketch: Array
-    split: Array
-    cut: Array | None = None  # of a long row's first window, all that 0.1.0 decoded. It is not stored.
-    steps: Array | None = None  # where rows overlap: a digest of each step in training or validation, in order
+    row: Array  # [R] one digest of the id, label, group, time, given split, raw input and any stored target
+    raw: Array  # [R] digest of the raw input
+    decoded: Array  # [R] digest of the decoded input
+    group: Array  # [R] digest of the declared group, or 0
+    sketch: Array  # [R,D] int8 vectors that are close for near duplicates. D is 0 if the modality has none
+    split: Array  # [R]
+    cut: Array | None = None  # [R] digest of a long row's first window, all that 0.1.0 decoded. Not stored
+    steps: Array | None = None  # for overlapping rows: a digest of each training or validation step, in order
 
     @classmethod
     def of(cls, samples: Samples, index: Array, split: Array | None = None) -> "Record":
+        """Build the record of `samples` from the store's `index`. Without `split` `[N]`, all rows count as TRAIN."""
         rows = np.flatnonzero(index["readable"])
         names = [name for name in ("id", "label", "group", "split", "time") if name in samples]
         blocks = (
-            [samples.texts(name, some) for name in names] for some in np.array_split(rows, len(rows) // BLOCK + 1)
+            [samples.texts(name, block_rows) for name in names]
+            for block_rows in np.array_split(rows, len(rows) // BLOCK + 1)
         )
         described = ("\0".join(cells) for block in blocks for cells in zip(*block, strict=True))
-        sketched = "sketch" in (index.dtype.names or ())
+        fields = index.dtype.names or ()
         row = mix(digest_each(described), index["raw_digest"][rows])
         return cls(
-            row=mix(row, index["target_digest"][rows]) if "target_digest" in (index.dtype.names or ()) else row,
+            row=mix(row, index["target_digest"][rows]) if "target_digest" in fields else row,
             raw=index["raw_digest"][rows],
             decoded=index["decoded_digest"][rows],
             group=group_digests(samples)[rows],
-            sketch=index["sketch"][rows] if sketched else np.zeros((len(rows), 0), np.int8),
+            sketch=index["sketch"][rows] if "sketch" in fields else np.zeros((len(rows), 0), np.int8),
             split=np.zeros(len(rows), np.int8) if split is None else split[rows],
-            cut=index["cut_digest"][rows] if "cut_digest" in (index.dtype.names or ()) else None,
+            cut=index["cut_digest"][rows] if "cut_digest" in fields else None,
         )
 
     def to_tensors(self) -> dict[str, torch.Tensor]:
-        arrays = {stored: np.array(getattr(self, name)) for name, stored in _STORED.items()}
-        arrays |= {} if self.steps is None else {"steps": self.steps}
+        """Convert to tensors for a checkpoint, with the uint64 digests viewed as int64."""
+        arrays = {stored: np.array(getattr(self, name)) for name, stored in _STORED_NAMES.items()}
+        if self.steps is not None:
+            arrays["steps"] = self.steps
         return {name: torch.from_numpy(a.view(np.int64) if a.dtype == np.uint64 else a) for name, a in arrays.items()}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, torch.Tensor]) -> "Record":
-        names = _STORED | ({"steps": "steps"} if "steps" in tensors else {})
+        names = _STORED_NAMES | ({"steps": "steps"} if "steps" in tensors else {})
         arrays = {name: tensors[stored].cpu().numpy() for name, stored in names.items()}
         return cls(**{name: a.view(np.uint64) if a.dtype == np.int64 else a for name, a in arrays.items()})
 
     def difference(self, now: "Record", ids: list[str]) -> str:
-        """How the rows now, with these ids, differ from the run's. Empty if they do not."""
+        """Describe how the current rows, whose ids are `ids`, differ from the run's. Return "" if they do not."""
         if np.array_equal(self.row, now.row):
             return ""
         new = [ids[at] for at in np.flatnonzero(~np.isin(now.row, self.row))]
         gone = int(np.sum(~np.isin(self.row, now.row)))
         changes = [f"new or changed: {some(new)}"] if new else []
-        changes += [f"{counted(gone, 'row')} of the run not found unchanged"] if gone else []
+        if gone:
+            changes.append(f"{counted(gone, 'row')} of the run not found unchanged")
         return "; ".join(changes) or "the rows are in another order"
 
     def holds(self, chosen: Array, now: "Record", near: bool) -> Array:
-        """Which of the rows now are among the chosen ones: renamed, re-encoded or, with `near`, resized or turned."""
-        held = np.isin(now.raw, self.raw[chosen]) | np.isin(now.decoded, self.decoded[chosen])
+        """Mask the rows of `now` that duplicate a row in the mask `chosen` of this record.
+
+        Digests find renamed and re-encoded rows. With `near`, sketches also find resized, rotated and flipped ones.
+        """
+        found = np.isin(now.raw, self.raw[chosen]) | np.isin(now.decoded, self.decoded[chosen])
         if now.cut is not None:
-            held |= np.isin(now.cut, self.decoded[chosen]) & (now.cut != 0)
-        strangers = np.flatnonzero(~held & ~np.isin(now.raw, self.raw[self.split != SKIPPED]))
-        if near and len(strangers) and chosen.any() and now.sketch.shape[1] and self._sketches_tell:
-            held[strangers] = _close_to(self.sketch[chosen], now.sketch[strangers])
-        return np.asarray(held)
+            found |= np.isin(now.cut, self.decoded[chosen]) & (now.cut != 0)
+        unknown = np.flatnonzero(~found & ~np.isin(now.raw, self.raw[self.split != SKIPPED]))
+        if near and len(unknown) and chosen.any() and now.sketch.shape[1] and self._sketches_discriminate:
+            found[unknown] = _close_to(self.sketch[chosen], now.sketch[unknown])
+        return np.asarray(found)
 
     @cached_property
-    def _sketches_tell(self) -> bool:
-        """Not if the run's own held-out rows would pass for its training rows, as under a fixed camera."""
+    def _sketches_discriminate(self) -> bool:
+        """False if the run's own held-out rows would pass for its training rows, as under a fixed camera."""
         held_out = self.sketch[np.isin(self.split, (VAL, TEST))]
         if not held_out.size:
             return bool(self.sketch.shape[1])
-        return bool(_close_to(self.sketch[self.split == TRAIN], held_out).mean() <= MOST_ALIKE)
+        return bool(_close_to(self.sketch[self.split == TRAIN], held_out).mean() <= MAX_FALSE_MATCHES)
 
     def saw_group(self, now: "Record") -> Array:
+        """Mask the rows of `now` whose declared group was in this run's training or validation split."""
         return np.asarray(np.isin(now.group, self.group[self.split < TEST]) & (now.group != 0))
 
     def left_out(self, now: "Record") -> Array:
-        """Which of the rows now the run had too, and skipped."""
+        """Mask the rows of `now` that this run had too, and skipped."""
         at = find(now.row, self.row)
         return np.asarray((at >= 0) & (self.split[at] == SKIPPED))
 
 
 def _close_to(known: Array, sketches: Array) -> Array:
+    """Mask the `sketches` `[M,D]` that nearly equal a `known` one. Images match in any of their eight orientations."""
     known = np.unique(known, axis=0)
     views = [sketches]
-    if sketches.shape[1] == PHOTO_SKETCH:
-        known, views = known[:, : len(_WAVES)], _views(sketches[:, : len(_WAVES)])
+    if sketches.shape[1] == IMAGE_SKETCH_SIZE:
+        known = known[:, : len(_FREQUENCIES)]
+        views = _rotations_and_flips(sketches[:, : len(_FREQUENCIES)])
     distinct, which = np.unique(np.concatenate(views), axis=0, return_inverse=True)
-    pairs = close_pairs(np.concatenate([known, distinct]), SAME_SKETCH)
+    pairs = close_pairs(np.concatenate([known, distinct]), MIN_SKETCH_COSINE)
     close = np.isin(which, pairs[pairs[:, 0] < len(known), 1] - len(known))
     return np.asarray(close.reshape(len(views), -1).any(axis=0))
 
 
-def _views(sketches: Array) -> list[Array]:
-    """A photo's sketch as it would be after each quarter turn and mirroring, which only swap and negate its waves."""
-    swapped = sketches[:, [_WAVES.index((across, down)) for down, across in _WAVES]]
-    down, across = (-1) ** np.array(_WAVES, np.int8).T
+def _rotations_and_flips(sketches: Array) -> list[Array]:
+    """Return image sketches `[M,90]` under all eight quarter turns and flips, which only swap and negate DCT terms."""
+    swapped = sketches[:, [_FREQUENCIES.index((across, down)) for down, across in _FREQUENCIES]]
+    down, across = (-1) ** np.array(_FREQUENCIES, np.int8).T
     return [one * signs for one in (sketches, swapped) for signs in (1, down, across, down * across)]

@@ -1,7 +1,7 @@
-"""Split groups into parts by share: stratified, stable as the data grows, and blind to order.
+"""A stratified, grouped split by seeded hash: independent of row order, and stable as the data grows.
 
-Each group draws a ticket from its own key and the seed, and within each class the lowest tickets are held
-out. A new group therefore moves at most the old ones at the very edge.
+Each group's key is hashed with the seed, and within each class the groups with the lowest hashes are held out. A new
+group therefore displaces at most the old ones right at the threshold.
 """
 
 from collections.abc import Sequence
@@ -10,68 +10,91 @@ import numpy as np
 
 from feedline.engine.digests import Array, digest, mix
 from feedline.engine.errors import DataError, counted
-from feedline.engine.split.rebalance import TOLERANCE, Groups, mend
+from feedline.engine.split.rebalance import TOLERANCE, Groups, rebalance
 
-FREE = -1  # in place of a side, for a row that has none yet
+FREE = -1  # in place of a split, for a row that has none yet
 
 
 def split_groups(
     keys: Array, labels: Array, shares: Sequence[float], seed: int, settled: Array | None = None, folds: bool = False
 ) -> Array:
-    """The part of each row, from 0. Rows with one key stay together.
+    """Divide N rows into parts, keeping each group whole and each class in proportion.
 
-    Unless the parts are folds, part 0 is for training, and has every class before all else. Rows keep their part in
-    `settled`, and those that are FREE there make up the shares.
+    Args:
+        keys: `[N]` uint64 group keys.
+        labels: `[N]` class numbers from 0, to stratify by.
+        shares: The share of the rows for each part. They sum to 1.
+        seed: Seeds the hash.
+        settled: `[N]` parts that rows must keep. The rows that are FREE here make up the shares.
+        folds: Whether the parts are equals. If not, part 0 is training, and giving it every class comes first.
+
+    Returns:
+        Each row's part `[N]`, as an index into `shares`.
     """
-    groups, member = _group(keys, labels, seed)
+    groups, member = _summarise_groups(keys, labels, seed)
     if len(groups.size) < len(shares):
         raise DataError(f"{len(shares)} parts cannot be made of {counted(len(groups.size), 'group')}.")
     part = np.zeros(len(groups.size), np.int32)
     if settled is not None:
-        part[member], groups.locked[member] = np.maximum(settled, 0), settled != FREE
+        part[member] = np.maximum(settled, 0)
+        groups.locked[member] = settled != FREE
     for index in range(len(shares) - 1, 0, -1):
-        part[_draw(groups, part, index, shares[index])] = index
-    return np.asarray(mend(groups, part, np.array(shares), folds)[member])
+        part[_draw_part(groups, part, index, shares[index])] = index
+    return np.asarray(rebalance(groups, part, np.array(shares), folds)[member])
 
 
-def _group(keys: Array, labels: Array, seed: int) -> tuple[Groups, Array]:
-    """Also returns each row's group. Counts have 32 bits, as there may be millions of them."""
+def _summarise_groups(keys: Array, labels: Array, seed: int) -> tuple[Groups, Array]:
+    """Build the `Groups`, and each row's index into them `[N]`. Counts are int32, as there may be millions of them."""
     distinct, member, size = np.unique(keys, return_inverse=True, return_counts=True)
     classes = int(labels.max()) + 1
     pairs, counts = np.unique(member * classes + labels, return_counts=True)
-    holder, held, rows = (numbers.astype(np.int32) for numbers in (*np.divmod(pairs, classes), counts))
+    pair_group, pair_class, pair_rows = (numbers.astype(np.int32) for numbers in (*np.divmod(pairs, classes), counts))
     del pairs, counts
-    by_rarity = np.lexsort((held, np.bincount(held)[held], holder))
-    stratum = held[by_rarity][np.searchsorted(holder, np.arange(len(distinct)))]
-    ticket, locked = mix(distinct, digest(seed)), np.zeros(len(size), bool)
-    return Groups(size.astype(np.int32), ticket, stratum, locked, holder, held, rows), member.astype(np.int32)
+    by_rarity = np.lexsort((pair_class, np.bincount(pair_class)[pair_class], pair_group))
+    stratum = pair_class[by_rarity][np.searchsorted(pair_group, np.arange(len(distinct)))]
+    hashes = mix(distinct, digest(seed))
+    locked = np.zeros(len(size), bool)
+    groups = Groups(size.astype(np.int32), hashes, stratum, locked, pair_group, pair_class, pair_rows)
+    return groups, member.astype(np.int32)
 
 
-def _draw(groups: Groups, part: Array, index: int, share: float) -> Array:
-    """Choose among the groups of part 0, leaving one of each class for each lower part that has none."""
-    whole, locked = np.bincount(groups.stratum, groups.size), groups.locked
-    has = np.zeros((len(whole), part.max(initial=index) + 1), np.int64)  # the locked rows of each class and part
-    np.add.at(has, (groups.stratum[locked], part[locked]), groups.size[locked])
-    quota, lacks = share * whole - has[:, index], has == 0
-    ticket, free = mix(groups.ticket, index), np.flatnonzero((part == 0) & ~locked)
-    oversize = np.where(groups.size > 1.5 * share * whole[groups.stratum], groups.size, 0)
-    free = free[np.lexsort((ticket[free], oversize[free], groups.stratum[free]))].astype(np.int32)
+def _draw_part(groups: Groups, part: Array, index: int, share: float) -> Array:
+    """Choose the unlocked groups to move from part 0 to part `index`, so that it has `share` of each class.
+
+    One group of each class is left for each lower part that has none. Returns the indices of the chosen groups.
+    """
+    class_rows = np.bincount(groups.stratum, groups.size)
+    locked = groups.locked
+    locked_rows = np.zeros((len(class_rows), part.max(initial=index) + 1), np.int64)  # [class, part]
+    np.add.at(locked_rows, (groups.stratum[locked], part[locked]), groups.size[locked])
+    quota = share * class_rows - locked_rows[:, index]
+    lacks = locked_rows == 0
+
+    # Sort the free groups by class and then by hash. Groups far too large for their class's share go last.
+    hashes = mix(groups.hash, index)
+    free = np.flatnonzero((part == 0) & ~locked)
+    oversize = np.where(groups.size > 1.5 * share * class_rows[groups.stratum], groups.size, 0)
+    free = free[np.lexsort((hashes[free], oversize[free], groups.stratum[free]))].astype(np.int32)
     size, stratum = groups.size[free], groups.stratum[free]
-    count = np.bincount(stratum, minlength=len(whole)).astype(np.int32)
+    # Take each class's groups in that order while they fit its quota, and at least one if the part lacks the class.
+    count = np.bincount(stratum, minlength=len(class_rows)).astype(np.int32)
     first = (np.cumsum(count, dtype=np.int32) - count)[stratum]
-    rank, total = np.arange(len(free), dtype=np.int32) - first, np.cumsum(size, dtype=np.int32)
-    spare = rank < (count - lacks[:, :index].sum(axis=1, dtype=np.int32))[stratum]
-    taken = ((total - (total - size)[first] <= quota[stratum] + 1e-9) | ((rank == 0) & lacks[stratum, index])) & spare
+    rank = np.arange(len(free), dtype=np.int32) - first  # within the class
+    total = np.cumsum(size, dtype=np.int32)
+    spare = rank < (count - lacks[:, :index].sum(axis=1, dtype=np.int32))[stratum]  # not needed by a lower part
+    taken = total - (total - size)[first] <= quota[stratum] + 1e-9
+    taken |= (rank == 0) & lacks[stratum, index]
+    taken &= spare
 
-    # Each class has had its share rounded down. The next group of each fills what the whole still lacks.
-    beyond = rank - np.bincount(stratum, taken).astype(np.int32)[stratum]
+    # That rounded each class's share down. Fill the overall shortfall with the next groups of each class in turn.
+    queue_place = rank - np.bincount(stratum, taken).astype(np.int32)[stratum]
     waiting = np.flatnonzero(~taken & (rank < (count - lacks[:, 0])[stratum]))
-    waiting = waiting[np.lexsort((ticket[free[waiting]], beyond[waiting], ~spare[waiting]))]
-    gap = quota.sum() - size[taken].sum()
+    waiting = waiting[np.lexsort((hashes[free[waiting]], queue_place[waiting], ~spare[waiting]))]
+    shortfall = quota.sum() - size[taken].sum()
     slack = max(0.5, TOLERANCE / 4 * groups.size.sum())
-    while len(waiting := waiting[size[waiting] <= min(2 * gap, gap + slack) + 1e-9]):
-        some = max(1, int(np.searchsorted(np.cumsum(size[waiting]), gap, "right")))
-        taken[waiting[:some]] = True
-        gap -= size[waiting[:some]].sum()
-        waiting = waiting[some:]
+    while len(waiting := waiting[size[waiting] <= min(2 * shortfall, shortfall + slack) + 1e-9]):
+        fitting = max(1, int(np.searchsorted(np.cumsum(size[waiting]), shortfall, "right")))
+        taken[waiting[:fitting]] = True
+        shortfall -= size[waiting[:fitting]].sum()
+        waiting = waiting[fitting:]
     return np.asarray(free[taken])

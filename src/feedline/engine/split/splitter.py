@@ -1,4 +1,4 @@
-"""The ways from a corpus to a split, as one value. A source whose rows overlap brings its own."""
+"""The interface through which a decoded dataset is split."""
 
 from feedline.engine.digests import Array
 from feedline.engine.options import Options
@@ -11,24 +11,31 @@ from feedline.engine.split.unseen import assign_unseen
 
 
 class Splitter:
-    """`index` is the store's, and `copies` the corpus's."""
+    """Splits independent rows. A source whose rows overlap, such as sliding windows, subclasses it.
+
+    In every method, `index` is the store's index `[N]`, and `copies` holds the dataset's family numbers `[N]`.
+    """
 
     def assign_splits(
         self, samples: Samples, strata: Array, index: Array, copies: Array, options: Options
     ) -> Assignment:
+        """Draw the split of a new run, stratified by `strata` `[N]`."""
         return assign_splits(samples, strata, index["raw_digest"], copies, options, recall(samples, index, options))
 
     def as_stored(self, samples: Samples, index: Array, copies: Array, run: Record) -> Assignment:
+        """Restore the split that `run` recorded."""
         return as_stored(samples, index, copies, run)
 
     def unseen(
         self, samples: Samples, index: Array, copies: Array, run: Record, options: Options, **how: bool
     ) -> Assignment:
+        """Select the rows on which `run` may be scored. `how` holds the keyword arguments of `assign_unseen`."""
         return assign_unseen(samples, index, copies, run, options, **how)
 
     def record(self, samples: Samples, index: Array, split: Array) -> Record:
+        """Build the fingerprints of the rows and their `split`, for a checkpoint."""
         return Record.of(samples, index, split)
 
     def findings(self, split: Array) -> list[Finding]:
-        """What there is to say that is about no one row."""
+        """Return warnings about the dataset as a whole, rather than about particular rows."""
         return []

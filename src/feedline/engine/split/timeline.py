@@ -1,4 +1,4 @@
-"""Split by time: the past first, equal times together, and no group on two sides."""
+"""A chronological split: the past comes first, equal times stay together, and no group spans two parts."""
 
 from collections.abc import Sequence
 
@@ -9,45 +9,59 @@ from feedline.engine.errors import DataError, counted
 
 
 def split_times(times: Array, keys: Array, shares: Sequence[float]) -> Array:
-    """The part of each row, from 0 for the earliest, or -1 for a row outside its group's period."""
+    """Divide N rows into consecutive periods, and put each group in the period that has most of its rows.
+
+    Args:
+        times: `[N]` numbers.
+        keys: `[N]` group keys.
+        shares: The share of the rows for each period, the earliest first.
+
+    Returns:
+        Each row's part `[N]`, as an index into `shares`, or -1 for a row outside its group's period.
+    """
     period = periods(times, shares)
     distinct, member = np.unique(keys, return_inverse=True)
     parts = len(shares)
     rows = np.bincount(member * parts + period, minlength=len(distinct) * parts).reshape(-1, parts)
-    home = rows.argmax(axis=1)
+    group_part = rows.argmax(axis=1)
     for part in [*range(parts - 1, -1, -1)] * 2:
-        _top_up(rows, home, part, shares[part])
-    if len(np.unique(home)) < parts:
+        _top_up(rows, group_part, part, shares[part])
+    if len(np.unique(group_part)) < parts:
         raise DataError(f"{parts} periods with no group in two cannot be made of {counted(len(distinct), 'group')}.")
-    return np.where(home[member] == period, period, -1)
+    return np.where(group_part[member] == period, period, -1)
 
 
 def periods(times: Array, shares: Sequence[float]) -> Array:
-    """Cut the rows between two different times, as near to the shares as can be."""
-    moments, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
-    if len(moments) < len(shares):
-        raise DataError(f"{len(shares)} periods cannot be made of {counted(len(moments), 'distinct time')}.")
-    reached, ends = np.cumsum(counts) / len(times), [-1]
+    """Return each row's period `[N]`, cutting between distinct times as near to the `shares` as possible."""
+    distinct, codes, counts = np.unique(times, return_inverse=True, return_counts=True)
+    if len(distinct) < len(shares):
+        raise DataError(f"{len(shares)} periods cannot be made of {counted(len(distinct), 'distinct time')}.")
+    cumulative = np.cumsum(counts) / len(times)
+    ends = [-1]  # after this sentinel, the index of each period's last distinct time
     for index, share in enumerate(np.cumsum(shares)[:-1]):
-        nearest = int(np.abs(reached - share).argmin())
-        ends.append(min(max(nearest, ends[-1] + 1), len(moments) - len(shares) + index))
-    return np.asarray(np.searchsorted(ends[1:], moment))
+        nearest = int(np.abs(cumulative - share).argmin())
+        ends.append(min(max(nearest, ends[-1] + 1), len(distinct) - len(shares) + index))
+    return np.asarray(np.searchsorted(ends[1:], codes))
 
 
-def _top_up(rows: Array, home: Array, part: int, share: float) -> None:
-    """Give a part with under half its share the groups that bring it most for what the others lose."""
-    kept = rows[np.arange(len(home)), home]
-    have = kept[home == part].sum()
+def _top_up(rows: Array, group_part: Array, part: int, share: float) -> None:
+    """If `part` has under half its share, move to it the groups that gain it most rows for each row lost elsewhere.
+
+    `rows` `[G,P]` counts each group's rows in each period. `group_part` `[G]` is changed in place.
+    """
+    kept = rows[np.arange(len(group_part)), group_part]
+    have = kept[group_part == part].sum()
     if have >= share / 2 * kept.sum():
         return
-    movable = np.flatnonzero((home != part) & (rows[:, part] > 0))
+    movable = np.flatnonzero((group_part != part) & (rows[:, part] > 0))
     movable = movable[np.argsort(-rows[movable, part] / kept[movable], kind="stable")]
-    for other in np.unique(home[movable]):  # no part gives away its last group
-        own = np.flatnonzero(home[movable] == other)
-        if len(own) == np.sum(home == other):
+    for other in np.unique(group_part[movable]):  # no part gives away its last group
+        own = np.flatnonzero(group_part[movable] == other)
+        if len(own) == np.sum(group_part == other):
             movable = np.delete(movable, own[-1])
     gained = np.concatenate([[0], np.cumsum(rows[movable, part])])
     lost = np.concatenate([[0], np.cumsum(kept[movable])])
-    off = np.abs((have + gained) / (kept.sum() + gained - lost) - share)
-    off[0] = off[0] if have else np.inf
-    home[movable[: int(off.argmin())]] = part
+    error = np.abs((have + gained) / (kept.sum() + gained - lost) - share)
+    if not have:  # an empty part must take at least one group
+        error[0] = np.inf
+    group_part[movable[: int(error.argmin())]] = part

@@ -1,7 +1,8 @@
-"""Groups that nobody declared: values, such as a speaker's name, whose rows are far more alike than others.
+"""Detect undeclared groups: values, such as a speaker's name, whose rows are far more similar than other rows.
 
-A row is set beside a few rows with its value and as many without, all of its class and none of them its group or
-copy. If the value means nothing, the nearest of them has it half of the time.
+This is a nearest-neighbour test. In a trial, a row is compared with a few rows that share its value and as many that do
+not, all of its class and none in its group or family. If the value means nothing, the nearest of them shares it half of
+the time.
 """
 
 import json
@@ -12,89 +13,117 @@ import numpy as np
 
 from feedline.engine.cache import Store
 from feedline.engine.digests import Array, digest, digest_code, mix
-from feedline.engine.duplicates.search import Kept
+from feedline.engine.duplicates.search import ArrayCache
 from feedline.engine.errors import some
 from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, TRAIN, Samples
 from feedline.engine.samples.columns import as_text, cells, factorize, is_blank, loosely, tidy
-from feedline.engine.split import candidates as places
+from feedline.engine.split import candidates as candidates_module
 from feedline.engine.split.assign import Assignment
 from feedline.engine.split.candidates import Candidate, candidates, option_for
 from feedline.engine.split.findings import FIRST, Finding
-from feedline.engine.split.groups import totals, varies
+from feedline.engine.split.groups import sum_by_key, varies_by_key
 
-Profile = Callable[[Store, Array], Array | None]
-MOST_ROWS = 20_000  # that are looked at, however many there are
-TRIALS, RIVALS = 200, 10  # rows that are tried for each candidate, and rows with and without the value for each
-FAR_MORE, SURE = 0.78, 4.5  # the share of trials that a candidate must win, and by how many standard errors
-FINER = 0.75  # of its rows must be in classes with several values. A class that is one group could never be tested
-AS_GOOD = 0.03  # shares that differ by less than this
-FEWEST_VALUES, MOST_FINDINGS = 3, 2
-_CODE = digest_code(__file__, places.__file__)
+Profile = Callable[[Store, Array], Array | None]  # feature vectors [M,D] for M rows, if the modality has any
+MAX_ROWS = 20_000  # inspected, however large the dataset
+TRIALS = 200  # for each candidate
+NEIGHBOURS = 10  # rows with the value, and rows without it, in each trial
+MIN_WIN_RATE = 0.78  # the share of its trials that a candidate must win
+MIN_Z_SCORE = 4.5  # and by how many standard errors it must beat chance
+# The share of a candidate's rows that must be in classes with several of its values. A class that is a single group
+# could never be tested.
+MIN_WITHIN_CLASS = 0.75
+WIN_RATE_MARGIN = 0.03  # win rates that differ by less count as equal
+MIN_VALUES = 3
+MAX_FINDINGS = 2
+_CODE = digest_code(__file__, candidates_module.__file__)
 
 
 @dataclass(frozen=True)
 class _Suspect:
+    """A candidate whose values leak across the split, with the trials that will test it."""
+
     candidate: Candidate
-    value: Array  # a number for each row that is looked at, or -1 if it has none
-    trials: list[tuple[int, Array, Array]]  # a row, some with its value, and as many without
+    value: Array  # each inspected row's value as a number, or -1 if it has none
+    trials: list[tuple[int, Array, Array]]  # a row, some rows with its value, and as many without
 
 
 def undeclared_groups(
     samples: Samples, assigned: Assignment, strata: Array, store: Store, profile: Profile, options: Options
 ) -> list[Finding]:
+    """Warn of columns and path parts that behave like groups but span splits. The result is cached.
+
+    Args:
+        samples: The table of N samples.
+        assigned: Their split.
+        strata: `[N]` classes. Rows are only compared within one.
+        store: The decoded samples.
+        profile: Computes the feature vectors by which rows are compared.
+        options: The options of the DataModule.
+
+    Returns:
+        Up to `MAX_FINDINGS` findings, each saying how to declare the groups.
+    """
     if store.blocks is not None:  # a stream would have to fetch its rows, and takes no pattern
         return []
     if "inline" in samples and not samples.unused:
         return []
     rows = np.flatnonzero(assigned.split != SKIPPED)
-    tickets = mix(store.index["raw_digest"][rows], 0)  # by content, so that names and order do not matter
-    lowest = np.argpartition(tickets, min(MOST_ROWS, len(rows)) - 1)[:MOST_ROWS]
-    rows = rows[lowest[np.argsort(tickets[lowest], kind="stable")]]
+    # Subsample by a hash of the content, so that names and order do not matter.
+    hashes = mix(store.index["raw_digest"][rows], 0)
+    lowest = np.argpartition(hashes, min(MAX_ROWS, len(rows)) - 1)[:MAX_ROWS]
+    rows = rows[lowest[np.argsort(hashes[lowest], kind="stable")]]
     if profile(store, rows[:1]) is None:
         return []
 
-    kept = Kept(store, _question(samples, assigned, strata, store, rows, options))
-    if not (saved := kept.load("forgotten")):
+    cache = ArrayCache(store, _cache_key(samples, assigned, strata, store, rows, options))
+    saved = cache.load("forgotten")
+    if not saved:
         suspects = _suspects(samples, assigned, strata, rows, options)
-        said = [_advice(*found, samples, assigned, rows, options) for found in _judged(suspects, store, profile, rows)]
-        kept.save("forgotten", **(saved := {"said": np.array(json.dumps(said))}))
+        significant = _significant(suspects, store, profile, rows)
+        messages = [_advice(*found, samples, assigned, rows, options) for found in significant]
+        saved = {"said": np.array(json.dumps(messages))}
+        cache.save("forgotten", **saved)
     return [Finding(FIRST, text + paste, paste=paste) for text, paste in json.loads(str(saved["said"]))]
 
 
-def _question(
+def _cache_key(
     samples: Samples, assigned: Assignment, strata: Array, store: Store, rows: Array, options: Options
 ) -> int:
-    """A digest of all that the answer depends on."""
+    """Hash everything that the result depends on."""
     columns = {"": samples[samples.path_column], **samples.unused} if "inline" not in samples else samples.unused
     texts = [(name, digest("\0".join(cells(as_text(column.take(rows)))))) for name, column in columns.items()]
     arrays = store.index["decoded_digest"], assigned.split, assigned.groups, strata, is_blank(samples["group"])
-    chosen = options.pattern, options.split_from, _finds_its_own(options), list(assigned.shares)
-    return digest([_CODE, len(samples), chosen, texts, [digest(array[rows]) for array in arrays]])
+    settings = options.pattern, options.split_from, _overrides_find_samples(options), list(assigned.shares)
+    return digest([_CODE, len(samples), settings, texts, [digest(array[rows]) for array in arrays]])
 
 
 def _suspects(samples: Samples, assigned: Assignment, strata: Array, rows: Array, options: Options) -> list[_Suspect]:
-    """The candidates that could be declared, and whose rows are on two sides now."""
+    """Keep the candidates that could be declared as groups, now leak across the split, and allow enough trials."""
     suspects, tried = [], set()
-    trained, declared = assigned.split[rows] == TRAIN, factorize(samples["group"].take(rows))[1]
+    trained = assigned.split[rows] == TRAIN
+    declared = factorize(samples["group"].take(rows))[1]
     grouped = ~is_blank(samples["group"])[rows]
     for candidate in candidates(samples, rows, options):
         names, value = _numbered(candidate.values)
-        splits_a_group = (varies(value, declared) | (value < 0))[grouped].any()
-        if len(names) < FEWEST_VALUES or digest(value) in tried or splits_a_group:
+        splits_a_group = (varies_by_key(value, declared) | (value < 0))[grouped].any()
+        if len(names) < MIN_VALUES or digest(value) in tried or splits_a_group:
             continue
         tried.add(digest(value))
-        if varies(value, strata[rows])[value >= 0].mean() < FINER:
+        if varies_by_key(value, strata[rows])[value >= 0].mean() < MIN_WITHIN_CLASS:
             continue
-        in_training, held_out = totals(np.stack([trained, ~trained], axis=1), value).T
+        in_training, held_out = sum_by_key(np.stack([trained, ~trained], axis=1), value).T
         leaking = (in_training > 0)[~trained & (value >= 0) & (in_training + held_out > 1)]
         if leaking.sum() > 0.1 * len(leaking):
             suspects.append(_Suspect(candidate, value, _trials(value, strata[rows], assigned.groups[rows])))
-    return [suspect for suspect in suspects if len(suspect.trials) >= SURE**2]
+    return [suspect for suspect in suspects if len(suspect.trials) >= MIN_Z_SCORE**2]
 
 
 def _numbered(values: list[str]) -> tuple[list[str], Array]:
-    """In the order in which they come, so that candidates with the same groups get the same numbers."""
+    """Factorize `values` into distinct names and a number for each row, with -1 for an empty value.
+
+    Numbers follow first appearance, so that candidates which group the rows alike get the same numbers.
+    """
     numbers, known = {"": -1}, {}
     for value in dict.fromkeys(values):
         known[value] = numbers.setdefault(loosely(tidy(value)), len(numbers) - 1)
@@ -102,71 +131,85 @@ def _numbered(values: list[str]) -> tuple[list[str], Array]:
 
 
 def _trials(value: Array, strata: Array, groups: Array) -> list[tuple[int, Array, Array]]:
-    random, trials = np.random.default_rng(0), []
-    cell = strata * (len(value) + 1) + value + 1
-    for row in np.flatnonzero((value >= 0) & varies(groups, cell) & varies(value, strata))[:TRIALS]:
+    """Draw up to `TRIALS` trials: a row, rows of its class that share its `value`, and as many that do not."""
+    random = np.random.default_rng(0)
+    trials = []
+    class_and_value = strata * (len(value) + 1) + value + 1
+    for row in np.flatnonzero((value >= 0) & varies_by_key(groups, class_and_value) & varies_by_key(value, strata))[
+        :TRIALS
+    ]:
         others = np.flatnonzero((strata == strata[row]) & (groups != groups[row]))
-        mates, strangers = others[value[others] == value[row]], others[value[others] != value[row]]
-        if count := min(RIVALS, len(mates), len(strangers)):
-            trials.append((row, random.choice(mates, count, False), random.choice(strangers, count, False)))
+        same = others[value[others] == value[row]]
+        different = others[value[others] != value[row]]
+        if count := min(NEIGHBOURS, len(same), len(different)):
+            trials.append((row, random.choice(same, count, False), random.choice(different, count, False)))
     return trials
 
 
-def _judged(suspects: list[_Suspect], store: Store, profile: Profile, rows: Array) -> list[tuple[_Suspect, float]]:
-    """Those that win far more trials than chance would, each with its share."""
+def _significant(suspects: list[_Suspect], store: Store, profile: Profile, rows: Array) -> list[tuple[_Suspect, float]]:
+    """Run the trials, and return the best suspects that win far more often than chance, each with its win rate."""
     if not suspects:
         return []
     needed = np.unique(np.concatenate([np.hstack(trial) for suspect in suspects for trial in suspect.trials]))
-    numbers = profile(store, rows[needed])
+    vectors = profile(store, rows[needed])
     store.let_go()
-    assert numbers is not None
-    numbers -= numbers.mean(axis=0)
-    numbers /= np.maximum(numbers.std(axis=0), 1e-30)
-    np.clip(numbers, -5, 5, out=numbers)
-    numbers /= np.maximum(np.linalg.norm(numbers, axis=1, keepdims=True), 1e-30)
+    assert vectors is not None
+    # Standardise each feature, clip outliers, and scale each vector to unit length.
+    vectors -= vectors.mean(axis=0)
+    vectors /= np.maximum(vectors.std(axis=0), 1e-30)
+    np.clip(vectors, -5, 5, out=vectors)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
 
-    def won(row: int, *rivals: Array) -> float:
-        own = numbers[np.searchsorted(needed, row)]
-        mate, stranger = (np.linalg.norm(numbers[np.searchsorted(needed, some)] - own, axis=1).min() for some in rivals)
-        return 0.5 if mate == stranger else float(mate < stranger)
+    def won(row: int, *neighbours: Array) -> float:
+        """1 if the nearest neighbour shares the row's value, 0 if it does not, and 0.5 for a tie."""
+        own = vectors[np.searchsorted(needed, row)]
+        same, different = (
+            np.linalg.norm(vectors[np.searchsorted(needed, others)] - own, axis=1).min() for others in neighbours
+        )
+        return 0.5 if same == different else float(same < different)
 
     scored = [(suspect, float(np.mean([won(*trial) for trial in suspect.trials]))) for suspect in suspects]
-    left = [(one, share) for one, share in scored if share >= max(FAR_MORE, 0.5 + SURE / 2 / len(one.trials) ** 0.5)]
+    remaining = [
+        (one, rate) for one, rate in scored if rate >= max(MIN_WIN_RATE, 0.5 + MIN_Z_SCORE / 2 / len(one.trials) ** 0.5)
+    ]
     chosen: list[tuple[_Suspect, float]] = []
-    while left and len(chosen) < MOST_FINDINGS:
-        best = max(share for _, share in left)
-        good = [pair for pair in left if pair[1] >= best - AS_GOOD]
-        # Of those that are about as good, the plainest, unless another has much wider groups.
+    while remaining and len(chosen) < MAX_FINDINGS:
+        best = max(rate for _, rate in remaining)
+        good = [pair for pair in remaining if pair[1] >= best - WIN_RATE_MARGIN]
+        # Among near ties take the simplest, which comes first, unless another has far fewer and so larger groups.
         counts = np.array([one.value.max() + 1 + np.sum(one.value < 0) for one, _ in good])
         chosen.append(good[int(np.argmax(counts <= 1.25 * counts.min()))])
-        left = [pair for pair in left if not _nested(pair[0].value, chosen[-1][0].value)]
+        remaining = [pair for pair in remaining if not _nested(pair[0].value, chosen[-1][0].value)]
     return chosen
 
 
 def _nested(one: Array, other: Array) -> bool:
-    """Whether, for most rows, one of the two values tells the other."""
-    return bool(min(varies(one, other).mean(), varies(other, one).mean()) < 0.5)
+    """Whether one grouping mostly refines the other: for most rows, one of the two values determines the other."""
+    return bool(min(varies_by_key(one, other).mean(), varies_by_key(other, one).mean()) < 0.5)
 
 
 def _advice(
-    suspect: _Suspect, share: float, samples: Samples, assigned: Assignment, rows: Array, options: Options
+    suspect: _Suspect, rate: float, samples: Samples, assigned: Assignment, rows: Array, options: Options
 ) -> tuple[str, str]:
-    """The finding in words, and the options that end it."""
+    """Return the text of the finding, and the command-line options that follow it."""
     names = sorted(set(suspect.candidate.values) - {""})
     text = (
         f"Rows that share {suspect.candidate.place} ({some(names, 3)}) are far more alike than others of their class, "
-        f"and are on two sides of the split. For {share:.0%} of {len(suspect.trials)} rows tried, the most alike row "
+        f"and are on two sides of the split. For {rate:.0%} of {len(suspect.trials)} rows tried, the most alike row "
         "shared it, where chance gives 50%. If the score should hold for new ones, as for new speakers or patients, "
     )
-    if _finds_its_own(options):
+    if _overrides_find_samples(options):
         return text + "return it as the group from find_samples.", ""
-    paste, has = option_for(suspect.candidate, samples, options), suspect.value >= 0
-    carved = np.isin(assigned.split[rows], [TRAIN, *assigned.shares]) | bool(options.fold)
-    if varies(np.where(carved, TRAIN, assigned.split[rows])[has], suspect.value[has]).any():
-        paste += " --data.resplit true"  # the given split has them on two sides, and would be refused
-    return text + "add: ", paste + " --data.split_from null" * bool(options.split_from)
+    paste = option_for(suspect.candidate, samples, options)
+    has_value = suspect.value >= 0
+    drawn = np.isin(assigned.split[rows], [TRAIN, *assigned.shares]) | bool(options.fold)
+    if varies_by_key(np.where(drawn, TRAIN, assigned.split[rows])[has_value], suspect.value[has_value]).any():
+        paste += " --data.resplit true"  # the groups span the given split, which would be refused
+    if options.split_from:
+        paste += " --data.split_from null"
+    return text + "add: ", paste
 
 
-def _finds_its_own(options: Options) -> bool:
-    """Whether a subclass lists the samples, for which a pattern or a column may mean nothing."""
+def _overrides_find_samples(options: Options) -> bool:
+    """Whether a subclass lists the samples itself, in which case a pattern or a column may have no effect."""
     return sum("find_samples" in vars(base) for base in type(options).__mro__) > 1

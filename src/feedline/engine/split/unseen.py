@@ -1,4 +1,4 @@
-"""The rows on which a finished run may be scored: never one that it saw, nor the rest of that one's group."""
+"""Select the rows on which a finished run may be scored: none that it saw, and none from the groups of those."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from feedline.engine.split.record import Record
 SEEN = Reason("seen by the run in training or validation")
 GROUP_SEEN = Reason("its group or a copy was seen by the run", copies=True)
 NAME_SEEN = Reason("its group has the name of one that the run saw; if they only share names, pass --new_groups")
-FLATTERS = Reason("a test row of the run, but related to rows that it saw", skips=False, grave=True, copies=True)
+RELATED_TO_SEEN = Reason("a test row of the run, but related to rows that it saw", skips=False, grave=True, copies=True)
 NOT_RUNS_TEST = Reason("not one of the run's test rows")
 NOT_TEST_PART = Reason("not in the test part")
 
@@ -21,20 +21,35 @@ NOT_TEST_PART = Reason("not in the test part")
 def assign_unseen(
     samples: Samples, index: Array, copies: Array, run: Record, options: Options, *, own_root: bool, named_groups: bool
 ) -> Assignment:
-    """Every row goes to the test, or is skipped."""
-    rows, now = np.flatnonzero(index["readable"]), Record.of(samples, index)
+    """Assign each row to TEST, or skip it with a note that says why.
+
+    Args:
+        samples: The table of N samples to score.
+        index: The store's index `[N]`.
+        copies: `[N]` family numbers.
+        run: The record of the finished run.
+        options: The options of the DataModule.
+        own_root: Whether this is the run's own dataset. If so, only the run's test rows are scored.
+        named_groups: Whether a group with the name of one that the run saw is that same group.
+
+    Returns:
+        An assignment in which every row is TEST or SKIPPED.
+    """
+    rows = np.flatnonzero(index["readable"])
+    now = Record.of(samples, index)
     notes = [LEFT_OUT.at(rows[run.left_out(now)])]
-    left = samples.noting(*notes)
-    groups, loose = join_groups(left, index["raw_digest"], copies)
+    noted = samples.noting(*notes)
+    groups, loose = join_groups(noted, index["raw_digest"], copies)
 
     def related_to(chosen: Array) -> Array:
-        """A loose copy, such as a stock phrase, says nothing about the rest of its group."""
-        chosen = rows[chosen & ~left.skipped[rows]]
+        """Extend a mask to families and groups. A loose row, such as a stock phrase, does not bring its group."""
+        chosen = rows[chosen & ~noted.skipped[rows]]
         return np.isin(copies[rows], copies[chosen]) | np.isin(groups[rows], groups[chosen[~loose[chosen]]])
 
-    # The run's own test rows stay, even where today's search finds relatives that the run's did not.
+    # The run's own test rows stay, even where the current search finds near duplicates that the run's did not.
     tested = np.isin(mix(now.raw, now.group), mix(run.raw, run.group)[run.split == TEST])
-    seen, named = run.holds(run.split < TEST, now, options.copies == "near"), run.saw_group(now) & named_groups
+    seen = run.holds(run.split < TEST, now, options.copies == "near")
+    named = run.saw_group(now) & named_groups
     related = related_to(seen)
     notes += [SEEN.at(rows[seen]), GROUP_SEEN.at(rows[related & ~tested])]
     if own_root:
@@ -44,5 +59,5 @@ def assign_unseen(
         notes.append(NOT_TEST_PART.at((given != TEST) & np.any(given[rows] == TEST)))
     notes.append(NAME_SEEN.at(rows[np.isin(groups[rows], groups[rows[named]]) & ~tested]))
     skipped = samples.noting(*notes).skipped
-    notes.append(FLATTERS.at(rows[related & ~skipped[rows]]))
+    notes.append(RELATED_TO_SEEN.at(rows[related & ~skipped[rows]]))
     return Assignment(np.where(skipped, SKIPPED, TEST).astype(np.int8), groups, notes)
