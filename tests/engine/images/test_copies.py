@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from feedline.data.digits import DigitsDataModule
 from feedline.engine.duplicates.families import ALL_ALIKE
 from feedline.engine.duplicates.nearby import close_pairs
-from feedline.engine.duplicates.search import SAMPLED, TRIES
+from feedline.engine.duplicates.search import BASELINE_PAIRS, MAX_FAILED_COMPARISONS
 from feedline.engine.images.similarity import Photos
 
 CHANGES = {
@@ -79,7 +79,7 @@ def test_families_depend_on_neither_names_nor_size_nor_the_cache_and_only_new_ro
     assert families(images()) == expected
     assert len(marked) == 40
     with monkeypatch.context() as patch:
-        patch.setattr("feedline.engine.duplicates.search._Judge", None)  # a warm start searches nothing
+        patch.setattr("feedline.engine.duplicates.search._Verifier", None)  # a warm start searches nothing
         assert families(images()) == expected
     for path in list(Path("photos").glob("*/*")):
         save(Path("other", path.parent.name, f"{path.stem[::-1]}.png"), Image.open(path), compress_level=0)
@@ -126,7 +126,7 @@ def test_look_alikes_cost_a_few_comparisons_each_and_not_one_for_each_pair(monke
     for n in range(60):
         save(f"photos/{n % 2}/{n}.jpg", scene.rotate(6 * n))
     assert len(families(images())) == 60
-    assert 60 < len(compared) <= TRIES * 60 + SAMPLED
+    assert 60 < len(compared) <= MAX_FAILED_COMPARISONS * 60 + BASELINE_PAIRS
 
 
 def test_odd_shapes_and_blank_images_are_searched_without_fault():

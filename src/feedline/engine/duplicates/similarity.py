@@ -1,4 +1,4 @@
-"""How a kind tells that two samples come from one original: it proposes pairs, and confirms them."""
+"""The interface by which a modality defines near duplicates: it proposes candidate pairs, then verifies them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,48 +12,60 @@ from feedline.engine.digests import Array
 
 @dataclass(frozen=True)
 class Searched:
-    """The rows of a search, in an order that only their content decides. A pair is two positions in `rows`."""
+    """The M rows being searched, in an order that depends only on their content. A pair is two positions in `rows`."""
 
     store: Store
-    rows: Array
-    marks: Array  # of all rows, end to end
-    starts: Array  # where each row's marks begin, and where the last one's end
+    rows: Array  # [M] rows of the store
+    marks: Array  # the descriptors of all rows, concatenated
+    starts: Array  # [M+1] offsets into `marks`
 
     @property
     def owners(self) -> Array:
-        """The position of the row that each mark belongs to."""
+        """For each descriptor, the position of the row that it belongs to."""
         return np.repeat(np.arange(len(self.rows), dtype=np.int32), np.diff(self.starts))
 
     def marks_of(self, position: int) -> Array:
         return self.marks[self.starts[position] : self.starts[position + 1]]
 
     def part(self, position: int, name: str) -> Array:
+        """Read one stored part of a sample, such as its thumbnail."""
         return self.store.read(self.rows[position : position + 1], [name])[0][name]
 
 
-Differ = Callable[[Searched, int, int], float]  # from 0 to 1, and from that pair alone
+# The difference between the rows at two positions, from 0 to 1. It is cached, so it must depend on that pair alone.
+Differ = Callable[[Searched, int, int], float]
 
 
 @dataclass(frozen=True)
 class Search:
-    propose: Callable[[Searched], Array]  # [pair, 2], the likeliest first, and at most some dozens for each row
-    differ: Differ | None = None  # with None, all that it proposes are relatives
-    allowed: float = 0.0  # how much relatives may differ
-    usual: Differ | None = None  # asked of random pairs. Where those differ by less than 1, so must relatives.
-    proves: bool = False  # what it finds cannot be mere likeness, however much of the set it joins
+    """One way of finding near duplicates.
+
+    Attributes:
+        propose: Returns candidates `[pairs,2]`, the likeliest first, and at most a few dozen for each row.
+        differ: Verifies a candidate pair. With None, every candidate is accepted.
+        allowed: The largest difference between near duplicates.
+        usual: Measured on random pairs. Its median scales `allowed`, so a uniform dataset gets a stricter limit.
+        proves: Whether a match is certain, rather than mere similarity, however much of the dataset it links.
+    """
+
+    propose: Callable[[Searched], Array]
+    differ: Differ | None = None
+    allowed: float = 0.0
+    usual: Differ | None = None
+    proves: bool = False
 
 
 @dataclass(frozen=True)
 class Similarity:
-    """By default, only exact copies are related."""
+    """A modality's near-duplicate searches. This base class has none, so only exact duplicates are found."""
 
-    marked: ClassVar[str] = ""  # the part of a sample that `marks` is given, if the searches need marks
-    code: ClassVar[int] = 0  # a digest of the source that the results depend on. It keys their cache.
+    marked: ClassVar[str] = ""  # the part of a sample that is passed to `marks`, if the searches need descriptors
+    code: ClassVar[int] = 0  # a digest of the source code that the results depend on, which keys their cache
 
     def searches(self) -> list[Search]:
-        """The strictest first."""
+        """Return the searches, the strictest first."""
         return []
 
     def marks(self, part: Array) -> Array:
-        """A few records by which a sample's relatives can be looked up. They are worked out once."""
+        """Compute one sample's descriptors: a few records by which to look up its near duplicates. They are cached."""
         raise NotImplementedError
