@@ -1,4 +1,4 @@
-"""Choose the columns that a model sees, and fill their holes from the past."""
+"""Select the feature columns, and forward-fill their missing values."""
 
 import re
 from dataclasses import dataclass
@@ -14,21 +14,23 @@ from feedline.extras.windows.columns import Columns
 from feedline.extras.windows.options import WindowOptions
 from feedline.extras.windows.order import Order
 
-MOST_CLASSES = 100  # of a label that is a feature, in which each has a column
-_NAMES_A_SERIES = re.compile(
+MAX_CLASSES = 100  # of a label that is one-hot encoded as a feature
+_SERIES_COLUMN_NAME = re.compile(
     r"(.*[ _])?(id|subject|user|participant|patient|person|series|unit|device|station)([ _]?(id|no))?"
 )
-Fills = dict[str, list[float]]  # the values that stand for missing ones, by column
+Fills = dict[str, list[float]]  # each column's sentinel values, such as -9999, which mean "missing"
 
 
 @dataclass(frozen=True)
 class Features:
-    values: dict[str, Array]  # of each step. NaN until the first one that its series has
-    filled: Array  # a step lacked one
+    """The model's inputs for all T steps, in sorted order."""
+
+    values: dict[str, Array]  # [T] per feature, forward-filled. NaN before a series' first value
+    filled: Array  # [T] whether some feature was missing at the step
     fills: Fills
-    numbers: dict[str, Array]  # the labels, if they are such, with NaN for missing ones
-    continued: list[int]  # the places of the numbers to forecast, if all of them are features
-    said: list[str]
+    numbers: dict[str, Array]  # [T] per regression label, with NaN where missing. Empty for other targets
+    continued: list[int]  # the feature index of each regression label, if all of them are features too
+    said: list[str]  # messages for the user
 
 
 def choose(
@@ -39,23 +41,32 @@ def choose(
     names: list[str] | None,
     fills: Fills,
 ) -> Features:
-    """`labels` are in the steps' order. Given `names`, those are the features."""
-    faults = {name: columns.fault(name) for name in columns.numbers}
+    """Select and clean the features. With a horizon, the label's own past is a feature too.
+
+    Args:
+        columns: The parsed tables. The blocks of usable columns are removed from it, to free their memory.
+        labels: The label columns as text, already in the order of the steps.
+        order: The order of the steps.
+        options: The options of the DataModule.
+        names: The features to use. With None, every numeric column that is not a row number.
+        fills: The sentinel values that a restored run found.
+    """
+    faults = {name: columns.why_unusable(name) for name in columns.numbers}
     values = {}
     for name in [name for name, fault in faults.items() if not fault or (names and fault == "empty")]:
         written = np.concatenate(columns.numbers.pop(name))
         values[name] = written[order.rows]
-        if names is None and (_counts(written) or _counts(values[name])):
+        if names is None and (_is_row_number(written) or _is_row_number(values[name])):
             faults[name] = "a row number"
             del values[name]
-    numbers = (
-        {name: _numbers(columns, one, name) for name, one in labels.items()} if options.target == "numbers" else {}
-    )
-    fills = _fills(values | numbers, options.fill_values, fills)
+    numbers = {}
+    if options.target == "numbers":
+        numbers = {name: _numeric_label(columns, label, name) for name, label in labels.items()}
+    fills = _find_sentinels(values | numbers, options.fill_values, fills)
     for name, column in (values | numbers).items():
         column[np.isin(column.astype(np.float32), np.array(fills.get(name, []), np.float32))] = np.nan
     if options.horizon:
-        values |= numbers or _classes(columns, labels, names)
+        values |= numbers or _label_features(columns, labels, names)
     if names is not None:
         _refuse_missing(names, values, faults, labels, options)
         values = {name: values[name] for name in names}
@@ -63,76 +74,90 @@ def choose(
     if not values:
         raise DataError(f"{options.root} has no column of numbers to learn from. Left out: {left_out or 'none'}.")
 
-    said = [f"The features are {some(values, 20)}.{f' Left out: {left_out}.' * bool(left_out)}"]
+    messages = [f"The features are {some(values, 20)}."]
+    if left_out:
+        messages[0] += f" Left out: {left_out}."
     if options.series_column is None and options.group_column is None:
-        for name in filter(lambda name: _NAMES_A_SERIES.fullmatch(plain(name)), faults):
-            said += [f"If {name} tells series apart, set group_column or series_column to it."] * (
-                faults[name] != "a row number"
-            )
+        for name, fault in faults.items():
+            if _SERIES_COLUMN_NAME.fullmatch(plain(name)) and fault != "a row number":
+                messages.append(f"If {name} tells series apart, set group_column or series_column to it.")
     if fills:
-        said.append(
+        messages.append(
             f"Taken for missing: {some(sorted({f'{value:.10g}' for one in fills.values() for value in one}))} in "
             f"{some(fills)}. If such values are real, set fill_values to []."
         )
-    filled, holes = np.zeros(len(order.rows), bool), {}
+    filled = np.zeros(len(order.rows), bool)
+    missing_counts = {}
     for name, column in values.items():
-        if (missing := np.isnan(column)).any():
-            values[name], holes[name] = from_the_past(column, order.begins), int(missing.sum())
+        missing = np.isnan(column)
+        if missing.any():
+            values[name] = from_the_past(column, order.begins)
+            missing_counts[name] = int(missing.sum())
             filled |= missing
-    if holes:
-        each = some(f"{name} {count:,}" for name, count in sorted(holes.items(), key=lambda hole: -hole[1]))
-        said.append(f"{counted(sum(holes.values()), 'missing value')} filled from the past: {each}.")
+    if missing_counts:
+        each = some(f"{name} {count:,}" for name, count in sorted(missing_counts.items(), key=lambda hole: -hole[1]))
+        messages.append(f"{counted(sum(missing_counts.values()), 'missing value')} filled from the past: {each}.")
     continued = [list(values).index(name) for name in numbers] if numbers.keys() <= values.keys() else []
-    return Features(values, filled, fills, numbers, continued, said)
+    return Features(values, filled, fills, numbers, continued, messages)
 
 
 def from_the_past(values: Array, begins: Array) -> Array:
-    """Each NaN becomes the latest value before it, within its series."""
+    """Forward-fill the NaNs of `values` `[T]`, starting afresh wherever the mask `begins` is true."""
     return np.asarray(values[np.maximum.accumulate(np.where(begins | ~np.isnan(values), np.arange(len(values)), 0))])
 
 
-def _counts(values: Array) -> bool:
-    """Whether these are row numbers, of which some may be gone. Unlike hours, they start again seldom or never."""
-    leaps = np.diff(values)
-    return len(leaps) > 1 and any(np.mean(leaps == way) > 0.8 and np.mean(leaps * way > 0) > 0.99 for way in (1, -1))
+def _is_row_number(values: Array) -> bool:
+    """Whether the values count up or down by one, perhaps with rows removed. Unlike hours, they seldom start again."""
+    deltas = np.diff(values)
+    return len(deltas) > 1 and any(
+        np.mean(deltas == direction) > 0.8 and np.mean(deltas * direction > 0) > 0.99 for direction in (1, -1)
+    )
 
 
-def _numbers(columns: Columns, label: Column, name: str) -> Array:
-    values, odd = columns.exactly(label, name)
-    if odd > len(values) / 10:
-        raise DataError(f"{counted(odd, 'cell')} of {name!r} are no numbers. Check label_column and target.")
+def _numeric_label(columns: Columns, label: Column, name: str) -> Array:
+    values, non_numeric = columns.read_float64(label, name)
+    if non_numeric > len(values) / 10:
+        raise DataError(f"{counted(non_numeric, 'cell')} of {name!r} are no numbers. Check label_column and target.")
     return values
 
 
-def _classes(columns: Columns, labels: dict[str, Column], names: list[str] | None) -> dict[str, Array]:
-    """The label as a feature: its number, or else 0 or 1 for each class."""
+def _label_features(columns: Columns, labels: dict[str, Column], names: list[str] | None) -> dict[str, Array]:
+    """Turn each label into features `[T]`: the label itself if it is numeric, or else one-hot columns `name=class`."""
     features = {}
     for name, label in labels.items():
-        (values, odd), (classes, which) = columns.exactly(label, name), factorize(label)
+        values, non_numeric = columns.read_float64(label, name)
+        classes, codes = factorize(label)
         known = [one.removeprefix(f"{name}=") for one in names or () if one.startswith(f"{name}=")]
-        if not odd and not known:
+        if not non_numeric and not known:
             features[name] = values
-        elif len(classes) > MOST_CLASSES:
-            raise DataError(f"With a horizon, {name!r} may have {MOST_CLASSES} classes, and has {len(classes):,}.")
+        elif len(classes) > MAX_CLASSES:
+            raise DataError(f"With a horizon, {name!r} may have {MAX_CLASSES} classes, and has {len(classes):,}.")
         else:
             for one in known or filter(None, classes):
-                is_it = which == (classes.index(one) if one in classes else -1)
-                features[f"{name}={one}"] = np.where(is_blank(label), np.nan, is_it).astype(np.float32)
+                one_hot = codes == (classes.index(one) if one in classes else -1)
+                features[f"{name}={one}"] = np.where(is_blank(label), np.nan, one_hot).astype(np.float32)
     return features
 
 
-def _fills(values: dict[str, Array], given: list[float] | None, known: Fills) -> Fills:
-    """A customary value that is far from all others of some column stands for a missing one wherever it is outside."""
-    found, far = {}, set(given or ()) | {value for one in known.values() for value in one}
+def _find_sentinels(values: dict[str, Array], given: list[float] | None, known: Fills) -> Fills:
+    """Find each column's sentinel values, such as -9999.
+
+    A customary sentinel counts once it is far from all other values of some column. It then means "missing" in every
+    column where it is outside the range of the others. Values `given` by the user replace the customary ones, and count
+    wherever they occur. Those `known` from a restored run are kept.
+    """
+    found = {}
+    confirmed = set(given or ()) | {value for one in known.values() for value in one}
     sought = np.array(FILLS if given is None else given, np.float64)
     for name, column in values.items():
         column = column[~np.isnan(column)].astype(np.float32)
-        if (hits := np.isin(column, sought.astype(np.float32))).any():
+        hits = np.isin(column, sought.astype(np.float32))
+        if hits.any():
             present = sought[np.isin(sought.astype(np.float32), column[hits])].tolist()
             low, high = (0, 0) if hits.all() else (float(column[~hits].min()), float(column[~hits].max()))
             found[name] = [value for value in present if given or not low <= value <= high]
-            far |= {value for value in found[name] if max(low - value, value - high) > high - low > 0}
-    fills = {name: sorted({*known.get(name, ()), *far.intersection(found.get(name, ()))}) for name in values}
+            confirmed |= {value for value in found[name] if max(low - value, value - high) > high - low > 0}
+    fills = {name: sorted({*known.get(name, ()), *confirmed.intersection(found.get(name, ()))}) for name in values}
     return {name: one for name, one in fills.items() if one}
 
 
@@ -143,6 +168,7 @@ def _refuse_missing(
     labels: dict[str, Column],
     options: WindowOptions,
 ) -> None:
+    """Raise a DataError if a requested feature is unusable or absent, or is the label and there is no horizon."""
     for name in names:
         if name in labels and not options.horizon:
             raise DataError(f"{name!r} is the label, so it is a feature only with a horizon. Change feature_columns.")

@@ -1,32 +1,43 @@
-"""Features that give the label away: with the steps sorted by one, neighbours have the same label."""
+"""Detect target leakage: a feature that alone all but determines the label."""
 
 import numpy as np
 
 from feedline.engine.digests import Array
 from feedline.extras.windows.steps import Steps
 
-MOST_STEPS, FEWEST_STEPS = 20_000, 50
-NEARLY_NONE = 0.03  # of the differences between labels are left
+MAX_STEPS = 20_000
+MIN_STEPS = 50
+MAX_UNEXPLAINED = 0.03  # the share of the usual difference between labels that a leaking feature leaves unexplained
 
 
 def leaking_columns(steps: Steps, rows: Array) -> list[str]:
-    last, horizon = np.random.default_rng(0).permutation(steps.spans.last[rows])[:MOST_STEPS], steps.spans.horizon
+    """Name the features that leak the label, judged on the last steps of a sample of the windows `rows`.
 
-    def apart(one: Array, other: Array) -> float:
+    A feature leaks if sorting by it makes neighbouring labels nearly as similar as sorting by the label itself.
+    """
+    last = np.random.default_rng(0).permutation(steps.spans.last[rows])[:MAX_STEPS]
+    horizon = steps.spans.horizon
+
+    def distance(one: Array, other: Array) -> float:
+        """The mean absolute difference for regression, or else the share of labels that differ."""
         gaps = np.abs(one - other)[~np.isnan(other)]
         return float(np.mean(gaps if steps.features.numbers else gaps > 0)) if len(gaps) else np.inf
 
-    def left(labels: Array, key: Array) -> float:
+    def unexplained(labels: Array, key: Array) -> float:
+        """The distance between neighbouring labels, once they are sorted by `key`."""
         in_order = labels[np.argsort(key, kind="stable")]
-        return apart(in_order[1:], in_order[:-1])
+        return distance(in_order[1:], in_order[:-1])
 
     found = []
-    for answers in steps.answers.T:
-        at = last[~np.isnan(answers[last + horizon])]
-        labels = answers[at + horizon]
-        # With a horizon, it is no news that the present tells much of the future.
-        usual = min(apart(labels[1:], labels[:-1]), apart(labels, answers[at]) if horizon else np.inf)
-        if len(at) >= FEWEST_STEPS and usual > 2 * (least := left(labels, labels)):
-            most = least + NEARLY_NONE * usual
-            found += [name for name, column in steps.features.values.items() if left(labels, column[at]) < most]
+    for all_labels in steps.answers.T:
+        at = last[~np.isnan(all_labels[last + horizon])]
+        labels = all_labels[at + horizon]
+        # With a horizon, the present label may legitimately predict the future one, so a leak must beat that too.
+        usual = min(distance(labels[1:], labels[:-1]), distance(labels, all_labels[at]) if horizon else np.inf)
+        if len(at) < MIN_STEPS:
+            continue
+        best = unexplained(labels, labels)
+        if usual > 2 * best:
+            limit = best + MAX_UNEXPLAINED * usual
+            found += [name for name, column in steps.features.values.items() if unexplained(labels, column[at]) < limit]
     return list(dict.fromkeys(found))

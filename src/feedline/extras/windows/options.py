@@ -1,4 +1,4 @@
-"""The options of windows."""
+"""The options that `WindowDataModule` adds to the common ones."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -40,4 +40,7 @@ class WindowOptions(Options):
 
 
 def listed(columns: list[int | str] | int | str | None) -> list[int | str]:
-    return [] if columns is None else list(columns) if isinstance(columns, list | tuple) else [columns]
+    """Normalise an option that takes no column, one or several to a list."""
+    if columns is None:
+        return []
+    return list(columns) if isinstance(columns, list | tuple) else [columns]

@@ -1,4 +1,4 @@
-"""Find steps that were seen before, though a table has grown, lost its top, or been saved in another way."""
+"""Recognise steps that were seen before, even if the table has grown, lost its first rows or changed format."""
 
 import numpy as np
 
@@ -6,28 +6,39 @@ from feedline.engine.digests import Array, mix
 from feedline.extras.windows.cut import covered
 from feedline.extras.windows.order import changes
 
-SURE = 64  # bits that two passages must share. A few equal steps prove nothing, and an idle hour counts as one.
+MIN_BITS = 64  # of information in a match. A few equal steps prove nothing, and an idle hour counts as one value
 
 
 def recurring(known: Array, steps: Array) -> Array:
-    """Which of these steps are in a passage that the known ones have too. Both are digests, in order."""
-    (values, lengths), now = _runs(known), _runs(steps)
-    shares = np.unique(mix(values, lengths), return_counts=True)[1] / len(values)
-    size = int(np.clip(SURE / max(-np.sum(shares * np.log2(shares)), 1), 4, None))
-    passages = _passages(*now, size)
-    found = np.flatnonzero(np.isin(passages, _passages(values, lengths, size)))
-    return np.repeat(covered(len(now[0]), found, found + size + 1), now[1])
+    """Mask the `steps` that lie in a sequence which also occurs in `known`. Both are step digests, in order.
+
+    Both are run-length encoded and compared by shingles: hashes of consecutive runs. The lower the entropy of the known
+    runs, the longer a shingle is.
+    """
+    known_values, known_lengths = _run_lengths(known)
+    values, lengths = _run_lengths(steps)
+    shares = np.unique(mix(known_values, known_lengths), return_counts=True)[1] / len(known_values)
+    entropy = -np.sum(shares * np.log2(shares))
+    size = int(np.clip(MIN_BITS / max(entropy, 1), 4, None))
+    shingles = _shingles(values, lengths, size)
+    found = np.flatnonzero(np.isin(shingles, _shingles(known_values, known_lengths, size)))
+    return np.repeat(covered(len(values), found, found + size + 1), lengths)
 
 
-def _runs(steps: Array) -> tuple[Array, Array]:
+def _run_lengths(steps: Array) -> tuple[Array, Array]:
+    """Run-length encode: return the value and the length of each run of equal steps."""
     starts = np.flatnonzero(changes(steps))
     return steps[starts], np.diff(np.r_[starts, len(steps)])
 
 
-def _passages(values: Array, lengths: Array, size: int) -> Array:
-    """A digest of each so many runs, and of the values on either side, whose runs may have been cut short."""
-    count, runs = max(len(values) - size - 1, 0), mix(values, lengths)
-    passages = mix(values[:count], values[size + 1 :][:count])
+def _shingles(values: Array, lengths: Array, size: int) -> Array:
+    """Hash every `size` consecutive runs together with the value of the run on either side.
+
+    The lengths of those two outer runs are left out, as they may have been cut short.
+    """
+    count = max(len(values) - size - 1, 0)
+    runs = mix(values, lengths)
+    shingles = mix(values[:count], values[size + 1 :][:count])
     for at in range(1, size + 1):
-        passages = mix(passages, runs[at : at + count])
-    return passages
+        shingles = mix(shingles, runs[at : at + count])
+    return shingles

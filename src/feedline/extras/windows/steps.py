@@ -1,4 +1,4 @@
-"""All steps of a root, each stored once. A window is a view of them."""
+"""The store for windows. Each step is held once, and a window is a slice of the steps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,34 +22,43 @@ _INDEX = [*(one for one in FIELDS if one[0] in ("raw_digest", "decoded_digest", 
 
 @dataclass(eq=False)
 class Steps(Store):
+    """An in-memory `Store` over T steps, whose rows are windows."""
+
     order: Order
     features: Features
-    labels: Column  # of each step, as the target writes them
+    labels: Column  # [T] in the form that the target parses
     target: Target
     spans: Spans
-    rows: int  # in the table of samples
-    scaled_by: tuple[object, Array] | None = field(default=None, init=False, repr=False)
+    rows: int  # N, the length of the table of samples
+    _scaled_cache: tuple[object, Array] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        spans, order, stored = self.spans, self.order, self.target.stored
-        fields = _INDEX + [("target_digest", "u8")] * stored
+        """Build the store's index: the size, shape and digests of each window."""
+        spans, order = self.spans, self.order
+        stored = self.target.stored
+        fields = [*_INDEX, ("target_digest", "u8")] if stored else _INDEX
         super().__init__(np.zeros(self.rows, fields), ("input", "target") if stored else ("input",))
-        index, first = self.index[: spans.windows], spans.first[: spans.windows]
-        lengths, width = spans.last[: spans.windows] - first + 1, len(self.features.values)
-        index["readable"], index["size"] = True, lengths * np.int64(4 * width)
-        index["input"]["shape"][:, 0], index["input"]["shape"][:, 1] = lengths, width
-        # Windows with equal values are no copies, as any idle sensor gives them. So series and time count too.
+        index = self.index[: spans.windows]
+        first = spans.first[: spans.windows]
+        lengths = spans.last[: spans.windows] - first + 1
+        width = len(self.features.values)
+        index["readable"] = True
+        index["size"] = lengths * np.int64(4 * width)
+        index["input"]["shape"][:, 0] = lengths
+        index["input"]["shape"][:, 1] = width
+        # Equal values do not make duplicates, as any idle sensor gives them. So hash the series and the times too.
         times = order.places() if order.times is None else np.nan_to_num(order.times).view(np.uint64)
         index["raw_digest"] = index["decoded_digest"] = mix(spans.sums(mix(self.digests, times)), order.series[first])
         if stored:
             index["target_digest"] = spans.sums(mix(self.answers[:, 0].view(np.uint32).astype(np.uint64), times))
 
     def read(self, rows: Array, parts: Sequence[str], fetched: Sequence[bytes] | None = None) -> list[Sample]:
-        """Batches are cut from `scaled`, and ask for no input."""
+        """Read unscaled windows. The collate asks for no input here, as it slices its batches from `scaled`."""
         return [self._sample(row, parts) for row in rows.tolist()] if parts else []
 
     def _sample(self, row: int, parts: Sequence[str]) -> Sample:
-        steps, sample = slice(self.spans.first[row], self.spans.last[row] + 1), {}
+        steps = slice(self.spans.first[row], self.spans.last[row] + 1)
+        sample = {}
         if "input" in parts:
             sample["input"] = self._values(steps)
         if "target" in parts:
@@ -60,26 +69,27 @@ class Steps(Store):
         return np.stack([column[steps] for column in self.features.values.values()], axis=1)
 
     def scaled(self, statistics: Statistics) -> Array:
-        """[step, feature], worked out once for as long as the statistics stay the same."""
+        """Return all steps standardised and clipped, float32 `[T,F]`, with NaN as 0. Cached per mean and std."""
         mean, std = key = statistics["mean"], statistics["std"]
-        if self.scaled_by is None or self.scaled_by[0] != key:
-            scaled, self.scaled_by = np.empty((len(self.labels), len(mean)), np.float32), None
+        if self._scaled_cache is None or self._scaled_cache[0] != key:
+            self._scaled_cache = None
+            scaled = np.empty((len(self.labels), len(mean)), np.float32)
             for steps in (slice(start, start + BLOCK) for start in range(0, len(scaled), BLOCK)):
                 scaled[steps] = np.nan_to_num((self._values(steps) - np.array(mean)) / std).clip(-FARTHEST, FARTHEST)
-            self.scaled_by = key, scaled
-        return self.scaled_by[1]
+            self._scaled_cache = key, scaled
+        return self._scaled_cache[1]
 
     def within(self, rows: Array, labels: bool = True) -> Array:
-        """Which steps are in these windows or, with `labels`, up to their labels."""
+        """Mask the steps `[T]` of the windows `rows`. With `labels`, include the steps up to each window's label."""
         return covered(len(self.labels), self.spans.first[rows], self.spans.last[rows] + self.spans.horizon * labels)
 
     def holding(self, chosen: Array) -> Array:
-        """Which rows are windows with one of the chosen steps, be it only for their label."""
+        """Mask the rows `[N]` whose window has a step of the mask `chosen` `[T]`, up to and including its label."""
         return np.pad(self.spans.sums(chosen, labels=True) > 0, (0, self.rows - self.spans.windows))
 
     @cached_property
     def digests(self) -> Array:
-        """Of each step's features, so alike in any file and format."""
+        """A digest of each step's feature values, `[T]`, which is the same in any file and format."""
         digests = np.zeros(len(self.labels), np.uint64)
         for column in self.features.values.values():
             digests = mix(digests, (np.nan_to_num(column).astype(np.float32) + 0).view(np.uint32))
@@ -87,7 +97,7 @@ class Steps(Store):
 
     @cached_property
     def answers(self) -> Array:
-        """[step, label]: the numbers, or the place of the class among the sorted labels. NaN where there is none."""
+        """The labels as numbers `[T,labels]`: regression values, or the index among the sorted classes. NaN if none."""
         if self.features.numbers:
             return np.stack(list(self.features.numbers.values()), axis=1)
         return np.where(is_blank(self.labels), np.nan, factorize(self.labels)[1]).astype(np.float32)[:, None]

@@ -1,4 +1,4 @@
-"""Which tables hold the steps, and which of their columns have a role."""
+"""Find and read the tables of steps, and work out which columns have a role: label, time, series, group or split."""
 
 from copy import copy
 from dataclasses import replace
@@ -24,18 +24,20 @@ USUAL_TIMES = {"time:date": ("timestamp", "datetime", "date time", "date_time", 
 
 
 def find_tables(options: WindowOptions, needs_labels: bool) -> Samples:
-    """A row for each file, with what its folder, the pattern or a sheet says of it."""
+    """List the tables under the root, with any label, group or split from their folders, `pattern` or `table`."""
     if not options.root.exists():
         raise DataError(f"{options.root} does not exist. Set root to a table of steps, or to a folder of them.")
     if options.root.is_file():
         return Samples([options.root.name])
-    # Unless there is a sheet, these columns are those of the steps.
-    own = dict.fromkeys(["time_column", *(() if options.table else ("label_column", "group_column", "split_column"))])
-    vars(of_files := copy(options)).update(own)
-    layout = Layout(of_files, lambda name: name.lower().endswith(SUFFIXES), False, False)
+    # Hide from the file listing the options that name columns of the steps. With `table`, only the time does.
+    step_columns = ["time_column"] if options.table else ["time_column", "label_column", "group_column", "split_column"]
+    file_options = copy(options)
+    vars(file_options).update(dict.fromkeys(step_columns))
+    layout = Layout(file_options, lambda name: name.lower().endswith(SUFFIXES), False, False)
     files = layout.files()
     paths = files.texts("id", files.used)
-    headers = (_file(options, path, False, False).header() for path in paths[:: len(paths) // 3 + 1])
+    # If a few sampled tables have no label column, the labels must come from the files' folders or names.
+    headers = (_step_file(options, path, False, False).header() for path in paths[:: len(paths) // 3 + 1])
     if needs_labels and options.label_column is None and not any("label:label" in one.places for one in headers):
         files = replace(layout, needs_labels=True).files()
     meanings = split_names(options.split_folders)
@@ -48,12 +50,18 @@ def find_tables(options: WindowOptions, needs_labels: bool) -> Samples:
 def read_tables(
     files: Samples, options: WindowOptions, features: list[str] | None, needs_labels: bool
 ) -> tuple[Samples, Columns, pa.Table]:
-    """The files, of which some may now be skipped, their numbers, and each row's label, time and so on as text."""
-    columns, faults = Columns(options.decimal, {plain(name): name for name in features or ()}), {}
+    """Read all tables. One that lacks a required column is skipped, unless most of them do.
+
+    Returns:
+        `files`, with notes on the skipped ones; the numeric columns; and a table of every step's roles as text, in
+            columns such as `group`, `split`, `label:NAME` and `time:NAME`.
+    """
+    columns = Columns(options.decimal, {plain(name): name for name in features or ()})
+    faults = {}
     for row, id in zip(files.used.tolist(), files.texts(files.path_column, files.used), strict=True):
         own_labels = needs_labels and not files.cell("label", row) if options.label_column is None else needs_labels
         try:
-            columns.add(_file(options, id, own_labels, needs_labels), features)
+            columns.add(_step_file(options, id, own_labels, needs_labels), features)
         except NoColumn as error:
             faults[row] = error
     if 2 * len(faults) > len(files.used):
@@ -62,27 +70,31 @@ def read_tables(
     names = dict.fromkeys(["group", "split", *(role for roles in columns.roles for role in roles)])
     parts = list(zip(columns.roles, columns.counts, strict=True))
     roles = {name: end_to_end([own.get(name, repeated("", count)) for own, count in parts]) for name in names}
-    from_labels = not any(name.startswith("label:") for name in roles)
-    for name in ("group", "split", *(["label"] if from_labels else [])):
+    # A file's own group, split and label apply to those of its steps that have none.
+    labels_from_files = not any(name.startswith("label:") for name in roles)
+    for name in ("group", "split", *(["label"] if labels_from_files else [])):
         if name in files and not is_blank(files[name]).all():
             of_file = files[name].take(np.repeat(files.used, columns.counts))
-            roles[f"{name}:{name}" if name == "label" else name] = (
-                filled(roles[name], of_file) if name in roles else of_file
-            )
+            role = "label:label" if name == "label" else name
+            roles[role] = filled(roles[name], of_file) if name in roles else of_file
     return files, columns, pa.table(roles)
 
 
-def _file(options: WindowOptions, id: str, own_labels: bool, strict: bool) -> StepFile:
-    """Unless `strict`, as to predict, a table may lack its group and its split."""
-    sheet = options.table is not None  # then it has the labels, the groups and the splits
-    labels = {} if sheet else {f"label:{name}": name for name in listed(options.label_column) or ["label"]}
+def _step_file(options: WindowOptions, id: str, own_labels: bool, strict: bool) -> StepFile:
+    """Describe a table with the columns to look for in it.
+
+    With `own_labels`, it must have the label columns. Unless `strict`, as when predicting, it may lack its series,
+    group and split columns.
+    """
+    has_sheet = options.table is not None  # then the labels, groups and splits come from that
+    labels = {} if has_sheet else {f"label:{name}": name for name in listed(options.label_column) or ["label"]}
     times = {f"time:{name}": name for name in listed(options.time_column)}
-    others = {"series": options.series_column} | (
-        {} if sheet else {"group": options.group_column, "split": options.split_column}
-    )
+    others = {"series": options.series_column}
+    if not has_sheet:
+        others |= {"group": options.group_column, "split": options.split_column}
     named = {role: column for role, column in others.items() if column is not None}
     wanted = {"group": "group", "split": "split", **(USUAL_TIMES if options.time_column is None else times), **named}
-    if not strict and not options.horizon:  # a column number would be that of another column
+    if not strict and not options.horizon:  # if the labels are absent, their column number points at another column
         labels = {role: name for role, name in labels.items() if isinstance(name, str)}
     required = [*(labels if own_labels or options.horizon else ()), *times, *(named if strict else ())]
     return StepFile(options.base_folder / id, {**wanted, **labels}, required, options.encoding, spaces=True)
