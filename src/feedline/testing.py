@@ -20,7 +20,7 @@ from feedline.engine.loading.collate import BatchDataset
 from feedline.engine.loading.job import digest_batch, is_random, seeded
 from feedline.engine.loading.trainer import idle_trainer
 from feedline.engine.samples import SKIPPED, SPLITS, TRAIN, Samples
-from feedline.engine.workers import in_threads
+from feedline.engine.workers import thread_map
 
 USED = SPLITS[:SKIPPED]
 BATCHES = 4  # that are compared, where a check does not need a whole epoch
@@ -221,7 +221,7 @@ def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
         def read(entry: Any) -> int:
             return digest_batch(reader.decode(reader.read(entry)).parts)
 
-        if list(in_threads(read, entries, 4)) != list(map(read, entries)):
+        if list(thread_map(read, entries, 4)) != list(map(read, entries)):
             yield f"read gives other results when several threads call it. {advice}"
     for name, value in state.items():
         try:

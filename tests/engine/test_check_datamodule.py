@@ -106,7 +106,7 @@ class SharesACursor(Sound):
         (ShufflesEvaluation, "Evaluation is random"),
         (DropsTheLastBatch, "the test loader loses"),
         (RepeatsARow, "the val loader repeats"),
-        (FitsOnAllRows, "depend on test rows.*mean.*fit, from its rows"),
+        (FitsOnAllRows, "depend on test rows.*mean.*fit_statistics, from its rows"),
         (ScalesByAllRows, "depend on test rows"),
         (HoldsAnOpenFile, "workers: file cannot be sent.*lazily"),
         (SharesACursor, "several threads"),

@@ -21,7 +21,7 @@ from feedline.engine.glyphlab.modality import Glyphs, SceneDataset
 from feedline.engine.glyphlab.scenes import Scenes, on_device
 from feedline.engine.loading.device import DeviceStep, Transform
 from feedline.engine.samples import Samples
-from feedline.engine.workers import one_at_a_time
+from feedline.engine.workers import machine_lock
 
 log = logging.getLogger("feedline")
 
@@ -47,7 +47,7 @@ class GlyphLabDataModule(DataModule):
     """Like train_transform, but it runs once a batch is on the device."""
 
     def prepare_data(self) -> None:
-        with one_at_a_time("generate", self.root.resolve()):
+        with machine_lock("generate", self.root.resolve()):
             if not (self.fitted_state() or self.root.is_file() or any(self.root.glob("[!.]*"))):
                 log.warning(f"Generating GlyphLab scenes into {self.root}. They are synthetic, not the original set.")
                 generate(self.root, self.generator_seed)

@@ -26,7 +26,7 @@ def written(path: Path) -> Iterator[Path]:
     Raises:
         WriteError: In place of any `OSError`.
     """
-    with writing_to(path), drafted(path) as draft:
+    with writing_to(path), atomic_path(path) as draft:
         yield draft
 
 
@@ -41,7 +41,7 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Write atomically as `written` does, but let an `OSError` through, for a caller that can do without the file."""
     if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a terminal must not be replaced
         yield path

@@ -41,7 +41,7 @@ class Gallery:
     __html__ = _repr_html_  # Jinja inserts this without escaping it again
 
 
-def overlaid(image: Image.Image, classes: Array) -> Image.Image:
+def overlay_mask(image: Image.Image, classes: Array) -> Image.Image:
     """Overlay a segmentation mask on an image, with one translucent colour for each class.
 
     Args:
@@ -56,7 +56,7 @@ def overlaid(image: Image.Image, classes: Array) -> Image.Image:
     return Image.composite(colours.resize(image.size, 0), image.convert("RGB"), alpha.resize(image.size, 0))
 
 
-def data_address(image: Image.Image) -> str:
+def data_url(image: Image.Image) -> str:
     """Encode an image as a PNG data URL, so that a page needs no other file."""
     content = io.BytesIO()
     image.save(content, "PNG")
@@ -72,7 +72,7 @@ def _figure(tile: Tile) -> str:
         small.thumbnail((2 * TILE_WIDTH, 2 * TILE_WIDTH))
         blocky = "image-rendering:pixelated;" if small.height < TILE_WIDTH / 2 else ""
         width = TILE_WIDTH
-        content = f'<img src="{data_address(small)}" alt="{escape(tile.name)}" style="{blocky}width:100%">'
+        content = f'<img src="{data_url(small)}" alt="{escape(tile.name)}" style="{blocky}width:100%">'
     return (
         f'<figure title="{escape(tile.name)}" style="margin:0;width:{width}px;font-size:12px;overflow-wrap:anywhere">'
         f'{content}<figcaption style="white-space:pre-line">{escape(tile.caption)}</figcaption></figure>'

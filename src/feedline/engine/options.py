@@ -94,6 +94,10 @@ class Options:
         """What ids are relative to."""
         return self.root.parent if self.root.is_file() else self.root
 
+    def lists_own_samples(self) -> bool:
+        """Whether a subclass has its own `find_samples`, for which a pattern or a column may have no effect."""
+        return False
+
     def expand_paths(self) -> None:
         self.root = Path(self.root).expanduser()
         paths = self.table, self.split_from, self.cache_dir

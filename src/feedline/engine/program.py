@@ -12,7 +12,7 @@ from importlib import import_module
 from types import ModuleType
 
 from feedline.engine.errors import DataError
-from feedline.engine.workers import EchoError
+from feedline.engine.workers import AlreadyReportedError
 from feedline.extras import has_extra
 
 COMMANDS = {
@@ -52,8 +52,9 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
         command = _imported(name)
         _quieten()
         command.main(list(sys.argv[1:] if arguments is None else arguments))
+        _disconnect()
     except DataError as error:
-        sys.exit(1 if isinstance(error, EchoError) else f"Error: {error}")
+        sys.exit(1 if isinstance(error, AlreadyReportedError) else f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
     except SystemExit as error:
@@ -76,6 +77,14 @@ def _imported(name: str) -> ModuleType:
         if first:
             gc.freeze()
         gc.enable()
+
+
+def _disconnect() -> None:
+    """Gloo aborts a process that exits while one of its threads is still finishing the last collective."""
+    from torch import distributed
+
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def _quieten() -> None:

@@ -19,7 +19,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-class EchoError(DataError):
+class AlreadyReportedError(DataError):
     """An error that another process on this machine also reports, so this process exits without printing it."""
 
 
@@ -48,7 +48,7 @@ def _env_int(variable: str) -> int:
 
 
 @contextmanager
-def one_at_a_time(*work: object) -> Iterator[None]:
+def machine_lock(*work: object) -> Iterator[None]:
     """Hold a machine-wide file lock, named after `work`, for the duration of the block.
 
     Other processes that are about to do the same work wait, and then find it done.
@@ -60,7 +60,7 @@ def one_at_a_time(*work: object) -> Iterator[None]:
         yield
 
 
-def in_threads(
+def thread_map(
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
     threads: int,

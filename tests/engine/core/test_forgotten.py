@@ -132,8 +132,8 @@ def test_a_module_that_lists_its_own_samples_is_told_to_return_the_groups():
 
 def test_a_warm_start_reads_no_more_than_one_profile_and_a_rename_is_noticed(monkeypatch):
     recordings("{label}/{person}_{take}.npy")
-    (cold,), asked, profile = suggestions(SequenceDataModule("set")), [], datamodule.of_sequences
-    monkeypatch.setattr(datamodule, "of_sequences", lambda *given: asked.append(len(given[1])) or profile(*given))
+    (cold,), asked, profile = suggestions(SequenceDataModule("set")), [], datamodule.sequence_features
+    monkeypatch.setattr(datamodule, "sequence_features", lambda *given: asked.append(len(given[1])) or profile(*given))
     assert [found.text for found in suggestions(SequenceDataModule("set"))] == [cold.text] and sum(asked) <= 1
     for n, path in enumerate(np.random.default_rng(0).permutation(sorted(Path("set").glob("*/*")))):
         path.rename(path.with_stem(f"{n % 8}_{n}"))

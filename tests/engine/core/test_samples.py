@@ -27,6 +27,6 @@ def test_a_label_reads_as_a_person_would_type_it():
 
 def test_notes_give_a_new_table_and_a_row_keeps_its_first_reason():
     before, one, other, remark = Samples("abc"), Reason("one"), Reason("other"), Reason("odd", skips=False)
-    after = before.noting(remark.at(np.array([0]), ["very"]), one.at(np.array([0])), other.at(np.array([0, 1])))
+    after = before.with_notes(remark.at(np.array([0]), ["very"]), one.at(np.array([0])), other.at(np.array([0, 1])))
     assert after.said == {0: "odd: very; one", 1: "other"} and after.used.tolist() == [2]
     assert not before.said and not before.skipped.any()

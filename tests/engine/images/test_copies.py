@@ -71,8 +71,8 @@ def test_the_frames_of_a_video_are_one_family_even_under_changing_labels():
 
 
 def test_families_depend_on_neither_names_nor_size_nor_the_cache_and_only_new_rows_are_marked(monkeypatch):
-    marked, marks = [], Photos.marks
-    monkeypatch.setattr(Photos, "marks", lambda self, part: marked.append(1) or marks(self, part))
+    marked, marks = [], Photos.descriptors
+    monkeypatch.setattr(Photos, "descriptors", lambda self, part: marked.append(1) or marks(self, part))
     expected = planted(18)
     assert families(images()) == expected
     expected |= planted(2, first=18)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from makers import QUICK, command, metrics, needs, write_table
 
-from feedline.engine.targets.interval import difference, share_right, tries
+from feedline.engine.targets.interval import difference, fraction_correct, tries
 
 
 def run(name, right, ids=None, families=None, lr=0.1, labels=None):
@@ -110,7 +110,7 @@ def false_claims(groups, size, trials, seed=0):
         group = np.repeat(np.arange(groups), random.integers(-(-size // 2), size * 3 // 2 + 1, groups))
         ease = 1.5 + random.normal(size=groups)[group] + random.normal(size=len(group))
         luck = random.logistic(size=(2, len(group))) + 0.4 * random.normal(size=(2, groups))[:, group]
-        low, high = difference(share_right, *map(tries, ease + luck > 0), group)[1]
+        low, high = difference(fraction_correct, *map(tries, ease + luck > 0), group)[1]
         claims += not low <= 0 <= high
     return claims / trials
 

@@ -8,7 +8,7 @@ from makers import command, image_folders, metrics, photo, pixels, read_csv, sav
 from PIL import Image
 
 from feedline.engine.split.record import Record
-from feedline.engine.targets.interval import accuracy_interval, difference, share_right, tries
+from feedline.engine.targets.interval import accuracy_interval, difference, fraction_correct, tries
 
 
 def evaluate(*arguments):
@@ -136,5 +136,5 @@ def test_the_interval_stays_sensible_at_the_edges():
     assert accuracy_interval(perfect, rows // 100) == pytest.approx((0.44, 1), abs=1e-2)
     low, high = accuracy_interval(rows < 240, rows * 0)
     assert 0 < low < 0.3 and 0.95 < high <= 1
-    low, high = difference(share_right, tries(perfect), tries(perfect), rows // 10)[1]
+    low, high = difference(fraction_correct, tries(perfect), tries(perfect), rows // 10)[1]
     assert -0.12 < low < 0 < high < 0.12

@@ -106,7 +106,8 @@ def test_any_number_of_processes_counts_each_row_once():
     assert (metrics("run")["val"]["rows"], metrics("run")["test"]["rows"]) == (2, 26)
     command("evaluate", "run/checkpoints/best.ckpt", "--out", "one")
     alone, together = metrics("one")["test"], metrics("run")["test"]
-    assert alone.pop("loss") == pytest.approx(together.pop("loss"), abs=1e-5)
+    for name in ("loss", "test/loss"):
+        assert alone.pop(name) == pytest.approx(together.pop(name), abs=1e-5)
     assert alone == together
     script(
         "predict", "run/checkpoints/best.ckpt", "photos/test", "--trainer.accelerator", "cpu", "--trainer.devices", 2

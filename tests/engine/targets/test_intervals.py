@@ -10,7 +10,8 @@ NAMES = tuple("abcd")
 
 def labels(random, skill):
     true = random.random((len(skill), 4)) < [0.5, 0.3, 0.15, 0.08]
-    return {"label": true, "prediction": true ^ (random.random(true.shape) < (1 - skill[:, None]) * (0.3 + true) / 1.3)}
+    predicted = true ^ (random.random(true.shape) < (1 - skill[:, None]) * (0.3 + true) / 1.3)
+    return {"label": true, "prediction": predicted, "probabilities": predicted.astype(float)}
 
 
 def numbers(random, skill):

@@ -18,7 +18,7 @@ from feedline.engine.cache.store import LocalStore
 from feedline.engine.digests import Array, find
 from feedline.engine.errors import cause
 from feedline.engine.samples import UNREADABLE, Note
-from feedline.engine.workers import cores, in_threads
+from feedline.engine.workers import cores, thread_map
 
 log = logging.getLogger("feedline")
 DISK_RESERVE = 256 << 20  # bytes to leave free
@@ -95,7 +95,7 @@ def _fill_index(index: Array, reader: Reader, cached: Array, write: Write) -> No
 
     pending = rows[status_match < 0]
     chunks = [pending[start : start + reader.chunk] for start in range(0, len(pending), reader.chunk)]
-    results = in_threads(decode, chunks, cores()) if reader.threaded else map(decode, chunks)
+    results = thread_map(decode, chunks, cores()) if reader.threaded else map(decode, chunks)
     with tqdm(total=len(pending), desc="Decoding", unit="sample", delay=0.5, leave=False, disable=None) as progress:
         left = len(pending)
         for chunk, blobs in zip(chunks, results, strict=True):

@@ -21,7 +21,7 @@ import xxhash
 from filelock import FileLock
 
 from feedline.engine.digests import Array, digest
-from feedline.engine.files import drafted
+from feedline.engine.files import atomic_path
 
 ALIGN = 64  # each entry starts at a multiple of this many bytes
 RECIPES_KEPT = 2  # for each root: this one and the one before, so that two configs can take turns
@@ -81,7 +81,7 @@ class Cache:
         A run that has the old file open keeps reading from it.
         """
         try:
-            with drafted(path) as draft, open(draft, "a+b", buffering=0) as file:
+            with atomic_path(path) as draft, open(draft, "a+b", buffering=0) as file:
                 fresh = Cache(file, self.index)
                 moved = [fresh.append([self.read(at, size)])[0] for at, size in zip(offsets, sizes, strict=True)]
                 self.file.close()  # Windows can neither replace an open file nor rename one
@@ -163,7 +163,7 @@ def load_arrays(path: Path) -> dict[str, Array]:
 
 def save_arrays(path: Path, **arrays: Array) -> None:
     """Write arrays to an `.npz` file atomically."""
-    with drafted(path) as draft, open(draft, "wb") as file:
+    with atomic_path(path) as draft, open(draft, "wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 

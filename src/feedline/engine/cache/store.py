@@ -63,7 +63,7 @@ class Store:
         """Whether some samples are not cached, and so are decoded again on every read."""
         return False
 
-    def let_go(self) -> None:
+    def release_memory(self) -> None:
         """Release the memory of what has been read, which would otherwise pile up in a pass over all rows."""
 
 
@@ -122,7 +122,7 @@ class LocalStore(Store):
     def decodes_on_the_fly(self) -> bool:
         return bool(np.any(self.index["readable"] & (self.index["offset"] < 0)))
 
-    def let_go(self) -> None:
+    def release_memory(self) -> None:
         if self._mmap is not None and hasattr(mmap, "MADV_DONTNEED"):
             self._mmap.madvise(mmap.MADV_DONTNEED)
 

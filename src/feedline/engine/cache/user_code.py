@@ -19,7 +19,7 @@ from feedline.engine.errors import DataError
 _PLAIN = (str, int, float, tuple, list, dict, Path)
 
 
-class Traced:
+class RemembersArguments:
     """Remembers how a module came about: its constructor's arguments, and its file as that was when imported."""
 
     made_with: tuple[tuple[Any, ...], dict[str, Any]]

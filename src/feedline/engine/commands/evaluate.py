@@ -19,7 +19,7 @@ from feedline.engine.runs.restore import restore
 from feedline.engine.runs.results import reviewed
 from feedline.engine.runs.scores import Scores
 from feedline.engine.targets.classes import Classes
-from feedline.engine.targets.interval import difference, share_right, tries
+from feedline.engine.targets.interval import difference, fraction_correct, tries
 
 
 def main(arguments: list[str]) -> None:
@@ -82,7 +82,7 @@ def _corrupted(data: RunData, corruption: str) -> PreparedData:
 
 def _difference(clean: Results, spoiled: Results) -> dict[str, Any]:
     before, after = (tries(results["prediction"] == results["label"]) for results in (clean, spoiled))
-    change, interval = difference(share_right, before, after, clean["group"])
+    change, interval = difference(fraction_correct, before, after, clean["group"])
     return {"difference": change, "difference_interval": interval}
 
 

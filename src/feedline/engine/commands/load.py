@@ -112,7 +112,9 @@ class Predictor:
         samples = Samples(range(len(things)))
         reader = _Things(samples, modality.decode, read)
         store, unreadable = build_store(reader, modality.parts, modality.facts, None, None, Path())
-        return DecodedDataset(Path("The input"), modality, samples.noting(unreadable), store, np.arange(len(samples)))
+        return DecodedDataset(
+            Path("The input"), modality, samples.with_notes(unreadable), store, np.arange(len(samples))
+        )
 
     @torch.inference_mode()
     def _lines(self, decoded: DecodedDataset, ids: Sequence[Any], probabilities: bool) -> list[tuple[Any, Cells, str]]:

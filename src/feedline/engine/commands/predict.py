@@ -13,7 +13,7 @@ from feedline.engine.evaluation.prediction import Cells, PredictionRoute, find_p
 from feedline.engine.evaluation.routes import standing_in
 from feedline.engine.evaluation.scorer import is_empty
 from feedline.engine.files import writing_to, written
-from feedline.engine.loading.nodes import from_all
+from feedline.engine.loading.nodes import all_gather
 from feedline.engine.readers.cells import write_csv
 from feedline.engine.runs.data import PreparedData, must_be_ours
 from feedline.engine.runs.line import Line
@@ -90,7 +90,7 @@ def _predicted(trainer: Trainer, data: PreparedData, writer: _Writer) -> dict[in
     writer.lines = []
     with standing_in(writer.model, "predict_step", writer.predict_step):
         trainer.predict(writer.model, datamodule=data.served(), return_predictions=False)
-    lines = [line for share in from_all(writer.lines) for line in share]
+    lines = [line for share in all_gather(writer.lines) for line in share]
     if len(lines) != len(rows):
         raise DataError(f"predict_step gave {len(lines):,} results for {len(rows):,} rows. It must give one for each.")
     return dict(zip(rows, lines, strict=True))

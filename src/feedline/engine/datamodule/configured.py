@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from lightning import LightningDataModule
 
-from feedline.engine.cache.user_code import Traced, UserCode
+from feedline.engine.cache.user_code import RemembersArguments, UserCode
 from feedline.engine.contract import DataHooks
 from feedline.engine.core import DecodedDataset, Statistics, Target, Transforms
 from feedline.engine.datamodule.decoding import Local, Source
@@ -18,7 +18,7 @@ from feedline.engine.targets.registry import target_class
 
 
 @dataclass(eq=False)
-class ConfiguredData(Options, Traced, DataHooks, LightningDataModule):
+class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule):
     """Private attributes have two underscores, so that none of a subclass can clash with them."""
 
     many_rows_in_an_input: ClassVar[bool] = False  # as a table has many windows
@@ -46,6 +46,9 @@ class ConfiguredData(Options, Traced, DataHooks, LightningDataModule):
     def freeze_options(self) -> None:
         """Before `find_samples`, which must not set a statistic from all rows."""
         self.__given = {field.name: vars(self).get(field.name) for field in fields(self)}
+
+    def lists_own_samples(self) -> bool:
+        return self.user_code().has("find_samples")
 
     def is_restored(self) -> bool:
         """Whether a checkpoint has been loaded."""

@@ -13,7 +13,7 @@ from feedline.engine.cache.store import PositionStore
 from feedline.engine.cache.user_code import UserCode, refuse_random_reads, with_targets
 from feedline.engine.core import DecodedDataset, Modality
 from feedline.engine.core.target import Target
-from feedline.engine.duplicates.families import find_copies
+from feedline.engine.duplicates.families import find_families
 from feedline.engine.errors import DataError
 from feedline.engine.options import Options
 from feedline.engine.samples import Samples
@@ -34,7 +34,7 @@ class Listed:
         samples = screen_rows(target.screen(self.find(), options), options.root)
         samples, store = self.store(samples, modality, target)
         pa.default_memory_pool().release_unused()  # Arrow would keep what reading the tables took
-        samples, copies = find_copies(samples, store, modality.similarity(), options)
+        samples, copies = find_families(samples, store, modality.similarity(), options)
         return DecodedDataset(options.root, modality, samples, store, copies)
 
     def open_inputs(self, modality: Modality) -> DecodedDataset:
@@ -73,7 +73,7 @@ class Local(Listed):
             facts = [*facts, ("target_digest", "u8")]
             recipe = recipe and f"{recipe} {target.recipe()}"
         store, unreadable = build_store(reader, parts, facts, recipe, module.cache_dir, module.root)
-        return samples.noting(unreadable), store
+        return samples.with_notes(unreadable), store
 
     def _reader(self, samples: Samples, modality: Modality) -> Reader:
         own = self.own

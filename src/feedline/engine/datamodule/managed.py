@@ -16,7 +16,7 @@ from feedline.engine.loading.collate import Batch, SplitDataset
 from feedline.engine.loading.device import stepped
 from feedline.engine.loading.job import Job
 from feedline.engine.loading.loader import JobSampler
-from feedline.engine.loading.trainer import in_precision, reopen_cut_epoch
+from feedline.engine.loading.trainer import reopen_cut_epoch, to_precision
 from feedline.engine.saved import load_module, storable_options
 from feedline.engine.split.record import Record
 from feedline.engine.targets.registry import restored_target
@@ -114,7 +114,7 @@ class ManagedData(ConfiguredData):
         batch = stepped(batch, prepared.transforms.device, self.batch_keys)
 
         def finish(input: Any) -> Any:
-            return in_precision(self.trainer, prepared.decoded.modality.on_device(input, prepared.statistics))
+            return to_precision(self.trainer, prepared.decoded.modality.on_device(input, prepared.statistics))
 
         if isinstance(batch, dict):
             return batch | {"input": finish(batch["input"])} if "input" in batch else batch

@@ -17,7 +17,7 @@ from feedline.engine.samples import SKIPPED, TEST, TRAIN, Samples
 from feedline.engine.samples.screen import refuse_widely_broken
 from feedline.engine.split.ancestors import seen_by_ancestors
 from feedline.engine.split.assign import Assignment
-from feedline.engine.split.findings import about_notes, about_split, about_tags
+from feedline.engine.split.findings import class_findings, note_findings, split_findings
 from feedline.engine.split.given import marked
 from feedline.engine.split.record import Record
 from feedline.engine.split.undeclared import undeclared_groups
@@ -35,9 +35,9 @@ def screen_samples(
     if decoded.packed:
         return decoded.samples, target
     modality, store = decoded.modality, decoded.store
-    samples = decoded.samples.noting(marked(decoded.samples))
+    samples = decoded.samples.with_notes(marked(decoded.samples))
     modality.refuse(samples, store)
-    samples = samples.noting(*modality.inspect(samples, store, restored or {}))
+    samples = samples.with_notes(*modality.inspect(samples, store, restored or {}))
     refuse_widely_broken(samples, decoded.root)
     if restored is None:
         target = target.named_by(samples, store, modality, options)
@@ -111,8 +111,8 @@ def unseen(decoded: DecodedDataset, run: Run, module: ConfiguredData, new_groups
 
 def inputs(decoded: DecodedDataset, run: Run, module: ConfiguredData) -> Prepared:
     """For prediction: all rows that can be read are test rows."""
-    samples = decoded.samples.noting(marked(decoded.samples))
-    samples = samples.noting(*decoded.modality.inspect(samples, decoded.store, run.statistics))
+    samples = decoded.samples.with_notes(marked(decoded.samples))
+    samples = samples.with_notes(*decoded.modality.inspect(samples, decoded.store, run.statistics))
     split = np.where(samples.skipped, SKIPPED, TEST)
     labels, _ = run.target.parse(samples.unlabelled())
     transforms = module.make_transforms(run.statistics)
@@ -122,20 +122,20 @@ def inputs(decoded: DecodedDataset, run: Run, module: ConfiguredData) -> Prepare
 def _assemble(fitted: FittedSplit, module: ConfiguredData, named_groups: bool = True) -> Prepared:
     """Parse the labels, skip the rows that this rules out, and list the findings, worst first."""
     decoded, assignment, target = fitted.decoded, fitted.assignment, fitted.target
-    samples = fitted.samples.noting(*assignment.notes)
+    samples = fitted.samples.with_notes(*assignment.notes)
     labels, notes = target.parse(samples)
     notes += seen_by_ancestors(decoded, samples, assignment.split, fitted.statistics, module, named_groups)
-    samples = samples.noting(*notes)
+    samples = samples.with_notes(*notes)
     split = assignment.split.astype(np.int8)
     for note in notes:
         if note.reason.skips:
             split[note.rows] = SKIPPED
 
-    findings = about_notes(samples) + decoded.splitter.findings(split)
+    findings = note_findings(samples) + decoded.splitter.findings(split)
     if TRAIN in split:
         tags = target.tags(samples)
-        findings += about_tags(tags, split, target.noun)
-        findings += about_split(samples, assignment, bool(module.fold))
+        findings += class_findings(tags, split, target.noun)
+        findings += split_findings(samples, assignment, bool(module.fold))
         findings += undeclared_groups(
             samples, assignment, tags.strata(), decoded.store, decoded.modality.profile, module
         )

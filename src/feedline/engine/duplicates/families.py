@@ -7,7 +7,7 @@ from scipy.sparse import csgraph
 from feedline.engine.cache import Store
 from feedline.engine.digests import Array
 from feedline.engine.duplicates.nearby import equal_pairs
-from feedline.engine.duplicates.search import Marked, find_links
+from feedline.engine.duplicates.search import DescriptorsByDigest, find_links
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.options import Options
 from feedline.engine.samples import Reason, Samples
@@ -25,8 +25,8 @@ ALL_ALIKE = Reason(
 )
 
 
-def find_copies(
-    samples: Samples, store: Store, similarity: Similarity, options: Options, marked: Marked | None = None
+def find_families(
+    samples: Samples, store: Store, similarity: Similarity, options: Options, known: DescriptorsByDigest | None = None
 ) -> tuple[Samples, Array]:
     """Find the exact duplicates among N samples and, unless `options.copies` is `exact`, the near duplicates.
 
@@ -35,7 +35,7 @@ def find_copies(
         store: The decoded samples.
         similarity: The modality's searches for near duplicates.
         options: The options of the DataModule.
-        marked: Descriptors that are already computed, by `raw_digest`.
+        known: Descriptors that are already computed, by `raw_digest`.
 
     Returns:
         The samples, with a note on any that are too alike to be searched, and each row's family number `[N]`.
@@ -45,7 +45,7 @@ def find_copies(
     # Search each distinct content once, in an order that neither the names nor the modality's options affect.
     _, first, content = np.unique(store.index["raw_digest"][used], return_index=True, return_inverse=True)
     rows = used[first]
-    links = find_links(store, rows, similarity, marked or {}) if searches and len(rows) > 1 else []
+    links = find_links(store, rows, similarity, known or {}) if searches and len(rows) > 1 else []
 
     alike = np.zeros(len(rows), bool)
     for number in reversed(range(len(links))):  # the loosest search is the first to lose its links
@@ -62,7 +62,7 @@ def find_copies(
     exact = equal_pairs(store.index["decoded_digest"][rows])
     copies = len(rows) + np.arange(len(samples))
     copies[used] = components(len(rows), *np.concatenate([exact, *links]).T)[content]
-    return samples.noting(ALL_ALIKE.at(used[alike[content]])), copies
+    return samples.with_notes(ALL_ALIKE.at(used[alike[content]])), copies
 
 
 def _assess_families(

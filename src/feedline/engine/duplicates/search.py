@@ -10,17 +10,17 @@ from feedline.engine.cache import Store
 from feedline.engine.cache.disk import load_arrays, save_arrays
 from feedline.engine.digests import Array, digest, digest_code, find
 from feedline.engine.duplicates import nearby
-from feedline.engine.duplicates.similarity import Differ, Search, Searched, Similarity
+from feedline.engine.duplicates.similarity import Differ, Search, SearchRows, Similarity
 
 MAX_FAILED_COMPARISONS = 3  # a row stops asking for comparisons once it has failed to match this many families
 BASELINE_PAIRS = 15  # random pairs that measure how much the dataset's rows typically differ
 MIN_BASELINE = 0.1  # a floor on that. If rows hardly differ, all are linked, and so reported as all alike
 CHUNK = 64  # rows that are read at a time
 CODE = digest_code(__file__)
-Marked = dict[int, Array]  # descriptors by `raw_digest`, which a source computed while it had the samples in memory
+DescriptorsByDigest = dict[int, Array]  # by `raw_digest`. A source computed them while it had the samples in memory
 
 
-def find_links(store: Store, rows: Array, similarity: Similarity, marked: Marked) -> list[Array]:
+def find_links(store: Store, rows: Array, similarity: Similarity, known: DescriptorsByDigest) -> list[Array]:
     """Return, for each search, the verified near duplicates as `[pairs,2]` positions in `rows`.
 
     `rows` must be sorted by `raw_digest`.
@@ -32,10 +32,10 @@ def find_links(store: Store, rows: Array, similarity: Similarity, marked: Marked
     if result.get("of") == digest(contents):
         return [result[f"search_{number}"] for number in range(len(searches))]
 
-    searched = Searched(store, rows, *_descriptors(store, rows, similarity, marked, cache))
+    searched = SearchRows(store, rows, *_descriptors(store, rows, similarity, known, cache))
     verifier = _Verifier(searched, cache.load("differences"))
     links = [verifier.confirmed(search, number) for number, search in enumerate(searches)]
-    store.let_go()
+    store.release_memory()
     compared = verifier.compared
     cache.save("differences", pairs=np.array(list(compared), np.uint64), values=np.array(list(compared.values())))
     cache.save("links", of=np.array(digest(contents), np.uint64), **{f"search_{n}": one for n, one in enumerate(links)})
@@ -48,7 +48,7 @@ class _Verifier:
     Differences cached by an earlier run only save time: they never change which pairs are compared.
     """
 
-    def __init__(self, searched: Searched, earlier: dict[str, Array]) -> None:
+    def __init__(self, searched: SearchRows, earlier: dict[str, Array]) -> None:
         self.searched = searched
         self.contents = searched.store.index["raw_digest"][searched.rows]
         self.cached = dict(zip(earlier["pairs"].tolist(), earlier["values"].tolist(), strict=True)) if earlier else {}
@@ -105,18 +105,18 @@ class _Verifier:
 
 
 def _descriptors(
-    store: Store, rows: Array, similarity: Similarity, marked: Marked, cache: "ArrayCache"
+    store: Store, rows: Array, similarity: Similarity, known: DescriptorsByDigest, cache: "ArrayCache"
 ) -> tuple[Array, Array]:
     """Return the descriptors of `rows`, concatenated, and their offsets `[len(rows)+1]`.
 
-    Only the rows that are neither cached nor in `marked` are read.
+    Only the rows that are neither cached nor in `known` are read.
     """
-    if not similarity.marked:
+    if not similarity.descriptor_part:
         return np.zeros(0), np.zeros(1, np.int64)
     contents = store.index["raw_digest"][rows]
     old = cache.load("marks")
     at = find(contents, old.get("contents", contents[:0]))
-    descriptors = {n: marked[content] for n, content in enumerate(contents.tolist()) if content in marked}
+    descriptors = {n: known[content] for n, content in enumerate(contents.tolist()) if content in known}
     for n in np.flatnonzero(at >= 0).tolist():
         descriptors[n] = old["marks"][old["starts"][at[n]] : old["starts"][at[n] + 1]]
     new = np.array([n for n in range(len(rows)) if n not in descriptors], np.int64)
@@ -124,9 +124,11 @@ def _descriptors(
     chunks = [new[start : start + CHUNK] for start in range(0, len(new), CHUNK)]
     with tqdm(total=len(new), desc="Searching", unit="sample", delay=2, leave=False, disable=None) as progress:
         for chunk, fetched in zip(chunks, store.fetch_ahead([rows[chunk] for chunk in chunks]), strict=True):
-            for n, sample in zip(chunk.tolist(), store.read(rows[chunk], [similarity.marked], fetched), strict=True):
-                descriptors[n] = similarity.marks(sample[similarity.marked])
-            store.let_go()
+            for n, sample in zip(
+                chunk.tolist(), store.read(rows[chunk], [similarity.descriptor_part], fetched), strict=True
+            ):
+                descriptors[n] = similarity.descriptors(sample[similarity.descriptor_part])
+            store.release_memory()
             progress.update(len(chunk))
     starts = np.cumsum([0, *(len(descriptors[n]) for n in range(len(rows)))])
     joined = np.frombuffer(b"".join([descriptors[n].data for n in range(len(rows))]), descriptors[0].dtype)

@@ -11,20 +11,20 @@ from feedline.engine.digests import Array
 
 
 @dataclass(frozen=True)
-class Searched:
+class SearchRows:
     """The M rows being searched, in an order that depends only on their content. A pair is two positions in `rows`."""
 
     store: Store
     rows: Array  # [M] rows of the store
     marks: Array  # the descriptors of all rows, concatenated
-    starts: Array  # [M+1] offsets into `marks`
+    starts: Array  # [M+1] offsets into `descriptors`
 
     @property
     def owners(self) -> Array:
         """For each descriptor, the position of the row that it belongs to."""
         return np.repeat(np.arange(len(self.rows), dtype=np.int32), np.diff(self.starts))
 
-    def marks_of(self, position: int) -> Array:
+    def descriptors_of(self, position: int) -> Array:
         return self.marks[self.starts[position] : self.starts[position + 1]]
 
     def part(self, position: int, name: str) -> Array:
@@ -33,7 +33,7 @@ class Searched:
 
 
 # The difference between the rows at two positions, from 0 to 1. It is cached, so it must depend on that pair alone.
-Differ = Callable[[Searched, int, int], float]
+Differ = Callable[[SearchRows, int, int], float]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Search:
         proves: Whether a match is certain, rather than mere similarity, however much of the dataset it links.
     """
 
-    propose: Callable[[Searched], Array]
+    propose: Callable[[SearchRows], Array]
     differ: Differ | None = None
     allowed: float = 0.0
     usual: Differ | None = None
@@ -59,13 +59,15 @@ class Search:
 class Similarity:
     """A modality's near-duplicate searches. This base class has none, so only exact duplicates are found."""
 
-    marked: ClassVar[str] = ""  # the part of a sample that is passed to `marks`, if the searches need descriptors
+    descriptor_part: ClassVar[str] = (
+        ""  # the part of a sample that is passed to `descriptors`, if the searches need descriptors
+    )
     code: ClassVar[int] = 0  # a digest of the source code that the results depend on, which keys their cache
 
     def searches(self) -> list[Search]:
         """Return the searches, the strictest first."""
         return []
 
-    def marks(self, part: Array) -> Array:
+    def descriptors(self, part: Array) -> Array:
         """Compute one sample's descriptors: a few records by which to look up its near duplicates. They are cached."""
         raise NotImplementedError

@@ -9,9 +9,9 @@ from feedline.engine.core import Prepared
 from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.digests import Array
 from feedline.engine.evaluation.data_info import datamodule_of
-from feedline.engine.loading.device import as_asked
+from feedline.engine.loading.device import select_keys
 from feedline.engine.loading.job import Job
-from feedline.engine.loading.trainer import in_precision, trainer_of
+from feedline.engine.loading.trainer import to_precision, trainer_of
 
 HOOKS = "on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"
 
@@ -29,7 +29,7 @@ def through_hooks(batch: Any, model: LightningModule) -> Any:
     """Move a batch to the model's device as a Trainer does: each hook is the data's if that has one, or the model's."""
     data = datamodule_of(model)
     before, transfer, after = (getattr(data if is_overridden(name, data) else model, name) for name in HOOKS)
-    batch = before(in_precision(trainer_of(model), batch), 0)
+    batch = before(to_precision(trainer_of(model), batch), 0)
     return after(transfer(batch, model.device, 0), 0)
 
 
@@ -38,4 +38,4 @@ def evaluation_batch(model: LightningModule, prepared: Prepared, rows: Array) ->
     module = datamodule_of(model)
     raw = prepared.decoded.modality.normalize != "loader"
     batch = prepared.batches("test").make(Job(rows, (0,), raw))
-    return through_hooks(as_asked(batch, module.batch_keys, module.withheld_keys()), model)
+    return through_hooks(select_keys(batch, module.batch_keys, module.withheld_keys()), model)

@@ -14,7 +14,7 @@ from feedline.engine.evaluation.batches import named_parts
 from feedline.engine.evaluation.data_info import datamodule_of, target_of
 from feedline.engine.evaluation.hooks import through_hooks
 from feedline.engine.loading.collate import Batch
-from feedline.engine.loading.device import as_asked
+from feedline.engine.loading.device import select_keys
 
 FEWEST_AT_ONCE = 8  # windows, where a batch has fewer rows than this
 
@@ -99,5 +99,5 @@ def _windows(model: LightningModule, batch: Batch, starts: list[list[int]], size
         steps = part[:, 1:] + torch.arange(size, device=device)
         windows: Batch = {name: batch[name][rows] for name in ("label", "length", "row") if name in batch}
         windows["input"] = batch["whole_input"][rows[:, None], steps]
-        asked = as_asked(windows, keys and tuple(key for key in keys if key in windows))
+        asked = select_keys(windows, keys and tuple(key for key in keys if key in windows))
         yield windows | named_parts(through_hooks(asked, model), model)

@@ -206,7 +206,8 @@ def own_method(model: LightningModule, name: str) -> Callable[..., Any]:
 def defining_class(model: LightningModule, name: str) -> type | None:
     """The class in which the model's method was written, unless it is Lightning's own."""
     found = next(cls for cls in type(model).__mro__ if name in vars(cls))
-    if name in vars(model) and own_method(model, name) is vars(model)[name]:  # it was assigned to this instance
+    # DDP leaves the class's own `forward` behind on the instance, which is no method of the user's.
+    if name in vars(model) and getattr(own_method(model, name), "__func__", None) is not vars(found)[name]:
         return type(model)
     return None if found is LightningModule else found
 

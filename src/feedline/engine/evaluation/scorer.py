@@ -17,7 +17,7 @@ from feedline.engine.evaluation.routes import STEPS, Observation, Probe, Route, 
 from feedline.engine.evaluation.tracing import StepTracer
 from feedline.engine.evaluation.trial import uncompiled
 from feedline.engine.loading.collate import Batch
-from feedline.engine.loading.nodes import from_all
+from feedline.engine.loading.nodes import all_gather
 from feedline.engine.loading.trainer import logged_for_epoch
 
 
@@ -37,7 +37,7 @@ class Collector:
         names = self.batches[0] if self.batches else ()
         own = {name: torch.cat([batch[name] for batch in self.batches]).cpu().numpy() for name in names}
         self.batches = []
-        return pooled(from_all(own) if processes > 1 else [own], rows)
+        return pooled(all_gather(own) if processes > 1 else [own], rows)
 
 
 class Calibrate(Callback):
@@ -126,7 +126,7 @@ class Scorer(Callback):
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.logged = logged_for_epoch(trainer)
-        routes = [route for route in from_all(self.route) if route]  # a process may have had no rows
+        routes = [route for route in all_gather(self.route) if route]  # a process may have had no rows
         self.route = max(routes, key=lambda route: bool(route.refusal), default=None)
         if self.route and not self.route.refusal:
             self.results = self._collector.gather(trainer.world_size, self.rows)

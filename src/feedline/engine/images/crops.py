@@ -62,7 +62,7 @@ class Crops(Collate):
         jitter: Scale brightness and contrast by factors from `1 - jitter` to `1 + jitter`.
         color: Scale saturation likewise, and shift hue by up to `90 * color` degrees.
         erase: The probability of random erasing, which fills a patch with the mean colour.
-        pads: Letterbox rather than crop the images that `shown_whole` picks by their aspect ratio.
+        pads: Letterbox rather than crop the images that `should_letterbox` picks by their aspect ratio.
         stretches: If above 0, resize the whole image to `shape`, ignoring its aspect ratio, as segmentation needs. With
             `random` and no `scale`, a crop first keeps at least `stretches ** 2` of the area.
     """
@@ -117,7 +117,7 @@ class Crops(Collate):
         lights = random.uniform(1 - self.jitter, 1 + self.jitter, (count, 2)).tolist()
         if self.pads and not self.stretches:
             for at, shape in enumerate(shapes):
-                if shown_whole(shape, self.shape):
+                if should_letterbox(shape, self.shape):
                     images[at] = padded(images[at], self.shape, self.normal.mean, random if self.random else None)
                     boxes[at] = [0, 0, *self.shape]
         if not (self.vflip or self.rotate or self.color or self.erase):
@@ -235,7 +235,7 @@ def padded(image: Array, shape: tuple[int, int], mean: Sequence[float], random: 
     return canvas
 
 
-def shown_whole(own: tuple[int, ...], shape: tuple[int, int]) -> bool:
+def should_letterbox(own: tuple[int, ...], shape: tuple[int, int]) -> bool:
     """Whether to letterbox an image of height and width `own` rather than crop it to `shape`.
 
     True if their aspect ratios are far apart, and for every image if `shape` is itself a long strip.

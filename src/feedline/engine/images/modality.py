@@ -18,14 +18,14 @@ from feedline.engine.core import Modality, Statistics
 from feedline.engine.digests import Array, digest_code
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.errors import DataError
-from feedline.engine.gallery import overlaid
+from feedline.engine.gallery import overlay_mask
 from feedline.engine.images import decode, similarity, strays
 from feedline.engine.images.augment import Normalize
 from feedline.engine.images.crops import Crops, shape_for
 from feedline.engine.images.depth import note_depth, refuse_depth
 from feedline.engine.images.paired import PairedPipeline
 from feedline.engine.images.pipeline import Pipeline
-from feedline.engine.images.profile import of_images
+from feedline.engine.images.profile import image_features
 from feedline.engine.images.strays import note_masks, variety
 from feedline.engine.loading.collate import Batch, BatchDataset, Collate
 from feedline.engine.loading.device import Transform
@@ -122,7 +122,7 @@ class Images(Modality):
         return similarity.Photos()
 
     def profile(self, store: Store, rows: Array) -> Array | None:
-        return of_images(store, rows)
+        return image_features(store, rows)
 
     def channel_statistics(
         self, store: Store, rows: Array, mean: Sequence[float] | None, std: Sequence[float] | None
@@ -197,7 +197,7 @@ class Images(Modality):
             values = values * statistics["std"] + statistics["mean"]
         shades = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
         image = Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
-        return overlaid(image, fed["label"][0].numpy()) if statistics.get("geometry") == "paired" else image
+        return overlay_mask(image, fed["label"][0].numpy()) if statistics.get("geometry") == "paired" else image
 
     def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
         return dict(zip(("Width in pixels", "Height in pixels"), store.index["original"][rows].T, strict=True))

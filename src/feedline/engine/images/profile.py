@@ -10,7 +10,7 @@ SIDE, CELLS = 24, 3
 RANKS = np.linspace(0, SIDE * SIDE - 1, 7).astype(int)
 
 
-def of_images(store: Store, rows: Array) -> Array:
+def image_features(store: Store, rows: Array) -> Array:
     """The feature vectors `[N,D]` of these rows."""
     return np.array([_of_image(store.read(row, ["input"])[0]["input"]) for row in rows[:, None]], np.float32)
 

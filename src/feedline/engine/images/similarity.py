@@ -14,7 +14,7 @@ from PIL import Image
 from feedline.engine.cache import Decoded, Fields
 from feedline.engine.digests import Array, digest_code
 from feedline.engine.duplicates.nearby import close_pairs, whitened
-from feedline.engine.duplicates.similarity import Search, Searched, Similarity
+from feedline.engine.duplicates.similarity import Search, SearchRows, Similarity
 from feedline.engine.images import overlap, spots
 
 MIN_SIDE = 32  # below this there is too little to tell a copy from another digit or glyph
@@ -41,7 +41,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 class Photos(Similarity):
     """The near-duplicate searches for images. Their descriptors are the keypoints of the greyscale copy."""
 
-    marked = "grey"
+    descriptor_part = "grey"
     code = digest_code(__file__, spots.__file__, overlap.__file__)
 
     def searches(self) -> list[Search]:
@@ -49,7 +49,7 @@ class Photos(Similarity):
         altered = Search(_close_keypoints, _overlaps_differ, allowed=0.45, usual=_differ_as_framed)
         return [Search(_close_sketches, _thumbnails_differ), altered]
 
-    def marks(self, part: Array) -> Array:
+    def descriptors(self, part: Array) -> Array:
         return spots.find_keypoints(part) if part.size and not _is_blocky(part) else np.zeros(0, spots.KEYPOINT)
 
 
@@ -59,28 +59,28 @@ def _is_blocky(grey: Array) -> bool:
     return all(change.sum() ** 2 <= BLOCKY_LINES * np.sum(change**2) for change in changes)
 
 
-def _close_sketches(searched: Searched) -> Array:
+def _close_sketches(searched: SearchRows) -> Array:
     return close_pairs(searched.store.index["sketch"][searched.rows], MIN_SKETCH_COSINE)
 
 
-def _thumbnails_differ(searched: Searched, one: int, other: int) -> float:
+def _thumbnails_differ(searched: SearchRows, one: int, other: int) -> float:
     thumbs = searched.part(one, "thumbnail"), searched.part(other, "thumbnail")
     return 0.0 if thumbs[0].size and thumbs[1].size and are_copies(*thumbs) else 1.0
 
 
-def _close_keypoints(searched: Searched) -> Array:
+def _close_keypoints(searched: SearchRows) -> Array:
     return close_pairs(whitened(searched.marks["look"]), MIN_KEYPOINT_COSINE, searched.owners)
 
 
-def _overlaps_differ(searched: Searched, one: int, other: int) -> float:
+def _overlaps_differ(searched: SearchRows, one: int, other: int) -> float:
     """Align two images by their keypoints, and return their difference from 0 to 1. It is 1 if they do not align."""
-    matrix = spots.align(searched.marks_of(one), searched.marks_of(other))
+    matrix = spots.align(searched.descriptors_of(one), searched.descriptors_of(other))
     if matrix is None:
         return 1.0
     return overlap.difference(searched.part(one, "grey"), searched.part(other, "grey"), matrix)
 
 
-def _differ_as_framed(searched: Searched, one: int, other: int) -> float:
+def _differ_as_framed(searched: SearchRows, one: int, other: int) -> float:
     """The difference of two images laid edge to edge. On random pairs it reveals a background that the set shares."""
     ours, theirs = searched.part(one, "grey"), searched.part(other, "grey")
     if not (ours.size and theirs.size):

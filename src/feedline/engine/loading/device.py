@@ -18,10 +18,10 @@ DeviceStep = Callable[[dict[str, torch.Tensor], tuple[int, ...]], dict[str, torc
 def stepped(batch: Any, step: DeviceStep | None, keys: tuple[str, ...] | None) -> Any:
     if not (step and isinstance(batch, dict) and DRAW in batch):
         return batch
-    return as_asked(step({key: batch[key] for key in batch if key != DRAW}, batch[DRAW]), keys)
+    return select_keys(step({key: batch[key] for key in batch if key != DRAW}, batch[DRAW]), keys)
 
 
-def as_asked(batch: Any, keys: tuple[str, ...] | None, withheld: dict[str, Any] | None = None) -> Any:
+def select_keys(batch: Any, keys: tuple[str, ...] | None, withheld: dict[str, Any] | None = None) -> Any:
     """The batch as it is or, given `batch_keys`, as a tuple of those. `withheld` then receives the other keys."""
     if not keys:
         return batch

@@ -16,10 +16,10 @@ from feedline.engine.cache import Store
 from feedline.engine.errors import DataError
 from feedline.engine.loading.batch_sampler import BatchSampler
 from feedline.engine.loading.collate import Batch
-from feedline.engine.loading.device import DRAW, DeviceStep, as_asked
+from feedline.engine.loading.device import DRAW, DeviceStep, select_keys
 from feedline.engine.loading.job import Job
 from feedline.engine.loading.trainer import calls_hooks_of, rank_among, running, takes_from
-from feedline.engine.workers import in_threads
+from feedline.engine.workers import thread_map
 
 
 class JobSampler(DistributedSampler[Any]):
@@ -134,7 +134,7 @@ class Loader(DataLoader[Any]):
             if sampler.pin_to is not None:
                 batch = torch.utils.data._utils.pin_memory.pin_memory(batch)
             if not (settings.device_step and on_device):  # otherwise it stays a dict until that step has run
-                batch = as_asked(batch, settings.keys, settings.withheld if driven and not training else None)
+                batch = select_keys(batch, settings.keys, settings.withheld if driven and not training else None)
             settings.waited += time.perf_counter() - began
             yield batch
             began = time.perf_counter()
@@ -163,4 +163,4 @@ class Loader(DataLoader[Any]):
         if self.persistent_workers:
             self._pool = self._pool or ThreadPoolExecutor(self.num_workers)
         ahead = self.prefetch_factor or 1
-        return in_threads(self.dataset.__getitem__, self.sampler, self.num_workers, ahead, self._pool)
+        return thread_map(self.dataset.__getitem__, self.sampler, self.num_workers, ahead, self._pool)

@@ -17,13 +17,13 @@ from feedline.engine.digests import digest
 from feedline.engine.errors import DataError, counted
 from feedline.engine.loading.trainer import connected, running
 from feedline.engine.split.record import Record
-from feedline.engine.workers import EchoError
+from feedline.engine.workers import AlreadyReportedError
 
 PATIENCE = timedelta(days=30)  # a first decoding can take far longer than the half hour that DDP waits
 LAUNCH = "FEEDLINE_LAUNCH"
 
 
-def from_all(value: Any, group: Any = None) -> list[Any]:
+def all_gather(value: Any, group: Any = None) -> list[Any]:
     """This value as each process has it, by rank."""
     if not connected():
         return [value]
@@ -34,7 +34,7 @@ def from_all(value: Any, group: Any = None) -> list[Any]:
 
 def refuse_different_data(record: Record, names: tuple[str, ...]) -> None:
     seen = digest([digest(record.row), digest(record.split), names])
-    views = from_all((seen, f"on {socket.gethostname()}, with {counted(len(record.row), 'row')}"))
+    views = all_gather((seen, f"on {socket.gethostname()}, with {counted(len(record.row), 'row')}"))
     if others := [rank for rank, view in enumerate(views) if view[0] != views[0][0]]:
         raise DataError(
             f"The processes see different data or split it differently: rank 0 ({views[0][1]}) and rank {others[0]} "
@@ -53,11 +53,11 @@ def together(trainer: Trainer | None, long: bool = True) -> Iterator[None]:
         yield
     except DataError as error:
         fault = f"{error} (Met by rank {trainer.global_rank}.)"
-    faults = list(filter(None, from_all(fault, group)))
+    faults = list(filter(None, all_gather(fault, group)))
     if group:
         torch.distributed.destroy_process_group(group)
     if faults:
-        raise (EchoError if trainer.local_rank else DataError)(faults[0])
+        raise (AlreadyReportedError if trainer.local_rank else DataError)(faults[0])
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def decoding_once(trainer: Trainer) -> Iterator[None]:
         return
     if trainer.local_rank == 0:  # processes that Lightning starts later inherit this. The others can be told.
         os.environ[LAUNCH] = uuid.uuid4().hex
-    with shared_by(from_all(os.environ.get(LAUNCH))[0]):
+    with shared_by(all_gather(os.environ.get(LAUNCH))[0]):
         yield
 
 

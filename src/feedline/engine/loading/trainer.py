@@ -78,7 +78,7 @@ def validates_next(trainer: Trainer) -> bool:
     return bool(loop.epoch_loop._should_check_val_fx(loop._data_fetcher))
 
 
-def in_precision(trainer: Trainer | None, input: Any) -> Any:
+def to_precision(trainer: Trainer | None, input: Any) -> Any:
     """For bf16-true and the like, Lightning converts a batch before it crosses to the device, while it is bytes."""
     return trainer.precision_plugin.convert_input(input) if trainer else input
 

@@ -17,7 +17,7 @@ from feedline.engine.samples.columns import (
     end_to_end,
     is_blank,
     is_text,
-    loosely,
+    loose_key,
     repeated,
     strings,
 )
@@ -108,14 +108,14 @@ def settle(rows: pa.Table, role: str, by_path: list[str], source: str, options: 
 
 def name_the_same(rows: pa.Table, folders: list[str]) -> bool:
     """Whether these folders are named after the table's classes, rather than after something else, such as days."""
-    labels = set(map(loosely, cells(pc.unique(as_text(rows["label"]))))) - {""}
-    names = set(map(loosely, set(folders))) - {""}
+    labels = set(map(loose_key, cells(pc.unique(as_text(rows["label"]))))) - {""}
+    names = set(map(loose_key, set(folders))) - {""}
     shared = len(names & labels)
     return 2 * shared > len(names) or (shared > 1 and 2 * shared > len(labels))
 
 
 def _conflicting_labels(pairs: set[tuple[str, str]]) -> set[tuple[str, str]]:
-    return {(one, other) for one, other in pairs if loosely(one) != loosely(other)}
+    return {(one, other) for one, other in pairs if loose_key(one) != loose_key(other)}
 
 
 def _conflicting_splits(pairs: set[tuple[str, str]], options: Options) -> set[tuple[str, str]]:

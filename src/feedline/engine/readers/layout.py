@@ -29,7 +29,7 @@ from feedline.engine.readers.rows import Rows
 from feedline.engine.readers.tables import UNUSED
 from feedline.engine.readers.tree import Tree
 from feedline.engine.samples import TRAIN, Reason, Samples
-from feedline.engine.samples.columns import alike, as_text, cells, factorize, is_blank, loosely, strings
+from feedline.engine.samples.columns import alike, as_text, cells, factorize, is_blank, loose_key, strings
 
 OTHER_TABLE = "a table that is not used. If it is a split, name it in split_folders, such as {train: [train, NAME]}"
 
@@ -307,7 +307,7 @@ def _class_folders(rows: pa.Table) -> set[str]:
     labels = defaultdict(set)
     for id, label in zip(cells(rows["id"]), cells(as_text(rows["label"])), strict=True):
         labels[key(id.partition("/")[0])].add(label)
-    return {top for top, names in labels.items() if set(map(loosely, names - {""})) == {top}}
+    return {top for top, names in labels.items() if set(map(loose_key, names - {""})) == {top}}
 
 
 def _with_distinct_ids(rows: pa.Table) -> pa.Table:
@@ -326,4 +326,4 @@ def _to_samples(rows: pa.Table) -> Samples:
     columns = {name: rows[name] for name in rows.column_names if name != "skip"}
     unused = {name.removeprefix(UNUSED): columns.pop(name) for name in list(columns) if name.startswith(UNUSED)}
     samples = Samples(**columns, unused=unused)
-    return samples.noting(*(Reason(text).at(reason_of_row == n) for n, text in enumerate(reasons) if text))
+    return samples.with_notes(*(Reason(text).at(reason_of_row == n) for n, text in enumerate(reasons) if text))

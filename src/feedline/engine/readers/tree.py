@@ -16,7 +16,7 @@ from feedline.engine.readers.entries import Finder
 from feedline.engine.readers.join import skipping, with_columns
 from feedline.engine.readers.listing import includer, list_folder
 from feedline.engine.readers.names import key, split_in, split_names
-from feedline.engine.samples.columns import as_text, cells, loosely, strings
+from feedline.engine.samples.columns import as_text, cells, loose_key, strings
 
 NOT_INCLUDED = "not matched by include"
 
@@ -122,7 +122,7 @@ class Tree:
         ]
         if "label" not in rows.column_names or all(len(matches) < 2 for matches in found):
             return found
-        labels = list(map(loosely, cells(as_text(rows["label"]))))
+        labels = list(map(loose_key, cells(as_text(rows["label"]))))
         return list(map(partial(_in_own_class_folder, set(labels)), labels, found))
 
     def _samples_in(self, folders: set[str]) -> list[str]:
@@ -157,7 +157,7 @@ class Tree:
 
 def _in_own_class_folder(classes: set[str], label: str, files: list[str]) -> list[str]:
     """If all candidates lie in class folders, as cat/1.jpg and dog/1.jpg do, keep those in the folder of `label`."""
-    folders = [classes.intersection(map(loosely, file.split("/")[:-1])) for file in files]
+    folders = [classes.intersection(map(loose_key, file.split("/")[:-1])) for file in files]
     own = [file for file, names in zip(files, folders, strict=True) if label in names]
     return own if own and all(folders) else files
 

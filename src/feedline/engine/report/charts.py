@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from feedline.engine.digests import Array
-from feedline.engine.gallery import data_address
+from feedline.engine.gallery import data_url
 
 WIDTH, HEIGHT = 400, 140
 CHARTS = {"loss": "Loss", "acc": "Accuracy", "iou": "IoU", "mae": "Error"}  # by a word in a figure's name
@@ -73,7 +73,7 @@ def confusion(labels: Array, predictions: Array, classes: Sequence[str]) -> dict
     wrong = [at for at in np.argsort(-totals, kind="stable") if truth[at] != guess[at]][:10]
     view: dict[str, Any] = {"pairs": [(classes[truth[at]], classes[guess[at]], totals[at]) for at in wrong]}
     if count > MOST_NAMED:
-        return view | {"picture": data_address(confusion_picture(labels, predictions, count))}
+        return view | {"picture": data_url(confusion_picture(labels, predictions, count))}
     matrix = np.bincount(cells, totals, count * count).astype(int).reshape(count, count)
     return view | {"rows": [(name, row.tolist(), max(row.sum(), 1)) for name, row in zip(classes, matrix, strict=True)]}
 

@@ -17,7 +17,7 @@ from feedline.engine.files import written
 from feedline.engine.report.page import about_data
 from feedline.engine.samples import SPLITS
 from feedline.engine.split.split_csv import write_split
-from feedline.engine.workers import one_at_a_time
+from feedline.engine.workers import machine_lock
 
 UNCHECKED = (
     "is not a Feedline DataModule, so these promises could not be checked: no group or copy crosses a split; "
@@ -124,7 +124,7 @@ def opened(module: ManagedData) -> DecodedDataset:
 
 
 def _prepare_data(module: ManagedData) -> None:
-    with one_at_a_time(type(module).__name__, Path(module.root).absolute()):  # it may download, and all processes ask
+    with machine_lock(type(module).__name__, Path(module.root).absolute()):  # it may download, and all processes ask
         module.prepare_data()
 
 

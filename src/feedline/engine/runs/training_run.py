@@ -31,7 +31,7 @@ from feedline.engine.runs.slurm import requeue_signal
 from feedline.engine.runs.stops import DivergedError, Divergence, StoppedError, was_terminated
 from feedline.engine.runs.warm_start import WarmStart
 from feedline.engine.runs.weights import KeepWeights, build_from
-from feedline.engine.workers import EchoError
+from feedline.engine.workers import AlreadyReportedError
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ class TrainingRun:
             kept = (
                 "The scores are those of the best checkpoint from before." if remarks else "There is nothing to score."
             )
-            raise (EchoError if trainer.local_rank else DataError)(f"{self._diverged} {kept}")
+            raise (AlreadyReportedError if trainer.local_rank else DataError)(f"{self._diverged} {kept}")
         return Outcome(scores, lines, trainer.is_global_zero)
 
     def _write_results(

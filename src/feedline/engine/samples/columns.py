@@ -86,7 +86,7 @@ def factorize(column: Column) -> tuple[list[str], Array]:
     return cells(distinct), np.asarray(pc.index_in(column, distinct), np.int64)
 
 
-def respell(column: Column, change: Callable[[str], str]) -> Column:
+def map_text(column: Column, change: Callable[[str], str]) -> Column:
     """Apply `change` to the text of every cell, calling it once for each distinct value."""
     names, positions = factorize(column)
     return strings(map(change, names)).take(positions)
@@ -125,7 +125,7 @@ def legible(name: str) -> str:
     return re.sub("[\ud800-\udfff]", lambda surrogate: f"\\x{ord(surrogate[0]) & 255:02x}", tidy(name))
 
 
-def loosely(name: str) -> str:
+def loose_key(name: str) -> str:
     """Normalise a name for loose matching: ignore case, spacing, character width, a final dot, and the .0 of 7.0."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0+$|(?<=\w)\.$", r"\1", plain)

@@ -23,15 +23,15 @@ def screen_rows(samples: Samples, root: Path) -> Samples:
         DataError: If no usable row is left.
     """
     if "time" in samples:
-        samples = samples.noting(NO_TIME.at(is_blank(samples["time"])))
+        samples = samples.with_notes(NO_TIME.at(is_blank(samples["time"])))
     distinct_ids = pc.rank(samples["id"], tiebreaker="dense").to_numpy().max()  # less memory than hashing
     if distinct_ids < len(samples):
-        samples = samples.noting(_repeated_rows(samples))
+        samples = samples.with_notes(_repeated_rows(samples))
     if samples.skipped.all():
         example = f"{samples.cell('id', 0)!r}: {samples.said[0]}"
         raise DataError(f"{root}: none of its {len(samples)} rows can be used, such as {example}.")
     ungrouped = is_blank(samples["group"]) & ~samples.skipped
-    return samples if ungrouped[samples.used].all() else samples.noting(NO_GROUP.at(ungrouped))
+    return samples if ungrouped[samples.used].all() else samples.with_notes(NO_GROUP.at(ungrouped))
 
 
 def _repeated_rows(samples: Samples) -> Note:
@@ -49,10 +49,10 @@ def refuse_widely_broken(samples: Samples, root: Path) -> None:
     count = len(broken) + len(samples.used)
     if len(broken) > MAX_UNREADABLE_FRACTION * count:
         what = f"{len(broken):,} of {count:,} samples cannot be read, which is over a tenth"
-        raise too_broken(samples, broken, f"{root}: {what}")
+        raise broken_rows_error(samples, broken, f"{root}: {what}")
 
 
-def too_broken(samples: Samples, rows: Array, what: str) -> DataError:
+def broken_rows_error(samples: Samples, rows: Array, what: str) -> DataError:
     """Build an error that says `what`, with the first, middle and last of these rows as examples."""
     examples = np.unique(rows[[0, len(rows) // 2, -1]]).tolist()
     lines = "".join(f"\n  {samples.cell('id', row)}: {samples.said[row]}" for row in examples)

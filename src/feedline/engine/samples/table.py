@@ -11,7 +11,17 @@ import pyarrow as pa
 
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
-from feedline.engine.samples.columns import Column, as_text, cells, column_of, is_text, legible, repeated, respell, tidy
+from feedline.engine.samples.columns import (
+    Column,
+    as_text,
+    cells,
+    column_of,
+    is_text,
+    legible,
+    map_text,
+    repeated,
+    tidy,
+)
 
 SPLITS = ("train", "val", "test", "skipped")
 TRAIN, VAL, TEST, SKIPPED = range(4)
@@ -65,7 +75,7 @@ UNREADABLE = Reason("unreadable", grave=True)
 class Samples:
     """The table of samples, with one row per input. Columns are lists, arrays or pandas Series of one length.
 
-    It is immutable, and rows are never removed, so a row index always means the same sample. `noting` returns a new
+    It is immutable, and rows are never removed, so a row index always means the same sample. `with_notes` returns a new
     table in which some rows are marked as skipped.
 
     Args:
@@ -106,7 +116,7 @@ class Samples:
             if values is not None:
                 column = column_of(values)
                 normalise = legible if name == "label" else tidy
-                columns[name] = respell(column, normalise) if is_text(column) else column
+                columns[name] = map_text(column, normalise) if is_text(column) else column
         for name, values in {"inline": inline, "file": file, "target_file": target_file}.items():
             if values is not None:
                 columns[name] = as_text(column_of(values))
@@ -153,7 +163,7 @@ class Samples:
         """The indices of the rows that are not skipped."""
         return np.flatnonzero(~self.skipped)
 
-    def noting(self, *notes: Note) -> "Samples":
+    def with_notes(self, *notes: Note) -> "Samples":
         """Return a copy with these notes added. A row keeps the first reason for which it is skipped."""
         all_notes = list(self.notes)
         skipped = self.skipped.copy()

@@ -18,9 +18,9 @@ from feedline.engine.samples import UNREADABLE, Note, Reason, Samples
 from feedline.engine.samples.usual import note_unusual, usual_ranges
 from feedline.engine.sequences.draw import draw
 from feedline.engine.sequences.long import Windowed
-from feedline.engine.sequences.profile import of_sequences
+from feedline.engine.sequences.profile import sequence_features
 from feedline.engine.sequences.similarity import Stretches
-from feedline.engine.sequences.steps import Block, in_blocks, levels, note_fills, refuse_transposed
+from feedline.engine.sequences.steps import Block, in_blocks, levels, note_sentinels, refuse_transposed
 
 MAX_VALUES = 1 << 25  # in one row
 MOST_SCORED = 1 << 25  # values and outputs in a batch of long rows, unless one row has more
@@ -90,7 +90,7 @@ class Arrays(Modality):
         rows, known = rows[~odd], [np.ravel(statistics[name]) for name in ("mean", "std") if name in statistics]
         if measured:
             reach = known[0] + np.outer((-4, 4), known[1]) if known else None
-            notes.append(note_fills(samples, store, rows, self.fill_values, reach))
+            notes.append(note_sentinels(samples, store, rows, self.fill_values, reach))
         if known and "usual" in statistics:
             notes.append(note_unusual(rows, levels(store, rows, *known), statistics))
         return notes
@@ -99,7 +99,7 @@ class Arrays(Modality):
         return Stretches(least_steps=32 if self.tokens else 8)  # strangers' texts share set phrases
 
     def profile(self, store: Store, rows: Array) -> Array | None:
-        return of_sequences(store, rows, self.tokens)
+        return sequence_features(store, rows, self.tokens)
 
     def in_windows(self, padder: Collate, statistics: Statistics, training: bool) -> Collate:
         """Wrap a transform that pads whole rows, so that the model gets at most `max_length` steps at a time."""

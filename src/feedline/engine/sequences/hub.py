@@ -76,7 +76,7 @@ def load_tokenizer(source: str) -> dict[str, Any]:
     return {"tokenizer": tokenizer.to_str(), "vocab_size": len(loaded), **around}
 
 
-def load_hearing(source: str) -> dict[str, Any]:
+def load_audio_settings(source: str) -> dict[str, Any]:
     """The `sample_rate` that an audio model expects, and whether to `normalize` each waveform for it."""
     with loading(source) as transformers:
         extractor = transformers.AutoFeatureExtractor.from_pretrained(source, trust_remote_code=False)

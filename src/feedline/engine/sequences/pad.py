@@ -12,7 +12,7 @@ from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
 
-FARTHEST = 1e4  # clip at this many standard deviations, so that an outlier cannot overflow the model
+MAX_Z_SCORE = 1e4  # clip at this many standard deviations, so that an outlier cannot overflow the model
 AT_ONCE = 1 << 20  # values that are converted at a time
 
 
@@ -65,7 +65,7 @@ class Frames(Collate):
         return converted([array.reshape(-1, *self.mean.shape) for array in arrays], self.scaled, np.float32)
 
     def scaled(self, values: Array) -> Array:
-        return np.asarray(np.clip((values - self.mean) / self.std, -FARTHEST, FARTHEST))
+        return np.asarray(np.clip((values - self.mean) / self.std, -MAX_Z_SCORE, MAX_Z_SCORE))
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
         """The augmentation hook. It gets the sequences before standardisation, and must draw from `job.random()`."""

@@ -10,7 +10,7 @@ MAX_FEATURES = 64
 BUCKETS = 1024
 
 
-def of_sequences(store: Store, rows: Array, tokens: bool) -> Array:
+def sequence_features(store: Store, rows: Array, tokens: bool) -> Array:
     """The feature vectors `[N,D]` of these rows, which hold token ids if `tokens`, and else measurements."""
     describe = _of_tokens if tokens else _of_frames
     return np.array([describe(store.read(row, ["input"])[0]["input"][:MAX_STEPS]) for row in rows[:, None]])

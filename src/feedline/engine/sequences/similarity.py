@@ -8,7 +8,7 @@ from scipy import fft, ndimage
 
 from feedline.engine.digests import Array, digest_code, mix
 from feedline.engine.duplicates.nearby import close_pairs, equal_pairs
-from feedline.engine.duplicates.similarity import Search, Searched, Similarity
+from feedline.engine.duplicates.similarity import Search, SearchRows, Similarity
 
 CODE = digest_code(__file__)
 
@@ -33,7 +33,7 @@ class Stretches(Similarity):
 
     least_steps: int
 
-    marked = "input"
+    descriptor_part = "input"
     code = CODE
 
     def searches(self) -> list[Search]:
@@ -44,7 +44,7 @@ class Stretches(Similarity):
         windows, any_stretch = (partial(self._differ, whole=whole) for whole in (True, False))
         return [Search(_equal_stretches, windows, proves=True), Search(_equal_stretches, any_stretch)]
 
-    def marks(self, part: Array) -> Array:
+    def descriptors(self, part: Array) -> Array:
         """Fingerprint a sequence by winnowing: keep the locally smallest hashes of its runs of steps.
 
         The values alone decide which are kept, so sequences that share a stretch keep the same ones from it.
@@ -62,9 +62,9 @@ class Stretches(Similarity):
         fingerprints["step"] = changes[chosen]
         return fingerprints
 
-    def _differ(self, searched: Searched, one: int, other: int, whole: bool) -> float:
+    def _differ(self, searched: SearchRows, one: int, other: int, whole: bool) -> float:
         """0 if two sequences share a long, informative stretch (with `whole`, their entire overlap), else 1."""
-        ours, theirs = searched.marks_of(one), searched.marks_of(other)
+        ours, theirs = searched.descriptors_of(one), searched.descriptors_of(other)
         _, here, there = np.intersect1d(ours["key"], theirs["key"], assume_unique=True, return_indices=True)
         first, second = (searched.part(position, "input") for position in (one, other))
         first, second = first.reshape(len(first), -1), second.reshape(len(second), -1)
@@ -83,7 +83,7 @@ class Stretches(Similarity):
         return 1.0
 
 
-def _equal_stretches(searched: Searched) -> Array:
+def _equal_stretches(searched: SearchRows) -> Array:
     """Candidate pairs `[N,2]` that share a fingerprint. Those that share the most come first."""
     by_step = np.argsort(searched.marks["step"], kind="stable")  # so that each window is paired with the next
     pairs = np.sort(equal_pairs(searched.marks["key"][by_step], searched.owners[by_step]), axis=1).astype(np.int64)
@@ -124,13 +124,13 @@ def _is_informative(steps: Array) -> bool:
 class Sounds(Similarity):
     """Clips are near duplicates if their log-mel spectrograms are equal up to gain, delay and codec loss."""
 
-    marked = "input"
+    descriptor_part = "input"
     code = CODE
 
     def searches(self) -> list[Search]:
         return [Search(_close_outlines, _sounds_differ, allowed=0.235, usual=_sounds_differ)]
 
-    def marks(self, part: Array) -> Array:
+    def descriptors(self, part: Array) -> Array:
         """One descriptor for a clip: a coarse spectrum for each of `TIME_BINS` periods of equal total loudness."""
         loud = _loud_part(part)
         weights = loud.sum(axis=1)
@@ -163,11 +163,11 @@ def _loud_part(frames: Array) -> Array:
     return np.asarray(loud[heard[0] : heard[-1] + 1])
 
 
-def _close_outlines(searched: Searched) -> Array:
+def _close_outlines(searched: SearchRows) -> Array:
     return close_pairs(searched.marks["look"], 0.8, searched.owners)
 
 
-def _sounds_differ(searched: Searched, one: int, other: int) -> float:
+def _sounds_differ(searched: SearchRows, one: int, other: int) -> float:
     """One minus the normalised cross-correlation of two clips' fine structure, at the best delay."""
     ours, theirs = (_fine_structure(searched.part(position, "input")) for position in (one, other))
     if any(np.sum(grain**2) ** 2 <= MIN_FINE_VALUES * np.sum(grain**4) for grain in (ours, theirs)):

@@ -38,7 +38,7 @@ def in_blocks(store: Store, rows: Array) -> Iterator[Block]:
         arrays = [sample["input"] for sample in store.read(block, ["input"])]
         ends = np.cumsum(list(map(len, arrays)))
         yield block, np.r_[0, ends[:-1]], np.concatenate(arrays, axis=None).reshape(ends[-1], -1)
-        store.let_go()
+        store.release_memory()
 
 
 def levels(store: Store, rows: Array, mean: Array, std: Array) -> dict[str, Array]:
@@ -76,7 +76,9 @@ def refuse_transposed(samples: Samples, store: Store) -> None:
         )
 
 
-def note_fills(samples: Samples, store: Store, rows: Array, given: Sequence[float] | None, usual: Array | None) -> Note:
+def note_sentinels(
+    samples: Samples, store: Store, rows: Array, given: Sequence[float] | None, usual: Array | None
+) -> Note:
     """Flag the rows that hold a missing-value sentinel, such as -9999.
 
     `given` lists the sentinels. If it is None, any of `FILLS` counts where it lies far outside its feature's range, so

@@ -14,7 +14,7 @@ from feedline.engine.cache import Decoded, Fields, Sample, Store
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array, digest_code
 from feedline.engine.duplicates.nearby import equal_pairs
-from feedline.engine.duplicates.similarity import Search, Searched, Similarity
+from feedline.engine.duplicates.similarity import Search, SearchRows, Similarity
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch
 from feedline.engine.readers.separated import read_lines
@@ -89,7 +89,7 @@ class FormLetters(Similarity):
         return [Search(_equal_sketches)]
 
 
-def _equal_sketches(searched: Searched) -> Array:
+def _equal_sketches(searched: SearchRows) -> Array:
     return equal_pairs(searched.store.index["sketch"][searched.rows, :8].view(np.uint64)[:, 0])
 
 

@@ -52,7 +52,7 @@ def assign_splits(
         Each row's split and group key, and a note for each row that had to be skipped.
     """
     given, notes = _checked_given(samples, copies, options, earlier)
-    noted = samples.noting(*notes)
+    noted = samples.with_notes(*notes)
     groups, loose = join_groups(noted, raw_digests, copies)
     times = _times(noted, options)
     shares = shares_to_hold_out(given[noted.used], options)
@@ -61,7 +61,7 @@ def assign_splits(
     if options.fold:  # everything but the test part is split again
         tested = earlier.tested(noted, copies, groups, loose) if earlier else given == TEST
         notes.append(TEST_PART.at(tested))
-        noted = noted.noting(notes[-1])
+        noted = noted.with_notes(notes[-1])
         split[:] = FREE
         earlier = None
     elif earlier:
@@ -90,8 +90,8 @@ def assign_splits(
 
     if earlier:
         notes += earlier.misfits(split)
-    notes.append(keep_apart(samples.noting(*notes), split, copies, loose))
-    noted = samples.noting(*notes)
+    notes.append(keep_apart(samples.with_notes(*notes), split, copies, loose))
+    noted = samples.with_notes(*notes)
     split[noted.skipped] = SKIPPED
     notes.append(note_copies(noted, copies)[1])
     if times is not None:
@@ -119,7 +119,7 @@ def as_stored(samples: Samples, index: Array, copies: Array, run: Record) -> Ass
     split = np.full(len(samples), SKIPPED, np.int8)
     split[index["readable"]] = run.split
     left_out = LEFT_OUT.at(split == SKIPPED)
-    noted = samples.noting(left_out)
+    noted = samples.with_notes(left_out)
     return Assignment(
         split, join_groups(noted, index["raw_digest"], copies)[0], [left_out, *note_copies(noted, copies)]
     )

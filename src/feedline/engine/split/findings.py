@@ -28,7 +28,7 @@ class Finding:
     paste: str = ""  # command-line options that fix it. `text` ends with them
 
 
-def about_notes(samples: Samples) -> list[Finding]:
+def note_findings(samples: Samples) -> list[Finding]:
     """Summarise the notes on the rows: one finding per reason, with a count and examples."""
     findings = []
     for reason, rows in samples.reasons.items():
@@ -42,7 +42,7 @@ def about_notes(samples: Samples) -> list[Finding]:
     return findings
 
 
-def about_tags(tags: Tags, split: Array, noun: str) -> list[Finding]:
+def class_findings(tags: Tags, split: Array, noun: str) -> list[Finding]:
     """Report the classes or labels that are rare in training, or missing from a split. `noun` is what to call one."""
     findings = []
     counts = [tags.counts(np.flatnonzero(split == part)) for part in (TRAIN, VAL, TEST)]
@@ -60,7 +60,7 @@ def about_tags(tags: Tags, split: Array, noun: str) -> list[Finding]:
     return findings
 
 
-def about_split(samples: Samples, assigned: Assignment, fold: bool) -> list[Finding]:
+def split_findings(samples: Samples, assigned: Assignment, fold: bool) -> list[Finding]:
     """Report a test split with very few groups, and any held-out split that misses its requested share."""
     findings = []
     tested = assigned.split == TEST

@@ -5,7 +5,7 @@ import numpy as np
 from feedline.engine.digests import Array, digest
 from feedline.engine.duplicates.families import components
 from feedline.engine.samples import SKIPPED, SPLITS, Note, Reason, Samples
-from feedline.engine.samples.columns import factorize, loosely
+from feedline.engine.samples.columns import factorize, loose_key
 
 MAX_MERGE_GROWTH = 0.1  # a merged group may exceed its largest group or family by this share of all rows
 WOULD_CROSS = Reason("a copy between groups on two sides", copies=True)
@@ -16,7 +16,7 @@ CONFLICTING = Reason("has a copy under a conflicting label", skips=False, grave=
 def group_digests(samples: Samples) -> Array:
     """Hash each row's declared group to uint64 `[N]`, with 0 for none. `Anna` and `anna` are the same group."""
     names, codes = factorize(samples["group"])
-    return np.asarray(np.array([digest(loosely(name)) if name else 0 for name in names], np.uint64)[codes])
+    return np.asarray(np.array([digest(loose_key(name)) if name else 0 for name in names], np.uint64)[codes])
 
 
 def join_groups(samples: Samples, raw_digests: Array, copies: Array) -> tuple[Array, Array]:

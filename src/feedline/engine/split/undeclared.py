@@ -17,7 +17,7 @@ from feedline.engine.duplicates.search import ArrayCache
 from feedline.engine.errors import some
 from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, TRAIN, Samples
-from feedline.engine.samples.columns import as_text, cells, factorize, is_blank, loosely, tidy
+from feedline.engine.samples.columns import as_text, cells, factorize, is_blank, loose_key, tidy
 from feedline.engine.split import candidates as candidates_module
 from feedline.engine.split.assign import Assignment
 from feedline.engine.split.candidates import Candidate, candidates, option_for
@@ -94,7 +94,7 @@ def _cache_key(
     columns = {"": samples[samples.path_column], **samples.unused} if "inline" not in samples else samples.unused
     texts = [(name, digest("\0".join(cells(as_text(column.take(rows)))))) for name, column in columns.items()]
     arrays = store.index["decoded_digest"], assigned.split, assigned.groups, strata, is_blank(samples["group"])
-    settings = options.pattern, options.split_from, _overrides_find_samples(options), list(assigned.shares)
+    settings = options.pattern, options.split_from, options.lists_own_samples(), list(assigned.shares)
     return digest([_CODE, len(samples), settings, texts, [digest(array[rows]) for array in arrays]])
 
 
@@ -126,7 +126,7 @@ def _numbered(values: list[str]) -> tuple[list[str], Array]:
     """
     numbers, known = {"": -1}, {}
     for value in dict.fromkeys(values):
-        known[value] = numbers.setdefault(loosely(tidy(value)), len(numbers) - 1)
+        known[value] = numbers.setdefault(loose_key(tidy(value)), len(numbers) - 1)
     return list(numbers)[1:], np.array([known[value] for value in values])
 
 
@@ -152,7 +152,7 @@ def _significant(suspects: list[_Suspect], store: Store, profile: Profile, rows:
         return []
     needed = np.unique(np.concatenate([np.hstack(trial) for suspect in suspects for trial in suspect.trials]))
     vectors = profile(store, rows[needed])
-    store.let_go()
+    store.release_memory()
     assert vectors is not None
     # Standardise each feature, clip outliers, and scale each vector to unit length.
     vectors -= vectors.mean(axis=0)
@@ -198,7 +198,7 @@ def _advice(
         f"and are on two sides of the split. For {rate:.0%} of {len(suspect.trials)} rows tried, the most alike row "
         "shared it, where chance gives 50%. If the score should hold for new ones, as for new speakers or patients, "
     )
-    if _overrides_find_samples(options):
+    if options.lists_own_samples():
         return text + "return it as the group from find_samples.", ""
     paste = option_for(suspect.candidate, samples, options)
     has_value = suspect.value >= 0
@@ -208,8 +208,3 @@ def _advice(
     if options.split_from:
         paste += " --data.split_from null"
     return text + "add: ", paste
-
-
-def _overrides_find_samples(options: Options) -> bool:
-    """Whether a subclass lists the samples itself, in which case a pattern or a column may have no effect."""
-    return sum("find_samples" in vars(base) for base in type(options).__mro__) > 1

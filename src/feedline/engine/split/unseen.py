@@ -38,7 +38,7 @@ def assign_unseen(
     rows = np.flatnonzero(index["readable"])
     now = Record.of(samples, index)
     notes = [LEFT_OUT.at(rows[run.left_out(now)])]
-    noted = samples.noting(*notes)
+    noted = samples.with_notes(*notes)
     groups, loose = join_groups(noted, index["raw_digest"], copies)
 
     def related_to(chosen: Array) -> Array:
@@ -55,9 +55,9 @@ def assign_unseen(
     if own_root:
         notes.append(NOT_RUNS_TEST.at(rows[~np.isin(now.raw, run.raw[run.split == TEST])]))
     elif not (options.resplit or options.fold):
-        given = given_split(samples.noting(*notes), options)
+        given = given_split(samples.with_notes(*notes), options)
         notes.append(NOT_TEST_PART.at((given != TEST) & np.any(given[rows] == TEST)))
     notes.append(NAME_SEEN.at(rows[np.isin(groups[rows], groups[rows[named]]) & ~tested]))
-    skipped = samples.noting(*notes).skipped
+    skipped = samples.with_notes(*notes).skipped
     notes.append(RELATED_TO_SEEN.at(rows[related & ~skipped[rows]]))
     return Assignment(np.where(skipped, SKIPPED, TEST).astype(np.int8), groups, notes)

@@ -17,8 +17,8 @@ from feedline.engine.loading.collate import Batch
 from feedline.engine.options import Options
 from feedline.engine.readers.names import key, split_names
 from feedline.engine.samples import TEST, TRAIN, UNREADABLE, VAL, Note, Reason, Samples
-from feedline.engine.samples.columns import factorize, is_blank, legible, respell, strings
-from feedline.engine.samples.screen import too_broken
+from feedline.engine.samples.columns import factorize, is_blank, legible, map_text, strings
+from feedline.engine.samples.screen import broken_rows_error
 from feedline.engine.samples.tags import Tags
 from feedline.engine.targets.auroc import macro_auroc
 from feedline.engine.targets.calibration import (
@@ -28,7 +28,7 @@ from feedline.engine.targets.calibration import (
     confidences_by_temperature,
 )
 from feedline.engine.targets.counts import macro_f1, per_class
-from feedline.engine.targets.interval import accuracy_interval, share_right, tries
+from feedline.engine.targets.interval import accuracy_interval, fraction_correct, tries
 from feedline.engine.targets.sheet import Sheet, rounded
 from feedline.engine.targets.written import NO_LABEL, columns_of, marks_of, refuse_other_targets, respellings
 
@@ -47,10 +47,10 @@ class Classes(Target):
 
     def screen(self, samples: Samples, options: Options) -> Samples:
         samples = _from_one_hot(samples) if columns_of(samples["label"]) else samples
-        samples = samples.noting(NO_LABEL.at(is_blank(samples["label"])))
+        samples = samples.with_notes(NO_LABEL.at(is_blank(samples["label"])))
         if usual := respellings(_uses(samples, samples.used), options):
-            samples = samples.with_column("label", respell(samples["label"], lambda name: usual.get(name, name)))
-        return samples.noting(*_withheld(samples, options))
+            samples = samples.with_column("label", map_text(samples["label"], lambda name: usual.get(name, name)))
+        return samples.with_notes(*_withheld(samples, options))
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         uses = _uses(self.inspect(samples, store, modality, options), samples.used)
@@ -65,7 +65,7 @@ class Classes(Target):
         if lost := sorted(_uses(samples, broken).keys() - _uses(samples, samples.used).keys()):
             examples = broken[[name == lost[0] for name in samples.texts("label", broken)]]
             what = f"{options.root}: no sample of the class {some(map(repr, lost))} can be read"
-            raise too_broken(samples, examples, what)
+            raise broken_rows_error(samples, examples, what)
         return samples
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
@@ -145,7 +145,7 @@ class Classes(Target):
         return named | {"confidence": rounded(results["confidence"])}
 
     def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
-        return share_right, tries(np.array(lines["label"], object) == np.array(lines["prediction"], object))
+        return fraction_correct, tries(np.array(lines["label"], object) == np.array(lines["prediction"], object))
 
     def mistakes(self, results: Results, count: int) -> dict[int, str]:
         labels, guesses, sure = (results[name] for name in ("label", "prediction", "confidence"))
@@ -175,7 +175,7 @@ def _from_one_hot(samples: Samples) -> Samples:
             "classes. Set target to labels."
         )
     labels = strings(names).take(np.where(marks.sum(axis=1) == 1, marks.argmax(axis=1), len(names) - 1))
-    return samples.with_column("label", labels).noting(SEVERAL.at(several))
+    return samples.with_column("label", labels).with_notes(SEVERAL.at(several))
 
 
 def _withheld(samples: Samples, options: Options) -> Iterator[Note]:

@@ -15,7 +15,7 @@ from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch
 from feedline.engine.samples import Reason, Samples
 from feedline.engine.samples.columns import strings
-from feedline.engine.samples.screen import too_broken
+from feedline.engine.samples.screen import broken_rows_error
 from feedline.engine.samples.tags import Tags, joined
 from feedline.engine.targets import counts
 from feedline.engine.targets.stored import given_tags
@@ -55,9 +55,9 @@ class Dense(Target):
         notes = [reason.at(np.array(list(rows), np.int64), rows.values()) for reason, rows in odd.items()]
         empty = np.array([row for row, classes in held.items() if not classes], np.int64)
         cells = (joined(self.names[n] for n in held.get(row, ())) for row in range(len(samples)))
-        left = samples.noting(*notes, UNLABELLED.at(empty)).with_column("holds", strings(cells))
+        left = samples.with_notes(*notes, UNLABELLED.at(empty)).with_column("holds", strings(cells))
         if not len(left.used):
-            raise too_broken(left, samples.used, "No row has a target that suits it")
+            raise broken_rows_error(left, samples.used, "No row has a target that suits it")
         return left
 
     def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:

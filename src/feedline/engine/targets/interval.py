@@ -18,7 +18,7 @@ def accuracy_interval(right: Array, groups: Array) -> tuple[float, float]:
 
     `right` `[N]` says whether each row was predicted correctly.
     """
-    accuracy, _, variance, sizes = _jackknife(share_right, tries(right), groups)
+    accuracy, _, variance, sizes = _jackknife(fraction_correct, tries(right), groups)
     rows = len(right)
     # With no variance to measure, as at 100%, take the worst case: a group's rows are all right or all wrong.
     worst_case_n = rows**2 / float(np.sum(sizes**2))
@@ -38,11 +38,11 @@ def _wilson(proportion: float, n: float, z: float) -> list[float]:
 
 
 def tries(right: Array) -> Array:
-    """The per-row statistics `[N,2]` for `share_right`: whether the row is correct, and 1."""
+    """The per-row statistics `[N,2]` for `fraction_correct`: whether the row is correct, and 1."""
     return np.stack([right, np.ones_like(right)], axis=1)
 
 
-def share_right(sums: Array) -> Array:
+def fraction_correct(sums: Array) -> Array:
     """Accuracy from summed `tries`, `[...,2]`."""
     return np.asarray(sums[..., 0] / np.maximum(sums[..., 1], 1))
 
@@ -72,7 +72,7 @@ def _t_quantile(sizes: Array) -> float:
     return float(stats.t.ppf(0.975, max(len(sizes) - 1, 1)))
 
 
-def share_interval(metric: Metric, sums: Array, groups: Array) -> list[float]:
+def proportion_interval(metric: Metric, sums: Array, groups: Array) -> list[float]:
     """Wilson's interval for a metric from 0 to 1, with the effective sample size that the jackknife implies."""
     value, bias, variance, sizes = _jackknife(metric, sums, groups)
     worst_case_n = len(groups) ** 2 / float(np.sum(sizes**2))
@@ -83,7 +83,7 @@ def share_interval(metric: Metric, sums: Array, groups: Array) -> list[float]:
     return [float(np.clip(min(ends), 0, value)), float(np.clip(max(ends), value, 1))]
 
 
-def size_interval(metric: Metric, sums: Array, groups: Array) -> list[float | None]:
+def error_interval(metric: Metric, sums: Array, groups: Array) -> list[float | None]:
     """The interval of a non-negative metric, such as an error. It is on a log scale, as large errors are rare."""
     value, _, variance, sizes = _jackknife(metric, sums, groups)
     if len(sizes) < 2:

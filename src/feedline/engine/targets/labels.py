@@ -21,9 +21,9 @@ from feedline.engine.samples.columns import factorize, is_blank, legible, string
 from feedline.engine.samples.tags import Tags, joined
 from feedline.engine.targets import counts
 from feedline.engine.targets.auroc import macro_auroc
-from feedline.engine.targets.interval import share_interval
+from feedline.engine.targets.interval import proportion_interval
 from feedline.engine.targets.sheet import Sheet, rounded
-from feedline.engine.targets.written import NO_LABEL, columns_of, listed_in, marks_of, respellings
+from feedline.engine.targets.written import NO_LABEL, columns_of, marks_of, respellings, split_labels
 
 UNKNOWN = Reason("has a label that the run does not know, which is not scored", skips=False)
 THRESHOLDS = np.arange(1, 50) / 50
@@ -53,9 +53,9 @@ class Labels(Target):
             missing &= any("0" in factorize(one)[0] for one in columns.values())  # else an empty cell says no
         else:
             cells, which = factorize(column)
-            lists = [listed_in(cell, options.label_separator) for cell in cells]
+            lists = [split_labels(cell, options.label_separator) for cell in cells]
             missing = np.asarray(column.is_null()) & pa.types.is_list(column.type)  # a null, beside empty lists
-        samples = samples.noting(NO_LABEL.at(missing))
+        samples = samples.with_notes(NO_LABEL.at(missing))
         uses: Counter[str] = Counter()
         for names, count in zip(lists, np.bincount(which[samples.used], minlength=len(lists)).tolist(), strict=True):
             uses.update(dict.fromkeys(names, count))
@@ -122,7 +122,7 @@ class Labels(Target):
         sums = each.sum(axis=0)
         return {
             "macro_f1": float(counts.macro_f1(sums)),
-            "macro_f1_interval": share_interval(counts.macro_f1, each, groups),
+            "macro_f1_interval": proportion_interval(counts.macro_f1, each, groups),
             "micro_f1": float(counts.f1(sums.sum(axis=1, keepdims=True))[0]),
             "auroc": macro_auroc(results["probabilities"], lambda column: results["label"][:, column]),
             "per_class": counts.per_class(self.names, sums),

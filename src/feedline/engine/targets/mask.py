@@ -21,7 +21,7 @@ from feedline.engine.options import Options
 from feedline.engine.samples import Reason, Samples
 from feedline.engine.targets import counts, packing, palette
 from feedline.engine.targets.dense import OTHER_SIZE, UNKNOWN, Dense
-from feedline.engine.targets.interval import share_interval
+from feedline.engine.targets.interval import proportion_interval
 from feedline.engine.targets.packing import unpack
 from feedline.engine.targets.palette import (
     COLOUR,
@@ -33,10 +33,10 @@ from feedline.engine.targets.palette import (
     RGB,
     Found,
     describe,
-    lines_of,
     name_of,
     named_values,
     points,
+    table_indices,
 )
 from feedline.engine.targets.sheet import Sheet, rounded
 from feedline.engine.targets.stored import WithTargets, stored_targets
@@ -119,7 +119,7 @@ class Masks(Dense):
 
     def _pixels(self, packed: Array) -> Array:
         mask = unpack(packed)
-        return np.asarray(self._classes_of(mask)[0][lines_of(mask)])
+        return np.asarray(self._classes_of(mask)[0][table_indices(mask)])
 
     def collate(self, inputs: Collate, training: bool) -> Collate:
         return WithTargets(inputs, partial(_finished, training), self._labelled)
@@ -167,7 +167,7 @@ class Masks(Dense):
         each = zip(self.names, counts.iou(sums).tolist(), counts.f1(sums).tolist(), sums[1].tolist(), strict=True)
         return {
             "mean_iou": float(counts.mean_iou(sums)),
-            "mean_iou_interval": share_interval(counts.mean_iou, results["counts"], groups),
+            "mean_iou_interval": proportion_interval(counts.mean_iou, results["counts"], groups),
             "mean_dice": float(counts.macro_f1(sums)),
             "per_class": {name: {"iou": iou, "dice": dice, "support": pixels} for name, iou, dice, pixels in each},
         }

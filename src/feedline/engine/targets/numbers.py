@@ -17,9 +17,9 @@ from feedline.engine.options import Options
 from feedline.engine.samples import Note, Reason, Samples
 from feedline.engine.samples.columns import Column, column_of, factorize, legible, strings, text
 from feedline.engine.samples.tags import Tags
-from feedline.engine.targets.interval import size_interval
+from feedline.engine.targets.interval import error_interval
 from feedline.engine.targets.sheet import Sheet
-from feedline.engine.targets.written import NO_LABEL, columns_of, numbers_in
+from feedline.engine.targets.written import NO_LABEL, columns_of, parse_numbers
 
 NO_NUMBER = Reason("a label that is no number, and counts as missing", skips=False, grave=True)
 PARTLY = Reason("lacks one of its numbers, so only the others count", skips=False)
@@ -44,7 +44,7 @@ class Numbers(Target):
 
     def screen(self, samples: Samples, options: Options) -> Samples:
         columns = _columns(samples, options)
-        read = [numbers_in(column, name, options.decimal) for name, column in columns.items()]
+        read = [parse_numbers(column, name, options.decimal) for name, column in columns.items()]
         numbers, odd = (np.stack(part, axis=1) for part in zip(*read, strict=True))
         odd_rows = np.flatnonzero(odd.any(axis=1) & ~samples.skipped)
         if len(odd_rows) > 0.1 * len(samples.used):
@@ -52,9 +52,9 @@ class Numbers(Target):
             raise DataError(
                 f"{counted(len(odd_rows), 'label')}, such as {example}, are no numbers. Check label_column."
             )
-        samples = samples.noting(NO_NUMBER.at(odd_rows, samples.texts("label", odd_rows)))
-        samples = samples.noting(NO_LABEL.at(np.isnan(numbers).all(axis=1)))
-        samples = samples.noting(PARTLY.at(np.isnan(numbers).any(axis=1) & ~samples.skipped))
+        samples = samples.with_notes(NO_NUMBER.at(odd_rows, samples.texts("label", odd_rows)))
+        samples = samples.with_notes(NO_LABEL.at(np.isnan(numbers).all(axis=1)))
+        samples = samples.with_notes(PARTLY.at(np.isnan(numbers).any(axis=1) & ~samples.skipped))
         return samples.with_column("label", strings(map(_cell, numbers.tolist()))).with_classes(tuple(columns))
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
@@ -122,7 +122,7 @@ class Numbers(Target):
         )
         return {
             **mean,
-            "mae_interval": size_interval(_mean_error, _errors(labels, results["prediction"]), groups),
+            "mae_interval": error_interval(_mean_error, _errors(labels, results["prediction"]), groups),
             "training_mean": guess,
             "per_target": {name: each[name] | {"training_mean_mae": guessed[name]["mae"]} for name in each},
         }

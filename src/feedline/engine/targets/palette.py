@@ -72,7 +72,7 @@ def describe(raw: Any) -> Array:
     return pack({"table": table, "shape": list(indices.shape), "lossy": lossy, "lines": content})
 
 
-def lines_of(mask: dict[str, Any]) -> Array:
+def table_indices(mask: dict[str, Any]) -> Array:
     """Each pixel's index into the table of a mask that `describe` encoded, as `[H,W]`."""
     dtype = np.uint8 if mask["table"].shape[1] <= 256 else np.uint16
     return np.frombuffer(zlib.decompress(mask["lines"]), dtype).reshape(mask["shape"])

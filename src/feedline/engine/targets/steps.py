@@ -19,7 +19,7 @@ from feedline.engine.samples.columns import legible, text
 from feedline.engine.samples.tags import joined
 from feedline.engine.targets import counts
 from feedline.engine.targets.dense import OTHER_SIZE, UNKNOWN, Dense
-from feedline.engine.targets.interval import share_interval
+from feedline.engine.targets.interval import proportion_interval
 from feedline.engine.targets.packing import pack, unpack
 from feedline.engine.targets.sheet import Sheet
 from feedline.engine.targets.stored import WithTargets, stored_targets
@@ -118,7 +118,7 @@ class Steps(Dense):
         sums = results["counts"].sum(axis=0)
         return {
             "accuracy": float(counts.accuracy(sums)),
-            "accuracy_interval": share_interval(counts.accuracy, results["counts"], groups),
+            "accuracy_interval": proportion_interval(counts.accuracy, results["counts"], groups),
             "largest_class_accuracy": float(sums[1].max() / max(sums[1].sum(), 1)),
             "macro_f1": float(counts.macro_f1(sums)),
             "per_class": counts.per_class(self.names, sums),

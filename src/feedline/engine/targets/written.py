@@ -11,7 +11,7 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
 from feedline.engine.options import Options
 from feedline.engine.samples import Reason
-from feedline.engine.samples.columns import NUMBER, Column, alike, factorize, legible, loosely
+from feedline.engine.samples.columns import NUMBER, Column, alike, factorize, legible, loose_key
 
 NO_LABEL = Reason("no label")
 SEPARATORS = ",;|"
@@ -31,16 +31,16 @@ def marks_of(columns: dict[str, Column]) -> Array:
     multi_hot = []
     for name, column in columns.items():
         values, codes = factorize(column)
-        if invalid := [value for value in values if loosely(value) not in _YES | _NO]:
+        if invalid := [value for value in values if loose_key(value) not in _YES | _NO]:
             raise DataError(
                 f"The column {name!r} has {some(invalid, 3)}, where 0 or 1 is expected. Check label_column or, to "
                 "learn measurements, set target to numbers."
             )
-        multi_hot.append(np.array([loosely(value) in _YES for value in values])[codes])
+        multi_hot.append(np.array([loose_key(value) in _YES for value in values])[codes])
     return np.stack(multi_hot, axis=1)
 
 
-def listed_in(cell: str, separator: str | None = None) -> list[str]:
+def split_labels(cell: str, separator: str | None = None) -> list[str]:
     """Split a cell into label names. It may be `a, b`, or a list as Python, NumPy or JSON print it."""
     cell = cell.strip()
     if bracketed := re.fullmatch(r"[\[({](.*)[\])}]", cell, re.DOTALL):
@@ -53,7 +53,7 @@ def listed_in(cell: str, separator: str | None = None) -> list[str]:
     return [legible(part) for part in parts if part.strip()]
 
 
-def numbers_in(column: Column, name: str, decimal: str | None) -> tuple[Array, Array]:
+def parse_numbers(column: Column, name: str, decimal: str | None) -> tuple[Array, Array]:
     """Parse a column as numbers. `decimal` is the decimal separator, or None to infer it.
 
     Returns each cell's number or NaN, and a mask of the cells that are neither a number nor a missing value.
@@ -91,15 +91,15 @@ def respellings(uses: Counter[str], options: Options) -> dict[str, str]:
     `uses` counts the rows of each name. "refuse" raises `DataError`, "merge" returns a map from each name to its
     commonest spelling, and "keep" returns an empty map.
     """
-    if options.similar_classes == "refuse" and (similar := alike(uses, loosely)):
+    if options.similar_classes == "refuse" and (similar := alike(uses, loose_key)):
         raise DataError(
             f"{options.root}: the classes {some(map(repr, similar), 8)} differ only in letter case, spacing or "
             "the like. Spell each one way, or set similar_classes to merge or keep."
         )
     if options.similar_classes != "merge":
         return {}
-    usual = {loosely(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-    return {name: usual[loosely(name)] for name in uses}
+    usual = {loose_key(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
+    return {name: usual[loose_key(name)] for name in uses}
 
 
 def refuse_other_targets(uses: Counter[str], options: Options) -> None:
@@ -108,7 +108,7 @@ def refuse_other_targets(uses: Counter[str], options: Options) -> None:
     numbers = [name for name in uses if NUMBER.fullmatch(name.replace(",", ".", 1))]
     fractions = [name for name in numbers if not float(name.replace(",", ".")).is_integer()]
     for separator, least in ((None, 2), (" ", 8)):
-        lists = {name: listed_in(name, separator) for name in uses}
+        lists = {name: split_labels(name, separator) for name in uses}
         seen = Counter(part for parts in lists.values() for part in set(parts))
         alone = {parts[0] for parts in lists.values() if len(parts) == 1}
         # A name such as "Paris, France" has a part that is in no other, and none that stands alone.

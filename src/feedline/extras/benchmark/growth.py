@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from feedline.data.images import ImageDataModule
-from feedline.engine.duplicates.families import find_copies
+from feedline.engine.duplicates.families import find_families
 from feedline.engine.readers.listing import list_folder
 from feedline.engine.split.assign import assign_splits
 from feedline.engine.split.seeded_hash import split_groups
@@ -98,7 +98,7 @@ def _figures(folder: Path, cache_dir: Path) -> dict[str, float]:
                 os.stat(os.path.join(parent, name))
 
     def search_and_split() -> None:
-        _, copies = find_copies(decoded.samples, store, decoded.modality.similarity(), module)
+        _, copies = find_families(decoded.samples, store, decoded.modality.similarity(), module)
         strata = module.make_target().tags(decoded.samples).strata()
         assign_splits(decoded.samples, strata, store.index["raw_digest"], copies, module)
 

@@ -9,7 +9,7 @@ from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.sequences.arrays import LARGEST, Arrays, refuse_large
-from feedline.engine.sequences.pad import FARTHEST
+from feedline.engine.sequences.pad import MAX_Z_SCORE
 from feedline.engine.sequences.steps import FILLS
 from feedline.extras.export.parts import Parts
 from feedline.extras.export.program import Model, in_windows
@@ -34,7 +34,7 @@ def score_array(path: Path, model: Model) -> Array:
 
 def scaled(values: torch.Tensor, statistics: Statistics) -> torch.Tensor:
     mean, std = (torch.tensor(statistics[name], dtype=values.dtype) for name in ("mean", "std"))
-    return ((values - mean) / std).float().clamp(-FARTHEST, FARTHEST)
+    return ((values - mean) / std).float().clamp(-MAX_Z_SCORE, MAX_Z_SCORE)
 
 
 def parts(modality: Arrays, statistics: Statistics) -> Parts:

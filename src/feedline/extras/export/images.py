@@ -12,7 +12,7 @@ from PIL import Image
 
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
-from feedline.engine.images.crops import padded, shown_whole
+from feedline.engine.images.crops import padded, should_letterbox
 from feedline.engine.images.decode import covering, open_pixels, upright
 from feedline.engine.images.modality import Images
 from feedline.engine.images.similarity import NEEDED_SIDE
@@ -31,7 +31,7 @@ def score_image(path: Path, model: Model) -> Array:
     settings, shape = model.settings, tuple(model.settings["shape"])
     pixels = covering(decoded(path, settings)[0], settings["covered"], settings["interpolation"])
     own = np.array(pixels.shape[:2])
-    if settings["pads"] and shown_whole(pixels.shape, shape):
+    if settings["pads"] and should_letterbox(pixels.shape, shape):
         pixels = padded(pixels, shape, settings["mean"], None)
     elif not settings["stretches"]:
         height, width = np.rint(min((own / shape).min(), 1) * np.array(shape)).clip(1, own).astype(int)

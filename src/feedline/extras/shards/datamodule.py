@@ -15,7 +15,7 @@ from feedline.engine.errors import DataError
 from feedline.engine.samples import SKIPPED, SPLITS
 from feedline.engine.saved import class_at, make_module, refuse_classes
 from feedline.engine.targets.registry import restored_target
-from feedline.engine.workers import one_at_a_time
+from feedline.engine.workers import machine_lock
 from feedline.extras.shards.foreign import Foreign
 from feedline.extras.shards.manifest import Packed, read_manifest
 from feedline.extras.shards.remote import Remote
@@ -88,7 +88,7 @@ class ShardDataModule(DataModule):
                 "kind_options changes how samples are decoded, and packed ones are decoded already. Pack again."
             )
         # One process scans other people's shards, and the rest find its index in the cache.
-        with one_at_a_time("scan", self.root) if self.shards and self.cache_dir else nullcontext():
+        with machine_lock("scan", self.root) if self.shards and self.cache_dir else nullcontext():
             return replace(super().decode_samples(), modality=modality)
 
     def packed_model(self) -> dict[str, Any] | None:

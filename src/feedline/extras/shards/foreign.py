@@ -23,15 +23,15 @@ from feedline.engine.cache.disk import load_arrays, save_arrays
 from feedline.engine.core import DecodedDataset, Modality, Target
 from feedline.engine.datamodule.decoding import Source
 from feedline.engine.digests import Array, digest
-from feedline.engine.duplicates.families import find_copies
-from feedline.engine.duplicates.search import Marked
+from feedline.engine.duplicates.families import find_families
+from feedline.engine.duplicates.search import DescriptorsByDigest
 from feedline.engine.errors import DataError, cause, needs_extra
 from feedline.engine.images.decode import open_image
 from feedline.engine.images.modality import Images
 from feedline.engine.options import Options
 from feedline.engine.samples import UNREADABLE, Samples
 from feedline.engine.samples.screen import screen_rows
-from feedline.engine.workers import cores, in_threads
+from feedline.engine.workers import cores, thread_map
 from feedline.extras.shards.remote import Remote
 from feedline.extras.shards.stream import PLACES, READERS, StreamStore
 
@@ -51,10 +51,10 @@ class Foreign(Source):
         if not isinstance(modality, Images):
             raise DataError("Shards with no manifest hold images, and the run was not on images.")
         named = [(split, name) for split, pattern in self.patterns.items() for name in expand(pattern)]
-        shards = list(in_threads(lambda pair: (pair[1], self.remote.size(pair[1])), named, READERS))
+        shards = list(thread_map(lambda pair: (pair[1], self.remote.size(pair[1])), named, READERS))
         # Descriptors are collected while indexing, or the search for near duplicates would need a second pass.
-        descriptors: Marked | None = {} if options.copies == "near" else None
-        passes = in_threads(
+        descriptors: DescriptorsByDigest | None = {} if options.copies == "near" else None
+        passes = thread_map(
             lambda shard: index_shard(self.remote, shard[0], modality, self.cache_dir, descriptors), shards, cores()
         )
         found = list(tqdm(passes, "Indexing", len(shards), unit="shard", disable=None, delay=0.5, leave=False))
@@ -65,10 +65,10 @@ class Foreign(Source):
         ids = [f"{named[shard][1]}/{key}" for shard, key in zip(index["shard"], keys, strict=True)]
         samples = Samples(ids, labels, split=[named[shard][0] for shard in index["shard"]])
         samples = screen_rows(target.screen(samples, options), options.root)
-        samples = samples.noting(UNREADABLE.at(faults != "", faults[faults != ""]))
+        samples = samples.with_notes(UNREADABLE.at(faults != "", faults[faults != ""]))
         store = StreamStore(index, modality.parts, self.remote, shards, partial(_decode, modality), self.buffer)
         store.folder = self._folder(modality)
-        samples, copies = find_copies(samples, store, modality.similarity(), options, descriptors)
+        samples, copies = find_families(samples, store, modality.similarity(), options, descriptors)
         return DecodedDataset(options.root, modality, samples, store, copies)
 
     def _folder(self, modality: Modality) -> Path | None:
@@ -99,7 +99,7 @@ def expand(pattern: str) -> list[str]:
 
 
 def index_shard(
-    remote: Remote, name: str, modality: Modality, cache_dir: Path | None, descriptors: Marked | None
+    remote: Remote, name: str, modality: Modality, cache_dir: Path | None, descriptors: DescriptorsByDigest | None
 ) -> dict[str, Array]:
     """Index one shard, or load its index from the cache if neither the shard nor the decoder has changed.
 
@@ -142,7 +142,9 @@ def _new_record(modality: Modality) -> Array:
     return new_index(1, modality.parts, modality.facts + PLACES)
 
 
-def _scan(file: IO[bytes], size: int, place: str, modality: Modality, descriptors: Marked | None) -> dict[str, Array]:
+def _scan(
+    file: IO[bytes], size: int, place: str, modality: Modality, descriptors: DescriptorsByDigest | None
+) -> dict[str, Array]:
     """Read a shard from start to end, decoding each image. Returns what `index_shard` does."""
     keys, labels, faults, records = [], [], [], []
     similarity = modality.similarity()
@@ -161,7 +163,7 @@ def _scan(file: IO[bytes], size: int, place: str, modality: Modality, descriptor
                     decoded = modality.decode(open_image(io.BytesIO(content)))
                     describe(record, [0], [decoded])
                     if descriptors is not None:
-                        descriptors[check] = similarity.marks(decoded.parts[similarity.marked])
+                        descriptors[check] = similarity.descriptors(decoded.parts[similarity.descriptor_part])
                     fault = ""
                 except Exception as error:  # reported like any other broken file
                     fault = cause(error)

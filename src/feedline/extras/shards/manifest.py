@@ -22,7 +22,7 @@ from feedline.engine.readers.tables import read_table
 from feedline.engine.samples import SKIPPED, Note, Reason, Samples
 from feedline.engine.split.assign import Assignment
 from feedline.engine.split.split_csv import COLUMNS
-from feedline.engine.workers import in_threads
+from feedline.engine.workers import thread_map
 from feedline.extras.shards.remote import MissingError, Remote
 from feedline.extras.shards.stream import PLACES, READERS, StreamStore
 
@@ -106,7 +106,7 @@ class Packed(Source):
         if any(np.dtype(code).kind not in "uif" for code in np.unique(on_disk["dtype"][on_disk["side"] != SKIPPED])):
             raise DataError(f"{self.remote.place(INDEX)} describes samples that are not numbers.")
         shards = [(shard["name"], shard["bytes"]) for shard in self.manifest["shards"]]
-        list(in_threads(lambda shard: self.remote.refuse_cut(*shard), shards, READERS))
+        list(thread_map(lambda shard: self.remote.refuse_cut(*shard), shards, READERS))
         parts: tuple[str, ...] = ("input",)
         if extra := extra_part(modality):
             parts += (extra,)
@@ -134,12 +134,14 @@ class Packed(Source):
         )
         if NOTES in files:
             notes = json.loads(files[NOTES].read_text("utf-8"))
-            return samples.noting(*(Note(Reason(**why), np.array(rows, np.int64), texts) for why, rows, texts in notes))
+            return samples.with_notes(
+                *(Note(Reason(**why), np.array(rows, np.int64), texts) for why, rows, texts in notes)
+            )
         # The earliest packed sets have no notes.json, only the text in split.csv.
         texts = table["note"].to_pylist()
         noted = Note(Reason("noted in split.csv when packed", skips=False), np.arange(len(texts)), texts)
         left_out = Note(Reason("left out when packed, as split.csv says"), noted.rows, texts)
-        return samples.noting(left_out.only(skipped), noted.only(~skipped & np.array(list(map(bool, texts)))))
+        return samples.with_notes(left_out.only(skipped), noted.only(~skipped & np.array(list(map(bool, texts)))))
 
 
 def _store_index(on_disk: Array, parts: tuple[str, ...], modality: Modality) -> Array:

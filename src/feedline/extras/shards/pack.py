@@ -25,7 +25,7 @@ from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, SPLITS
 from feedline.engine.split.split_csv import write_split
 from feedline.engine.targets.classes import Classes
-from feedline.engine.workers import cores, in_threads
+from feedline.engine.workers import cores, thread_map
 from feedline.extras.shards.manifest import (
     FORMAT,
     INDEX,
@@ -83,7 +83,7 @@ def _write(
             _write_tar(prepared, rows, index, folder / name, progress)
             return {"name": name, "split": split, "rows": len(rows), "bytes": (folder / name).stat().st_size}
 
-        listed = list(in_threads(write_shard, range(len(shards)), cores()))
+        listed = list(thread_map(write_shard, range(len(shards)), cores()))
     save_arrays(folder / INDEX, index=index)
     write_split(folder / SPLIT, prepared.samples, prepared.split, prepared.groups)
     (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")

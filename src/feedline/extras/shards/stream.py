@@ -9,7 +9,7 @@ import xxhash
 from feedline.engine.cache import Fields, Sample, Store
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
-from feedline.engine.workers import in_threads
+from feedline.engine.workers import thread_map
 from feedline.extras.shards.remote import Remote
 
 BLOCKS_PER_BUFFER = 16  # in one shuffle buffer
@@ -80,7 +80,7 @@ class StreamStore(Store):
         rows = rows[np.argsort(self.blocks[rows], kind="stable")]
         blocks = np.split(rows, np.flatnonzero(np.diff(self.blocks[rows])) + 1)
         block_order = np.argsort(np.unique(self.blocks[needed], return_index=True)[1])
-        arriving = in_threads(
+        arriving = thread_map(
             self._read, (blocks[block] for block in block_order), READERS, BLOCKS_PER_BUFFER // READERS // 2
         )
         buffered: dict[int, bytes] = {}

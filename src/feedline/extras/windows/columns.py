@@ -12,7 +12,7 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
 from feedline.engine.readers.header import plain
 from feedline.engine.samples.columns import Column, as_text, is_blank, is_text
-from feedline.engine.targets.written import numbers_in
+from feedline.engine.targets.written import parse_numbers
 from feedline.extras.windows.header import CLOCK_OF, StepFile
 
 MAX_NON_NUMERIC = 0.1  # the share of a feature's non-empty cells that may be something other than a number
@@ -87,13 +87,13 @@ class Columns:
         cells = column
         if is_text(column):
             cells = pc.if_else(is_blank(column), None, column)
-            if self.decimal_sign == ",":  # make any point fail the fast cast, so that `numbers_in` looks at it
+            if self.decimal_sign == ",":  # make any point fail the fast cast, so that `parse_numbers` looks at it
                 cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
         for dtype in (pa.float64(), pa.bool_()):
             with suppress(pa.ArrowException):
                 values = np.asarray(cells.cast(dtype).cast(pa.float64()))
                 return np.where(np.abs(values) < 1e100, values, np.nan), 0
-        values, non_numeric = numbers_in(column, name, self.decimal or _decimal_sign([column]) or self.decimal_sign)
+        values, non_numeric = parse_numbers(column, name, self.decimal or _decimal_sign([column]) or self.decimal_sign)
         return values, int(non_numeric.sum())
 
     def why_unusable(self, name: str) -> str:

@@ -97,7 +97,7 @@ def lines(spans: Spans, order: Order, files: Samples, counts: list[int], steps: 
         for name in ("label", "group", "split")
     }
     sizes = zip((spans.last - spans.first + 1)[leftover].tolist(), order.timeless[at[leftover]].tolist(), strict=True)
-    return Samples(end_to_end([ids, files["id"].take(skipped_files)]), **columns, classes=steps.classes).noting(
+    return Samples(end_to_end([ids, files["id"].take(skipped_files)]), **columns, classes=steps.classes).with_notes(
         IN_NO_WINDOW.at(leftover, (f"{size:,}{', with no time' if timeless else ''}" for size, timeless in sizes)),
         *(note.reason.at(np.isin(at[: spans.windows], note.rows)) for note in steps.notes),
         *(

@@ -17,12 +17,12 @@ from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Collate
 from feedline.engine.options import Options, pick
 from feedline.engine.samples import Reason, Samples
-from feedline.engine.samples.columns import Column, legible, repeated, respell
+from feedline.engine.samples.columns import Column, legible, map_text, repeated
 from feedline.extras.windows.cut import cut, lines
 from feedline.extras.windows.features import choose
 from feedline.extras.windows.modality import Slices, Windows
 from feedline.extras.windows.options import WindowOptions, listed
-from feedline.extras.windows.order import put_in_order
+from feedline.extras.windows.order import sort_steps
 from feedline.extras.windows.splitter import WindowSplitter
 from feedline.extras.windows.steps import Steps
 from feedline.extras.windows.tables import find_tables, read_tables
@@ -83,7 +83,7 @@ def open_windows(files: Samples, target: Target | None, options: WindowOptions, 
     """The features are those of the `run`, if there is one. Windows to predict have no `target`."""
     names = run.get("features") or [str(name).strip() for name in listed(options.feature_columns)] or None
     files, columns, roles = read_tables(files, options, names, target is not None)
-    order, said = put_in_order(files.texts("id", files.used), columns, roles, options)
+    order, said = sort_steps(files.texts("id", files.used), columns, roles, options)
     roles = roles.select([name for name in roles.column_names if not name.startswith("time:")]).take(order.rows)
     labels = {columns.name(role[6:]): roles[role] for role in roles.column_names if role.startswith("label:")}
     columns.roles.clear()
@@ -99,8 +99,8 @@ def open_windows(files: Samples, target: Target | None, options: WindowOptions, 
         raise DataError(f"A window has {values:,} values, past the limit of {MOST_VALUES:,}. Set a shorter window.")
     samples = lines(spans, order, files, columns.counts, each.unlabelled() if options.target == "steps" else each)
     unread = reduce(np.logical_and, map(np.isnan, features.values.values()))
-    samples = samples.noting(NO_VALUES.at(unread[spans.last]))
-    samples = samples.noting(FILLED.at((spans.sums(features.filled) > 0) & ~samples.skipped[: spans.windows]))
+    samples = samples.with_notes(NO_VALUES.at(unread[spans.last]))
+    samples = samples.with_notes(FILLED.at((spans.sums(features.filled) > 0) & ~samples.skipped[: spans.windows]))
     if not len(samples.used):
         raise DataError(f"{options.root}: no window can be used, such as {samples.cell('id', 0)}: {samples.said[0]}.")
 
@@ -119,5 +119,5 @@ def _as_one(labels: dict[str, Column], options: WindowOptions) -> Column:
     if not labels or (len(labels) > 1 and options.target == "steps"):
         raise DataError(f"{options.root}: set label_column to the one column of labels.")
     if len(labels) == 1 and options.target != "numbers":
-        return respell(next(iter(labels.values())), legible)
+        return map_text(next(iter(labels.values())), legible)
     return pc.make_struct(*labels.values(), field_names=list(labels))

@@ -91,7 +91,7 @@ def choose(
     for name, column in values.items():
         missing = np.isnan(column)
         if missing.any():
-            values[name] = from_the_past(column, order.begins)
+            values[name] = forward_fill(column, order.begins)
             missing_counts[name] = int(missing.sum())
             filled |= missing
     if missing_counts:
@@ -101,7 +101,7 @@ def choose(
     return Features(values, filled, fills, numbers, continued, messages)
 
 
-def from_the_past(values: Array, begins: Array) -> Array:
+def forward_fill(values: Array, begins: Array) -> Array:
     """Forward-fill the NaNs of `values` `[T]`, starting afresh wherever the mask `begins` is true."""
     return np.asarray(values[np.maximum.accumulate(np.where(begins | ~np.isnan(values), np.arange(len(values)), 0))])
 

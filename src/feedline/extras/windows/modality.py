@@ -17,8 +17,8 @@ from feedline.engine.samples.columns import factorize
 from feedline.engine.samples.usual import note_unusual, usual_ranges
 from feedline.engine.sequences.draw import draw
 from feedline.engine.sequences.pad import end_to_end, pad
-from feedline.engine.sequences.profile import of_sequences
-from feedline.extras.windows.features import from_the_past
+from feedline.engine.sequences.profile import sequence_features
+from feedline.extras.windows.features import forward_fill
 from feedline.extras.windows.steps import Steps
 
 
@@ -31,7 +31,7 @@ class Windows(Modality):
         return [note_unusual(samples.used, self._reach(samples.used, statistics), statistics)] if statistics else []
 
     def profile(self, store: Store, rows: Array) -> Array | None:
-        return np.nan_to_num(of_sequences(store, rows, False)) if self.whole else None
+        return np.nan_to_num(sequence_features(store, rows, False)) if self.whole else None
 
     def step_statistics(self, rows: Array) -> Statistics:
         """Each step counts once, however many windows it is in."""
@@ -71,7 +71,7 @@ class Windows(Modality):
         if not steps.spans.horizon:
             return None
         latest = np.stack(
-            [from_the_past(one, steps.order.begins)[steps.spans.last[rows]] for one in steps.answers.T], axis=1
+            [forward_fill(one, steps.order.begins)[steps.spans.last[rows]] for one in steps.answers.T], axis=1
         )
         if means := getattr(target, "means", None):
             return np.where(np.isnan(latest), means, latest)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from feedline.engine.digests import Array, digest_each, mix
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.readers.times import read_times
-from feedline.engine.samples.columns import Column, cells, end_to_end, factorize, is_blank, loosely
+from feedline.engine.samples.columns import Column, cells, end_to_end, factorize, is_blank, loose_key
 from feedline.extras.windows.columns import Columns
 from feedline.extras.windows.options import WindowOptions
 
@@ -52,9 +52,7 @@ def changes(values: Array) -> Array:
     return np.append(True, values[1:] != values[:-1])
 
 
-def put_in_order(
-    paths: list[str], columns: Columns, roles: pa.Table, options: WindowOptions
-) -> tuple[Order, list[str]]:
+def sort_steps(paths: list[str], columns: Columns, roles: pa.Table, options: WindowOptions) -> tuple[Order, list[str]]:
     """Sort the steps by series, in order of first appearance, and then by time if there is one.
 
     Args:
@@ -67,7 +65,7 @@ def put_in_order(
         The order, and messages for the user about sorting, equal times and gaps.
     """
     names, codes = factorize(roles["series" if "series" in roles.column_names else "group"])
-    series = mix(np.repeat(digest_each(paths), columns.counts), digest_each(map(loosely, names))[codes])
+    series = mix(np.repeat(digest_each(paths), columns.counts), digest_each(map(loose_key, names))[codes])
     series_number = pd.factorize(series)[0]
     times = _times(roles, paths, columns, options)
     rows = np.argsort(series_number, kind="stable")
@@ -104,7 +102,7 @@ def put_in_order(
         begins |= changes(np.isnan(times))
     begins |= changes(factorize(roles["split"])[1][rows])
     names, codes = factorize(roles["group"])
-    begins |= changes(digest_each(map(loosely, names))[codes[rows]])
+    begins |= changes(digest_each(map(loose_key, names))[codes[rows]])
     return Order(rows, series[rows], times, begins, pauses), messages
 
 

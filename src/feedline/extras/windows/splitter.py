@@ -109,7 +109,9 @@ class WindowSplitter(Splitter):
         assert run.steps is not None
         seen = self.steps.holding(recurring(run.steps, self.steps.digests))
         note = SEEN.at(seen & ~np.isin(index["raw_digest"], run.raw[run.split == TEST]))
-        assigned = super().unseen(self._with_series_as_groups(samples).noting(note), index, copies, run, options, **how)
+        assigned = super().unseen(
+            self._with_series_as_groups(samples).with_notes(note), index, copies, run, options, **how
+        )
         return self._with_resampling_units(samples, replace(assigned, notes=[note, *assigned.notes]))
 
     def record(self, samples: Samples, index: Array, split: Array) -> Record:
@@ -154,7 +156,7 @@ class WindowSplitter(Splitter):
         axis = self._split_axis()
         given, no_split = read_given(samples, options)
         notes = [no_split, TEST_PART.at((given == TEST) & bool(options.fold))]
-        noted = samples.noting(*notes)
+        noted = samples.with_notes(*notes)
         rows = np.flatnonzero((given == TRAIN) & ~noted.skipped)
         if not len(rows):
             raise DataError(f"{options.root}: the given split has no training rows. Set resplit to true.")
@@ -166,7 +168,7 @@ class WindowSplitter(Splitter):
         first, last = spans.first[rows], spans.last[rows] + spans.horizon
         notes += [LATER_FOLD.at(rows[later[first]]), CROSSES.at(rows[step_split[first] != step_split[last]])]
         given[rows] = step_split[first]
-        split = np.where(noted.noting(*notes).skipped, SKIPPED, given).astype(np.int8)
+        split = np.where(noted.with_notes(*notes).skipped, SKIPPED, given).astype(np.int8)
         for part in (TRAIN, *shares):
             if part not in split:
                 raise DataError(

@@ -11,7 +11,7 @@ from feedline.engine.cache.index import FIELDS, PART
 from feedline.engine.core import Statistics, Target
 from feedline.engine.digests import Array, mix
 from feedline.engine.samples.columns import Column, cells, factorize, is_blank
-from feedline.engine.sequences.pad import FARTHEST
+from feedline.engine.sequences.pad import MAX_Z_SCORE
 from feedline.extras.windows.cut import Spans, covered
 from feedline.extras.windows.features import Features
 from feedline.extras.windows.order import Order
@@ -75,7 +75,9 @@ class Steps(Store):
             self._scaled_cache = None
             scaled = np.empty((len(self.labels), len(mean)), np.float32)
             for steps in (slice(start, start + BLOCK) for start in range(0, len(scaled), BLOCK)):
-                scaled[steps] = np.nan_to_num((self._values(steps) - np.array(mean)) / std).clip(-FARTHEST, FARTHEST)
+                scaled[steps] = np.nan_to_num((self._values(steps) - np.array(mean)) / std).clip(
+                    -MAX_Z_SCORE, MAX_Z_SCORE
+                )
             self._scaled_cache = key, scaled
         return self._scaled_cache[1]
 

@@ -66,7 +66,7 @@ def read_tables(
             faults[row] = error
     if 2 * len(faults) > len(files.used):
         raise next(iter(faults.values()))
-    files = files.noting(OTHER_TABLE.at(np.array(list(faults), int), map(cause, faults.values())))
+    files = files.with_notes(OTHER_TABLE.at(np.array(list(faults), int), map(cause, faults.values())))
     names = dict.fromkeys(["group", "split", *(role for roles in columns.roles for role in roles)])
     parts = list(zip(columns.roles, columns.counts, strict=True))
     roles = {name: end_to_end([own.get(name, repeated("", count)) for own, count in parts]) for name in names}

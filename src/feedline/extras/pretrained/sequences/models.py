@@ -162,11 +162,11 @@ class PretrainedAudio(SequenceTransfer):
 
 class AudioBackbone(Transformer):
     def required_data_options(self) -> dict[str, Any]:
-        return {"waves": True, "sample_rate": hub.load_hearing(self.source)["sample_rate"]}
+        return {"waves": True, "sample_rate": hub.load_audio_settings(self.source)["sample_rate"]}
 
     def check(self, data: ManagedData | None, sizes: Sizes) -> None:
         modality = data.for_training().decoded.modality if data else None
-        sizes |= hub.load_hearing(self.source)
+        sizes |= hub.load_audio_settings(self.source)
         if not isinstance(modality, Waves) or modality.sample_rate != sizes["sample_rate"]:
             raise DataError("PretrainedAudio needs an AudioDataModule that gives waves. Pass **model.preprocessing.")
         if (places := hub.load_config(self.source).get("max_source_positions")) and modality.max_length > 2 * places:
