@@ -93,6 +93,14 @@ def test_an_existing_dataset_a_model_and_plain_python(photos):
     check_datamodule(runpy.run_path("existing.py")["photos"]())
 
 
+@pytest.mark.slow
+def test_another_loss_metric_and_model(photos):
+    for heading in ("Change the default model", "A LightningModule of your own"):
+        follow_docs("docs/models.md", heading)
+    assert sum("val/ranking" in metrics(run)["val"] for run in Path("runs").iterdir()) == 1
+    assert "accuracy" in metrics("runs/embedder")["test"] and len(read_csv("predictions.csv")) == 28
+
+
 def test_every_option_is_in_the_docs():
     page = (PROJECT / "docs/options.md").read_text()
     for kind in (getattr(feedline, name) for name in feedline.__all__ if name not in ("DataError", "Samples", "load")):

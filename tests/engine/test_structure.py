@@ -35,3 +35,10 @@ def test_no_import_goes_in_a_circle_among_modules_or_among_packages():
     assert "engine.cache" in packages["engine.core"]
     for graph in (modules, packages):
         TopologicalSorter(graph).prepare()  # raises, and names the circle
+
+
+def test_the_engine_imports_nothing_of_the_owners_layer():
+    for name, needed in imports().items():
+        owners = {one for one in needed if one.partition(".")[0] in ("data", "models", "train")}
+        if name.startswith("engine"):
+            assert owners == ({"train"} if name == "engine.commands.crossval" else set()), name
