@@ -1,1 +1,1 @@
-"""What is learnt, a file each. `core/target.py` says what a target must answer."""
+"""The targets (what is learnt), one to a file, and their helpers. `engine/core/target.py` has the interface."""

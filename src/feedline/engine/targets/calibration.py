@@ -1,4 +1,4 @@
-"""A confidence that means what it says: of the rows called with 80%, about 80% are right."""
+"""Temperature scaling: calibrate confidences, so that of the rows predicted with 80%, about 80% are correct."""
 
 import numpy as np
 import torch
@@ -6,32 +6,37 @@ import torch
 from feedline.engine.digests import Array
 
 TEMPERATURES = 2 ** np.linspace(-3, 3, 73)  # each 6% above the one before, with 1 in the middle
-BINS = 15
+BINS = 15  # for the expected calibration error
 
 
 def confidences_by_temperature(logits: torch.Tensor) -> torch.Tensor:
-    """[rows, TEMPERATURES]: the largest probability, once the logits are divided by each. So no logits need be kept."""
+    """The top softmax probability at each of the `TEMPERATURES`: logits `[B,K]` -> `[B,len(TEMPERATURES)]`.
+
+    With these, a temperature can be chosen later without keeping the logits.
+    """
     gaps = logits - logits.amax(dim=1, keepdim=True)
     return 1 / (gaps[:, None] / gaps.new_tensor(TEMPERATURES)[:, None]).exp().sum(dim=2)
 
 
-def best_temperature(confidences: Array, right: Array) -> float:
-    """The one whose confidences best foretell which rows are right.
+def best_temperature(confidences: Array, correct: Array) -> float:
+    """The temperature whose confidences predict `correct` `[N]` with the lowest log loss.
 
-    One made-up mistake and one made-up success (Platt, 1999) keep a few rows that are all right from giving 100%.
+    `confidences` comes from `confidences_by_temperature`. The targets are smoothed by one imaginary mistake and one
+    imaginary success (Platt, 1999), so that a few rows that are all correct do not give 100%.
     """
-    hits = right.sum()
-    wanted = np.where(right, (hits + 1) / (hits + 2), 1 / (len(right) - hits + 2))
-    sure = confidences.astype(np.float64).clip(1e-7, 1 - 1e-7)
-    losses = -wanted @ np.log(sure) - (1 - wanted) @ np.log1p(-sure)
-    return float(TEMPERATURES[np.argmin(losses + 1e-6 * np.abs(np.log(TEMPERATURES)))])  # of equals, the nearest to 1
+    num_correct = correct.sum()
+    smoothed = np.where(correct, (num_correct + 1) / (num_correct + 2), 1 / (len(correct) - num_correct + 2))
+    clipped = confidences.astype(np.float64).clip(1e-7, 1 - 1e-7)
+    losses = -smoothed @ np.log(clipped) - (1 - smoothed) @ np.log1p(-clipped)
+    return float(TEMPERATURES[np.argmin(losses + 1e-6 * np.abs(np.log(TEMPERATURES)))])  # ties go towards 1
 
 
 def at_temperature(confidences: Array, temperature: float) -> Array:
+    """The column `[N]` of `confidences_by_temperature` that is nearest to `temperature`."""
     return confidences[:, np.abs(TEMPERATURES - temperature).argmin()].copy()
 
 
-def calibration_error(confidence: Array, right: Array) -> float:
-    """The mean gap between confidence and accuracy, within equal ranges of confidence."""
+def calibration_error(confidence: Array, correct: Array) -> float:
+    """Expected calibration error (ECE): the mean gap between confidence and accuracy, in bins of equal width."""
     bins = np.minimum(np.nan_to_num(confidence) * BINS, BINS - 1).astype(int)
-    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))

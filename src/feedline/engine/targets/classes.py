@@ -1,4 +1,4 @@
-"""One class for each row."""
+"""Multi-class classification: one class for each row."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ WITHHELD = Reason("no label, as its part shares no class with training", grave=T
 
 @dataclass(frozen=True)
 class Classes(Target):
-    """A label is the position of the row's class among `names`, or -1."""
+    """A batch's `label` is `[B]`: each row's index into `names`, or -1 if it has none. Logits are `[B,K]`."""
 
     name = "classes"
     calibrated = True
@@ -48,30 +48,32 @@ class Classes(Target):
     def screen(self, samples: Samples, options: Options) -> Samples:
         samples = _from_one_hot(samples) if columns_of(samples["label"]) else samples
         samples = samples.with_notes(NO_LABEL.at(is_blank(samples["label"])))
-        if usual := respellings(_uses(samples, samples.used), options):
-            samples = samples.with_column("label", map_text(samples["label"], lambda name: usual.get(name, name)))
-        return samples.with_notes(*_withheld(samples, options))
+        if spellings := respellings(_class_counts(samples, samples.used), options):
+            samples = samples.with_column("label", map_text(samples["label"], lambda name: spellings.get(name, name)))
+        return samples.with_notes(*_placeholder_label_notes(samples, options))
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
-        uses = _uses(self.inspect(samples, store, modality, options), samples.used)
+        class_counts = _class_counts(self.inspect(samples, store, modality, options), samples.used)
         if not samples.classes and options.similar_classes != "keep":
-            refuse_other_targets(uses, options)
-        if len(names := samples.classes or tuple(uses)) < 2:
+            refuse_other_targets(class_counts, options)
+        names = samples.classes or tuple(class_counts)
+        if len(names) < 2:
             raise DataError(f"{options.root} has the one class {names[0]!r}, and training needs two. Check root.")
         return replace(self, names=names)
 
     def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
+        """Raise `DataError` if every sample of some class is unreadable."""
         broken = samples.reasons.get(UNREADABLE, np.zeros(0, np.int64))
-        if lost := sorted(_uses(samples, broken).keys() - _uses(samples, samples.used).keys()):
+        if lost := sorted(_class_counts(samples, broken).keys() - _class_counts(samples, samples.used).keys()):
             examples = broken[[name == lost[0] for name in samples.texts("label", broken)]]
             what = f"{options.root}: no sample of the class {some(map(repr, lost))} can be read"
             raise broken_rows_error(samples, examples, what)
         return samples
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
-        written, which = factorize(samples["label"])
+        distinct, codes = factorize(samples["label"])
         position = {name: n for n, name in enumerate(self.names)}
-        labels = np.array([position.get(name, -1) for name in written], np.int64)[which]
+        labels = np.array([position.get(name, -1) for name in distinct], np.int64)[codes]
         unknown = np.flatnonzero((labels < 0) & ~samples.skipped)
         return labels, [UNKNOWN_CLASS.at(unknown, samples.texts("label", unknown))]
 
@@ -79,17 +81,17 @@ class Classes(Target):
         return Tags.one_each(samples["label"])
 
     def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """Soft labels, [B,K], stay as they are."""
+        """Hard labels `[B]` become `int64`. Soft labels `[B,K]` stay as they are."""
         labels = batch["label"]
-        return self._checked(logits), labels if labels.ndim == 2 and labels.is_floating_point() else labels.long()
+        return self._check_shape(logits), labels if labels.ndim == 2 and labels.is_floating_point() else labels.long()
 
     def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         yield self.predict(logits, batch), batch["label"].long()
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return self._checked(logits).float().softmax(dim=1)
+        return self._check_shape(logits).float().softmax(dim=1)
 
-    def _checked(self, logits: torch.Tensor) -> torch.Tensor:
+    def _check_shape(self, logits: torch.Tensor) -> torch.Tensor:
         if logits.ndim != 2 or logits.shape[1] < max(len(self.names), 2):
             raise DataError(f"The logits must have the shape [batch, {len(self.names)}], not {list(logits.shape)}.")
         return logits
@@ -106,8 +108,8 @@ class Classes(Target):
         }
 
     def calibrate(self, results: Results) -> Calibration:
-        right = results["label"] == results["prediction"]
-        return {"temperature": best_temperature(results["confidences"], right)}
+        correct = results["label"] == results["prediction"]
+        return {"temperature": best_temperature(results["confidences"], correct)}
 
     def finish(self, results: Results, calibration: Calibration) -> Results:
         results = dict(results)
@@ -117,16 +119,18 @@ class Classes(Target):
 
     def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
         labels, predictions = results["label"], results["prediction"]
-        right, count = labels == predictions, max(len(self.names), predictions.max() + 1)
-        sums = np.stack([np.bincount(some, minlength=count) for some in (labels[right], labels, predictions)])
+        correct = labels == predictions
+        num_classes = max(len(self.names), predictions.max() + 1)
+        # [3,K]: true positives, support and predicted
+        sums = np.stack([np.bincount(part, minlength=num_classes) for part in (labels[correct], labels, predictions)])
         return {
-            "accuracy": float(right.mean()),
-            "accuracy_interval": list(accuracy_interval(right, groups)),
+            "accuracy": float(correct.mean()),
+            "accuracy_interval": list(accuracy_interval(correct, groups)),
             "largest_class_accuracy": float(sums[1].max() / len(labels)),
             "macro_f1": float(macro_f1(sums)),
             "auroc": macro_auroc(results["probabilities"], lambda column: labels == column),
-            "calibration_error": calibration_error(results["confidence"], right),
-            "raw_calibration_error": calibration_error(results["raw_confidence"], right),
+            "calibration_error": calibration_error(results["confidence"], correct),
+            "raw_calibration_error": calibration_error(results["raw_confidence"], correct),
             "per_class": per_class(self.names, sums),
         }
 
@@ -141,57 +145,71 @@ class Classes(Target):
         return float(metrics["largest_class_accuracy"])
 
     def lines(self, results: Results) -> dict[str, list[Any]]:
-        named = {key: list(map(self._name, results[key].tolist())) for key in ("label", "prediction")}
+        named = {key: list(map(self._class_name, results[key].tolist())) for key in ("label", "prediction")}
         return named | {"confidence": rounded(results["confidence"])}
 
     def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
         return fraction_correct, tries(np.array(lines["label"], object) == np.array(lines["prediction"], object))
 
     def mistakes(self, results: Results, count: int) -> dict[int, str]:
-        labels, guesses, sure = (results[name] for name in ("label", "prediction", "confidence"))
-        wrong = np.flatnonzero(labels != guesses)
+        labels, predictions, confidence = (results[name] for name in ("label", "prediction", "confidence"))
+        wrong = np.flatnonzero(labels != predictions)
         return {
-            at: f"is {self._name(labels[at])}, called {self._name(guesses[at])} ({sure[at]:.0%})"
-            for at in wrong[np.argsort(-sure[wrong], kind="stable")][:count].tolist()
+            at: f"is {self._class_name(labels[at])}, called {self._class_name(predictions[at])} ({confidence[at]:.0%})"
+            for at in wrong[np.argsort(-confidence[wrong], kind="stable")][:count].tolist()
         }
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
-        shares = outputs.cpu().numpy()
-        said: dict[str, list[Any]] = {
-            "prediction": list(map(self._name, shares.argmax(axis=1))),
-            "confidence": rounded(shares.max(axis=1)),
+        probabilities = outputs.cpu().numpy()
+        cells: dict[str, list[Any]] = {
+            "prediction": list(map(self._class_name, probabilities.argmax(axis=1))),
+            "confidence": rounded(probabilities.max(axis=1)),
         }
-        return said | sheet.each_name(self.names, shares)
+        return cells | sheet.probability_columns(self.names, probabilities)
 
-    def _name(self, number: int) -> str:
+    def _class_name(self, number: int) -> str:
+        """A model may have more outputs than there are classes. The extra ones go by their number."""
         return self.names[number] if number < len(self.names) else str(number)
 
 
 def _from_one_hot(samples: Samples) -> Samples:
-    names, marks = [*map(legible, columns := columns_of(samples["label"])), ""], marks_of(columns)
-    if (several := marks.sum(axis=1) > 1)[samples.used].mean() > 0.1:
+    """Turn one-hot label columns into one column of class names. Rows marked for several classes are skipped."""
+    columns = columns_of(samples["label"])
+    names = [*map(legible, columns), ""]
+    one_hot = marks_of(columns)
+    several = one_hot.sum(axis=1) > 1
+    if several[samples.used].mean() > 0.1:
         raise DataError(
             f"{counted(several.sum(), 'row')}, such as {samples.cell('id', several.argmax())}, are marked for several "
             "classes. Set target to labels."
         )
-    labels = strings(names).take(np.where(marks.sum(axis=1) == 1, marks.argmax(axis=1), len(names) - 1))
+    labels = strings(names).take(np.where(one_hot.sum(axis=1) == 1, one_hot.argmax(axis=1), len(names) - 1))
     return samples.with_column("label", labels).with_notes(SEVERAL.at(several))
 
 
-def _withheld(samples: Samples, options: Options) -> Iterator[Note]:
-    """A competition fills its test labels with -1, or puts the files in a folder called unknown."""
-    meanings, (names, which) = split_names(options.split_folders), factorize(samples["split"])
-    given = np.array([meanings.get(key(name), -1) if name else TRAIN for name in names])[which]
-    trained = _uses(samples, np.flatnonzero((given == TRAIN) & ~samples.skipped))
+def _placeholder_label_notes(samples: Samples, options: Options) -> Iterator[Note]:
+    """Skip the rows of a given validation or test split that shares no class with the training split.
+
+    Such labels are placeholders: a competition fills its test labels with -1, or puts the files in a folder named
+    `unknown`.
+    """
+    split_by_name = split_names(options.split_folders)
+    names, codes = factorize(samples["split"])
+    given = np.array([split_by_name.get(key(name), -1) if name else TRAIN for name in names])[codes]
+    train_classes = _class_counts(samples, np.flatnonzero((given == TRAIN) & ~samples.skipped))
     for part in (VAL, TEST):
         rows = np.flatnonzero((given == part) & ~samples.skipped)
-        held = _uses(samples, rows) if len(rows) else Counter()
-        # With a new split, a part of other classes is only more data.
-        if len(trained) > 1 and not held.keys() & trained.keys() and not (options.resplit and len(held) > 1):
+        held_out = _class_counts(samples, rows) if len(rows) else Counter()
+        # With `resplit`, a split that has several other classes is simply more data.
+        if (
+            len(train_classes) > 1
+            and not held_out.keys() & train_classes.keys()
+            and not (options.resplit and len(held_out) > 1)
+        ):
             yield WITHHELD.at(rows)
 
 
-def _uses(samples: Samples, rows: Array) -> Counter[str]:
-    """How many of these rows each class has, in the order of the names."""
-    names, which = factorize(samples["label"])
-    return +Counter(dict(zip(names, np.bincount(which[rows], minlength=len(names)).tolist(), strict=True)))
+def _class_counts(samples: Samples, rows: Array) -> Counter[str]:
+    """How many of `rows` each class has, in the order of the class names. Classes with none are left out."""
+    names, codes = factorize(samples["label"])
+    return +Counter(dict(zip(names, np.bincount(codes[rows], minlength=len(names)).tolist(), strict=True)))

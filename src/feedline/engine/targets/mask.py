@@ -1,4 +1,4 @@
-"""A class for each pixel of an image."""
+"""Semantic segmentation: a class for each pixel of an image."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -48,12 +48,12 @@ CODE = digest_code(palette.__file__, packing.__file__)
 
 @dataclass(frozen=True)
 class Masks(Dense):
-    """A label is each pixel's position among `names`, or IGNORE."""
+    """A batch's `label` is `[B,H,W]`: each pixel's index into `names`, or IGNORE. Logits are `[B,K,H,W]`."""
 
-    values: list[int] = field(default_factory=list)  # as the masks have them
-    classes: list[int] = field(default_factory=list)  # of each value, or NO_CLASS
-    colours: list[int] = field(default_factory=list)  # and how it looks there
-    soft: bool = False
+    values: list[int] = field(default_factory=list)  # the pixel values in the mask files. See `palette.py`
+    classes: list[int] = field(default_factory=list)  # each value's class index, or NO_CLASS
+    colours: list[int] = field(default_factory=list)  # each value's colour in the mask files
+    soft: bool = False  # anti-aliasing or lossy compression has blended the values along edges
 
     name = "mask"
     axes = 2
@@ -61,7 +61,7 @@ class Masks(Dense):
 
     @property
     def training_length(self) -> tuple[int, int, int]:
-        """Each class makes a step, and its validation, cost more."""
+        """Fewer steps with more classes, since each class makes training and validation cost more."""
         return min(800, 9600 // (9 + len(self.names))), 10, 120
 
     def decode(self, raw: Any) -> Array:
@@ -77,8 +77,8 @@ class Masks(Dense):
         found = Found.among(mask for _, mask in stored_targets(store, samples.used))
         named = named_values(found, options.mask_classes, options.mask_ignore)
         names = tuple(dict.fromkeys(name for name in named.values() if name is not None))
-        off = _nearest(found.values, np.array(list(named)))[1] > NEAR if named else True
-        if not 2 <= len(names) <= MOST_CLASSES or found.pixels[off].sum() > found.pixels.sum() / 4:
+        unmatched = _nearest(found.values, np.array(list(named)))[1] > NEAR if named else True
+        if not 2 <= len(names) <= MOST_CLASSES or found.pixels[unmatched].sum() > found.pixels.sum() / 4:
             raise DataError(
                 f"{options.root}: the masks have {len(found.values):,} values, which do not make from 2 to "
                 f"{MOST_CLASSES} classes. Check that they are masks, or name the classes' values with mask_classes."
@@ -94,22 +94,27 @@ class Masks(Dense):
         )
 
     def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
-        sizes, held = self.extents(store, modality, samples.used), {}
-        odd: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}, SOFT: {}}
+        """Skip masks of the wrong size or with unknown values, and record the classes present in the others."""
+        sizes = self.extents(store, modality, samples.used)
+        present = {}
+        problems: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}, SOFT: {}}
         for row, mask in stored_targets(store, samples.used):
-            classes, values, off = self._classes_of(mask)
+            classes, values, unknown = self._classes_of(mask)
             if mask["shape"] != sizes[row]:
-                odd[OTHER_SIZE][row] = "{1}x{0}, for an image of {3}x{2}".format(*mask["shape"], *sizes[row])
-            elif off.any() and not (self.soft or Found.among([mask]).soft):
-                odd[UNKNOWN][row] = name_of(int(values[off][0]))
+                problems[OTHER_SIZE][row] = "{1}x{0}, for an image of {3}x{2}".format(*mask["shape"], *sizes[row])
+            elif unknown.any() and not (self.soft or Found.among([mask]).soft):
+                problems[UNKNOWN][row] = name_of(int(values[unknown][0]))
             else:
-                held[row] = sorted(set(classes.tolist()) - {NO_CLASS})
-                if off.any():
-                    odd[SOFT][row] = f"{mask['table'][PIXELS, off].sum():,} pixels"
-        return self.holding(samples, held, odd)
+                present[row] = sorted(set(classes.tolist()) - {NO_CLASS})
+                if unknown.any():
+                    problems[SOFT][row] = f"{mask['table'][PIXELS, unknown].sum():,} pixels"
+        return self.with_present_classes(samples, present, problems)
 
     def _classes_of(self, mask: dict[str, Any]) -> tuple[Array, Array, Array]:
-        """For each of a mask's values: the class, the value, and whether that is none of the run's."""
+        """Match each of a mask's V distinct values to the nearest of the run's `values`.
+
+        Returns three arrays `[V]`: the class index as `uint8`, the value itself, and whether it had no exact match.
+        """
         numbers, colours = mask["table"][NUMBER], mask["table"][COLOUR]
         by_colour = self.values[0] >= RGB or numbers.min() < -RGB
         values = colours if by_colour else numbers
@@ -117,17 +122,19 @@ class Masks(Dense):
         classes = np.where(numbers == IGNORE, NO_CLASS, np.array(self.classes)[nearest])
         return classes.astype(np.uint8), values, (distance > 0) & (numbers != IGNORE)
 
-    def _pixels(self, packed: Array) -> Array:
+    def _pixel_classes(self, packed: Array) -> Array:
+        """Decode a cached mask to class indices, `[H,W]` `uint8`, with NO_CLASS where it is unlabelled."""
         mask = unpack(packed)
         return np.asarray(self._classes_of(mask)[0][table_indices(mask)])
 
     def collate(self, inputs: Collate, training: bool) -> Collate:
-        return WithTargets(inputs, partial(_finished, training), self._labelled)
+        return WithTargets(inputs, partial(_finish_batch, training), self._with_label)
 
-    def _labelled(self, sample: Sample) -> Sample:
-        return sample | {"label": self._pixels(sample["target"])}
+    def _with_label(self, sample: Sample) -> Sample:
+        return sample | {"label": self._pixel_classes(sample["target"])}
 
     def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        """Check the logits `[B,K,h,w]`, and resize them bilinearly to `shape` if they have another size."""
         if logits.ndim != 4 or logits.shape[1] != len(self.names):
             raise DataError(
                 f"The logits must have the shape [batch, {len(self.names)}, height, width], not {list(logits.shape)}."
@@ -142,16 +149,18 @@ class Masks(Dense):
         return {"label": torch.zeros_like(batch["input"][:, 0], dtype=torch.int64)}
 
     def _at_full_size(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Each image's predicted and true classes, [H,W] uint8, at the size of its mask."""
+        """Yield each image's predicted and true classes, both `[H,W]` `uint8`, at the original size of its mask."""
         for position, probabilities in enumerate(self.predict(logits, batch)):
             if "whole_mask" in batch:
-                true = torch.from_numpy(self._pixels(batch["whole_mask"][position].cpu().numpy())).to(logits.device)
+                true = torch.from_numpy(self._pixel_classes(batch["whole_mask"][position].cpu().numpy())).to(
+                    logits.device
+                )
             else:  # a loader of the user's own, or placeholder labels
                 true = batch["label"][position].masked_fill(batch["label"][position] < 0, NO_CLASS).byte()
-            yield enlarged(probabilities, true.shape), true
+            yield upsampled_argmax(probabilities, true.shape), true
 
     def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """The classes of each image's labelled pixels."""
+        """Yield the predicted and true classes of each image's labelled pixels, both flat."""
         for predicted, true in self._at_full_size(logits, batch):
             labelled = true != NO_CLASS
             yield predicted[labelled].long(), true[labelled].long()
@@ -164,12 +173,12 @@ class Masks(Dense):
 
     def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
         sums = results["counts"].sum(axis=0)
-        each = zip(self.names, counts.iou(sums).tolist(), counts.f1(sums).tolist(), sums[1].tolist(), strict=True)
+        per_class = zip(self.names, counts.iou(sums).tolist(), counts.f1(sums).tolist(), sums[1].tolist(), strict=True)
         return {
             "mean_iou": float(counts.mean_iou(sums)),
             "mean_iou_interval": proportion_interval(counts.mean_iou, results["counts"], groups),
             "mean_dice": float(counts.macro_f1(sums)),
-            "per_class": {name: {"iou": iou, "dice": dice, "support": pixels} for name, iou, dice, pixels in each},
+            "per_class": {name: {"iou": iou, "dice": dice, "support": pixels} for name, iou, dice, pixels in per_class},
         }
 
     def remarks(self, metrics: dict[str, Any]) -> str:
@@ -181,44 +190,54 @@ class Masks(Dense):
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
         pictures = [
-            sheet.keep(row, self.picture_of(enlarged(shares, sheet.extent(row)).cpu().numpy()))
-            for shares, row in zip(outputs, batch["row"].tolist(), strict=True)
+            sheet.keep(row, self.picture_of(upsampled_argmax(probabilities, sheet.extent(row)).cpu().numpy()))
+            for probabilities, row in zip(outputs, batch["row"].tolist(), strict=True)
         ]
         return {"prediction": pictures, "confidence": rounded(outputs.amax(1).mean((1, 2)).cpu().numpy())}
 
     def picture_of(self, classes: Array) -> Image.Image:
-        """With the training masks' values: as colours, as places in their palette, or as grey levels."""
+        """Encode class indices `[H,W]` as the training masks were: as colours, palette indices or grey levels."""
         first = [self.classes.index(n) for n in range(len(self.names))]
-        values, colours = np.array(self.values)[first], points(np.array(self.colours)[first]).astype(np.uint8)
+        values = np.array(self.values)[first]
+        colours = points(np.array(self.colours)[first]).astype(np.uint8)
         if values[0] >= RGB:
             return Image.fromarray(colours[classes])
         picture = Image.fromarray(values.astype(np.uint16 if values.max() > 255 else np.uint8)[classes])
         if 0 <= values.min() <= values.max() < 256 and np.any(colours != values[:, None]):
-            places = np.zeros((256, 3), np.uint8)
-            places[values] = colours
-            picture.putpalette(places.tobytes())
+            colour_table = np.zeros((256, 3), np.uint8)
+            colour_table[values] = colours
+            picture.putpalette(colour_table.tobytes())
         return picture
 
 
-def enlarged(shares: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
-    """The likeliest class at each pixel of this size. One class at a time, as a photo may have many millions."""
-    best, called = shares.new_full(tuple(size), -1), shares.new_zeros(tuple(size), dtype=torch.uint8)
-    for number, plane in enumerate(shares):
+def upsampled_argmax(probabilities: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    """Resize probabilities `[K,h,w]` bilinearly to `size`, and take the likeliest class, as `[H,W]` `uint8`.
+
+    It resizes one class at a time to save memory, as a photo may have many millions of pixels.
+    """
+    best = probabilities.new_full(tuple(size), -1)
+    predicted = probabilities.new_zeros(tuple(size), dtype=torch.uint8)
+    for number, plane in enumerate(probabilities):
         plane = functional.interpolate(plane[None, None], tuple(size), mode="bilinear")[0, 0]
-        called.masked_fill_(plane > best, number)
+        predicted.masked_fill_(plane > best, number)
         torch.maximum(best, plane, out=best)
-    return called
+    return predicted
 
 
-def _nearest(values: Array, among: Array) -> tuple[Array, Array]:
-    distances = np.zeros((len(values), len(among)), np.float32)
-    for one, other in zip(points(values).T, points(among).T, strict=True):
+def _nearest(values: Array, candidates: Array) -> tuple[Array, Array]:
+    """For each mask value, the index of the nearest candidate, and their RMS distance over the RGB channels."""
+    distances = np.zeros((len(values), len(candidates)), np.float32)
+    for one, other in zip(points(values).T, points(candidates).T, strict=True):
         distances += np.subtract.outer(one, other).astype(np.float32) ** 2
     return distances.argmin(axis=1), np.sqrt(distances.min(axis=1) / 3)
 
 
-def _finished(training: bool, batch: Batch, samples: Sequence[Sample]) -> Batch:
-    """To be scored, each mask goes along whole, and still compressed."""
+def _finish_batch(training: bool, batch: Batch, samples: Sequence[Sample]) -> Batch:
+    """Make the labels `int64`, with IGNORE where they are unlabelled.
+
+    An evaluation batch also gets `whole_mask`, `[B,bytes]`: each mask at its original size and still compressed, to be
+    scored against.
+    """
     labels = batch["label"].long()
     batch = batch | {"label": labels.masked_fill_(labels == NO_CLASS, IGNORE)}
     if training:

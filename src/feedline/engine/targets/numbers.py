@@ -1,4 +1,4 @@
-"""One or more measurements for each row."""
+"""Regression: one or more numbers for each row."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -23,12 +23,16 @@ from feedline.engine.targets.written import NO_LABEL, columns_of, parse_numbers
 
 NO_NUMBER = Reason("a label that is no number, and counts as missing", skips=False, grave=True)
 PARTLY = Reason("lacks one of its numbers, so only the others count", skips=False)
-RANGES = 10  # of the first number, each of which is spread over the splits
+MAX_BINS = 10  # quantile bins of the first number, by which the split is stratified
 
 
 @dataclass(frozen=True)
 class Numbers(Target):
-    """A label is the row's numbers, less `means` and over `deviations`. A missing one is NaN."""
+    """A batch's `label` is `[B,K]`: the row's standardised numbers, with NaN for a missing one.
+
+    `means` and `deviations` (standard deviations) are those of the training rows. The model's outputs are standardised
+    too.
+    """
 
     means: list[float] = field(default_factory=list)
     deviations: list[float] = field(default_factory=list)
@@ -43,19 +47,19 @@ class Numbers(Target):
         return 1000, 4, 80
 
     def screen(self, samples: Samples, options: Options) -> Samples:
-        columns = _columns(samples, options)
-        read = [parse_numbers(column, name, options.decimal) for name, column in columns.items()]
-        numbers, odd = (np.stack(part, axis=1) for part in zip(*read, strict=True))
-        odd_rows = np.flatnonzero(odd.any(axis=1) & ~samples.skipped)
-        if len(odd_rows) > 0.1 * len(samples.used):
-            example = some(samples.texts("label", odd_rows[:3]), 3)
+        columns = _label_columns(samples, options)
+        parsed = [parse_numbers(column, name, options.decimal) for name, column in columns.items()]
+        numbers, invalid = (np.stack(part, axis=1) for part in zip(*parsed, strict=True))
+        invalid_rows = np.flatnonzero(invalid.any(axis=1) & ~samples.skipped)
+        if len(invalid_rows) > 0.1 * len(samples.used):
+            example = some(samples.texts("label", invalid_rows[:3]), 3)
             raise DataError(
-                f"{counted(len(odd_rows), 'label')}, such as {example}, are no numbers. Check label_column."
+                f"{counted(len(invalid_rows), 'label')}, such as {example}, are no numbers. Check label_column."
             )
-        samples = samples.with_notes(NO_NUMBER.at(odd_rows, samples.texts("label", odd_rows)))
+        samples = samples.with_notes(NO_NUMBER.at(invalid_rows, samples.texts("label", invalid_rows)))
         samples = samples.with_notes(NO_LABEL.at(np.isnan(numbers).all(axis=1)))
         samples = samples.with_notes(PARTLY.at(np.isnan(numbers).any(axis=1) & ~samples.skipped))
-        return samples.with_column("label", strings(map(_cell, numbers.tolist()))).with_classes(tuple(columns))
+        return samples.with_column("label", strings(map(_format_cell, numbers.tolist()))).with_classes(tuple(columns))
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         if options.balance == "loss":
@@ -68,10 +72,11 @@ class Numbers(Target):
         return ((self._numbers(samples) - (self.means or 0)) / (self.deviations or 1)).astype(np.float32), []
 
     def tags(self, samples: Samples) -> Tags:
+        """Stratify by quantile bins of the first number, with about 30 rows or more in each."""
         first = self._numbers(samples)[:, 0]
         rows = np.flatnonzero(~np.isnan(first) & ~samples.skipped)
-        shares = np.linspace(0, 1, min(RANGES, max(1, len(rows) // 30)) + 1)
-        edges = np.quantile(first[rows], shares, method="lower") if len(rows) else shares
+        quantiles = np.linspace(0, 1, min(MAX_BINS, max(1, len(rows) // 30)) + 1)
+        edges = np.quantile(first[rows], quantiles, method="lower") if len(rows) else quantiles
         starts = np.unique(edges[:-1])
         names = [f"{self.names[0]} from {start:.4g}" for start in starts]
         return Tags(len(samples), names, rows, np.searchsorted(starts, first[rows], "right") - 1)
@@ -81,50 +86,62 @@ class Numbers(Target):
         if empty := [name for name, column in zip(self.names, numbers.T, strict=True) if np.isnan(column).all()]:
             raise DataError(f"No training row has a value for {some(empty)}. Check label_column.")
         means, deviations = np.nanmean(numbers, axis=0), np.nanstd(numbers, axis=0)
-        deviations[deviations <= 1e-12 * np.abs(means)] = 1
+        deviations[deviations <= 1e-12 * np.abs(means)] = 1  # a constant column
         return replace(self, means=means.tolist(), deviations=deviations.tolist()), {}
 
     def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         return self._outputs(logits), batch["label"].float()
 
     def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """In the user's units, in which float32 could lose the differences. Apple's GPUs have no float64."""
+        """In the original units, where float32 could lose the differences. So float64, which Apple's GPUs lack."""
         dtype = torch.float32 if logits.is_mps else torch.float64
         means, deviations = torch.tensor([self.means, self.deviations], dtype=dtype, device=logits.device)
         outputs, labels = self.loss_inputs(logits, batch)
         yield outputs * deviations + means, labels * deviations + means
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return torch.from_numpy(self._in_units(self._outputs(logits).detach().cpu().numpy()))
+        return torch.from_numpy(self._unstandardise(self._outputs(logits).detach().cpu().numpy()))
 
     def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
-        outputs, labels = self._outputs(logits), batch["label"].float()
+        outputs = self._outputs(logits)
+        labels = batch["label"].float()
         return {"scaled": labels, "outputs": outputs, "loss": (outputs - labels).square().nanmean(dim=1)}
 
     def finish(self, results: Results, calibration: Calibration) -> Results:
-        """In the user's units, so that folds with scales of their own can be pooled."""
-        label, prediction = self._in_units(results["scaled"]), self._in_units(results["outputs"])
-        return results | {"label": label, "prediction": prediction, "guess": self._in_units(0 * results["outputs"])}
+        """Convert to the original units, so that folds that were standardised differently can be pooled.
+
+        `guess` is the baseline: the training mean, which is 0 when standardised.
+        """
+        label, prediction = self._unstandardise(results["scaled"]), self._unstandardise(results["outputs"])
+        return results | {
+            "label": label,
+            "prediction": prediction,
+            "guess": self._unstandardise(0 * results["outputs"]),
+        }
 
     def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
-        labels, known = results["label"], ~np.isnan(results["label"])
-        each, guessed = (
-            {
-                name: _figures(labels[at, n], results[key][at, n])
-                for n, name in enumerate(self.names)
-                if (at := known[:, n]).any()
-            }
-            for key in ("prediction", "guess")
-        )
-        mean, guess = (
-            {key: float(np.mean([one[key] for one in all.values()])) for key in ("mae", "rmse", "r2")}
-            for all in (each, guessed)
-        )
+        labels = results["label"]
+        per_target = self._per_target(labels, results["prediction"])
+        baseline = self._per_target(labels, results["guess"])
         return {
-            **mean,
-            "mae_interval": error_interval(_mean_error, _errors(labels, results["prediction"]), groups),
-            "training_mean": guess,
-            "per_target": {name: each[name] | {"training_mean_mae": guessed[name]["mae"]} for name in each},
+            **_macro_average(per_target),
+            "mae_interval": error_interval(
+                _mean_absolute_error, _absolute_errors(labels, results["prediction"]), groups
+            ),
+            "training_mean": _macro_average(baseline),
+            "per_target": {
+                name: per_target[name] | {"training_mean_mae": baseline[name]["mae"]} for name in per_target
+            },
+        }
+
+    def _per_target(self, labels: Array, predictions: Array) -> dict[str, Any]:
+        """Each number's scores over the rows that have it, from two arrays `[N,K]`. One that no row has is left out."""
+        return {
+            name: _regression_scores(true[known], predicted[known])
+            for name, true, predicted, known in zip(
+                self.names, labels.T, predictions.T, ~np.isnan(labels.T), strict=True
+            )
+            if known.any()
         }
 
     def remarks(self, metrics: dict[str, Any]) -> str:
@@ -137,44 +154,47 @@ class Numbers(Target):
         return float(metrics["training_mean"]["mae"])
 
     def lines(self, results: Results) -> dict[str, list[Any]]:
-        """The label is left to the table of samples, where it has not been through a float32."""
-        return {"prediction": list(map(_cell, results["prediction"].tolist()))}
+        """No `label`: the one in the table of samples is used, as it has not been rounded to float32."""
+        return {"prediction": list(map(_format_cell, results["prediction"].tolist()))}
 
     def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
-        true, called = (np.array(list(map(_in_cell, lines[key]))) for key in ("label", "prediction"))
-        return _mean_error, _errors(true, called)
+        true, predicted = (np.array(list(map(_parse_cell, lines[key]))) for key in ("label", "prediction"))
+        return _mean_absolute_error, _absolute_errors(true, predicted)
 
     def mistakes(self, results: Results, count: int) -> dict[int, str]:
-        said = {}
+        captions = {}
         for at in np.argsort(-results["loss"], kind="stable")[:count].tolist():
-            true, called = (some(f"{value:.4g}" for value in results[name][at]) for name in ("label", "prediction"))
-            said[at] = f"is {true}; called {called}"
-        return said
+            true, predicted = (some(f"{value:.4g}" for value in results[name][at]) for name in ("label", "prediction"))
+            captions[at] = f"is {true}; called {predicted}"
+        return captions
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
         return dict(zip(self.names, outputs.T.tolist(), strict=True))
 
     def _numbers(self, samples: Samples) -> Array:
-        cells, which = factorize(samples["label"])
+        """All rows' labels in the original units, `[N,K]`, with NaN for a missing one."""
+        cells, codes = factorize(samples["label"])
         numbers = np.full((len(cells), len(self.names)), np.nan)
-        for at in np.unique(which[samples.used]).tolist() if samples.classes else ():
-            numbers[at] = _in_cell(cells[at])
-        return np.asarray(numbers[which])
+        for at in np.unique(codes[samples.used]).tolist() if samples.classes else ():
+            numbers[at] = _parse_cell(cells[at])
+        return np.asarray(numbers[codes])
 
     def _outputs(self, logits: torch.Tensor) -> torch.Tensor:
+        """Check the model's outputs, and return them as floats `[B,K]`. With one number, `[B]` is accepted too."""
         if logits.ndim not in (1, 2) or logits[0].numel() != len(self.names):
             raise DataError(
                 f"The standardised outputs must have the shape [batch, {len(self.names)}], not {list(logits.shape)}."
             )
         return logits.float().reshape(len(logits), -1)
 
-    def _in_units(self, scaled: Array) -> Array:
+    def _unstandardise(self, scaled: Array) -> Array:
         return np.asarray(scaled.astype(np.float64) * self.deviations + self.means)
 
 
-def _columns(samples: Samples, options: Options) -> dict[str, Column]:
-    """By name, from several columns, from a list in each row, or from the one column."""
-    column, name = samples["label"], options.label_column if isinstance(options.label_column, str) else "label"
+def _label_columns(samples: Samples, options: Options) -> dict[str, Column]:
+    """One column for each number, by name. The labels may be several columns, a list in each row, or one column."""
+    column = samples["label"]
+    name = options.label_column if isinstance(options.label_column, str) else "label"
     columns = columns_of(column) or {name: column}
     if pa.types.is_list(column.type):
         lists = [row or [] for row in column.to_pylist()]
@@ -189,26 +209,34 @@ def _columns(samples: Samples, options: Options) -> dict[str, Column]:
     return dict(zip(names, columns.values(), strict=True))
 
 
-def _cell(numbers: Iterable[float]) -> str:
+def _format_cell(numbers: Iterable[float]) -> str:
+    """One row's numbers as text, such as `1.5;;3`, where the second is missing. Empty if all are."""
     parts = list(map(text, numbers))
     return ";".join(parts) if any(parts) else ""
 
 
-def _in_cell(cell: str) -> list[float]:
+def _parse_cell(cell: str) -> list[float]:
     return [float(part or "nan") for part in cell.split(";")]
 
 
-def _errors(true: Array, called: Array) -> Array:
-    """The sums of `_mean_error`."""
-    return np.stack([np.nan_to_num(np.abs(called - true)), ~np.isnan(true)], axis=1)
+def _absolute_errors(true: Array, predicted: Array) -> Array:
+    """Per-row statistics `[N,2,K]` for `_mean_absolute_error`: the absolute error, and whether the label is known."""
+    return np.stack([np.nan_to_num(np.abs(predicted - true)), ~np.isnan(true)], axis=1)
 
 
-def _figures(true: Array, called: Array) -> dict[str, float]:
-    square, spread = np.mean((called - true) ** 2), true.var()
-    r2 = 1 - square / spread if spread else float(not square)
-    return {"mae": float(np.abs(called - true).mean()), "rmse": float(np.sqrt(square)), "r2": float(r2)}
+def _regression_scores(true: Array, predicted: Array) -> dict[str, float]:
+    """MAE, RMSE and R² from two arrays `[N]`. For constant labels, R² is 1 if the fit is exact, and otherwise 0."""
+    mse = np.mean((predicted - true) ** 2)
+    variance = true.var()
+    r2 = 1 - mse / variance if variance else float(not mse)
+    return {"mae": float(np.abs(predicted - true).mean()), "rmse": float(np.sqrt(mse)), "r2": float(r2)}
 
 
-def _mean_error(sums: Array) -> Array:
+def _macro_average(per_target: dict[str, Any]) -> dict[str, float]:
+    return {key: float(np.mean([scores[key] for scores in per_target.values()])) for key in ("mae", "rmse", "r2")}
+
+
+def _mean_absolute_error(sums: Array) -> Array:
+    """The MAE, averaged over the numbers that have labels, from summed `_absolute_errors`, `[...,2,K]`."""
     errors, counts = sums[..., 0, :], sums[..., 1, :]
     return np.asarray((errors / np.maximum(counts, 1)).sum(axis=-1) / np.maximum((counts > 0).sum(axis=-1), 1))

@@ -1,4 +1,7 @@
-"""Whatever the user's `read_target` gives, or nothing. Their LightningModule learns it and logs its scores."""
+"""A custom target: whatever the user's `read_target` returns, or nothing.
+
+The user's LightningModule computes the loss and logs its own scores.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -25,7 +28,10 @@ from feedline.engine.targets.stored import WithTargets, given_tags, stored_targe
 
 @dataclass(frozen=True)
 class Own(Target):
-    """Arrays become tensors. A batch's are stacked if all rows' have one shape, and are otherwise a list."""
+    """A batch's `label` holds the rows' targets, with arrays turned into tensors.
+
+    They are stacked if all rows of the dataset have the same structure and shapes, and are otherwise a list.
+    """
 
     stacked: bool = False
 
@@ -41,8 +47,8 @@ class Own(Target):
         if options.balance == "loss":
             raise DataError("With target own, the loss is your model's. Set balance to none or to sampler.")
         targets = stored_targets(store, samples.used) if "target" in store.parts else ()
-        forms = {_form(one) for _, one in targets}
-        return replace(self, stacked=len(forms) == 1 and None not in forms)
+        signatures = {_signature(one) for _, one in targets}
+        return replace(self, stacked=len(signatures) == 1 and None not in signatures)
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
         return np.zeros((len(samples), 0)), []
@@ -54,14 +60,14 @@ class Own(Target):
         return self, {}
 
     def collate(self, inputs: Collate, training: bool) -> Collate:
-        return WithTargets(inputs, self._collated)
+        return WithTargets(inputs, self._with_labels)
 
-    def _collated(self, batch: Batch, samples: Sequence[Sample]) -> Any:
+    def _with_labels(self, batch: Batch, samples: Sequence[Sample]) -> Any:
         targets = [tree_map(_as_tensor, unpack(sample["target"])) for sample in samples]
         return batch | {"label": default_collate(targets) if self.stacked else targets}
 
     def columns(self, outputs: Any, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
-        """`predict_step` gives something for each row, or a dict of such, which become columns."""
+        """Turn the outputs of `predict_step` into columns: a value or a dict for each row, or a dict of columns."""
         if isinstance(outputs, list | tuple) and outputs and all(isinstance(one, Mapping) for one in outputs):
             outputs = {name: [one.get(name) for one in outputs] for name in outputs[0]}
         named = outputs if isinstance(outputs, Mapping) else {"prediction": outputs}
@@ -71,13 +77,15 @@ class Own(Target):
             raise DataError("predict_step must return a tensor or a list with an entry for each row.") from None
 
 
-def _form(value: Any) -> str | None:
-    """Equal for values that can be stacked, and None for one that never can."""
+def _signature(value: Any) -> str | None:
+    """A value's structure, dtypes and shapes. Values with equal signatures can be stacked, and with None never."""
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{value.shape}"
     if isinstance(value, dict | tuple):
-        forms = {name: _form(one) for name, one in (value.items() if isinstance(value, dict) else enumerate(value))}
-        return None if None in forms.values() else repr(forms)
+        signatures = {
+            name: _signature(one) for name, one in (value.items() if isinstance(value, dict) else enumerate(value))
+        }
+        return None if None in signatures.values() else repr(signatures)
     return type(value).__name__ if isinstance(value, int | float | str) else None
 
 
@@ -86,5 +94,6 @@ def _as_tensor(value: Any) -> Any:
 
 
 def _cell(value: Any) -> object:
+    """One row's output as a table cell: a scalar as it is, and anything nested as JSON."""
     plain = tree_map(lambda part: part.tolist() if hasattr(part, "tolist") else part, value)
     return json.dumps(plain, ensure_ascii=False) if isinstance(plain, list | tuple | dict) else plain

@@ -1,4 +1,4 @@
-"""What a target may ask while `predict` writes its columns."""
+"""The context that `Target.columns` gets while the `predict` command writes its table."""
 
 import re
 from dataclasses import dataclass
@@ -14,19 +14,24 @@ from feedline.engine.digests import Array
 
 @dataclass(frozen=True)
 class Sheet:
+    """The table of predictions for one input: its data, its options, and where predicted masks are saved."""
+
     prepared: Prepared
-    calibration: Calibration  # on the validation rows
+    calibration: Calibration  # chosen on the run's validation rows
     probabilities: bool  # the user asked for a column for each class
-    folder: Path = Path()  # for files that belong to the sheet
-    draft: Path | None = None  # where they lie until all are written. With none, nothing is written
-    first_line: int = 0  # of this input's rows
+    folder: Path = Path()  # where the files that go with the table, such as masks, end up
+    draft: Path | None = None  # their temporary folder until all are written. If None, no file is written
+    first_line: int = 0  # how many of the table's lines come before this input's rows
 
     def extent(self, row: int) -> tuple[int, ...]:
-        """The height and width of a row's input, as its file has them."""
+        """The original height and width of a row's input."""
         return tuple(self.prepared.decoded.modality.extents(self.prepared.decoded.store, np.array([row]))[0].tolist())
 
     def keep(self, row: int, picture: Image.Image) -> Image.Image | str:
-        """The cell for a row's picture: the path of its file, in which the line's number keeps namesakes apart."""
+        """Save a row's image as a PNG and return its final path, or return the image itself if there is no `draft`.
+
+        The file name starts with the line number, which keeps inputs of the same name apart.
+        """
         if self.draft is None:
             return picture
         stem = re.sub(r"[^\w.-]+", "_", Path(self.prepared.samples.cell("id", row)).stem)[:50]
@@ -35,9 +40,12 @@ class Sheet:
         picture.save(self.draft / name)
         return str(self.folder / name)
 
-    def each_name(self, names: tuple[str, ...], shares: Array) -> dict[str, list[Any]]:
-        """The columns that `--probabilities` adds. They come last, so the mark keeps a class called note apart."""
-        pairs = zip(names, shares.T, strict=False) if self.probabilities else ()
+    def probability_columns(self, names: tuple[str, ...], values: Array) -> dict[str, list[Any]]:
+        """The columns that `--probabilities` adds, one for each class, from `values` `[B,K]`.
+
+        They come last, and the `+` in their keys keeps a class named `note` apart from the column of that name.
+        """
+        pairs = zip(names, values.T, strict=False) if self.probabilities else ()
         return {f"+{name}": rounded(column) for name, column in pairs}
 
 

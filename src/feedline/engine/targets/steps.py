@@ -1,4 +1,4 @@
-"""A class for each step of a sequence."""
+"""Sequence labelling: a class for each step of a sequence."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -25,63 +25,75 @@ from feedline.engine.targets.sheet import Sheet
 from feedline.engine.targets.stored import WithTargets, stored_targets
 from feedline.engine.unlabelled import IGNORE
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 MOST_LOGITS = 1 << 27  # of one row
 TOO_LONG = Reason(f"its steps times the classes are past the limit of {MOST_LOGITS:,}", grave=True)
 
 
 @dataclass(frozen=True)
 class Steps(Dense):
-    """A label is each step's position among `names`, or IGNORE where it is unlabelled or padding."""
+    """A batch's `label` is `[B,T]`: each step's index into `names`, or IGNORE where it is unlabelled or padding.
+
+    Logits are `[B,T,K]` or `[B,K,T]`.
+    """
 
     name = "steps"
     axes = 1
     headline = "accuracy", "accuracy", ".1%"
 
     def decode(self, raw: Any) -> Array:
+        """Pack one row as its own class `names`, and `steps` `[T]` that index them.
+
+        IGNORE and NaN get the empty name, which means unlabelled.
+        """
         steps = raw.tolist() if hasattr(raw, "tolist") else raw
         if not isinstance(steps, list | tuple) or any(isinstance(step, list | tuple) for step in steps):
             raise DataError("read_target must return a class for each step, as a list or an array of shape [T]")
-        written = {step: "" if step == IGNORE else legible(text(step)) for step in set(steps) if step == step}
-        names = {name: n for n, name in enumerate(sorted({"", *written.values()}))}
-        return pack({"names": list(names), "steps": np.array([names[written.get(s, "")] for s in steps], np.int32)})
+        name_of = {step: "" if step == IGNORE else legible(text(step)) for step in set(steps) if step == step}
+        names = {name: n for n, name in enumerate(sorted({"", *name_of.values()}))}
+        return pack({"names": list(names), "steps": np.array([names[name_of.get(s, "")] for s in steps], np.int32)})
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         self.extents(store, modality, samples.used)
-        found = Counter(name for _, one in stored_targets(store, samples.used) for name in one["names"] if name)
-        if not 2 <= len(found) <= MOST_CLASSES:
-            raise DataError(f"The steps have {len(found):,} classes, and need from 2 to {MOST_CLASSES:,}.")
+        found = Counter(name for _, target in stored_targets(store, samples.used) for name in target["names"] if name)
+        if not 2 <= len(found) <= MAX_CLASSES:
+            raise DataError(f"The steps have {len(found):,} classes, and need from 2 to {MAX_CLASSES:,}.")
         numbered = all(name.removeprefix("-").isdecimal() for name in found)
         return replace(self, names=tuple(sorted(found, key=int if numbered else str)))
 
     def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
-        lengths, held = self.extents(store, modality, samples.used), {}
-        odd: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}, TOO_LONG: {}}
-        for row, one in stored_targets(store, samples.used):
-            if [len(one["steps"])] != lengths[row]:
-                odd[OTHER_SIZE][row] = f"{len(one['steps']):,} steps, for an input of {lengths[row][0]:,}"
+        """Skip rows of the wrong length, too long or with unknown classes. Record the classes present in the rest."""
+        lengths = self.extents(store, modality, samples.used)
+        present = {}
+        problems: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}, TOO_LONG: {}}
+        for row, target in stored_targets(store, samples.used):
+            if [len(target["steps"])] != lengths[row]:
+                problems[OTHER_SIZE][row] = f"{len(target['steps']):,} steps, for an input of {lengths[row][0]:,}"
             elif lengths[row][0] * len(self.names) > MOST_LOGITS:
-                odd[TOO_LONG][row] = f"{lengths[row][0]:,} steps"
-            elif unknown := set(one["names"]) - {"", *self.names}:
-                odd[UNKNOWN][row] = min(unknown)
+                problems[TOO_LONG][row] = f"{lengths[row][0]:,} steps"
+            elif unknown := set(target["names"]) - {"", *self.names}:
+                problems[UNKNOWN][row] = min(unknown)
             else:
-                held[row] = [self.names.index(name) for name in one["names"] if name]
-        return self.holding(samples, held, odd)
+                present[row] = [self.names.index(name) for name in target["names"] if name]
+        return self.with_present_classes(samples, present, problems)
 
     def collate(self, inputs: Collate, training: bool) -> Collate:
-        return WithTargets(inputs, self._padded)
+        return WithTargets(inputs, self._with_padded_labels)
 
-    def _padded(self, batch: Batch, samples: Sequence[Sample]) -> Batch:
-        starts = batch.pop("start").tolist() if "start" in batch else [0] * len(samples)  # of drawn windows
-        input, lengths = _whole(batch, "input"), _whole(batch, "length").tolist()
+    def _with_padded_labels(self, batch: Batch, samples: Sequence[Sample]) -> Batch:
+        """Add `label` `[B,T]`, cropped and padded as the input was, and `whole_label` if there is a `whole_input`."""
+        starts = batch.pop("start").tolist() if "start" in batch else [0] * len(samples)  # of random crops
+        input = _whole(batch, "input")
+        lengths = _whole(batch, "length").tolist()
         labels = np.full(input.shape[:2], IGNORE, np.int64)
         for sample, start, length, out in zip(samples, starts, lengths, labels, strict=True):
-            one = unpack(sample["target"])
-            classes = np.array([self.names.index(name) if name in self.names else IGNORE for name in one["names"]])
-            steps = classes[one["steps"][start : start + length]]
+            target = unpack(sample["target"])
+            classes = np.array([self.names.index(name) if name in self.names else IGNORE for name in target["names"]])
+            steps = classes[target["steps"][start : start + length]]
             out[: len(steps)] = steps
         if "whole_input" in batch:
-            batch["whole_label"], labels = torch.from_numpy(labels), labels[:, : batch["input"].shape[1]].copy()
+            batch["whole_label"] = torch.from_numpy(labels)
+            labels = labels[:, : batch["input"].shape[1]].copy()
         return batch | {"label": torch.from_numpy(labels)}
 
     def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
@@ -105,14 +117,15 @@ class Steps(Dense):
         }
 
     def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """The probabilities and the classes of all labelled steps."""
+        """Yield the probabilities `[M,K]` and the true classes `[M]` of the batch's M labelled steps."""
         labels = _whole(batch, "label")
         yield self.predict(logits, batch)[labels != IGNORE], labels[labels != IGNORE]
 
     def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
-        labels, called = _whole(batch, "label"), self.predict(logits, batch).argmax(dim=2)
+        labels = _whole(batch, "label")
+        predicted = self.predict(logits, batch).argmax(dim=2)
         true = labels.masked_fill(labels == IGNORE, len(self.names))
-        return {"counts": torch.stack(list(map(self.counts, true, called))), "loss": self.row_losses(logits, labels)}
+        return {"counts": torch.stack(list(map(self.counts, true, predicted))), "loss": self.row_losses(logits, labels)}
 
     def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
         sums = results["counts"].sum(axis=0)
@@ -132,16 +145,16 @@ class Steps(Dense):
         return self.worst(results, counts.accuracy(results["counts"]), count)
 
     def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
-        sure, called = outputs.max(dim=2)
+        confidence, predicted = outputs.max(dim=2)
         lengths = _whole(batch, "length").tolist()
         return {
             "prediction": [
-                joined(self.names[n] for n in row[:end]) for row, end in zip(called.tolist(), lengths, strict=True)
+                joined(self.names[n] for n in row[:end]) for row, end in zip(predicted.tolist(), lengths, strict=True)
             ],
-            "confidence": [round(row[:end].mean().item(), 6) for row, end in zip(sure, lengths, strict=True)],
+            "confidence": [round(row[:end].mean().item(), 6) for row, end in zip(confidence, lengths, strict=True)],
         }
 
 
 def _whole(batch: Batch, key: str) -> torch.Tensor:
-    """Where rows are longer than `max_length`, the plain key has only their first window."""
+    """`batch[key]` at full length. Where rows exceed `max_length`, the plain key has only their first window."""
     return batch.get(f"whole_{key}", batch[key])

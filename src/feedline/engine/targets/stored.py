@@ -1,4 +1,4 @@
-"""What the targets share that are a part of the stored sample."""
+"""Helpers for the targets that are cached with their inputs: masks, steps and the user's own."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,10 +15,11 @@ from feedline.engine.samples import Samples
 from feedline.engine.samples.tags import Tags
 from feedline.engine.targets.packing import unpack
 
-FEWEST = 10  # rows with a label that only stratifies. Rarer ones are pooled, or all would go to training.
+MIN_STRATUM_ROWS = 10  # rarer labels are pooled for stratifying, or all their rows would go to training
 
 
 def stored_targets(store: Store, rows: Array) -> Iterator[tuple[int, Any]]:
+    """Yield each row's number and its unpacked target, reading the cache in blocks."""
     for start in range(0, len(rows), 256):
         block = rows[start : start + 256]
         for row, sample in zip(block.tolist(), store.read(block, ["target"]), strict=True):
@@ -26,25 +27,31 @@ def stored_targets(store: Store, rows: Array) -> Iterator[tuple[int, Any]]:
 
 
 def given_tags(samples: Samples) -> Tags:
-    """From a label that only stratifies."""
+    """Tags from the `label` column, which these targets use only to stratify. Rare and empty labels get no tag."""
     tags = Tags.one_each(samples["label"])
-    common = (tags.counts(samples.used) >= FEWEST) & np.array(list(map(bool, tags.names)))
+    common = (tags.counts(samples.used) >= MIN_STRATUM_ROWS) & np.array(list(map(bool, tags.names)))
     rows = np.flatnonzero(common[tags.which])
-    names = [name for name, kept in zip(tags.names, common, strict=True) if kept]
+    names = [name for name, keep in zip(tags.names, common, strict=True) if keep]
     return Tags(tags.count, names, rows, (np.cumsum(common) - 1)[tags.which[rows]])
 
 
 @dataclass
 class WithTargets(Collate):
-    """`before` gives a sample what the kind is to move with its input, and `after` finishes the batch."""
+    """Wrap the inputs' collate function, so that its batches have the cached targets too.
+
+    Args:
+        inputs: The modality's collate function.
+        after: Finishes the collated batch, given the original samples.
+        before: Adds to a sample whatever the modality must transform together with the input, such as a mask.
+    """
 
     inputs: Collate
     after: Callable[[Batch, Sequence[Sample]], Any]
     before: Callable[[Sample], Sample] = dict
 
     def __post_init__(self) -> None:
-        kept = {name: getattr(self.inputs, name) for name in ("most_workers", "runs_user_code")}
-        vars(self).update(kept, parts=(*self.inputs.parts, "target"))
+        inherited = {name: getattr(self.inputs, name) for name in ("most_workers", "runs_user_code")}
+        vars(self).update(inherited, parts=(*self.inputs.parts, "target"))
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Any:
         return self.after(self.inputs(list(map(self.before, samples)), job), samples)
