@@ -196,7 +196,7 @@ def test_no_step_waits_for_the_device_to_look_at_the_loss():
     watch = Divergence()
     for step in range(20):  # a tensor on this device has no value, so that reading one would raise
         watch.on_train_batch_end(None, None, {"loss": torch.zeros((), device="meta")}, None, step)
-    assert watch.spoilt.is_meta
+    assert watch.non_finite.is_meta
 
 
 @pytest.mark.slow

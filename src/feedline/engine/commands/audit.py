@@ -1,4 +1,4 @@
-"""Split the data and say what needs attention, without training."""
+"""The `audit` command: split the data and report what needs attention, without training."""
 
 from feedline.engine.report.page import write_report
 from feedline.engine.runs import folder, summary
@@ -12,8 +12,9 @@ def main(arguments: list[str]) -> None:
     cli = new_cli("audit", Line.read(arguments), add_training_arguments)
     out = folder.choose(cli.config.out, "audit")
     folder.refuse_used(out)
-    module, earlier = must_be_ours(cli.make_data(), "has no table of samples to audit"), cli.config.weights_from
-    data = WarmStart(earlier).prepared(module) if earlier else prepared_for("fit", module)
+    module = must_be_ours(cli.make_data(), "has no table of samples to audit")
+    weights_from = cli.config.weights_from
+    data = WarmStart(weights_from).prepared(module) if weights_from else prepared_for("fit", module)
     folder.claim(out, cli.options())
     with folder.cleared_if_unwritten(out):
         data.write_split(out)

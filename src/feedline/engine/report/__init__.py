@@ -1,1 +1,1 @@
-"""report.html: one file that opens offline, for a person who would rather look than read."""
+"""A run's report.html, which is one file that opens offline, and its TensorBoard logs."""

@@ -1,4 +1,4 @@
-"""TensorBoard: its logger, and what it gets beside the curves: a batch, the confusion matrix and the final scores."""
+"""The TensorBoard logger, and what it gets besides curves: a batch, the confusion matrix and the final scores."""
 
 import io
 import os
@@ -20,26 +20,32 @@ from feedline.engine.report.page import View
 
 
 class Board(TensorBoardLogger):
+    """A `TensorBoardLogger` that writes to RUN/tensorboard, and survives a full disk."""
+
     def __init__(self, run: Path) -> None:
         super().__init__(run, "tensorboard", "", default_hp_metric=False)
-        self.events = Events(Path(self.log_dir))
-        self._experiment = _Summaries(self.events)
+        self.events = EventFile(Path(self.log_dir))
+        self._experiment = _SummaryWriter(self.events)
 
     def save(self) -> None:
-        """It would write hparams.yaml, and config.yaml has all of that."""
+        """Do not write hparams.yaml, since config.yaml has all of that."""
 
 
-class Events:
-    """An event file. TensorBoard's own writer meets a full disk in a thread, with tracebacks and half a record."""
+class EventFile:
+    """A synchronous writer of TensorBoard events, which stops at the first write error and records it in `faults`.
+
+    TensorBoard's own writer runs in a thread, where a full disk gives tracebacks and leaves half a record.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}"
-        self.faults: list[str] = []  # no run is given up for its curves
+        self.faults: list[str] = []  # reported as warnings: a run must not fail because of its curves
 
     def add_event(self, event: Any) -> None:
         if self.faults:
             return
-        size, records = self.path.stat().st_size if self.path.exists() else 0, io.BytesIO()
+        size = self.path.stat().st_size if self.path.exists() else 0
+        records = io.BytesIO()
         for one in [event] if size else [Event(wall_time=time.time(), file_version="brain.Event:2"), event]:
             RecordWriter(records).write(one.SerializeToString())
         try:
@@ -55,13 +61,15 @@ class Events:
         return str(self.path.parent)
 
     def flush(self) -> None:
-        """Each event is written at once."""
+        """Nothing is buffered: each event is written at once."""
 
     close = flush
 
 
-class _Summaries(SummaryWriter):
-    def __init__(self, events: Events) -> None:
+class _SummaryWriter(SummaryWriter):
+    """A `SummaryWriter` that sends its events to an `EventFile`."""
+
+    def __init__(self, events: EventFile) -> None:
         self._writer = FileWriter.__new__(FileWriter)  # its constructor only starts TensorBoard's own writer
         self._writer.event_writer = events
         super().__init__(events.get_logdir())
@@ -71,16 +79,18 @@ class _Summaries(SummaryWriter):
 
 
 def write_board(logger: TensorBoardLogger, data: View | None, training: View, step: int) -> None:
+    """Log the final scores, any confusion matrix and a training batch, from the report's two views."""
     board = logger.experiment
-    for split, figures in training["metrics"].items():
-        for name in filter(lambda name: isinstance(figures[name], float), figures):
-            board.add_scalar(f"best/{split}_{name}", figures[name], step)
+    for split, scores in training["metrics"].items():
+        for name in filter(lambda name: isinstance(scores[name], float), scores):
+            board.add_scalar(f"best/{split}_{name}", scores[name], step)
     if "matrix" in training:
         board.add_image(f"confusion/{training['split']}", np.array(training["matrix"]), step, dataformats="HWC")
     tiles = data["batches"]["train"].tiles if data else []
-    if pictures := [
+    pictures = [
         ImageOps.pad(tile.shown.convert("RGB"), (128, 128)) for tile in tiles if not isinstance(tile.shown, str)
-    ]:
+    ]
+    if pictures:
         board.add_images("batch/train", np.array(pictures), step, dataformats="NHWC")
     elif tiles:  # TensorBoard reads Markdown, except inside this tag
         lines = "\n".join(f"{tile.caption}: {tile.shown}" for tile in tiles)

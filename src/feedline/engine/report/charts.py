@@ -1,4 +1,4 @@
-"""The numbers behind the report's charts. The template draws them."""
+"""Compute the geometry of the report's charts. The Jinja templates draw them."""
 
 import re
 from collections.abc import Sequence
@@ -11,16 +11,17 @@ from feedline.engine.digests import Array
 from feedline.engine.gallery import data_url
 
 WIDTH, HEIGHT = 400, 140
-CHARTS = {"loss": "Loss", "acc": "Accuracy", "iou": "IoU", "mae": "Error"}  # by a word in a figure's name
-MOST_NAMED = 25  # classes in a confusion matrix that has names and numbers
-MOST_CELLS = 1000  # along a side of one drawn as a picture
+CHARTS = {"loss": "Loss", "acc": "Accuracy", "iou": "IoU", "mae": "Error"}  # titles, by a word in a metric's name
+MAX_TABLE_CLASSES = 25  # a confusion matrix with more classes is drawn as an image
+MAX_IMAGE_CELLS = 1000  # along each side of that image
 
 
 def histogram(name: str, values: Array) -> dict[str, Any]:
+    """The bars of a histogram of integer `values` `[N]`, with their minimum, median and maximum."""
     low, middle, high = (int(value) for value in np.quantile(values, (0, 0.5, 1)))
     counts, edges = np.histogram(values, min(30, high - low + 1), (low, high + 1))
     bars = [
-        # No bar with rows in it is too thin to see: the odd ones out are what one looks for.
+        # A bar has a minimum height, since the outliers are what one looks for.
         {
             "x": WIDTH * n / len(counts),
             "height": max(2, HEIGHT * count / counts.max()),
@@ -33,12 +34,12 @@ def histogram(name: str, values: Array) -> dict[str, Any]:
 
 
 def is_per_class(name: str) -> bool:
-    """As val_f1/raccoon is."""
+    """Whether a logged metric is for one class, as `val_f1/raccoon` is."""
     return bool(re.match(r"(val|test)_\w+/(?!dataloader_idx_)", name))
 
 
 def chart_of(name: str) -> str | None:
-    """The title of the chart for a logged value: one of the usual few, or else its name without the split."""
+    """The title of a logged metric's chart: one of `CHARTS`, or its name without the split. None if it is per class."""
     if is_per_class(name):
         return None
     own_title = re.sub(r"^(train|val)\w*?[/_]", "", name)
@@ -46,10 +47,10 @@ def chart_of(name: str) -> str | None:
 
 
 def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
-    """One chart for the losses that were logged, and one for each type of score."""
+    """Learning curves from each epoch's logged values: one chart for the losses, and one for each type of score."""
     by_title: dict[str, dict[str, list[tuple[int, float]]]] = {title: {} for title in CHARTS.values()}
-    for epoch, figures in enumerate(epochs):
-        for name, value in figures.items():
+    for epoch, logged in enumerate(epochs):
+        for name, value in logged.items():
             if (title := chart_of(name)) and np.isfinite(value):
                 by_title.setdefault(title, {}).setdefault(name, []).append((epoch, value))
     charts = []
@@ -67,23 +68,27 @@ def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
 
 
 def confusion(labels: Array, predictions: Array, classes: Sequence[str]) -> dict[str, Any]:
+    """The ten commonest confusions as `pairs`, and the confusion matrix as table `rows` or, if large, a `picture`."""
     count = len(classes)
     cells, totals = np.unique(labels * count + predictions, return_counts=True)
-    truth, guess = np.divmod(cells, count)
-    wrong = [at for at in np.argsort(-totals, kind="stable") if truth[at] != guess[at]][:10]
-    view: dict[str, Any] = {"pairs": [(classes[truth[at]], classes[guess[at]], totals[at]) for at in wrong]}
-    if count > MOST_NAMED:
+    truth, predicted = np.divmod(cells, count)
+    wrong = [at for at in np.argsort(-totals, kind="stable") if truth[at] != predicted[at]][:10]
+    view: dict[str, Any] = {"pairs": [(classes[truth[at]], classes[predicted[at]], totals[at]) for at in wrong]}
+    if count > MAX_TABLE_CLASSES:
         return view | {"picture": data_url(confusion_picture(labels, predictions, count))}
     matrix = np.bincount(cells, totals, count * count).astype(int).reshape(count, count)
     return view | {"rows": [(name, row.tolist(), max(row.sum(), 1)) for name, row in zip(classes, matrix, strict=True)]}
 
 
 def confusion_picture(labels: Array, predictions: Array, count: int) -> Image.Image:
-    """True classes down and predicted ones across. Darker is a larger share of the true class."""
-    side = min(count, MOST_CELLS)
+    """Draw the confusion matrix of `count` classes, with true classes down and predicted ones across.
+
+    Darker is a larger fraction of the true class. The diagonal is blue, and mistakes are red.
+    """
+    side = min(count, MAX_IMAGE_CELLS)
     matrix = np.zeros((side, side))
     np.add.at(matrix, (labels * side // count, predictions * side // count), 1)
-    depth = np.sqrt(matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1))[..., None]
-    ink = np.where(np.eye(side, dtype=bool)[..., None], (37, 99, 175), (200, 50, 40))
-    picture = Image.fromarray((255 + depth * (ink - 255)).astype(np.uint8))
+    intensity = np.sqrt(matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1))[..., None]
+    colour = np.where(np.eye(side, dtype=bool)[..., None], (37, 99, 175), (200, 50, 40))
+    picture = Image.fromarray((255 + intensity * (colour - 255)).astype(np.uint8))
     return picture.resize((side * max(1, 480 // side),) * 2, Image.Resampling.NEAREST)

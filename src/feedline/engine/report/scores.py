@@ -11,21 +11,23 @@ from feedline.engine.digests import Array
 from feedline.engine.gallery import Gallery, Tile
 from feedline.engine.loading.job import Job
 from feedline.engine.report import charts
-from feedline.engine.report.page import CLASSES, View
+from feedline.engine.report.page import MAX_CLASSES, View
 
-MISTAKES, PLOTS, POINTS = 16, 12, 2000
+MAX_MISTAKES = 16
+MAX_PLOTS = 12  # scatter plots, one for each regression target
+MAX_POINTS = 2000  # in each plot
 _HEADINGS = {"f1": "F1", "iou": "IoU", "dice": "Dice", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "support": "count"}
 
 
 def headline(target: Target, metrics: dict[str, Any]) -> tuple[str, str, str, str]:
-    """The first metric's value and name, and the ends of its interval."""
-    key, name, form = target.headline
-    low, high = ("unknown" if end is None else format(end, form) for end in metrics[f"{key}_interval"])
-    return format(metrics[key], form), name, low, high
+    """The main metric as text: its value, its name, and the two ends of its confidence interval."""
+    key, name, spec = target.headline
+    low, high = ("unknown" if end is None else format(end, spec) for end in metrics[f"{key}_interval"])
+    return format(metrics[key], spec), name, low, high
 
 
 def remarks(target: Target, metrics: dict[str, Any]) -> str:
-    """The other metrics in words. A forecast's begin with the score to beat."""
+    """The other metrics in words. For a forecast, the persistence baseline comes first."""
     if "baseline" not in metrics:
         return target.remarks(metrics)
     value, name, _, _ = headline(target, metrics["baseline"])
@@ -33,7 +35,10 @@ def remarks(target: Target, metrics: dict[str, Any]) -> str:
 
 
 def about_logged(logged: dict[str, dict[str, float]], epochs: Sequence[dict[str, float]]) -> View:
-    """What the model logged: for its best checkpoint, and as curves. Each class's F1 has a table of its own."""
+    """The report's view of what the model logged: the best checkpoint's values, and the learning curves.
+
+    Per-class F1 is left out, as it has a table of its own.
+    """
     lines = [
         (split, name, f"{value:.4g}")
         for split in logged
@@ -44,14 +49,22 @@ def about_logged(logged: dict[str, dict[str, float]], epochs: Sequence[dict[str,
 
 
 def about_scores(target: Target, split_results: dict[str, Results], metrics: dict[str, Any]) -> View:
-    """The mistakes are those of the last split that was scored."""
-    (split, results), names = list(split_results.items())[-1], target.names
-    mistakes, scores = target.mistakes(results, MISTAKES), metrics[split]
-    each = {
+    """The report's view of the scores: the main metric of each split, and details of the last one scored.
+
+    The details are per-class scores with the weakest first, the worst mistakes, and a confusion matrix (for classes) or
+    scatter plots (for regression).
+    """
+    split, results = list(split_results.items())[-1]
+    names = target.names
+    mistakes = target.mistakes(results, MAX_MISTAKES)
+    scores = metrics[split]
+    per_class = {
         name: one for name, one in scores.get("per_class", scores.get("per_target")).items() if one.get("support", 1)
     }
-    keys = list(next(iter(each.values()), {}))
-    weakest = sorted(each, key=lambda name: next(each[name][key] for key in ("f1", "iou", "r2") if key in keys))
+    keys = list(next(iter(per_class.values()), {}))
+    weakest = sorted(
+        per_class, key=lambda name: next(per_class[name][key] for key in ("f1", "iou", "r2") if key in keys)
+    )
     view = {
         "split": split,
         "metrics": metrics,
@@ -62,7 +75,10 @@ def about_scores(target: Target, split_results: dict[str, Results], metrics: dic
         },
         "noun": target.noun,
         "headings": [_HEADINGS.get(key, key.replace("_", " ")) for key in keys],
-        "each": [(name, [_figure(value, target) for value in each[name].values()]) for name in weakest[:CLASSES]],
+        "each": [
+            (name, [_format_score(value, target) for value in per_class[name].values()])
+            for name in weakest[:MAX_CLASSES]
+        ],
         "mistakes": (results["row"][list(mistakes)], list(mistakes.values())),
     }
     labels, predictions = results.get("label"), results.get("prediction")
@@ -71,29 +87,42 @@ def about_scores(target: Target, split_results: dict[str, Results], metrics: dic
     if labels.ndim == 1:
         matrix = charts.confusion_picture(labels, predictions, len(names))
         return view | {"confusion": charts.confusion(labels, predictions, names), "matrix": matrix}
-    plots = (_plot(name, labels[:, n], predictions[:, n]) for n, name in enumerate(names[:PLOTS]) if name in each)
+    plots = (
+        _scatter_plot(name, labels[:, n], predictions[:, n])
+        for n, name in enumerate(names[:MAX_PLOTS])
+        if name in per_class
+    )
     return view | {"plots": list(plots)}
 
 
 def overlays(prepared: Prepared, mistakes: tuple[Array, list[str]], predict: Callable[[int], torch.Tensor]) -> Gallery:
-    """Each of these images under its mask, and beside that under its prediction."""
+    """Show each badly segmented image twice: under its true mask, and under its predicted one.
+
+    `mistakes` has the rows and their captions. `predict` gives one row's class scores, `[1,K,H,W]`.
+    """
     rows, captions = mistakes
-    batches, decoded, tiles = prepared.batches("val"), prepared.decoded, []
-    for row, caption in list(zip(rows.tolist(), captions, strict=True))[: MISTAKES // 2]:
-        fed, id = batches.make(Job(np.array([row]), (0,))), prepared.samples.cell("id", row)
-        for label, text in ((fed["label"], f"true\n{id}"), (predict(row).argmax(dim=1), f"predicted\n{caption}")):
+    batches = prepared.batches("val")
+    decoded = prepared.decoded
+    tiles = []
+    for row, caption in list(zip(rows.tolist(), captions, strict=True))[: MAX_MISTAKES // 2]:
+        batch = batches.make(Job(np.array([row]), (0,)))
+        id = prepared.samples.cell("id", row)
+        for label, text in ((batch["label"], f"true\n{id}"), (predict(row).argmax(dim=1), f"predicted\n{caption}")):
             tiles.append(
-                Tile(decoded.modality.depict(fed | {"label": label}, decoded.store[row], prepared.statistics), text, id)
+                Tile(
+                    decoded.modality.depict(batch | {"label": label}, decoded.store[row], prepared.statistics), text, id
+                )
             )
     return Gallery(tiles)
 
 
-def _figure(value: float, target: Target) -> str:
+def _format_score(value: float, target: Target) -> str:
     return f"{value:,}" if isinstance(value, int) else format(value, target.headline[2])
 
 
-def _plot(name: str, true: Array, called: Array) -> dict[str, Any]:
-    pairs = np.stack([true, called], axis=1)[~np.isnan(true)]
+def _scatter_plot(name: str, true: Array, predicted: Array) -> dict[str, Any]:
+    """At most `MAX_POINTS` pairs of true and predicted values, scaled together to the range 0 to 1."""
+    pairs = np.stack([true, predicted], axis=1)[~np.isnan(true)]
     low, high = pairs.min(), pairs.max()
-    points = (pairs[:: -(-len(pairs) // POINTS)] - low) / (high - low or 1)
+    points = (pairs[:: -(-len(pairs) // MAX_POINTS)] - low) / (high - low or 1)
     return {"name": name, "low": f"{low:.4g}", "high": f"{high:.4g}", "points": points.tolist()}

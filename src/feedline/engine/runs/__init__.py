@@ -1,1 +1,1 @@
-"""The commands, and the run folder that they write."""
+"""What the commands share: the command line, training, checkpoints, and the run folder that they write."""

@@ -1,4 +1,4 @@
-"""The run folder: claiming one, and the files in it."""
+"""The run folder: choosing and claiming one, and writing files in it."""
 
 import json
 import shutil
@@ -23,9 +23,10 @@ def add_out(parser: ArgumentParser) -> None:
 
 
 def choose(out: Path | None, command: str) -> Path:
+    """The folder given with `--out`, or else a new name under runs/. Nothing is created yet."""
     if out is not None:
         return out.expanduser()
-    # The folder is made only once the data is found sound, so the time alone would not keep two runs apart.
+    # The folder is created only after the data has passed its checks, so a timestamp alone could collide.
     return Path(f"runs/{command}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}")
 
 
@@ -35,9 +36,10 @@ def refuse_used(out: Path) -> None:
 
 
 def claim(out: Path, options: dict[str, Any]) -> None:
-    """Make the folder with its config.yaml. Of two runs that race for it, one is refused."""
+    """Create the folder and its config.yaml. If two runs race for it, one gets a `DataError`."""
     refuse_used(out)
-    config, shared = out / "config.yaml", {key: options[key] for key in options if key not in ("out", "resume")}
+    config = out / "config.yaml"
+    reusable = {key: options[key] for key in options if key not in ("out", "resume")}
     with writing_to(out):
         out.mkdir(parents=True, exist_ok=True)
         try:
@@ -45,12 +47,15 @@ def claim(out: Path, options: dict[str, Any]) -> None:
         except FileExistsError:
             refuse_used(out)
     with cleared_if_unwritten(out), written(config) as draft:
-        draft.write_text(yaml.safe_dump(shared, sort_keys=False, allow_unicode=True), "utf-8")
+        draft.write_text(yaml.safe_dump(reusable, sort_keys=False, allow_unicode=True), "utf-8")
 
 
 @contextmanager
 def cleared_if_unwritten(out: Path) -> Iterator[None]:
-    """For a claimed folder that holds no result yet, so that the same command works once the disk has room."""
+    """Empty a newly claimed folder on a `WriteError`, so that the same command works once the disk has room.
+
+    Use it only while the folder holds no results.
+    """
     try:
         yield
     except WriteError:
@@ -59,7 +64,7 @@ def cleared_if_unwritten(out: Path) -> Iterator[None]:
 
 
 def clear(out: Path) -> None:
-    """The folder itself stays, as it may be the user's own, or a mount."""
+    """Delete the folder's contents. The folder itself stays, as it may be the user's own, or a mount point."""
     for path in out.iterdir():
         if path.is_dir():
             shutil.rmtree(path)

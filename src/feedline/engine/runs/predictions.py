@@ -1,4 +1,4 @@
-"""predictions.csv and suspects.csv: what a run made of each row that it scored."""
+"""Write predictions.csv, with a line for each scored row, and suspects.csv, with the rows that may be mislabelled."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,7 +17,10 @@ SUSPECT_COLUMNS = ("id", "label", "prediction", "confidence")
 
 
 def lines(data: RunData, split: str, results: Results) -> list[Line]:
-    """A row of a module that is not ours has no id but its place in the loader, from 0."""
+    """One split's lines for predictions.csv, each a dict by column.
+
+    With a datamodule that is not Feedline's, a row's id is its position in the loader, from 0.
+    """
     rows = results["row"]
     columns: dict[str, list[Any]] = {"id": rows.tolist(), "split": [split] * len(rows)}
     if isinstance(data, PreparedData):
@@ -36,10 +39,10 @@ def write(out: Path, lines: list[Line]) -> None:
 
 
 def suspects(data: RunData, results: Results) -> dict[int, str]:
-    """The mistakes, by row. First is that whose label the model finds hardest to believe."""
+    """Each mistake's caption by row, with the highest loss first: those labels are the likeliest to be wrong."""
     mistakes = data.target.mistakes(results, len(results["row"]))
-    places = np.array(list(mistakes), np.int64)
-    order = places[np.argsort(-results["loss"][places], kind="stable")].tolist()
+    positions = np.array(list(mistakes), np.int64)
+    order = positions[np.argsort(-results["loss"][positions], kind="stable")].tolist()
     return {int(results["row"][at]): mistakes[at] for at in order}
 
 

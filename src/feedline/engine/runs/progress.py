@@ -1,4 +1,4 @@
-"""Callbacks that follow the training loop: seeding each step, timing the wait for data, and saying how it goes."""
+"""Callbacks that seed each training step, print progress, and record metrics and the time spent waiting for data."""
 
 import time
 from typing import Any
@@ -13,7 +13,7 @@ from feedline.engine.report.charts import chart_of
 
 
 class StepSeeds(Callback):
-    """Keys dropout and the like on the step, so that a resumed run needs no saved random state."""
+    """Reseeds the random generators at each step, so that a resumed run repeats dropout without saved RNG state."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -27,22 +27,22 @@ class StepSeeds(Callback):
 
 
 class EpochLines(Callback):
-    """In place of the progress bar, where each redrawing of it would pile up in a file."""
+    """Prints a line for each epoch. It replaces the progress bar where the redraws would pile up in a log file."""
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         shown = trainer.progress_bar_metrics or trainer.callback_metrics
-        figures = "".join(f", {name} {float(value):.4g}" for name, value in shown.items())
-        of = f" of {trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
+        metrics = "".join(f", {name} {float(value):.4g}" for name, value in shown.items())
+        of_total = f" of {trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
         if trainer.is_global_zero:
-            print(f"Epoch {trainer.current_epoch + 1}{of}: step {trainer.global_step}{figures}", flush=True)
+            print(f"Epoch {trainer.current_epoch + 1}{of_total}: step {trainer.global_step}{metrics}", flush=True)
 
 
 class History(Callback):
-    """Each epoch's logged figures, and the share of the training loop's time spent waiting for a batch."""
+    """Records each epoch's logged metrics, and the fraction of training time spent waiting for a batch."""
 
     def __init__(self) -> None:
         self.epochs: list[dict[str, float]] = []
-        self.waited = self.spent = 0.0
+        self.waited = self.spent = 0.0  # seconds: waiting for batches, and training in all
         self._since = 0.0
 
     @property
@@ -60,13 +60,14 @@ class History(Callback):
         self._since = now
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if isinstance(loader := trainer.train_dataloader, Loader):
+        loader = trainer.train_dataloader
+        if isinstance(loader, Loader):
             self.waited += loader.settings.waited
             loader.settings.waited = 0
             for logger in trainer.loggers:
                 logger.log_metrics({"data/waiting_share": self.waiting_share or 0}, trainer.global_step)
         logged = trainer.callback_metrics.items()
-        del self.epochs[trainer.current_epoch :]  # one that was cut short, and has now been finished
+        del self.epochs[trainer.current_epoch :]  # the entry of an interrupted epoch, which has now been finished
         self.epochs.append({name: float(value) for name, value in logged if chart_of(name)})
 
     def state_dict(self) -> dict[str, Any]:

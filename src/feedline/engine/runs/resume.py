@@ -1,4 +1,4 @@
-"""Go on with a run: its own options, classes, statistics and split, or not at all."""
+"""`--resume`: continue a run with the same options, classes, statistics and split, or refuse."""
 
 import warnings
 from pathlib import Path
@@ -12,8 +12,8 @@ from feedline.engine.evaluation.data_info import ours
 from feedline.engine.readers.tables import read_table
 from feedline.engine.runs.cli import Cli
 
-# These say where the data is and how it is delivered. They change no batch.
-FREE = {
+# These options say where the data is and how it is loaded. They do not affect any batch.
+MAY_CHANGE = {
     "root",
     "table",
     "cache_dir",
@@ -26,7 +26,7 @@ FREE = {
 
 
 def config_of(run: Path) -> str:
-    """The run's config.yaml, which goes before all other options."""
+    """The path of the run's config.yaml, to be parsed before all other options. The run must have a last.ckpt."""
     for needed in ("config.yaml", "checkpoints/last.ckpt"):
         if not (run / needed).is_file():
             raise DataError(f"{run} has no {needed}, so there is nothing to resume. Start a new run.")
@@ -34,6 +34,10 @@ def config_of(run: Path) -> str:
 
 
 def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[str, Any], out: Path) -> None:
+    """Check that nothing that affects training has changed, then restore the datamodule's state and split.
+
+    `run` is what Feedline stored in the checkpoint, and `out` is the run's folder.
+    """
     if cli.config.out not in (None, cli.config.resume):
         raise DataError("A resumed run goes on in its own folder. Leave out --out.")
     now = cli.options()
@@ -43,16 +47,20 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[st
     ]
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
-        names = {*before, *(name for name in after if f"{key}.{name}" in cli.typed)} - FREE  # it may be a newer one
+        # An option that the run lacks may be newer than the run, so it counts only if it was typed.
+        names = {*before, *(name for name in after if f"{key}.{name}" in cli.typed)} - MAY_CHANGE
         changed += [f"{key}.{name}" for name in sorted(names) if before.get(name) != after.get(name)]
     if trainer.world_size != run["ranks"]:
         changed.append(f"the number of processes, which was {run['ranks']}")
     if changed:
         raise DataError(f"A run cannot be resumed with a change to {some(changed)}. Start a new run for that.")
-    if (module := ours(data)) is not None:
-        warnings.filterwarnings("ignore", ".*your dataloader is not resumable")  # it asks the Trainer where to begin
+    module = ours(data)
+    if module is not None:
+        # Feedline's loader needs no saved state: it asks the Trainer where to begin.
+        warnings.filterwarnings("ignore", ".*your dataloader is not resumable")
         module.load_state_dict(run["data"])
-        restored, split = module.restored_run(), out / "split.csv"
+        restored = module.restored_run()
+        split = out / "split.csv"
         assert restored is not None
         ids = read_table(split, {"id": "id"}, ["id"])["id"].to_pylist() if split.is_file() else ()
         module.serve_prepared(resumed(module.decode_samples(), restored, module, ids))

@@ -1,4 +1,4 @@
-"""A job that SLURM starts again goes on with its own run. Lightning's way, hpc_ckpt files, knows no run folders."""
+"""Resume a requeued SLURM job in its own run folder. Lightning's hpc_ckpt files know nothing of run folders."""
 
 import os
 import subprocess
@@ -12,33 +12,36 @@ from feedline.engine.digests import digest
 from feedline.engine.errors import DataError, cause
 from feedline.engine.files import written
 
-MARK = "slurm-job.txt"
+MARKER_FILE = "slurm-job.txt"
 
 
 @dataclass(frozen=True)
 class SlurmJob:
-    """One command in a job, which may run several."""
+    """Identifies one command within a SLURM job, which may run several."""
 
     name: str
 
     @classmethod
     def of(cls, arguments: list[str]) -> "SlurmJob | None":
+        """The identity of the command with these arguments, or None outside SLURM."""
         id = os.environ.get("SLURM_JOB_ID")
         return cls(f"job {id}, command {digest(arguments):016x}\n") if id else None
 
     def mark(self, run: Path) -> None:
-        with written(run / MARK) as draft:
+        """Leave a marker file in the run folder, for `earlier_run` to find."""
+        with written(run / MARKER_FILE) as draft:
             draft.write_text(self.name)
 
     def earlier_run(self, out: Path | None) -> Path | None:
-        """The folder that this command began before the job was requeued."""
+        """The run folder that this command started before the job was requeued, or None."""
         if os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
             return None
-        marks = [out / MARK] if out else sorted(Path("runs").glob(f"*/{MARK}"), reverse=True)
-        return next((mark.parent for mark in marks if mark.is_file() and mark.read_text() == self.name), None)
+        markers = [out / MARKER_FILE] if out else sorted(Path("runs").glob(f"*/{MARKER_FILE}"), reverse=True)
+        return next((marker.parent for marker in markers if marker.is_file() and marker.read_text() == self.name), None)
 
     def requeue(self) -> None:
-        array, id = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ["SLURM_JOB_ID"]
+        array = os.environ.get("SLURM_ARRAY_JOB_ID")
+        id = os.environ["SLURM_JOB_ID"]
         id = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else id
         try:
             subprocess.run(["scontrol", "requeue", id], check=True)

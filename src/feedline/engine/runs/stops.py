@@ -1,4 +1,4 @@
-"""What ends training early: a loss that is not finite, or a signal. All processes stop at the same step."""
+"""Stop training on a non-finite loss or on a signal. All processes stop at the same step."""
 
 import signal
 from collections.abc import Mapping
@@ -9,12 +9,12 @@ from lightning import Callback, LightningModule, Trainer
 
 from feedline.engine.runs.monitor import FIRST_LOADER
 
-STEPS_BETWEEN_LOOKS = 100
-_heard: set[int] = set()
+CHECK_EVERY_N_STEPS = 100
+_received: set[int] = set()
 
 
 class DivergedError(Exception):
-    """Its text says when."""
+    """A loss or a weight became NaN or infinite. The message says when."""
 
 
 class StoppedError(Exception):
@@ -26,35 +26,39 @@ class StoppedError(Exception):
 
 
 class Divergence(Callback):
-    """Notes a bad loss on the device, and looks at the note only now and then, so that no step waits for it."""
+    """Stops training when a loss or a weight is NaN or infinite.
+
+    The flag stays on the device and is read only now and then, to avoid a GPU synchronisation at every step.
+    """
 
     def __init__(self) -> None:
-        self.spoilt: Any = False
+        self.non_finite: Any = False
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if torch.is_tensor(loss):
-            self.spoilt = self.spoilt | ~loss.isfinite().all()
-        if (batch_idx + 1) % STEPS_BETWEEN_LOOKS == 0:
-            _stop_if(trainer, bool(self.spoilt), "the loss")
+            self.non_finite = self.non_finite | ~loss.isfinite().all()
+        if (batch_idx + 1) % CHECK_EVERY_N_STEPS == 0:
+            _stop_if(trainer, bool(self.non_finite), "the loss")
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             logged = trainer.callback_metrics.items()
             losses = [value for name, value in logged if name.removesuffix(FIRST_LOADER) in ("val/loss", "val_loss")]
-            _stop_if(trainer, bool(self.spoilt), "the loss")
+            _stop_if(trainer, bool(self.non_finite), "the loss")
             _stop_if(trainer, not all(loss.isfinite() for loss in losses), "the validation loss")
 
     def before_saving(self, trainer: Trainer) -> None:
-        """The step that spoils the weights may itself have had a finite loss."""
+        """Check the weights too, since the step that ruins them may itself have had a finite loss."""
         weights = [weight for weight in trainer.lightning_module.parameters() if weight.requires_grad]
-        _stop_if(trainer, bool(self.spoilt), "the loss")
+        _stop_if(trainer, bool(self.non_finite), "the loss")
         _stop_if(trainer, not all(weight.isfinite().all() for weight in weights), "a weight")
 
 
 def _stop_if(trainer: Trainer, found: bool, what: str) -> None:
+    """Raise `DivergedError` on every process if `found` is true on any of them."""
     if trainer.strategy.reduce_boolean_decision(found, all=False):
         raise DivergedError(
             f"Training diverged and was stopped: {what} was NaN or infinite by step {trainer.global_step:,}, in epoch "
@@ -63,26 +67,26 @@ def _stop_if(trainer: Trainer, found: bool, what: str) -> None:
 
 
 def listen(number: int) -> None:
-    """Only take note of this signal. Lightning's handlers would act in mid-step, and on one process alone."""
-    signal.signal(number, _note)
+    """Install a handler that only records the signal. Lightning's would act in mid-step, and on one process alone."""
+    signal.signal(number, _record_signal)
 
 
-def _note(number: int, frame: object) -> None:
-    _heard.add(number)
+def _record_signal(number: int, frame: object) -> None:
+    _received.add(number)
     if number == signal.SIGTERM and hasattr(signal, "SIGCHLD"):
-        # Worker processes may have got it too, and torch's handler for their end would raise in the midst of saving.
+        # DataLoader workers may have got it too, and torch's handler for their exit would raise during the save.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 def was_terminated() -> bool:
-    return signal.SIGTERM in _heard
+    return signal.SIGTERM in _received
 
 
 def signal_heard(trainer: Trainer) -> int:
-    """The signal that any of the processes got, or 0."""
-    number = max(_heard, default=0)
+    """The signal that any process received since the last call, or 0. Every process must call this together."""
+    number = max(_received, default=0)
     if trainer.world_size > 1:
         number = int(trainer.strategy.reduce(torch.tensor(number, device=trainer.strategy.root_device), None, "max"))
     if number:
-        _heard.clear()
+        _received.clear()
     return number

@@ -1,4 +1,4 @@
-"""Carry one run's weights into another's model, which may have other classes and other words."""
+"""Copy one run's weights into a new model, which may have other classes and another vocabulary."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,32 +11,50 @@ from feedline.engine.errors import DataError, counted, some
 Names = tuple[Sequence[Any], Sequence[Any]]  # what each row of a tensor stands for, in the old model and in the new
 
 
-def transfer_weights(model: nn.Module, old: dict[str, torch.Tensor], outputs: Names, words: Names) -> str:
-    """An output or a word keeps its weights by its name, wherever it now comes. Returns what was done, in words."""
+def transfer_weights(model: nn.Module, old: dict[str, torch.Tensor], outputs: Names, vocabulary: Names) -> str:
+    """Load the weights that fit. Rows of the output layer and of the token embedding are matched by name.
+
+    Args:
+        model: The new model, which is changed in place.
+        old: The earlier run's state dict.
+        outputs: The names of the old outputs, and of the new ones.
+        vocabulary: The old tokens, and the new ones.
+
+    Returns:
+        A summary for the user.
+
+    Raises:
+        DataError: If fewer than half of the model's tensors can be copied.
+    """
     weights = model.state_dict()
-    named = dict.fromkeys(_last_layer(model, old, outputs), outputs)
+    row_names = dict.fromkeys(_output_layer_keys(model, old, outputs), outputs)
     for name, layer in model.named_modules():
-        if isinstance(layer, nn.Embedding) and layer.num_embeddings == len(words[1]) and words[0]:
-            named[f"{name}.weight"] = words
-    carried = {}
+        if isinstance(layer, nn.Embedding) and layer.num_embeddings == len(vocabulary[1]) and vocabulary[0]:
+            row_names[f"{name}.weight"] = vocabulary
+    copied = {}
     for key in weights.keys() & old.keys():
-        if key in named and old[key].shape[1:] == weights[key].shape[1:]:
-            carried[key] = _by_name(old[key], weights[key], named[key])
+        if key in row_names and old[key].shape[1:] == weights[key].shape[1:]:
+            copied[key] = _copy_rows_by_name(old[key], weights[key], row_names[key])
         elif old[key].shape == weights[key].shape:
-            carried[key] = old[key]
-    anew = [key for key in weights if key not in carried]
-    if len(anew) > len(carried):
+            copied[key] = old[key]
+    not_copied = [key for key in weights if key not in copied]
+    if len(not_copied) > len(copied):
         raise DataError(
-            f"The weights do not fit this model: they lack {some(anew, 3)}, or have other shapes. Leave the model's "
-            "options, and the size of its input, as that run had them."
+            f"The weights do not fit this model: they lack {some(not_copied, 3)}, or have other shapes. Leave the "
+            "model's options, and the size of its input, as that run had them."
         )
-    model.load_state_dict(weights | carried)
-    said = f"{len(set(outputs[0]) & set(outputs[1])):,} of {counted(len(outputs[1]), 'output')} kept their weights."
-    return said + f" These start anew: {some(anew, 3)}." * bool(anew)
+    model.load_state_dict(weights | copied)
+    message = f"{len(set(outputs[0]) & set(outputs[1])):,} of {counted(len(outputs[1]), 'output')} kept their weights."
+    if not_copied:
+        message += f" These start anew: {some(not_copied, 3)}."
+    return message
 
 
-def _last_layer(model: nn.Module, old: dict[str, torch.Tensor], outputs: Names) -> list[str]:
-    """The weights of the last layer that has as many rows for each output as the old model's had."""
+def _output_layer_keys(model: nn.Module, old: dict[str, torch.Tensor], outputs: Names) -> list[str]:
+    """Find the output layer, and return its state-dict keys, or none.
+
+    It is the last layer whose parameters have the same number of rows for each output in both models.
+    """
     before, after = map(len, outputs)
     for name, layer in reversed(list(model.named_modules())) if before and after else ():
         sizes = {key: len(weight) for key, weight in layer.named_parameters(name, recurse=False) if weight.ndim}
@@ -47,9 +65,10 @@ def _last_layer(model: nn.Module, old: dict[str, torch.Tensor], outputs: Names) 
     return []
 
 
-def _by_name(old: torch.Tensor, fresh: torch.Tensor, names: Names) -> torch.Tensor:
-    place = {name: n for n, name in enumerate(names[0])}
-    kept = [n for n, name in enumerate(names[1]) if name in place]
+def _copy_rows_by_name(old: torch.Tensor, fresh: torch.Tensor, names: Names) -> torch.Tensor:
+    """A copy of `fresh` in which each name that `old` has too gets its old rows. A name may own several rows."""
+    old_index = {name: n for n, name in enumerate(names[0])}
+    kept = [n for n, name in enumerate(names[1]) if name in old_index]
     rows: torch.Tensor = fresh.unflatten(0, (len(names[1]), -1)).clone()
-    rows[kept] = old.unflatten(0, (len(place), -1))[[place[names[1][n]] for n in kept]].to(rows)
+    rows[kept] = old.unflatten(0, (len(old_index), -1))[[old_index[names[1][n]] for n in kept]].to(rows)
     return rows.flatten(0, 1)

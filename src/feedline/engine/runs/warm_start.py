@@ -1,4 +1,4 @@
-"""`--weights_from`: begin a new run with the weights of another."""
+"""`--weights_from`: warm-start a new run from the weights of an earlier one."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -25,9 +25,13 @@ from feedline.engine.split.record import Record
 
 
 def new_cli(command: str, line: Line, add_arguments: Callable[[ArgumentParser], object]) -> Cli:
-    """The earlier run's model goes before the line and, unless other data is chosen, so do its data's options."""
+    """Parse the command line of a new run. With `--weights_from`, the earlier run's options are the defaults.
+
+    Those are its model's options and, unless `--config` or `--data` chooses other data, its data's options too.
+    """
     typed = line.given
-    if (path := typed.get("weights_from")) in (None, "", "null"):
+    path = typed.get("weights_from")
+    if path in (None, "", "null"):
         return Cli(command, line, add_arguments)
     keys = ("model",) if typed.keys() & {"config", "data"} else ("model", "data")
     options = stored_options(checkpoint.load(Path(str(path)).expanduser()), typed, keys, ("fold", "split_from"))
@@ -38,19 +42,24 @@ def new_cli(command: str, line: Line, add_arguments: Callable[[ArgumentParser], 
 
 
 def _without_sizes(options: Any) -> Any:
-    """They come from today's data."""
+    """Remove the options in `SIZES` at any depth, since they must come from the new data."""
     if not isinstance(options, dict):
         return options
     return {name: _without_sizes(value) for name, value in options.items() if name not in SIZES}
 
 
 class WarmStart(Callback):
+    """Loads an earlier run's weights when fitting starts, and keeps the rows that it saw out of the test split."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.remarks = path.expanduser().absolute(), list[str]()
+        self.path = path.expanduser().absolute()
+        self.remarks: list[str] = []
         saved = checkpoint.load(self.path)
-        self.weights, self.data = saved["state_dict"], saved["feedline"]["data"] or {}
+        self.weights = saved["state_dict"]
+        self.data = saved["feedline"]["data"] or {}
 
     def prepared(self, module: LightningDataModule) -> RunData:
+        """Prepare the data for fitting, with a warning if leakage from the earlier run cannot be checked."""
         if own := ours(module):
             own.serve_prepared(self.split(own))
         data = prepared_for("fit", module)
@@ -59,19 +68,22 @@ class WarmStart(Callback):
         return data
 
     def split(self, module: ManagedData) -> Prepared:
-        """The rows of that run keep their sides where they can. Any that it saw are left out of the test."""
-        decoded, folder = opened(module), self.path.parents[1]
+        """Split the data. Rows keep their earlier splits where they can, and none that was seen goes to test."""
+        decoded = opened(module)
+        folder = self.path.parents[1]
         if "rows" not in self.data:
             return review(module.split_and_fit(), module)
         ancestors = [*self.data["fitted"].get("ancestors", ()), self.data["rows"]]
-        then, now = Record.from_tensors(self.data["rows"]), Record.of(decoded.samples, decoded.store.index)
-        prepared, overlap = None, np.isin(now.raw, then.raw).any() or then.saw_group(now).any()
+        old_rows = Record.from_tensors(self.data["rows"])
+        new_rows = Record.of(decoded.samples, decoded.store.index)
+        prepared = None
+        overlap = np.isin(new_rows.raw, old_rows.raw).any() or old_rows.saw_group(new_rows).any()
         if overlap and module.split_from is None and (folder / "split.csv").is_file():
             module.split_from = folder
             try:
                 module.check_options()
                 prepared = review(module.split_and_fit(), module, ancestors)
-            except DataError:  # this data takes no split_from. Any other fault shows again below
+            except DataError:  # this data does not support split_from. Any other error is raised again below
                 module.split_from = None
         prepared = prepared or review(module.split_and_fit(), module, ancestors)
         if INHERITED in prepared.samples.reasons and module.test_fraction and not len(prepared.rows_in("test")):
@@ -79,20 +91,22 @@ class WarmStart(Callback):
         return prepared
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """A user's module may make its layers as late as this."""
+        """Transfer the weights. No earlier hook will do, as a user's module may create its layers this late."""
         if not self.weights:
             return
         module = trainer.datamodule  # type: ignore[attr-defined]
-        names, own = data_target(module).names, ours(module)
-        words = _words(self.data.get("fitted", {})), _words(own.for_training().statistics if own else {})
+        names = data_target(module).names
+        own = ours(module)
+        words = _vocabulary(self.data.get("fitted", {})), _vocabulary(own.for_training().statistics if own else {})
         try:
-            said = transfer_weights(pl_module, self.weights, (self.data.get("classes", ()), names), words)
+            summary = transfer_weights(pl_module, self.weights, (self.data.get("classes", ()), names), words)
         except DataError as error:
             raise checkpoint.NotStartedError(f"{self.path}: {error}") from None
-        self.remarks, self.weights = [f"Began with {self.path}: {said}"], {}
+        self.remarks = [f"Began with {self.path}: {summary}"]
+        self.weights = {}
 
 
-def _words(statistics: dict[str, Any]) -> list[Any]:
-    """What each token stands for. The first few are no words."""
+def _vocabulary(statistics: dict[str, Any]) -> list[Any]:
+    """The word for each token id. The first few ids are special tokens, which go by their number."""
     words = statistics["vocabulary"].tolist() if "vocabulary" in statistics else []
     return [*map(str, range(statistics.get("vocab_size", 0) - len(words))), *words]
