@@ -1,4 +1,4 @@
-"""A convolutional network for tokens or frames. Padding never changes a row's output."""
+"""A 1D convolutional network for sequences of tokens or of frames. Padding never changes a row's output."""
 
 import torch
 from torch import nn
@@ -6,10 +6,17 @@ from torch.nn import functional
 
 
 class SequenceNet(nn.Module):
-    """Takes [B,T] ids if it has a `vocab_size`, else [B,T] or [B,T,F] measurements. With `each_step`, gives [B,T,K].
+    """An embedding, residual 1D convolutions, then masked mean and max pooling, and a linear layer.
 
-    Ratings of texts are noisy, and soon learnt by heart. With `regularize` the dropout is doubled, and the norms
-    leave a rare word's small embedding small.
+    Args:
+        num_classes: The number of outputs, K.
+        features: The values in each frame, F. Unused for tokens.
+        vocab_size: If given, the input is token ids [B,T]. Otherwise it is float frames, [B,T] or [B,T,F].
+        width: The channels of the embedding and of every convolution.
+        dropout: The rate for whole tokens and after each convolution. The head uses twice this.
+        each_step: Give logits for every step, [B,T,K], in place of [B,K].
+        regularize: For regression on texts, whose ratings are noisy and soon memorised. It doubles the dropout, and
+            raises LayerNorm's epsilon so that a rare word's small embedding stays small.
     """
 
     def __init__(
@@ -25,7 +32,8 @@ class SequenceNet(nn.Module):
         super().__init__()
         self.tokens = vocab_size is not None
         dropout, eps = (min(2 * dropout, 0.45), 0.1) if regularize else (dropout, 1e-5)
-        self.dropout, self.each_step = dropout, each_step
+        self.dropout = dropout
+        self.each_step = each_step
         if vocab_size is not None:
             self.embed: nn.Module = nn.Embedding(vocab_size, width)
             # An id that training never reaches stays near zero, which is how a dropped token looks.
@@ -33,46 +41,60 @@ class SequenceNet(nn.Module):
         else:
             self.embed = nn.Linear(2 * features, width)
         depth, kernel = (2, 3) if self.tokens else (4, 5)
-        # Where no step may be merged with another, the kernels spread out instead.
-        spreads = [2**level if each_step else 1 for level in range(depth)]
+        # Per-step outputs rule out pooling, so dilation widens the receptive field instead.
+        dilations = [2**level if each_step else 1 for level in range(depth)]
         self.norms = nn.ModuleList(nn.LayerNorm(width, eps) for _ in range(depth))
         self.convolutions = nn.ModuleList(
-            nn.Conv1d(width, width, kernel, padding="same", dilation=apart) for apart in spreads
+            nn.Conv1d(width, width, kernel, padding="same", dilation=dilation) for dilation in dilations
         )
         self.head = nn.Sequential(
             nn.LayerNorm(2 * width, eps), nn.Dropout(2 * dropout), nn.Linear(2 * width, num_classes)
         )
 
     def forward(self, input: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
-        real = torch.ones(*input.shape[:2], 1, dtype=torch.bool, device=input.device)
+        """Compute logits [B,K], or [B,T,K] with `each_step`.
+
+        Args:
+            input: Token ids [B,T], or frames [B,T] or [B,T,F], padded at the end.
+            length: Each row's steps before the padding, [B]. If None, there is no padding.
+        """
+        # [B,T,1], and False at padding
+        mask = torch.ones(*input.shape[:2], 1, dtype=torch.bool, device=input.device)
         if length is not None:
-            real = (torch.arange(input.shape[1], device=input.device) < length[:, None])[..., None]
+            mask = (torch.arange(input.shape[1], device=input.device) < length[:, None])[..., None]
         if self.tokens:
-            steps = self.embed(input * real[..., 0])
+            steps = self.embed(input * mask[..., 0])
+            # Token dropout: a token's whole embedding is dropped at once.
             steps = steps * functional.dropout(torch.ones_like(steps[..., :1]), self.dropout, self.training)
         else:
-            frames = torch.atleast_3d(input).masked_fill(~real, 0)
-            # Beside each frame goes its difference from the row's mean, in which a sensor's offset is gone.
-            steps = self.embed(torch.cat([frames, frames - _mean(frames, real)[:, None]], dim=2))
+            frames = torch.atleast_3d(input).masked_fill(~mask, 0)
+            # Each frame is concatenated with its difference from the row's mean, which cancels a sensor's offset.
+            steps = self.embed(torch.cat([frames, frames - _masked_mean(frames, mask)[:, None]], dim=2))
         for depth, (norm, convolution) in enumerate(zip(self.norms, self.convolutions, strict=True)):
-            if depth and not (self.tokens or self.each_step):  # frames are many and alike, so halve them
-                steps, real = _halve(steps, real), real[:, ::2]
-            change = convolution((norm(steps) * real).transpose(1, 2)).transpose(1, 2)
-            steps = steps + functional.dropout(functional.gelu(change), self.dropout, self.training)
+            if depth and not (self.tokens or self.each_step):  # frames are many and alike, so downsample them
+                steps = _masked_pool(steps, mask)
+                mask = mask[:, ::2]
+            residual = convolution((norm(steps) * mask).transpose(1, 2)).transpose(1, 2)
+            steps = steps + functional.dropout(functional.gelu(residual), self.dropout, self.training)
         if self.each_step:
-            each: torch.Tensor = self.head(torch.cat([steps, _mean(steps, real)[:, None].expand_as(steps)], dim=2))
-            return each
-        peak = steps.masked_fill(~real, -torch.inf).amax(dim=1)
-        logits: torch.Tensor = self.head(torch.cat([_mean(steps, real), peak], dim=1))
+            step_logits: torch.Tensor = self.head(
+                torch.cat([steps, _masked_mean(steps, mask)[:, None].expand_as(steps)], dim=2)
+            )
+            return step_logits
+        maximum = steps.masked_fill(~mask, -torch.inf).amax(dim=1)
+        logits: torch.Tensor = self.head(torch.cat([_masked_mean(steps, mask), maximum], dim=1))
         return logits
 
 
-def _mean(steps: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-    return (steps * real).sum(dim=1) / real.sum(dim=1)
+def _masked_mean(steps: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Average over the steps that are not padding: [B,T,C] -> [B,C]."""
+    return (steps * mask).sum(dim=1) / mask.sum(dim=1)
 
 
-def _halve(steps: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-    """The mean of each two real steps."""
-    odd = (0, 0, 0, steps.shape[1] % 2)
-    sums, counts = (functional.pad(values, odd).unflatten(1, (-1, 2)).sum(dim=2) for values in (steps * real, real))
+def _masked_pool(steps: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Average pooling over pairs of steps, ignoring padding: [B,T,C] -> [B,ceil(T/2),C]."""
+    pad_to_even = (0, 0, 0, steps.shape[1] % 2)
+    sums, counts = (
+        functional.pad(values, pad_to_even).unflatten(1, (-1, 2)).sum(dim=2) for values in (steps * mask, mask)
+    )
     return torch.div(sums, counts.clamp(min=1))
