@@ -71,6 +71,12 @@ class Scripted(Base):
         self.head = torch.jit.script(self.head)
 
 
+class Traced(Base):
+    def __init__(self):
+        super().__init__()
+        self.backbone = torch.fx.symbolic_trace(nn.Sequential(self.backbone, *(nn.Identity() for _ in range(600))))
+
+
 class KeyFromBatch(Base):
     def forward(self, x, colours=None):
         return self.head(self.backbone(0 * self.colours(x) if colours is None else colours))
@@ -284,7 +290,7 @@ def assert_predicts_as_it_scored():
 @pytest.mark.parametrize(
     "name",
     [
-        *("Base", "Bypasses", "Scripted", "LateBase", "ByTorchmetrics", "KeyFromBatch", "MakesLayersInSetup"),
+        *("Base", "Bypasses", "Scripted", "Traced", "LateBase", "ByTorchmetrics", "KeyFromBatch", "MakesLayersInSetup"),
         *("MetaReturns", "EmbedsReturns", "TakesBatchReturns", "NegatesReturns"),
     ],
 )

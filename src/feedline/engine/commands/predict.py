@@ -47,8 +47,10 @@ class _Writer(Callback):
 def main(arguments: list[str]) -> None:
     run = restore("predict", Line.read(arguments), _add_arguments)
     config = run.cli.config
-    out, paths = config.out.expanduser(), [path.expanduser() for path in config.inputs]
-    folder, draft = out.with_name(f"{out.stem}-masks"), out.with_name(f".{out.stem}-masks.new")
+    out = config.out.expanduser()
+    paths = [path.expanduser() for path in config.inputs]
+    folder = out.with_name(f"{out.stem}-masks")
+    draft = out.with_name(f".{out.stem}-masks.new")
     model, trainer = run.make_model_and_trainer(enable_progress_bar=False, limit_predict_batches=1.0)
     writer = _Writer(model)
     trainer.callbacks.append(writer)  # type: ignore[attr-defined]
@@ -114,12 +116,14 @@ def _write(out: Path, lines: list[tuple[str, Cells, str]], folder: Path, draft: 
         write_csv(table, *tabled(lines))
         if draft.exists():
             draft.rename(folder)
-    left, noted = sum(not cells for _, cells, _ in lines), sum(bool(cells and note) for _, cells, note in lines)
-    print(
-        f"Wrote {counted(len(lines) - left, 'prediction')} to {out}."
-        + f" {counted(left, 'input')} had none: see the notes." * bool(left)
-        + f" {counted(noted, 'prediction')} came with a note." * bool(noted)
-    )
+    unpredicted = sum(not cells for _, cells, _ in lines)
+    noted = sum(bool(cells and note) for _, cells, note in lines)
+    message = f"Wrote {counted(len(lines) - unpredicted, 'prediction')} to {out}."
+    if unpredicted:
+        message += f" {counted(unpredicted, 'input')} had none: see the notes."
+    if noted:
+        message += f" {counted(noted, 'prediction')} came with a note."
+    print(message)
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

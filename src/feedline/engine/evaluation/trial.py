@@ -1,8 +1,9 @@
 """Run a model's code once on the side, and leave no trace of it: no log entry, no metric update, no random draw."""
 
 import inspect
+import operator
 import sys
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -27,7 +28,7 @@ def trial_run(model: LightningModule) -> Iterator[None]:
     """In this block the model is in evaluation mode, under the Trainer's precision. Afterwards all is as it was."""
     trainer = model.trainer
     with ExitStack() as stack:
-        for undo in _undo_steps(model, set()):
+        for undo in _undo_steps(model):
             stack.callback(undo)
         for layer in model.modules():
             stack.callback(setattr, layer, "training", layer.training)
@@ -63,36 +64,46 @@ def _ignore(*_: Any, **__: Any) -> None:
     pass
 
 
-def _undo_steps(value: Any, seen: set[int]) -> Iterator[Callable[[], object]]:
-    """Functions that put back, in place, the present content of a value and of all that it holds.
+def _undo_steps(model: LightningModule) -> Iterator[Callable[[], object]]:
+    """Functions that put back, in place, the present content of all containers and arrays that a model holds.
 
     A deep copy of the model would not do: hooks and closures would still refer to the original.
     """
-    if id(value) in seen or isinstance(value, _NOT_MODEL_STATE):
-        return
-    seen.add(id(value))
-    held: list[Any] = []
-    if isinstance(value, torch.Tensor | np.ndarray):
-        yield from _undo_array(value)
-    elif isinstance(value, dict):
-        items = dict(value)
-        held = list(items.values())
-        if type(value).__module__ in ("builtins", "collections"):  # others may forbid changes
-            yield partial(_refill, value, items)
-    elif isinstance(value, list | deque | set):
-        held = list(value)
-        yield partial(_refill, value, held)
-    elif isinstance(value, tuple):
-        held = list(value)
-    elif hasattr(value, "__dict__") and not type(value).__module__.startswith(_NOT_STATE_LIBRARIES):
-        held = [vars(value)]
-    for one in held:
-        yield from _undo_steps(one, seen)
+    seen: dict[int, object] = {}
+    pending: list[Any] = [model]
+    while pending:
+        value = pending.pop()
+        if id(value) in seen or isinstance(value, _NOT_MODEL_STATE):
+            continue
+        seen[id(value)] = value
+        if isinstance(value, torch.Tensor | np.ndarray):
+            yield from _undo_array(value)
+        elif type(value) in (
+            dict,
+            OrderedDict,
+            defaultdict,
+            Counter,
+            list,
+            deque,
+            set,
+        ):  # a subclass may forbid changes
+            pending += _content(value)
+            yield partial(_refill, value, value.copy())
+        elif isinstance(value, tuple):
+            pending += value
+        elif hasattr(value, "__dict__") and not type(value).__module__.startswith(_NOT_STATE_LIBRARIES):
+            pending.append(vars(value))
 
 
-def _refill(container: Any, content: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, dict | set) else container.extend)(content)
+def _content(container: Any) -> list[Any]:
+    return list(container.values() if isinstance(container, dict) else container)
+
+
+def _refill(container: Any, copy: Any) -> None:
+    """One that has not changed is left alone, as another thread may be reading it."""
+    if len(container) != len(copy) or any(map(operator.is_not, _content(container), _content(copy))):
+        container.clear()
+        (container.update if isinstance(container, dict | set) else container.extend)(copy)
 
 
 def _undo_array(array: torch.Tensor | np.ndarray[Any, Any]) -> Iterator[Callable[[], object]]:
