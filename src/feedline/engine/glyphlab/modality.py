@@ -1,4 +1,4 @@
-"""The GlyphLab modality: an image from 0 to 1 with its binary mask."""
+"""The GlyphLab modality: a float image with values from 0 to 1, and its binary mask."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -18,6 +18,8 @@ from feedline.engine.samples.columns import factorize
 
 @dataclass
 class SceneDataset(SplitDataset):
+    """A split's dataset that also lists the scene of each sample."""
+
     @property
     def scene_names(self) -> list[str]:
         return self.batches.samples.texts("group", self.rows)
@@ -25,9 +27,11 @@ class SceneDataset(SplitDataset):
 
 @dataclass(frozen=True)
 class Glyphs(Modality):
+    """Stores `input` as `float32` `[C,H,W]`, and `mask` as `uint8`."""
+
     parts = ("input", "mask")
     facts: ClassVar[Fields] = [("mean", "f8"), ("variance", "f8")]
-    named_groups = False  # every set numbers its scenes from the start
+    named_groups = False  # every dataset numbers its scenes from the start
     normalize = "auto"  # only says where device_transform runs, as batches are floats
 
     def decode(self, sample: Any) -> Decoded:
@@ -46,12 +50,12 @@ class Glyphs(Modality):
         return super().columns(samples, labels) | {"scene_id": factorize(samples["group"])[1]}
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Image.Image:
-        """The image, with the outline of its mask."""
+        """Draw the image, enlarged, with the outline of its mask."""
         values = fed["input"][0] * statistics["std"][0] + statistics["mean"][0]
-        shades = (values.mean(dim=0).clamp(0, 1) * 255).byte().numpy()
-        zoom = np.ones((max(1, 120 // max(shades.shape)),) * 2, np.uint8)
-        picture = np.dstack([np.kron(shades, zoom)] * 3).astype(np.uint8)
-        shown = fed["label"][0] if statistics.get("geometry") == "paired" else fed["mask"][0, 0]
-        mask = np.kron(shown.numpy(), zoom).astype(np.uint8)
+        grey = (values.mean(dim=0).clamp(0, 1) * 255).byte().numpy()
+        zoom = np.ones((max(1, 120 // max(grey.shape)),) * 2, np.uint8)
+        picture = np.dstack([np.kron(grey, zoom)] * 3).astype(np.uint8)
+        small_mask = fed["label"][0] if statistics.get("geometry") == "paired" else fed["mask"][0, 0]
+        mask = np.kron(small_mask.numpy(), zoom).astype(np.uint8)
         picture[mask > cv2.erode(mask, np.ones((3, 3), np.uint8))] = 255, 90, 40
         return Image.fromarray(picture)

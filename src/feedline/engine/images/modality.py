@@ -39,7 +39,7 @@ CODE = digest_code(__file__, decode.__file__, similarity.__file__, strays.__file
 
 @dataclass(frozen=True)
 class Images(Modality):
-    """`ImageDataModule` explains the fields."""
+    """The image modality. `ImageDataModule` documents the fields."""
 
     size: int | tuple[int, int]
     crop: float
@@ -56,9 +56,9 @@ class Images(Modality):
     parts = ("input", *similarity.PARTS)
     facts: ClassVar[Fields] = [
         ("original", "i4", 2),  # width and height
-        ("pages", "?"),  # whether the file has more than the one that is read
-        ("found", "f4", 2),  # the lowest and highest value of deep pixels
-        ("range", "f4", 2),  # and the range of their type
+        ("pages", "?"),  # whether the file has more frames than the one that is read
+        ("found", "f4", 2),  # the lowest and highest pixel value, in an image of more than 8 bits
+        ("range", "f4", 2),  # the range of that image's dtype
         ("mean", "f4", 3),
         ("deviation", "f4", 3),
         ("variety", "f4"),
@@ -73,7 +73,7 @@ class Images(Modality):
 
     @property
     def covered(self) -> tuple[int, int]:
-        """The least height and width of the stored images, which leave room to crop."""
+        """The minimum height and width of a stored image: `size / crop`, which leaves room to crop."""
         return round(self.sides[0] / self.crop), round(self.sides[1] / self.crop)
 
     def recognises(self, path: Path) -> bool:
@@ -93,11 +93,13 @@ class Images(Modality):
             return np.array(decode.flatten(pixels)) if isinstance(pixels, Image.Image) else pixels
 
     def decode(self, sample: Any) -> Decoded:
+        """Orient an image and resize it to cover `covered`. Also record its channel statistics and descriptors."""
         image, facts = decode.upright(sample, max(*self.covered, similarity.NEEDED_SIDE), self.pixel_range)
-        stored, facts["variety"] = decode.covering(image, self.covered, self.interpolation), variety(image)
-        likeness_parts, likeness_facts = similarity.describe(image)
+        stored = decode.covering(image, self.covered, self.interpolation)
+        facts["variety"] = variety(image)
+        descriptor_parts, descriptor_facts = similarity.describe(image)
         facts["mean"], facts["deviation"] = (np.resize(values, 3) / 255 for values in cv2.meanStdDev(stored))
-        return Decoded({"input": stored, **likeness_parts}, facts | likeness_facts)
+        return Decoded({"input": stored, **descriptor_parts}, facts | descriptor_facts)
 
     def recipe(self) -> object:
         options = self.covered, self.interpolation, self.pixel_range and tuple(self.pixel_range)
@@ -108,7 +110,8 @@ class Images(Modality):
             refuse_depth(samples, store.index)
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
-        rows, index = samples.used, store.index
+        rows = samples.used
+        index = store.index
         notes = [FRAMES.at(rows[index["pages"][rows]])]
         if not self.pixel_range:
             notes.append(note_depth(samples, index))
@@ -127,15 +130,17 @@ class Images(Modality):
     def channel_statistics(
         self, store: Store, rows: Array, mean: Sequence[float] | None, std: Sequence[float] | None
     ) -> tuple[list[float], list[float]]:
-        """The mean and standard deviation of all pixels of these rows, from 0 to 1, unless they are given.
+        """Compute the per-channel mean and standard deviation of these rows' pixels, on a scale of 0 to 1.
+
+        A `mean` or `std` that is given takes the place of the computed one.
 
         Returns:
-            Each for three channels, or for one if all images are grey.
+            The mean and the standard deviation, each for three channels, or for one if all images are grey.
         """
         shapes = store.index["input"]["shape"][rows].astype(np.int64)
         means = store.index["mean"][rows].astype(np.float64)
         variances = store.index["deviation"][rows].astype(np.float64) ** 2
-        own_mean, own_std = pool(shapes[:, 0] * shapes[:, 1], means, variances)
+        data_mean, data_std = pool(shapes[:, 0] * shapes[:, 1], means, variances)
         colour = (
             shapes[:, 2].any()
             or self.own_transform
@@ -143,29 +148,29 @@ class Images(Modality):
         )
         channels = 3 if colour else 1
         return (
-            np.broadcast_to(own_mean[:channels] if mean is None else mean, channels).tolist(),
-            np.broadcast_to(own_std[:channels] if std is None else std, channels).tolist(),
+            np.broadcast_to(data_mean[:channels] if mean is None else mean, channels).tolist(),
+            np.broadcast_to(data_std[:channels] if std is None else std, channels).tolist(),
         )
 
     def input_shape(self, store: Store, rows: Array) -> list[int]:
-        """The height and width that the model gets: `size`, or a strip's shape where most of these rows are strips."""
+        """The model's input height and width: `size`, or an elongated shape if most of these images are elongated."""
         shapes = store.index["input"]["shape"][rows].astype(np.int64)
         return list(shape_for(shapes, self.size, decode.LONGEST) if isinstance(self.size, int) else self.sides)
 
     def usual_ranges(self, store: Store, rows: Array, statistics: Statistics) -> Statistics:
-        """The range of these rows' brightness, contrast and tint."""
+        """Fit the ranges of brightness, contrast and tint, by which out-of-distribution images are flagged."""
         return usual_ranges(_measures(store.index, rows, statistics))
 
     def centre_crop(self, statistics: Statistics) -> Crops:
-        """The built-in transform with no augmentation. Where the target has a geometry, it resizes the whole image."""
+        """The built-in transform with no augmentation. For a spatial target, such as a mask, it only resizes."""
         height, width = statistics.get("shape", self.sides)
-        # A square follows `size`, which may be changed for a finished run. The shape of strips is the run's.
+        # A square follows `size`, which may be changed for a finished run. An elongated shape stays as fitted.
         shape = self.sides if height == width else (height, width)
         crops = Crops(shape, normalization(statistics), pads="shape" in statistics)
         return replace(crops, stretches=self.crop) if statistics.get("geometry") else crops
 
     def pipeline(self, option: str, transform: Transform, statistics: Statistics) -> Collate:
-        """A user's torchvision transform, applied to each image, and to its mask if it has one."""
+        """Wrap a user's torchvision transform as a collate. It is applied to each image, and to its mask if any."""
         transform = copy.deepcopy(transform)
         if statistics.get("geometry") == "paired":
             return PairedPipeline(option, transform, self.centre_crop(statistics))
@@ -174,13 +179,15 @@ class Images(Modality):
     def check_batches(self, training: BatchDataset, scored: BatchDataset, rows: Array) -> None:
         if not self.own_transform:
             return
-        one, other = (batches.make(Job(rows[:1], (0,), raw=True))["input"] for batches in (training, scored))
-        if one.is_floating_point() != other.is_floating_point():
+        train_input, eval_input = (
+            batches.make(Job(rows[:1], (0,), raw=True))["input"] for batches in (training, scored)
+        )
+        if train_input.is_floating_point() != eval_input.is_floating_point():
             raise DataError(
                 "Only one of train_transform and eval_transform gives floats, so training and evaluation would be "
                 "scaled differently. Give both, with the same normalisation, or let neither convert to floats."
             )
-        if one.shape[1] != other.shape[1]:
+        if train_input.shape[1] != eval_input.shape[1]:
             raise DataError("train_transform and eval_transform give different numbers of channels. Give both.")
 
     def extents(self, store: Store, rows: Array) -> Array:
@@ -195,8 +202,8 @@ class Images(Modality):
             values = (values - values.min()) / (np.ptp(values) or 1)
         else:
             values = values * statistics["std"] + statistics["mean"]
-        shades = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
-        image = Image.fromarray(shades if shades.shape[2] == 3 else shades[..., 0])
+        pixels = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
+        image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
         return overlay_mask(image, fed["label"][0].numpy()) if statistics.get("geometry") == "paired" else image
 
     def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
@@ -204,10 +211,11 @@ class Images(Modality):
 
 
 def _measures(index: Array, rows: Array, statistics: Statistics) -> Measures:
-    means, deviations = (index[name][rows].astype(np.float64) for name in ("mean", "deviation"))
+    """Each row's brightness, log contrast and tint (the spread of its channel means), each `[N]`."""
+    means, stds = (index[name][rows].astype(np.float64) for name in ("mean", "deviation"))
     scale = np.mean(statistics["std"])
     tint = np.ptp(means, axis=1) / scale
-    return {"brightness": means.mean(axis=1) / scale, "contrast": np.log(deviations.mean(axis=1) + 0.01), "tint": tint}
+    return {"brightness": means.mean(axis=1) / scale, "contrast": np.log(stds.mean(axis=1) + 0.01), "tint": tint}
 
 
 def normalization(statistics: Statistics) -> Normalize:

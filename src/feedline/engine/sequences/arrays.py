@@ -1,4 +1,4 @@
-"""The modality of arrays of any length, and their statistics. Texts and clips build on it."""
+"""The modality of variable-length arrays, and their statistics. The text and audio modalities build on it."""
 
 import math
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ from feedline.engine.sequences.similarity import Stretches
 from feedline.engine.sequences.steps import Block, in_blocks, levels, note_sentinels, refuse_transposed
 
 MAX_VALUES = 1 << 25  # in one row
-MOST_SCORED = 1 << 25  # values and outputs in a batch of long rows, unless one row has more
+MOST_SCORED = 1 << 25  # input and output values in an evaluation batch of long rows, unless one row has more
 MAX_TOKEN = 2_000_000
 LARGEST = 1e100  # the square of a larger value could overflow the statistics
 LONG = Reason("longer than max_length", skips=False)
@@ -32,7 +32,7 @@ CODE = digest_code(__file__)
 
 @dataclass(frozen=True)
 class Arrays(Modality):
-    """`SequenceDataModule` explains the fields."""
+    """Sequences of numbers, `[T]` or `[T,F]`, or of token ids `[T]`. `SequenceDataModule` documents the fields."""
 
     max_length: int
     bucket: bool
@@ -41,13 +41,13 @@ class Arrays(Modality):
     fill_values: list[float] | None
 
     extensions: ClassVar[tuple[str, ...]] = (".npy",)
-    measured: ClassVar[bool] = True  # the steps are the user's own numbers, unless they are tokens
-    facts: ClassVar[Fields] = [("length", "i8"), ("cut_digest", "u8")]  # 0.1.0 knew a row by its first window
+    measured: ClassVar[bool] = True  # the steps are the user's raw numbers (or tokens), not derived features
+    facts: ClassVar[Fields] = [("length", "i8"), ("cut_digest", "u8")]  # 0.1.0 hashed only the first window
 
     def read_file(self, path: Path) -> Any:
         if not isinstance(path, Path):  # the bytes in a table's cell
             return np.load(path, allow_pickle=False)
-        # Mapped, so that a row past the limit is never read. This reader cannot unpickle.
+        # Memory-mapped, so that an array over the size limit is never read. This reader cannot unpickle.
         return np.lib.format.open_memmap(path, "r")
 
     def decode(self, sample: Any) -> Decoded:
@@ -68,6 +68,7 @@ class Arrays(Modality):
         return self.stored(array.astype(np.int32 if self.tokens else floats, order="C"))
 
     def stored(self, steps: Array) -> Decoded:
+        """Package a sequence for the cache, with its length and, if over `max_length`, its first window's hash."""
         cut_digest = digest(steps[: self.max_length]) if len(steps) > self.max_length else 0
         return Decoded({"input": steps}, {"length": len(steps), "cut_digest": cut_digest})
 
@@ -75,34 +76,38 @@ class Arrays(Modality):
         return self.max_length, self.tokens, self.time_axis == "last", CODE
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
-        rows, measured = samples.used, self.measured and not self.tokens
+        rows = samples.used
+        measured = self.measured and not self.tokens
         if measured and not statistics and self.time_axis is None:
             refuse_transposed(samples, store)
         steps, features = store.index["input"]["shape"][rows, :2].T
         features = np.maximum(features, 1)
         usual = np.size(statistics["mean"]) if "mean" in statistics else np.bincount(features, minlength=1).argmax()
-        odd = features != usual
-        long = (steps > self.max_length) & ~odd
+        mismatched = features != usual
+        long = (steps > self.max_length) & ~mismatched
         notes = [
-            UNREADABLE.at(rows[odd], (f"{count} features, where the others have {usual}" for count in features[odd])),
+            UNREADABLE.at(
+                rows[mismatched], (f"{count} features, where the others have {usual}" for count in features[mismatched])
+            ),
             LONG.at(rows[long], (f"{length:,} steps, in windows of {self.max_length:,}" for length in steps[long])),
         ]
-        rows, known = rows[~odd], [np.ravel(statistics[name]) for name in ("mean", "std") if name in statistics]
+        rows = rows[~mismatched]
+        mean_std = [np.ravel(statistics[name]) for name in ("mean", "std") if name in statistics]
         if measured:
-            reach = known[0] + np.outer((-4, 4), known[1]) if known else None
-            notes.append(note_sentinels(samples, store, rows, self.fill_values, reach))
-        if known and "usual" in statistics:
-            notes.append(note_unusual(rows, levels(store, rows, *known), statistics))
+            usual_range = mean_std[0] + np.outer((-4, 4), mean_std[1]) if mean_std else None
+            notes.append(note_sentinels(samples, store, rows, self.fill_values, usual_range))
+        if mean_std and "usual" in statistics:
+            notes.append(note_unusual(rows, levels(store, rows, *mean_std), statistics))
         return notes
 
     def similarity(self) -> Similarity:
-        return Stretches(least_steps=32 if self.tokens else 8)  # strangers' texts share set phrases
+        return Stretches(least_steps=32 if self.tokens else 8)  # unrelated texts share stock phrases
 
     def profile(self, store: Store, rows: Array) -> Array | None:
         return sequence_features(store, rows, self.tokens)
 
     def in_windows(self, padder: Collate, statistics: Statistics, training: bool) -> Collate:
-        """Wrap a transform that pads whole rows, so that the model gets at most `max_length` steps at a time."""
+        """Wrap a collate that pads whole rows, so that the model gets at most `max_length` steps at a time."""
         return Windowed(padder, self.max_length, training, statistics.get("geometry", ""))
 
     def lengths(self, store: Store, rows: Array) -> Array | None:
@@ -134,10 +139,10 @@ def largest_id(store: Store, rows: Array) -> int:
 
 
 def mean_and_std(blocks: Iterable[Block]) -> tuple[Array, Array]:
-    """Of each feature, [F], over all steps of these blocks of rows."""
+    """Compute each feature's mean and standard deviation, `[F]`, over all steps of the blocks from `in_blocks`."""
     moments: list[tuple[int, Array, Array]] = []
     for _, _, steps in blocks:
-        if not moments:  # measured from the first value, so that a constant feature has a deviation of exactly 0
+        if not moments:  # measured from the first value, so that a constant feature has a variance of exactly 0
             origin = steps[0].astype(np.float64)
         centred = steps - origin
         moments.append((len(centred), centred.mean(axis=0), centred.var(axis=0)))
@@ -146,7 +151,7 @@ def mean_and_std(blocks: Iterable[Block]) -> tuple[Array, Array]:
 
 
 def with_usual_ranges(store: Store, rows: Array, mean: Array, std: Array) -> Statistics:
-    """`mean` and `std` as plain values, with the range of these rows' levels, by which odd inputs are flagged."""
+    """Return `mean` and `std` as plain values, with the ranges by which out-of-distribution inputs are flagged."""
     has_features = store.index["input"]["shape"][rows, 1].any()
     shape = (-1,) if has_features else ()
     statistics = {"mean": mean.reshape(shape).tolist(), "std": std.reshape(shape).tolist()}

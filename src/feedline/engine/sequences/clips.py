@@ -21,15 +21,15 @@ from feedline.engine.sequences.similarity import Sounds
 from feedline.engine.sequences.steps import Block, in_blocks
 
 NEPERS_PER_DECIBEL = np.log(10) / 10
-LACKING = 50  # decibels below the loudest band
-SHUT = 1e6  # what such a band is divided by
-HISS = 35, 70  # decibels below a usual clip's peak
+ABSENT_DECIBELS = 50  # a band counts as absent if it stays this many decibels below the loudest band
+MUTING_STD = 1e6  # the standard deviation given to an absent band, which mutes it
+HISS = 35, 70  # the range of added noise, in decibels below a typical clip's peak
 CODE = digest_code(__file__, mel.__file__)
 
 
 @dataclass(frozen=True)
 class Clips(Arrays):
-    """`AudioDataModule` explains the fields."""
+    """Stores a clip as a log-mel spectrogram `[T,bands]`. `AudioDataModule` documents the fields."""
 
     sample_rate: int
     bands: int
@@ -67,46 +67,53 @@ class BandStatistics:
 
 
 def band_statistics(store: Store, rows: Array, bands: int) -> BandStatistics:
-    """A band that no training clip has, as above 4 kHz on a telephone, is muted: scaling would only magnify noise."""
+    """Compute the mean and standard deviation of each mel band, `[bands]`, and the typical peak level.
+
+    A band that is absent from all these clips, as above 4 kHz in telephone audio, is muted: standardising it would only
+    amplify noise.
+    """
     loudest = np.full(bands, np.log(FLOOR))
     peaks = []
 
-    def noting_levels() -> Iterator[Block]:
+    def tracking_levels() -> Iterator[Block]:
         for block_rows, starts, frames in in_blocks(store, rows):
-            edges = np.add.outer(starts, np.arange(-2, 2)).ravel() % len(frames)  # a clip that is cut off clicks
+            edges = np.add.outer(starts, np.arange(-2, 2)).ravel() % len(frames)  # a cut at a clip's edge clicks
             np.maximum(loudest, np.delete(frames, edges, axis=0).max(axis=0, initial=-np.inf), out=loudest)
             peaks.append(np.maximum.reduceat(frames.max(axis=1), starts))
             yield block_rows, starts, frames
 
-    mean, std = mean_and_std(noting_levels())
-    lacking = loudest < min(loudest.max() - LACKING * NEPERS_PER_DECIBEL, np.log(FLOOR) + 5)
-    std = np.where(lacking, SHUT, np.maximum(std, std.max() / 2))  # nor may a faint band be magnified much
+    mean, std = mean_and_std(tracking_levels())
+    absent = loudest < min(loudest.max() - ABSENT_DECIBELS * NEPERS_PER_DECIBEL, np.log(FLOOR) + 5)
+    std = np.where(absent, MUTING_STD, np.maximum(std, std.max() / 2))  # limit a faint band's gain too
     return BandStatistics(mean, std, float(np.median(np.concatenate(peaks))))
 
 
 @dataclass(frozen=True)
 class AugmentedFrames(Frames):
-    """Frames as if from another microphone, at another distance and another pace."""
+    """A collate that augments log-mel frames with random gain, equalisation, time stretch and noise.
 
-    decibels: float
-    stretch: float
-    peak: float | None  # of a usual clip, below which the noise lies
+    This imitates another microphone, distance and pace.
+    """
+
+    decibels: float  # the largest change of overall gain
+    stretch: float  # the largest relative change of speed
+    peak: float | None  # a typical clip's peak, which sets the noise level. None adds no noise.
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
-        random, bands = job.random(), len(self.mean)
+        random = job.random()
+        bands = len(self.mean)
         # A gain, a tilt and a few ripples across the bands.
-        waves = np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, bands))) / np.array([1, 2, 2, 2, 2])[:, None]
-        gains = random.uniform(-1, 1, (len(arrays), 5)) @ waves * self.decibels * NEPERS_PER_DECIBEL
-        # One pace for the whole batch, or length buckets would save no padding.
-        pace = random.uniform(1 - self.stretch, 1 + self.stretch)
-        varied = []
+        cosines = np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, bands))) / np.array([1, 2, 2, 2, 2])[:, None]
+        gains = random.uniform(-1, 1, (len(arrays), 5)) @ cosines * self.decibels * NEPERS_PER_DECIBEL
+        # One speed for the whole batch, or length buckets would save no padding.
+        speed = random.uniform(1 - self.stretch, 1 + self.stretch)
+        augmented = []
         for array, gain in zip(arrays, gains.astype(np.float32), strict=True):
-            frames = array[np.arange(0, len(array) - 1e-6, pace).astype(np.int64)]
+            frames = array[np.arange(0, len(array) - 1e-6, speed).astype(np.int64)]
             power = np.maximum(np.exp(frames) - FLOOR, 0) * np.exp(gain)
             if self.peak is not None and random.random() < 0.5:
-                level = (
-                    self.peak - random.uniform(*HISS) * NEPERS_PER_DECIBEL + random.uniform(-1.5, 1.5) * waves[1] * 2
-                )
+                level = self.peak - random.uniform(*HISS) * NEPERS_PER_DECIBEL
+                level = level + random.uniform(-1.5, 1.5) * cosines[1] * 2  # a random spectral tilt
                 power += np.exp(level + random.standard_normal(power.shape, np.float32) / 2)
-            varied.append(np.log(power + FLOOR))
-        return varied
+            augmented.append(np.log(power + FLOOR))
+        return augmented

@@ -1,6 +1,7 @@
-"""Texts as a tokeniser's pieces, and clips as waves.
+"""Inputs for pretrained backbones: texts as subword tokens ("pieces"), and clips as waveforms.
 
-Each is one more stored part. The words and the mel frames stay, so the copies and the split are those of any model.
+Each adds one stored part. The word hashes and mel frames are still stored, so the duplicates and the split are the same
+as for any other model.
 """
 
 import unicodedata
@@ -27,12 +28,15 @@ from feedline.engine.sequences.pad import converted
 from feedline.engine.sequences.texts import SHOWN, Texts
 
 CODE = digest_code(__file__)
-WORD_PIECES = 4  # where each word has a label, it is known by its first so many
+WORD_PIECES = 4  # the subword tokens that are kept of each word, where each word has a label
 
 
 @dataclass(frozen=True)
 class Pieces(Texts):
-    """A row is [pieces] or, where each word has a label, [words, WORD_PIECES] filled up with -1."""
+    """Texts for a pretrained tokeniser. The raw text is stored, and tokenised during collation.
+
+    A sample is token ids `[T]` or, where each word has a label, `[words,WORD_PIECES]` padded with -1.
+    """
 
     tokenizer: str
 
@@ -53,36 +57,40 @@ class Pieces(Texts):
         return FromPart("text", partial(_pieces_by_word if by_word else _pieces, statistics["tokenizer"]), windows)
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
-        pieces = (
-            _parsed(statistics["tokenizer"]).encode(stored["text"][:SHOWN].tobytes().decode(errors="ignore")).tokens
-        )
-        return " · ".join(pieces) + " …" * (len(stored["text"]) > SHOWN)
+        opening = stored["text"][:SHOWN].tobytes().decode(errors="ignore")
+        pieces = _load_tokenizer(statistics["tokenizer"]).encode(opening).tokens
+        return " · ".join(pieces) + (" …" if len(stored["text"]) > SHOWN else "")
 
 
 @lru_cache(maxsize=1)
-def _parsed(tokenizer: str) -> Any:
+def _load_tokenizer(tokenizer: str) -> Any:
     with needs_extra("pretrained"):
         from tokenizers import Tokenizer
     return Tokenizer.from_str(tokenizer)
 
 
 def _pieces(tokenizer: str, text: Array) -> Array:
-    return np.array(_parsed(tokenizer).encode(text.tobytes().decode(), add_special_tokens=False).ids or [0], np.int64)
+    """Tokenise UTF-8 bytes into ids `[T]`, with no special tokens."""
+    return np.array(
+        _load_tokenizer(tokenizer).encode(text.tobytes().decode(), add_special_tokens=False).ids or [0], np.int64
+    )
 
 
 def _pieces_by_word(tokenizer: str, stored: Array) -> Array:
+    """Tokenise UTF-8 bytes word by word, into ids `[words,WORD_PIECES]` padded with -1."""
     text = stored.tobytes().decode()
-    plain, cased = words.tokenize(text), words.TOKEN.findall(unicodedata.normalize("NFKC", text))
+    plain = words.tokenize(text)
+    cased = words.TOKEN.findall(unicodedata.normalize("NFKC", text))
     rows = np.full((len(plain), WORD_PIECES), -1)
     for row, word in zip(rows, cased if len(cased) == len(plain) else plain, strict=True):
-        ids = _parsed(tokenizer).encode(f" {word}", add_special_tokens=False).ids[:WORD_PIECES] or [0]
+        ids = _load_tokenizer(tokenizer).encode(f" {word}", add_special_tokens=False).ids[:WORD_PIECES] or [0]
         row[: len(ids)] = ids
     return rows
 
 
 @dataclass(frozen=True)
 class Waves(Clips):
-    """A row is [frames, samples in a frame], so its steps are those of the mel frames."""
+    """Clips as waveforms. A sample is `[frames,hop]`, so that its steps line up with the mel frames."""
 
     parts = ("input", "wave")
 
@@ -114,7 +122,7 @@ def _frames(hop: int, wave: Array) -> Array:
 
 @dataclass
 class FromPart(Collate):
-    """Another batcher, whose inputs are made from this part of each sample."""
+    """A collate that converts the stored `part` of each sample, and passes it as `input` to the collate `inputs`."""
 
     most_workers: ClassVar[int] = 2
     part: str
@@ -132,26 +140,29 @@ class FromPart(Collate):
 
 
 class Padded(Collate):
+    """A collate that only pads, into `input` `[B,T,...]` and `length` `[B]`."""
+
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         return converted([sample["input"] for sample in samples], np.asarray, samples[0]["input"].dtype)
 
 
 @dataclass
 class AugmentedWaves(Padded):
-    """Waves at another loudness and speed, and with noise. `AudioDataModule` explains the fields."""
+    """A collate that augments waveforms with random gain, speed and noise. `AudioDataModule` documents the fields."""
 
     decibels: float
     stretch: float
     hiss: bool
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        random, varied = job.random(), []
-        pace = random.uniform(1 - self.stretch, 1 + self.stretch)  # one for the batch, so that its lengths stay alike
+        random = job.random()
+        augmented = []
+        speed = random.uniform(1 - self.stretch, 1 + self.stretch)  # one for the batch, so that its lengths stay alike
         for frames in (sample["input"] for sample in samples):
-            places = np.arange(max(1, int(len(frames) / pace)) * frames.shape[1]) * pace
-            wave = np.interp(places, np.arange(frames.size), frames.ravel())
+            positions = np.arange(max(1, int(len(frames) / speed)) * frames.shape[1]) * speed
+            wave = np.interp(positions, np.arange(frames.size), frames.ravel())
             if self.hiss and random.random() < 0.5:
                 wave += random.standard_normal(len(wave)) * np.abs(wave).max() * 10 ** (-random.uniform(*HISS) / 20)
             wave *= 10 ** (random.uniform(-self.decibels, self.decibels) / 20)
-            varied.append({"input": wave.astype(np.float32).reshape(-1, frames.shape[1])})
-        return super().__call__(varied, job)
+            augmented.append({"input": wave.astype(np.float32).reshape(-1, frames.shape[1])})
+        return super().__call__(augmented, job)

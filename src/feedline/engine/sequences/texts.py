@@ -1,4 +1,4 @@
-"""The text modality: words as hashes, and their ids."""
+"""The text modality: words are cached as hashes, which the collate maps to vocabulary ids."""
 
 import unicodedata
 from collections import Counter
@@ -32,7 +32,7 @@ CODE = digest_code(__file__, words.__file__)
 
 @dataclass(frozen=True)
 class Texts(Arrays):
-    """The store holds a digest of each word, so it needs no vocabulary and serves any split."""
+    """Stores a text as the hashes of its words, `[T]`, so the cache needs no vocabulary and serves any split."""
 
     encoding: str
 
@@ -52,7 +52,8 @@ class Texts(Arrays):
         if not len(digests := words.word_digests(sample)):
             raise DataError("the text is empty")
         refuse_large(digests.shape)
-        (parts, facts), opening = self.stored(digests), np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
+        parts, facts = self.stored(digests)
+        opening = np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
         return Decoded(parts | {"opening": opening}, facts | {"sketch": words.sketch(sample)})
 
     def recipe(self) -> object:
@@ -62,27 +63,33 @@ class Texts(Arrays):
         return FormLetters()
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
+        """Also flag texts with far more unknown words than is usual, by a binomial test."""
         notes = super().inspect(samples, store, statistics)
         for rows, starts, steps in in_blocks(store, samples.used) if "unknown_share" in statistics else ():
             unknown = np.add.reduceat(
                 ~np.isin(steps[:, 0], statistics["vocabulary"].cpu().numpy()), starts, dtype=np.int64
             )
-            lengths, usual = np.diff(np.r_[starts, len(steps)]), statistics["unknown_share"]
-            far = (unknown > lengths * (1 + usual) / 2) & (stats.binom.sf(unknown - 1, lengths, usual) < 1e-4)
-            noted = rows[far & (unknown > 2)]
-            notes.append(UNUSUAL.at(noted, ["most of its words are unknown"] * len(noted)))
+            lengths = np.diff(np.r_[starts, len(steps)])
+            usual_share = statistics["unknown_share"]
+            outlying = (unknown > lengths * (1 + usual_share) / 2) & (
+                stats.binom.sf(unknown - 1, lengths, usual_share) < 1e-4
+            )
+            flagged = rows[outlying & (unknown > 2)]
+            notes.append(UNUSUAL.at(flagged, ["most of its words are unknown"] * len(flagged)))
         return notes
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
-        """The text's opening, also where the model got a later window."""
+        """Show the first words, with unknown ones marked, even if the model got a later window."""
         ids = Words.of(statistics).ids(stored["input"][: SHOWN + 1]).tolist()
         opening = words.tokenize(stored["opening"].tobytes().decode())
         shown = [f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(opening, ids, strict=False)]
-        return " · ".join(shown) + " …" * (len(shown) < len(ids))
+        return " · ".join(shown) + (" …" if len(shown) < len(ids) else "")
 
 
 @dataclass(frozen=True)
 class FormLetters(Similarity):
+    """Finds near-duplicate texts, such as form letters, by equal sketches (see `words.sketch`)."""
+
     code = CODE
 
     def searches(self) -> list[Search]:
@@ -95,7 +102,7 @@ def _equal_sketches(searched: SearchRows) -> Array:
 
 @dataclass(frozen=True)
 class Words(Tokens):
-    """Maps word hashes to ids, and pads them into a batch."""
+    """A collate that maps word hashes to vocabulary ids, and pads them into `input` `[B,T]` and `length` `[B]`."""
 
     vocabulary: Array  # sorted hashes
 
