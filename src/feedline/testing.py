@@ -22,24 +22,33 @@ from feedline.engine.loading.trainer import idle_trainer
 from feedline.engine.samples import SKIPPED, SPLITS, TRAIN, Samples
 from feedline.engine.workers import thread_map
 
-USED = SPLITS[:SKIPPED]
-BATCHES = 4  # that are compared, where a check does not need a whole epoch
+USED_SPLITS = SPLITS[:SKIPPED]
+BATCHES = 4  # how many batches to compare, where a check does not need a whole epoch
 
 
 class BrokenPromise(AssertionError, DataError):
-    """Lists each fault that was found, with how to mend it."""
+    """Raised by `check_datamodule`. Its message lists each fault, and how to fix it."""
 
 
 def check_datamodule(module: DataModule) -> None:
-    """Raise `BrokenPromise` if a score from this module could mislead. The module itself is not touched.
+    """Check a DataModule for leakage and loader faults that would make its scores misleading.
 
-    It is made again from its constructor's arguments, several times and with no cache, so give it small data.
+    It checks that no group or duplicate crosses splits, that evaluation is deterministic, that the loaders neither lose
+    nor repeat rows, that statistics depend on the training rows alone, and that workers make the same batches.
+
+    Args:
+        module: The DataModule, which is not modified. It is rebuilt from its constructor's arguments several times with
+            no cache, so give it small data.
+
+    Raises:
+        BrokenPromise: With every fault that was found.
     """
     if not isinstance(module, DataModule):
         raise BrokenPromise(
             f"{type(module).__name__} has no table of samples to check. Subclass a Feedline DataModule."
         )
-    trial, faults = _Trial(module), []
+    trial = _Trial(module)
+    faults = []
     for name, check in _CHECKS.items():
         try:
             faults += [f"{name}: {fault}" for fault in check(trial)]
@@ -52,11 +61,15 @@ def check_datamodule(module: DataModule) -> None:
 
 
 class _Trial:
+    """Builds fresh copies of the module under test, and caches what several checks need."""
+
     def __init__(self, original: DataModule) -> None:
         self.original = original
 
     def make(self, methods: dict[str, Any] | None = None, **options: Any) -> DataModule:
-        cls, (positional, named) = type(self.original), self.original.made_with
+        """Build and set up a copy of the module, with these methods and options overridden."""
+        cls = type(self.original)
+        positional, named = self.original.made_with
         module: DataModule = (type(f"Varied{cls.__name__}", (cls,), methods) if methods else cls)(*positional, **named)
         vars(module).update({"cache_dir": None, "num_workers": 0, "batch_keys": None} | options)
         module.prepare_data()
@@ -73,10 +86,10 @@ class _Trial:
         return self.module.for_training()
 
     @cached_property
-    def delivered(self) -> dict[str, Array]:
-        """The rows that each loader really hands over. Items of a wrapped Dataset carry none: those are as planned."""
+    def loaded_rows(self) -> dict[str, Array]:
+        """The rows that each split's loader yields. A wrapped Dataset's batches have no `row`, so its split is used."""
         rows = {}
-        for split in USED:
+        for split in USED_SPLITS:
             batches = [batch.get("row") if isinstance(batch, dict) else None for batch in _loader(self.module, split)]
             unmarked = not batches or any(batch is None for batch in batches)
             rows[split] = self.prepared.rows_in(split) if unmarked else np.concatenate(batches)  # type: ignore[arg-type]
@@ -88,8 +101,8 @@ def _loader(module: DataModule, split: str) -> Any:
 
 
 def _digests(module: DataModule, split: str, seed: int = 0, most: int | None = BATCHES) -> list[int]:
-    """Of the batches as a model gets them."""
-    with seeded(seed), _as_if_in(module, split):
+    """Hash the inputs of a split's first `most` batches, as the model gets them after the transfer hooks."""
+    with seeded(seed), _in_stage(module, split):
         batches = (
             module.on_after_batch_transfer(module.on_before_batch_transfer(batch, 0), 0)
             for batch in islice(_loader(module, split), most)
@@ -99,7 +112,8 @@ def _digests(module: DataModule, split: str, seed: int = 0, most: int | None = B
 
 
 @contextmanager
-def _as_if_in(module: DataModule, split: str) -> Iterator[None]:
+def _in_stage(module: DataModule, split: str) -> Iterator[None]:
+    """Attach an idle Trainer in this split's stage, for hooks that look at the Trainer's state."""
     idle_trainer(module, {"val": "validate"}.get(split, split))
     try:
         yield
@@ -108,11 +122,12 @@ def _as_if_in(module: DataModule, split: str) -> Iterator[None]:
 
 
 def _crossing_groups(trial: _Trial) -> Iterator[str]:
+    """Report groups, or sets of duplicates, that appear in the loaders of two splits."""
     samples = trial.prepared.samples
     _, first, family = np.unique(trial.prepared.decoded.copies, return_index=True, return_inverse=True)
     copies = [f"the copies of {id}" for id in samples.texts("id", first[family])]
     for names in (samples.texts("group"), copies):
-        train, val, test = ({names[row] for row in trial.delivered[split]} - {""} for split in USED)
+        train, val, test = ({names[row] for row in trial.loaded_rows[split]} - {""} for split in USED_SPLITS)
         if crossing := sorted(train & val | train & test | val & test):
             yield (
                 f"{some(crossing)} reach the loaders of two splits. Return the groups from find_samples as "
@@ -122,9 +137,12 @@ def _crossing_groups(trial: _Trial) -> Iterator[str]:
 
 
 def _random_evaluation(trial: _Trial) -> Iterator[str]:
-    """Evaluation always has the same draw, so a loader can be augmented and still repeat itself. Try others."""
+    """Report validation or test batches that vary with the seed.
+
+    Evaluation always uses the same seed, so an augmented loader would still repeat itself. Other seeds are tried too.
+    """
     prepared = trial.prepared
-    for split in filter(lambda split: len(prepared.rows_in(split)), USED[1:]):
+    for split in filter(lambda split: len(prepared.rows_in(split)), USED_SPLITS[1:]):
         batches = _loader(trial.module, split).dataset
         batches = batches if isinstance(batches, BatchDataset) else prepared.batches(split)
         passes = {tuple(_digests(trial.module, split, seed, None)) for seed in range(3)}
@@ -133,8 +151,9 @@ def _random_evaluation(trial: _Trial) -> Iterator[str]:
 
 
 def _rows_lost_or_repeated(trial: _Trial) -> Iterator[str]:
-    module, prepared = trial.module, trial.prepared
-    for split, rows in trial.delivered.items():
+    module = trial.module
+    prepared = trial.prepared
+    for split, rows in trial.loaded_rows.items():
         if split == "train" and (module.balance == "sampler" or module.drop_last):
             continue
         counts = np.bincount(rows, minlength=len(prepared.samples))
@@ -150,38 +169,45 @@ def _rows_lost_or_repeated(trial: _Trial) -> Iterator[str]:
 
 
 def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
-    """Keep the training rows, change what the others are, and see that training does not notice."""
-    prepared, cls = trial.prepared, type(trial.original)
-    found, training = prepared.samples, prepared.split == TRAIN
+    """Report leakage: alter the validation and test rows, and see if the statistics or training batches change."""
+    prepared = trial.prepared
+    cls = type(trial.original)
+    samples = prepared.samples
+    training = prepared.split == TRAIN
     held_out = np.flatnonzero(~training & (prepared.split != SKIPPED))
     if not len(held_out):
         return
     decoded = prepared.decoded
     altered = decoded.modality.with_other_rows_changed(decoded.store, np.flatnonzero(training))
-    if altered is not None:  # the rows are views of shared steps
+    if altered is not None:  # the rows overlap, as windows of one series do
         statistics = trial.module.fit_statistics(altered, np.flatnonzero(training))
         if changed := [
             name for name in statistics if digest_batch(statistics[name]) != digest_batch(prepared.statistics[name])
         ]:
             yield f"changing validation and test steps changes {some(changed)}. Fit on the training rows alone."
         return
-    one_of_each = held_out[np.unique(prepared.target.tags(found).strata()[held_out], return_index=True)[1]]
-    others, stand_in = set(found.texts("id", held_out)), found.cell("id", held_out[0])
+    one_per_stratum = held_out[np.unique(prepared.target.tags(samples).strata()[held_out], return_index=True)[1]]
+    held_out_ids = set(samples.texts("id", held_out))
+    stand_in = samples.cell("id", held_out[0])
 
     def variant(rows: Array, swap: bool) -> DataModule:
+        """Build the module on `rows` alone. With `swap`, every held-out row reads as one and the same sample."""
+
         def find_samples(self: DataModule) -> Samples:
             cls.find_samples(self)  # for whatever it opens or works out
             columns = {
-                name: found[name].take(rows) for name in ("id", "label", "group", "target_file") if name in found
+                name: samples[name].take(rows) for name in ("id", "label", "group", "target_file") if name in samples
             }
-            return Samples(**columns, split=np.where(training[rows], "train", "test"), classes=found.classes)
+            return Samples(**columns, split=np.where(training[rows], "train", "test"), classes=samples.classes)
 
         def read(self: DataModule, id: str) -> Any:
-            id = stand_in if swap and id in others else id
-            own = cls.read is not DataModule.read
-            if "file" in found and not own:
-                return self.read_file(self.base_folder / found.cell("file", found.row_of[id]))
-            return found.cell("inline", found.row_of[id]) if "inline" in found and not own else cls.read(self, id)
+            id = stand_in if swap and id in held_out_ids else id
+            has_own_read = cls.read is not DataModule.read
+            if "file" in samples and not has_own_read:
+                return self.read_file(self.base_folder / samples.cell("file", samples.row_of[id]))
+            if "inline" in samples and not has_own_read:
+                return samples.cell("inline", samples.row_of[id])
+            return cls.read(self, id)
 
         return trial.make(
             {"find_samples": find_samples, "read": read},
@@ -193,10 +219,14 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
         )
 
     rows = np.flatnonzero(training)
-    before, after = variant(np.union1d(rows, held_out), False), variant(np.union1d(rows, one_of_each), True)
-    one, other = before.for_training().statistics, after.for_training().statistics
+    before = variant(np.union1d(rows, held_out), swap=False)
+    after = variant(np.union1d(rows, one_per_stratum), swap=True)
+    original = before.for_training().statistics
+    varied = after.for_training().statistics
     # A target's names come from all rows, and the rest of it is not the user's to fit.
-    changed = [name for name in one if name != "target" and digest_batch(one[name]) != digest_batch(other[name])]
+    changed = [
+        name for name in original if name != "target" and digest_batch(original[name]) != digest_batch(varied[name])
+    ]
     if changed or _digests(before, "train") != _digests(after, "train"):
         yield (
             f"changing validation and test rows changes {some(changed) or 'the training batches'}. Work out all "
@@ -205,18 +235,20 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
 
 
 def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
-    fresh = trial.make(num_workers=2, worker_type="process")
+    """Report reads that are not thread-safe, state that cannot be pickled, and batches that differ in workers."""
+    with_workers = trial.make(num_workers=2, worker_type="process")
     advice = "Open files and connections lazily, once in each worker, and define transforms at the top of a module."
-    prepared = fresh.for_training()
+    prepared = with_workers.for_training()
     state: dict[str, Any] = {"the training transform": prepared.batches("train").collate}
     if isinstance(store := prepared.decoded.store, LocalStore):
-        reader, entries = store.reader, store.reader.entries(prepared.samples.used[:64])
+        reader = store.reader
+        entries = reader.entries(prepared.samples.used[:64])
         inner = [one for one in vars(reader).values() if isinstance(one, Reader)]
-        for method in (
-            value for one in (reader, *inner) for value in vars(one).values()
-        ):  # a user's code travels with its module
-            if isinstance(own := getattr(method, "__self__", None), UserCode):
-                state |= own.attributes
+        for one in (reader, *inner):
+            for method in vars(one).values():
+                owner = getattr(method, "__self__", None)
+                if isinstance(owner, UserCode):  # a user's method is pickled with its module's attributes
+                    state |= owner.attributes
 
         def read(entry: Any) -> int:
             return digest_batch(reader.decode(reader.read(entry)).parts)
@@ -228,9 +260,9 @@ def _trouble_with_workers(trial: _Trial) -> Iterator[str]:
             pickle.dumps(value)
         except Exception as error:
             yield f"{name} cannot be sent to a worker process, as macOS and Windows need ({cause(error)}). {advice}"
-    alone = trial.make()
+    without_workers = trial.make()
     try:
-        if any(_digests(fresh, split) != _digests(alone, split) for split in USED[:2]):
+        if any(_digests(with_workers, split) != _digests(without_workers, split) for split in USED_SPLITS[:2]):
             yield (
                 "worker processes make other batches than the main process. Keep no state between samples, and "
                 "draw from torch's generator."

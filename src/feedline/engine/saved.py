@@ -1,4 +1,8 @@
-"""Options in a checkpoint or a manifest are only data: of what they name, only classes of allowed kinds are made."""
+"""Store options in checkpoints and manifests, and restore them safely.
+
+Stored options are untrusted data. Of the classes that they name, only DataModules, `nn.Module`s and transforms are
+instantiated, and no function that they name is called.
+"""
 
 import argparse
 import inspect
@@ -18,8 +22,8 @@ from torch import nn
 from feedline.engine.errors import DataError, cause, some
 
 Module = TypeVar("Module")
-LONGEST = 1000  # characters of one option. A longer one is data, such as a list of files, and is not stored.
-NOT_RESTORED = ("cache_dir", "pin_memory")  # where to write, and on what machine, are not for a checkpoint to say
+MAX_OPTION_LENGTH = 1000  # characters of one option. A longer one is data, such as a list of files, and is not stored.
+NOT_RESTORED = ("cache_dir", "pin_memory")  # these belong to the machine, so a checkpoint must not set them
 MOVED = {
     "feedline.images.digits.": "feedline.data.digits.",
     "feedline.sequences.strokes.": "feedline.data.digit_strokes.",
@@ -27,12 +31,13 @@ MOVED = {
 
 
 def class_at(path: str) -> Any:
+    """Import the object at a dotted path, following `MOVED`."""
     module, _, name = with_moved_classes(path).rpartition(".")
     return getattr(import_module(module), name)
 
 
 def own_class_at(path: str, base: type) -> Any:
-    """The subclass of `base` that an option names. Nothing else is returned, as the option may come from a file."""
+    """Import the class that an option names. It must subclass `base`, as the option may come from an untrusted file."""
     found = None
     if path.partition(".")[0] not in sys.stdlib_module_names:
         try:
@@ -52,7 +57,10 @@ def with_moved_classes(text: str) -> str:
 
 
 def refuse_classes(value: Any, place: str) -> None:
-    """Look through plain options, before they are parsed. `place` is their key, such as data."""
+    """Raise a `DataError` if unparsed options name, at any depth, a `class_path` that is not allowed.
+
+    `place` is the dotted key of `value`, such as `data`.
+    """
     if isinstance(value, dict) and "class_path" in value:
         _refuse_class(str(value["class_path"]), place)
     if isinstance(value, dict):
@@ -64,27 +72,40 @@ def refuse_classes(value: Any, place: str) -> None:
 
 
 def vetted(stored: dict[str, Any], place: str, typed: Mapping[str, str | None]) -> dict[str, Any]:
-    """A stored class with its options, less those that the command line gives. What is left is looked through."""
-    held, named_again = stored.get("init_args", {}), {}
-    options = {name: value for name, value in held.items() if f"{place}.{name}" not in typed}
-    if _names_net(typed.get(f"{place}.net")) and isinstance(net := held.get("net"), dict):
-        named_again["net"] = vetted(net, f"{place}.net", typed)  # it keeps its options, such as num_classes
-    # A class that the line names has been renamed since, or is vouched for by the user.
+    """Drop the stored options that the command line overrides, and check the rest with `refuse_classes`.
+
+    Args:
+        stored: A stored `class_path`, with its `init_args`.
+        place: Its dotted key, such as `model`.
+        typed: The options on the command line, by dotted key. These are trusted.
+
+    Returns:
+        The `class_path` and options to parse.
+    """
+    init_args = stored.get("init_args", {})
+    net_option = {}
+    options = {name: value for name, value in init_args.items() if f"{place}.{name}" not in typed}
+    if _is_class_path(typed.get(f"{place}.net")) and isinstance(net := init_args.get("net"), dict):
+        net_option["net"] = vetted(net, f"{place}.net", typed)  # it keeps its options, such as num_classes
     keywords = {"dict_kwargs": stored["dict_kwargs"]} if stored.get("dict_kwargs") else {}
-    refuse_classes(
-        {"init_args": options, **keywords} | ({} if place in typed else {"class_path": stored["class_path"]}), place
-    )
-    return {"class_path": typed.get(place, stored["class_path"]), "init_args": options | named_again, **keywords}
+    # If the command line names the class, the stored one has been renamed since, or the user vouches for it.
+    stored_class = {} if place in typed else {"class_path": stored["class_path"]}
+    refuse_classes({"init_args": options, **keywords, **stored_class}, place)
+    return {"class_path": typed.get(place, stored["class_path"]), "init_args": options | net_option, **keywords}
 
 
-def _names_net(value: str | None) -> bool:
+def _is_class_path(value: str | None) -> bool:
+    """Whether a command-line value is a dotted class path, rather than a config file."""
     return bool(value and re.fullmatch(r"\w+(\.\w+)+", value) and not value.endswith((".yaml", ".yml", ".json")))
 
 
 def refuse_functions(parsed: Namespace, place: str, trusted: Mapping[str, str | None]) -> None:
-    """Look through a class's parsed options, in which the name of a function has become the function."""
+    """Raise a `DataError` if a parsed option holds a function, unless its dotted key is in `trusted`.
+
+    This has to follow parsing, which turns the name of a function into the function.
+    """
     for name, value in vars(parsed).items():
-        if name == "net" and _names_net(trusted.get(f"{place}.net")):  # its own options are still the stored ones
+        if name == "net" and _is_class_path(trusted.get(f"{place}.net")):  # its own options are still the stored ones
             refuse_functions(value.get("init_args", Namespace()), f"{place}.net", trusted)
         elif f"{place}.{name}" not in trusted and _holds_function(value):
             raise DataError(
@@ -101,35 +122,39 @@ def _holds_function(value: Any) -> bool:
 
 
 def _refuse_class(path: str, place: str) -> None:
-    kind = None
+    """Raise a `DataError` unless `path` names a DataModule, an `nn.Module` or a transform class."""
+    cls = None
     if path.partition(".")[0] not in sys.stdlib_module_names and "__main__" not in path:
         try:
-            kind = class_at(path)
+            cls = class_at(path)
         except (ImportError, AttributeError, ValueError) as error:
             raise DataError(
                 f"The stored options need {path}, which cannot be imported ({cause(error)}). Run from the folder "
                 "that holds it or, if it was renamed, give its new name with --data or --model."
             ) from None
-    if not isinstance(kind, type) or not (
-        issubclass(kind, LightningDataModule | nn.Module) or _is_transform(kind, place)
-    ):
+    if not isinstance(cls, type) or not (issubclass(cls, LightningDataModule | nn.Module) or _is_transform(cls, place)):
         raise DataError(
             f"The stored options name {path} as {place}. Only DataModule, nn.Module and transform classes are made "
             f"unasked. If you trust it, give it yourself with --{'.'.join(place.split('.')[:2])}."
         )
 
 
-def _is_transform(kind: type, place: str) -> bool:
-    """A callable class of torchvision's older transforms, or one from the user's own folder."""
-    file = Path(getattr(sys.modules[kind.__module__], "__file__", None) or "/")
-    own = file.is_relative_to(Path.cwd()) and "site-packages" not in file.parts
-    is_callable = any("__call__" in vars(base) for base in kind.__mro__)
-    return is_callable and "_transform" in place and (own or kind.__module__.startswith("torchvision.transforms."))
+def _is_transform(cls: type, place: str) -> bool:
+    """Whether a transform option names a callable class from torchvision's v1 transforms or the user's own folder."""
+    file = Path(getattr(sys.modules[cls.__module__], "__file__", None) or "/")
+    is_local = file.is_relative_to(Path.cwd()) and "site-packages" not in file.parts
+    is_callable = any("__call__" in vars(base) for base in cls.__mro__)
+    return is_callable and "_transform" in place and (is_local or cls.__module__.startswith("torchvision.transforms."))
 
 
 def storable_options(module: Any) -> dict[str, Any]:
-    """The constructor's arguments under `options`, and the names of those that are no plain values under `objects`."""
-    parameters, (positional, named) = inspect.signature(type(module)).parameters, module.made_with
+    """Serialise a module's constructor arguments for a checkpoint.
+
+    Returns:
+        `options`, those that fit in a short JSON value, and `objects`, the names of the others.
+    """
+    parameters = inspect.signature(type(module)).parameters
+    positional, named = module.made_with
     given = dict(zip(parameters, positional, strict=False)) | named
     given |= {name: vars(module)[name] for name in parameters if name in module.__dataclass_fields__}
     options, objects = {}, []
@@ -138,41 +163,41 @@ def storable_options(module: Any) -> dict[str, Any]:
             written = json.dumps(given[name], default=lambda path: str(Path(path).absolute()))
         except (TypeError, ValueError):
             written = ""
-        if 0 < len(written) <= LONGEST:
+        if 0 < len(written) <= MAX_OPTION_LENGTH:
             options[name] = json.loads(written)
         else:
             objects.append(name)
     return {"options": dict(sorted(options.items())), "objects": sorted(objects)}
 
 
-def make_module(kind: type[Module], stored: Mapping[str, Any], given: Mapping[str, Any]) -> Module:
-    """From stored options, which are only ever data, and from the caller's own, which win and are trusted."""
+def make_module(cls: type[Module], stored: Mapping[str, Any], given: Mapping[str, Any]) -> Module:
+    """Instantiate a DataModule from untrusted `stored` options and the caller's `given` ones, which override them."""
     stored = {name: value for name, value in stored.items() if name not in given}
     refuse_classes(stored, "data")
     parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(kind, "data", instantiate=False, skip=set(given), fail_untyped=False)
+    parser.add_class_arguments(cls, "data", instantiate=False, skip=set(given), fail_untyped=False)
     try:
         parsed = parser.parse_object({"data": stored})
     except argparse.ArgumentError as error:
-        raise DataError(f"The stored options do not suit {kind.__name__}: {cause(error)}") from None
+        raise DataError(f"The stored options do not suit {cls.__name__}: {cause(error)}") from None
     refuse_functions(parsed.get("data", Namespace()), "data", {})
-    return kind(**vars(parser.instantiate(parsed).get("data", Namespace())), **given)
+    return cls(**vars(parser.instantiate(parsed).get("data", Namespace())), **given)
 
 
-def load_module(kind: type[Module], path: Any, given: dict[str, Any]) -> Module:
-    """From a checkpoint that Feedline's commands wrote, or that a plain Trainer did."""
-    for lightnings in ("map_location", "weights_only"):  # nothing is unpickled, and nothing goes to a device
-        given.pop(lightnings, None)
+def load_module(cls: type[Module], path: Any, given: dict[str, Any]) -> Module:
+    """Restore a DataModule from a checkpoint of Feedline's commands or a plain Trainer. `given` overrides options."""
+    for lightning_argument in ("map_location", "weights_only"):  # nothing is unpickled, and nothing goes to a device
+        given.pop(lightning_argument, None)
     checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     run = checkpoint.get("feedline", {})
-    if not (state := run.get("data") or checkpoint.get(kind.__qualname__)):
-        raise DataError(f"{path} holds nothing of a {kind.__name__}.")
+    if not (state := run.get("data") or checkpoint.get(cls.__qualname__)):
+        raise DataError(f"{path} holds nothing of a {cls.__name__}.")
     stored = run["options"]["data"].get("init_args", {}) if run else state.get("options")
     if stored is None and not given:
-        raise DataError(f"{path} does not hold the options of its {kind.__name__}. Give them as keywords.")
+        raise DataError(f"{path} does not hold the options of its {cls.__name__}. Give them as keywords.")
     if not run and (missing := [name for name in state.get("objects", ()) if name not in given]):
         raise DataError(f"{path} cannot hold the options {some(missing)}, as they are objects. Give them as keywords.")
     stored = {name: value for name, value in (stored or {}).items() if name not in NOT_RESTORED}
-    module = make_module(kind, stored, given)
+    module = make_module(cls, stored, given)
     module.load_state_dict(state)  # type: ignore[attr-defined]
     return module

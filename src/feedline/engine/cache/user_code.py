@@ -1,4 +1,4 @@
-"""A user's own `read` or `read_file`: checking it, keying the cache on it, and sending it to a worker."""
+"""A user's own `read` or `read_file`: validate it, key the cache on it, and pickle it for workers."""
 
 import inspect
 import sys
@@ -16,11 +16,11 @@ from feedline.engine.cache.readers import Calls, Files, Reader, WithTarget, deco
 from feedline.engine.digests import digest_file
 from feedline.engine.errors import DataError
 
-_PLAIN = (str, int, float, tuple, list, dict, Path)
+_PLAIN_TYPES = (str, int, float, tuple, list, dict, Path)
 
 
 class RemembersArguments:
-    """Remembers how a module came about: its constructor's arguments, and its file as that was when imported."""
+    """A mixin that records the constructor's arguments, and the hash of each subclass's source file at import."""
 
     made_with: tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -31,20 +31,29 @@ class RemembersArguments:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._home_at_import = _digest_home(cls)  # type: ignore[attr-defined]
+        cls._home_at_import = _digest_source_file(cls)  # type: ignore[attr-defined]
 
 
 class UserCode:
-    """A module's reading methods. It pickles as the module was before its first read, with no handle opened since."""
+    """A picklable wrapper of a DataModule's reading methods.
+
+    It pickles the module's attributes as they were before the first read, so handles opened since are left out.
+
+    Args:
+        module: The user's DataModule.
+        built_in: The Feedline class to compare it with, to tell which methods are overridden.
+    """
 
     def __init__(self, module: Any, built_in: type) -> None:
-        self.module, self.built_in = module, built_in
+        self.module = module
+        self.built_in = built_in
         self.attributes = {
-            name: _Fresh() if isinstance(value, threading.local) else value for name, value in vars(module).items()
+            name: _EmptyThreadLocal() if isinstance(value, threading.local) else value
+            for name, value in vars(module).items()
         } | {"trainer": None}
 
     def has(self, method: str) -> bool:
-        """Whether a method is the user's, wherever their file lies."""
+        """Whether the user has overridden `method`, in whichever file."""
         return getattr(getattr(self.module, method), "__func__", None) is not getattr(self.built_in, method)
 
     @property
@@ -64,16 +73,20 @@ class UserCode:
         return self.module.fingerprint(id)
 
     def recipe(self, declared: Collection[str]) -> str | None:
-        """The user's classes, and their options beside the `declared` ones. None if nothing may be kept."""
+        """Compute the cache key from the user's source code and options, leaving out the `declared` options.
+
+        Returns None if the samples must not be cached: `read` has no `fingerprint`, or the code cannot be hashed.
+        """
         if self.has("read") and not self.has("fingerprint"):
             return None
-        module, (positional, named) = self.module, self.module.made_with
-        classes = [kind for kind in type(module).__mro__ if kind not in self.built_in.__mro__]
+        module = self.module
+        positional, named = module.made_with
+        classes = [cls for cls in type(module).__mro__ if cls not in self.built_in.__mro__]
         # An option may be kept in a field, be handed to a constructor, or be set on the module afterwards.
         options = {
             name: value
             for name, value in vars(module).items()
-            if name in module.__dataclass_fields__ or (name[0] != "_" and isinstance(value, _PLAIN))
+            if name in module.__dataclass_fields__ or (name[0] != "_" and isinstance(value, _PLAIN_TYPES))
         }
         options = {name: value for name, value in (named | options).items() if name not in {*declared, "made_with"}}
         given = [value for value in positional if str(value) != str(module.root)]
@@ -81,59 +94,63 @@ class UserCode:
             methods = [inspect.getsource(method) for method in (module.read, module.read_file)]
             return str(
                 joblib.hash(
-                    [methods, [_code_of(kind) for kind in classes], sorted(options.items()), given, module.encoding]
+                    [methods, [_code_of(cls) for cls in classes], sorted(options.items()), given, module.encoding]
                 )
             )
         except Exception:  # code with no source, or an option that cannot be pickled
             return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (type(self.module), self.attributes, self.built_in)
+        return _unpickle, (type(self.module), self.attributes, self.built_in)
 
 
-def _rebuilt(kind: type, attributes: dict[str, Any], built_in: type) -> UserCode:
-    module: object = object.__new__(kind)
+def _unpickle(cls: type, attributes: dict[str, Any], built_in: type) -> UserCode:
+    module: object = object.__new__(cls)
     vars(module).update(attributes)
     return UserCode(module, built_in)
 
 
-class _Fresh:
-    """Unpickles as an empty `threading.local`, the usual home of a handle for each worker."""
+class _EmptyThreadLocal:
+    """Unpickles as an empty `threading.local`, in which users commonly keep a handle for each worker."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return threading.local, ()
 
 
-def _digest_home(kind: type) -> int | None:
-    """The digest of the file that defines a class, if there is one."""
+def _digest_source_file(cls: type) -> int | None:
+    """Hash the source file that defines a class. Returns None if there is none."""
     with suppress(OSError, KeyError, AttributeError, TypeError):
-        return digest_file(str(sys.modules[kind.__module__].__file__))
+        return digest_file(str(sys.modules[cls.__module__].__file__))
     return None
 
 
-def _code_of(kind: type) -> object:
-    if now := _digest_home(kind):  # a file that was edited since its import is not the code that runs
-        return kind.__qualname__, now, vars(kind).get("_home_at_import")
-    members = {name: value for name, value in vars(kind).items() if not name.startswith("__")}  # as in a notebook
+def _code_of(cls: type) -> object:
+    """Identify a class's code for the cache key: by its file's hash, or else by the source of its members."""
+    if current_digest := _digest_source_file(cls):  # a file that was edited since its import is not the code that runs
+        return cls.__qualname__, current_digest, vars(cls).get("_home_at_import")
+    members = {name: value for name, value in vars(cls).items() if not name.startswith("__")}  # as in a notebook
     return {
         name: inspect.getsource(value) if inspect.isfunction(value) else repr(value) for name, value in members.items()
     }
 
 
-def with_targets(inputs: Reader, own: UserCode, decode: Callable[[Any], Any]) -> Reader | None:
-    """A reader that also reads each row's target, from the user's code or from its file. None if there is neither."""
+def with_targets(inputs: Reader, user_code: UserCode, decode: Callable[[Any], Any]) -> Reader | None:
+    """Extend a reader to read each row's target too, by `read_target` or from `target_file`. None if neither exists."""
     samples = inputs.samples
     targets: Reader | None = None
-    if own.has("read_target"):
-        targets = Calls(samples, decode, own.read_target, None)
-        refuse_random_reads(targets, type(own.module).__name__, "read_target")
+    if user_code.has("read_target"):
+        targets = Calls(samples, decode, user_code.read_target, None)
+        refuse_random_reads(targets, type(user_code.module).__name__, "read_target")
     elif "target_file" in samples:
-        targets = Files(samples, decode, own.module.base_folder, Path, 4 << 30, ("target_file",))
+        targets = Files(samples, decode, user_code.module.base_folder, Path, 4 << 30, ("target_file",))
     return targets and WithTarget(samples, partial(decode_paired, inputs.decode), inputs, targets)
 
 
 def refuse_random_reads(reader: Reader, name: str, method: str = "read") -> None:
-    """A sample is read once, so a `read` that augments would freeze one draw into every split."""
+    """Read a few samples twice, and raise a `DataError` if the results differ.
+
+    Each sample is read once and cached, so a `read` that augments would freeze one random draw into every split.
+    """
     rows = reader.samples.used
     rows = rows[np.linspace(0, len(rows) - 1, min(8, len(rows))).astype(int)]
     for id, entry in zip(reader.samples.texts("id", rows), reader.entries(rows), strict=True):

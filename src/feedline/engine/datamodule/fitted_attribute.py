@@ -1,11 +1,11 @@
-"""How `classes`, `mean` and the like show on a DataModule."""
+"""The descriptor behind a DataModule's `classes`, `mean` and similar attributes."""
 
 from collections.abc import Callable
 from typing import Any
 
 
 class FittedAttribute:
-    """An attribute that reads as what was fitted or restored. Until there is that, it reads as it was set."""
+    """Reads as the fitted or restored value, passed through `convert`. Before there is one, it reads as it was set."""
 
     def __init__(self, convert: Callable[[Any], Any]) -> None:
         self.convert = convert
@@ -19,6 +19,6 @@ class FittedAttribute:
     def __get__(self, module: Any, owner: type) -> Any:
         if module is None:
             return None  # the default of an option
-        learnt = module.fitted_state()
-        values = {"classes": learnt.target.names, **learnt.statistics} if learnt else {}
+        fitted = module.fitted_state()
+        values = {"classes": fitted.target.names, **fitted.statistics} if fitted else {}
         return self.convert(values[self.name]) if self.name in values else vars(module).get(self.name)

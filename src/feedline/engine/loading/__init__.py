@@ -1,1 +1,1 @@
-"""How batches reach the training loop: workers, memory, processes and the device."""
+"""Data loading: batch samplers, collation, workers, distributed processes and device transforms."""

@@ -1,4 +1,4 @@
-"""Rows to tensors, a whole batch at a time."""
+"""Collation: read a whole batch of stored samples, and turn them into tensors."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -19,27 +19,39 @@ Batch = dict[str, torch.Tensor]
 
 
 class Collate:
-    """Turns stored samples into a batch. Each kind has its own, and all its random draws come from the job."""
+    """Base class of the transforms that turn stored samples into a batch. Each modality has its own.
 
-    parts: ClassVar[tuple[str, ...]] = ("input",)  # that it needs of each sample
-    most_workers: ClassVar[int] = 8  # more than this gain nothing
-    runs_user_code = False  # which holds the interpreter lock and draws from global generators, so gets no threads
+    Override `__call__`. Draw all random numbers from `job.random()`, so that every worker makes the same batch.
+    """
+
+    parts: ClassVar[tuple[str, ...]] = ("input",)  # the stored arrays to read for each sample
+    most_workers: ClassVar[int] = 8  # more workers than this are no faster
+    runs_user_code = False  # user code holds the GIL and uses the global generators, so it never runs in threads
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        """Make one batch.
+
+        Args:
+            samples: For each row, a dict with the stored arrays that `parts` names.
+            job: The batch's row indices and random seed.
+
+        Returns:
+            Tensors `[B,...]` by key, with at least `input`. `BatchDataset` adds `label` and `row`.
+        """
         raise NotImplementedError
 
     def single(self, samples: Sequence[Sample], job: Job) -> Batch:
-        """The one sample of a job, as `dataset(split)` gives it."""
+        """Collate a job's one sample and drop the batch axis, for `dataset(split)`."""
         return {key: values[0] for key, values in self(samples, job).items()}
 
 
 class _SampleError(Exception):
-    """Its argument is the position in the batch of the sample that its cause was raised for."""
+    """Wraps an exception raised for one sample. Its argument is that sample's position in the batch."""
 
 
 @contextmanager
 def blame(position: int) -> Iterator[None]:
-    """Have an exception reach the user with the id of this sample of the batch."""
+    """Report an exception in this block as a `DataError` with the id of the batch's sample at `position`."""
     try:
         yield
     except Exception as error:
@@ -48,13 +60,13 @@ def blame(position: int) -> Iterator[None]:
 
 @dataclass
 class BatchDataset(Dataset[Any]):
-    """What a worker holds. `batches[job]` is a batch."""
+    """The dataset that each worker holds. It is indexed by a `Job`, and returns a whole collated batch."""
 
     samples: Samples
     store: Store
     collate: Collate
-    columns: dict[str, Array]  # for every row: its label, its number, and whatever else a kind adds
-    length: int = 0  # a loader's rows, as Lightning's Tuner and many a training loop ask `len(loader.dataset)`
+    columns: dict[str, Array]  # further batch keys, each [N,...]: label, row, and any that the modality adds
+    length: int = 0  # the loader's row count, as Lightning's Tuner and many training loops call `len(loader.dataset)`
 
     def __len__(self) -> int:
         return self.length
@@ -68,6 +80,7 @@ class BatchDataset(Dataset[Any]):
             return error  # DataLoader would wrap a raised one in its traceback
 
     def make(self, job: Job) -> Any:
+        """Read and collate the job's rows. Unlike indexing, this raises a `DataError` in a worker too."""
         if not len(job.rows):  # with fewer rows than processes, some score an empty batch
             one = self.make(job._replace(rows=self.samples.used[:1], fetched=None))
             return tree_map_only(torch.Tensor, lambda values: values[:0], one)
@@ -76,22 +89,24 @@ class BatchDataset(Dataset[Any]):
     def single(self, job: Job) -> Any:
         return self._run(self.collate.single, job, job.rows[0])
 
-    def _run(self, step: Any, job: Job, rows: Array) -> Any:
+    def _run(self, collate: Any, job: Job, rows: Array) -> Any:
+        """Read the job's samples, apply `collate`, and add each of `columns` at `rows`."""
         stored = self.store.read(job.rows, self.collate.parts, job.fetched)
         try:
             with seeded(int(job.random().integers(1 << 32))) if self.collate.runs_user_code else nullcontext():
-                made = step(stored, job)
+                batch = collate(stored, job)
         except _SampleError as error:
-            id, fault = self.samples.cell("id", job.rows[error.args[0]]), error.__cause__ or error
+            id = self.samples.cell("id", job.rows[error.args[0]])
+            fault = error.__cause__ or error
             raise DataError(f"{id}: {cause(fault)}") from fault
         for key, column in self.columns.items():
-            made[key] = torch.as_tensor(column[rows])
-        return made
+            batch[key] = torch.as_tensor(column[rows])
+        return batch
 
 
 @dataclass
 class SplitDataset(Dataset[Batch]):
-    """The samples of one split, one at a time. Augmentation draws from torch's generator, as is usual."""
+    """A map-style dataset of one split's single samples. Augmentation is seeded from torch's global generator."""
 
     batches: BatchDataset
     rows: Array
@@ -102,5 +117,5 @@ class SplitDataset(Dataset[Batch]):
         return len(self.rows)
 
     def __getitem__(self, index: int) -> Any:
-        draw = int(torch.randint(1 << 32, ())) if self.training else 0
-        return self.batches.single(Job(self.rows[[index]], (draw,), self.raw))
+        seed = int(torch.randint(1 << 32, ())) if self.training else 0
+        return self.batches.single(Job(self.rows[[index]], (seed,), self.raw))

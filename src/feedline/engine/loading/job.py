@@ -1,4 +1,4 @@
-"""One batch to make, and the random numbers and the memory that go with it."""
+"""The description of one batch to make, with its random seed and its reusable memory."""
 
 import math
 import random
@@ -16,12 +16,12 @@ from feedline.engine.digests import Array, digest
 
 
 class Job(NamedTuple):
-    """It holds all that the result depends on, so any worker makes the same."""
+    """A request for one batch. It holds all that the batch depends on, so every worker makes the same one."""
 
     rows: Array
-    draw: tuple[int, ...]  # seed, epoch, step and rank: the key of its random numbers
-    raw: bool = False  # leave bytes as they are, for the device to normalise
-    pin_to: int | None = None  # the GPU for which to make it in pinned memory
+    draw: tuple[int, ...]  # seed, epoch, step and rank, which together seed its random numbers
+    raw: bool = False  # leave uint8 as it is, to be normalised on the device
+    pin_to: int | None = None  # the index of the GPU for which to use pinned memory
     fetched: Sequence[bytes] | None = None  # the rows' bytes, where a stream has already read them
 
     def random(self) -> np.random.Generator:
@@ -30,7 +30,7 @@ class Job(NamedTuple):
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Run user code as any worker would, on one thread and from this seed, then put all back."""
+    """Seed the global generators and limit torch to one thread, as in a worker. Both are restored afterwards."""
     before = random.getstate(), np.random.get_state(), torch.get_rng_state(), torch.get_num_threads()
     seed_generators(seed)
     torch.set_num_threads(1)
@@ -49,35 +49,38 @@ def seed_generators(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
-_spare: deque[Array] = deque(maxlen=16)
+_free_blocks: deque[Array] = deque(maxlen=16)
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, job: Job) -> torch.Tensor:
-    """Memory for a batch. Fresh memory costs a page fault for every 4 KiB, so it is used again once free."""
+    """Like `torch.empty`, but from a pool of freed blocks, as fresh memory costs a page fault for every 4 KiB."""
     if job.pin_to is not None:  # torch reuses pinned memory itself, after any copy from it has ended
         with torch.cuda.device(job.pin_to):
             return torch.empty(shape, dtype=dtype, pin_memory=True)
     size = math.prod(shape) * dtype.itemsize
     try:
-        block = _spare.pop()
+        block = _free_blocks.pop()
     except IndexError:
         block = np.empty(0, np.uint8)
     if not size <= len(block) <= 8 * size:
         block = np.empty(size, np.uint8)
     # Every tensor and array made from this view keeps it alive, so the block returns only when all are gone.
     view = block[:size]
-    weakref.finalize(view, _spare.append, block).atexit = False
+    weakref.finalize(view, _free_blocks.append, block).atexit = False
     return torch.from_numpy(view).view(dtype).view(shape)
 
 
 def is_random(make: Callable[[Job], Any], rows: Array) -> bool:
-    """Make the same rows under several draws. There are enough tries to catch a step taken one time in ten."""
-    some = np.resize(rows[:: max(1, len(rows) // 8)], 8)
-    return len({digest_batch(make(Job(some, (seed,)))) for seed in range(12)}) > 1
+    """Whether `make` gives different batches for the same rows under different seeds.
+
+    It makes enough samples to catch an augmentation that is applied one time in ten.
+    """
+    probe_rows = np.resize(rows[:: max(1, len(rows) // 8)], 8)
+    return len({digest_batch(make(Job(probe_rows, (seed,)))) for seed in range(12)}) > 1
 
 
 def digest_batch(batch: Any) -> int:
-    """Equal for batches with equal values, however they are nested."""
+    """Hash the values of a batch, however they are nested."""
     leaves = tree_leaves(batch)
     return digest(
         [

@@ -1,4 +1,4 @@
-"""Have the processes of a run agree, so that none trains on other data or waits for one that has stopped."""
+"""Synchronise distributed processes, so that none trains on different data or waits for one that has failed."""
 
 import os
 import socket
@@ -19,12 +19,12 @@ from feedline.engine.loading.trainer import connected, running
 from feedline.engine.split.record import Record
 from feedline.engine.workers import AlreadyReportedError
 
-PATIENCE = timedelta(days=30)  # a first decoding can take far longer than the half hour that DDP waits
-LAUNCH = "FEEDLINE_LAUNCH"
+DECODING_TIMEOUT = timedelta(days=30)  # a first decoding can take far longer than the half hour that DDP waits
+LAUNCH_ID = "FEEDLINE_LAUNCH"  # the environment variable with an id that all processes of a run share
 
 
 def all_gather(value: Any, group: Any = None) -> list[Any]:
-    """This value as each process has it, by rank."""
+    """Gather a picklable value from every process, in rank order. Without a process group, return `[value]`."""
     if not connected():
         return [value]
     values = [None] * torch.distributed.get_world_size()
@@ -33,22 +33,27 @@ def all_gather(value: Any, group: Any = None) -> list[Any]:
 
 
 def refuse_different_data(record: Record, names: tuple[str, ...]) -> None:
-    seen = digest([digest(record.row), digest(record.split), names])
-    views = all_gather((seen, f"on {socket.gethostname()}, with {counted(len(record.row), 'row')}"))
-    if others := [rank for rank, view in enumerate(views) if view[0] != views[0][0]]:
+    """Raise a `DataError` unless every process has the same rows, split and target names."""
+    data_digest = digest([digest(record.row), digest(record.split), names])
+    views = all_gather((data_digest, f"on {socket.gethostname()}, with {counted(len(record.row), 'row')}"))
+    if differing := [rank for rank, view in enumerate(views) if view[0] != views[0][0]]:
         raise DataError(
-            f"The processes see different data or split it differently: rank 0 ({views[0][1]}) and rank {others[0]} "
-            f"({views[others[0]][1]}). Give every node the same files and options."
+            f"The processes see different data or split it differently: rank 0 ({views[0][1]}) and rank {differing[0]} "
+            f"({views[differing[0]][1]}). Give every node the same files and options."
         )
 
 
 @contextmanager
 def together(trainer: Trainer | None, long: bool = True) -> Iterator[None]:
-    """Wait for every process to finish the block, which may be `long`. Any one's DataError is raised in all."""
+    """A barrier at the end of the block. A `DataError` in any process is raised in all of them.
+
+    With `long`, the wait uses a temporary Gloo group, so that DDP's timeout does not apply.
+    """
     if trainer is None or not _connect(trainer):
         yield
         return
-    group, fault = torch.distributed.new_group(backend="gloo", timeout=PATIENCE) if long else None, ""
+    group = torch.distributed.new_group(backend="gloo", timeout=DECODING_TIMEOUT) if long else None
+    fault = ""
     try:
         yield
     except DataError as error:
@@ -62,18 +67,21 @@ def together(trainer: Trainer | None, long: bool = True) -> Iterator[None]:
 
 @contextmanager
 def decoding_once(trainer: Trainer) -> Iterator[None]:
-    """Have a run's processes share even those samples that may not be kept for a later run."""
+    """Let a run's processes share decoded samples, even those that cannot be cached for a later run."""
     if trainer.world_size == 1:
         yield
         return
-    if trainer.local_rank == 0:  # processes that Lightning starts later inherit this. The others can be told.
-        os.environ[LAUNCH] = uuid.uuid4().hex
-    with shared_by(all_gather(os.environ.get(LAUNCH))[0]):
+    if trainer.local_rank == 0:  # processes that Lightning starts later inherit this. Others get it by all_gather.
+        os.environ[LAUNCH_ID] = uuid.uuid4().hex
+    with shared_by(all_gather(os.environ.get(LAUNCH_ID))[0]):
         yield
 
 
 def _connect(trainer: Trainer) -> bool:
-    """Whether there are other processes yet. Those that Lightning starts itself come only with `fit` or `test`."""
+    """Join the process group under an external launcher, and return whether this process is in one.
+
+    Processes that Lightning launches itself exist only once `fit` or `test` has begun.
+    """
     if trainer.world_size == 1:
         return False
     launcher = getattr(trainer.strategy, "cluster_environment", None)
