@@ -1,4 +1,4 @@
-"""Measure Feedline's loader beside others on a folder of photos."""
+"""The `benchmark` command: time Feedline's loader against other loaders on a folder of photos."""
 
 import argparse
 import logging

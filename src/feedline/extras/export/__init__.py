@@ -1,1 +1,1 @@
-"""A checkpoint as an ONNX graph and a program of its own. Nothing else imports this package but its command."""
+"""Export a checkpoint as an ONNX model with a stand-alone predict.py. Only its command imports this package."""

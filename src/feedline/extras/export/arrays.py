@@ -1,4 +1,4 @@
-"""Arrays. The graph scales them, or takes ids past the training rows' for the last."""
+"""Export for arrays. The graph standardises numbers, or clamps token ids to the training vocabulary."""
 
 from pathlib import Path
 
@@ -16,8 +16,11 @@ from feedline.extras.export.program import Model, in_windows
 
 
 def score_array(path: Path, model: Model) -> Array:
-    settings, array = model.settings, np.lib.format.open_memmap(path, "r")  # which cannot unpickle
-    array, features = array.T if settings["transposed"] else array, np.shape(settings["mean"])
+    """Read and validate a .npy file, `[T]` or `[T,F]`, and return its scores."""
+    settings = model.settings
+    array = np.lib.format.open_memmap(path, "r")  # this reader cannot unpickle
+    array = array.T if settings["transposed"] else array
+    features = np.shape(settings["mean"])
     refuse_large(array.shape)
     if array.dtype.kind not in "buif" or array.ndim not in (1, 2) or array[:1].size != np.prod(features):
         raise DataError(f"expected numbers of shape {['T', *features]}, not {array.dtype} {list(array.shape)}")
@@ -33,20 +36,25 @@ def score_array(path: Path, model: Model) -> Array:
 
 
 def scaled(values: torch.Tensor, statistics: Statistics) -> torch.Tensor:
+    """Standardise `[...,F]` by the training mean and standard deviation, and clip outliers as the collate does."""
     mean, std = (torch.tensor(statistics[name], dtype=values.dtype) for name in ("mean", "std"))
     return ((values - mean) / std).float().clamp(-MAX_Z_SCORE, MAX_Z_SCORE)
 
 
 def parts(modality: Arrays, statistics: Statistics) -> Parts:
-    mean, std, given = (
-        np.array(statistics.get("mean", 0)),
-        np.array(statistics.get("std", 0)),
-        modality.fill_values is not None,
-    )
-    settings = {"tokens": modality.tokens, "transposed": modality.time_axis == "last", "mean": mean.tolist()}
-    settings |= {"fills": [] if modality.tokens else modality.fill_values if given else list(map(float, FILLS))}
-    # A customary value counts if it is further from the usual range, of four deviations each way, than that is wide.
-    settings |= {"fills_beyond": -1 if given else (12 * std).tolist(), "endings": modality.extensions}
+    mean = np.array(statistics.get("mean", 0))
+    std = np.array(statistics.get("std", 0))
+    given = modality.fill_values is not None
+    fills = modality.fill_values if given else list(map(float, FILLS))
+    settings = {
+        "tokens": modality.tokens,
+        "transposed": modality.time_axis == "last",
+        "mean": mean.tolist(),
+        "fills": [] if modality.tokens else fills,
+        # A customary sentinel counts only if it is outside the usual range (mean ± 4 std) by more than its width.
+        "fills_beyond": -1 if given else (12 * std).tolist(),
+        "endings": modality.extensions,
+    }
 
     def trials(folder: Path, lengths: list[int]) -> None:
         random = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Run the written predict.py, and hold its lines against the checkpoint's own."""
+"""Parity check: run the exported predict.py, and compare its predictions with the checkpoint's."""
 
 import csv
 import io
@@ -18,27 +18,32 @@ from feedline.engine.readers.cells import escaped
 from feedline.engine.samples.tags import parted
 from feedline.extras.export.parts import Parts
 
-TOLERANCE = 0.002  # of a confidence, or of a number in deviations
-LEAST_SAME = 0.995  # of a row's pixels or steps, a few of which lie on the very edge between two classes
-REAL = 8  # rows of the run's data that are tried, if it is still there
-LONGEST = 20_000  # steps of a made-up input
+TOLERANCE = 0.002  # for a confidence, or for a regression output in standard deviations
+MIN_AGREEMENT = 0.995  # the share of pixels or steps that must agree, as a few lie on a decision boundary
+REAL_ROWS = 8  # rows of the run's data that are tried, if it is still there
+MAX_TRIAL_LENGTH = 20_000  # steps of a synthetic input
 
 
 def trials(loaded: Any, parts: Parts, folder: Path) -> dict[Path, Any]:
-    """Made-up inputs and real ones, each with the checkpoint's line. It may take some, and not others."""
-    most = getattr(loaded.data.make_modality(), "max_length", 1)
+    """Write synthetic inputs into `folder`, add a few real ones, and predict each with the checkpoint.
+
+    Returns:
+        The row of predictions for each path. Inputs that the checkpoint fails on are left out.
+    """
+    max_length = getattr(loaded.data.make_modality(), "max_length", 1)
     sizes = loaded.model.sizes if isinstance(loaded.model, SizedByData) else {}
-    lengths = {1, 2, 7, 40, most, 5 * most // 2, *sizes.get("shape", [])[:1]}
-    parts.trials(folder, [length for length in sorted(lengths) if length <= LONGEST])
+    lengths = {1, 2, 7, 40, max_length, 5 * max_length // 2, *sizes.get("shape", [])[:1]}
+    parts.trials(folder, [length for length in sorted(lengths) if length <= MAX_TRIAL_LENGTH])
     lines: dict[Path, Any] = {}
     fault = "none can be read"
-    for path in [*_real(loaded.data, folder), *sorted(folder.glob("*.*"))]:
+    for path in [*_real_inputs(loaded.data, folder), *sorted(folder.glob("*.*"))]:
         try:
             line = loaded.predict([path]).iloc[0]
         except Exception as error:  # a network of the user's own may take only one length
             fault = cause(error)
         else:
-            lines |= {path: line} if line.iloc[1] is not None else {}  # else it cannot be read
+            if line.iloc[1] is not None:  # an unreadable input has no prediction
+                lines[path] = line
     if not lines and LINE_TO_ADD in fault:
         raise DataError(fault)
     if not lines:
@@ -46,11 +51,12 @@ def trials(loaded: Any, parts: Parts, folder: Path) -> dict[Path, Any]:
     return lines
 
 
-def _real(data: Any, folder: Path) -> list[Path]:
+def _real_inputs(data: Any, folder: Path) -> list[Path]:
+    """Return the paths of a few evenly spaced samples of the run's data. Inline texts are written into `folder`."""
     paths = []
     with suppress(Exception):  # the data may be gone, or be in shards
         samples = data.find_samples()
-        for row in samples.used[:: -(-len(samples.used) // REAL)].tolist():
+        for row in samples.used[:: -(-len(samples.used) // REAL_ROWS)].tolist():
             if "inline" in samples:
                 (folder / f"row-{row}.txt").write_text(samples.cell("inline", row), data.encoding)
             else:
@@ -58,22 +64,25 @@ def _real(data: Any, folder: Path) -> list[Path]:
     return paths
 
 
-def minds_padding(loaded: Any, expected: dict[Path, Any]) -> bool:
-    """Whether the network says something else of a row once it is padded to the longest of a batch."""
+def depends_on_padding(loaded: Any, expected: dict[Path, Any]) -> bool:
+    """Whether the network's output for an input changes when it is padded in a batch."""
     short = sorted(expected, key=lambda path: path.stat().st_size)[:5]
-    together, alone = loaded.predict(short).iloc[:, -2], [expected[path].iloc[-2] for path in short]
+    together = loaded.predict(short).iloc[:, -2]
+    alone = [expected[path].iloc[-2] for path in short]
     return not np.allclose(together, alone, rtol=TOLERANCE, atol=TOLERANCE)
 
 
 def check(target: Any, expected: dict[Path, Any], program: Path, folder: Path) -> None:
-    done = subprocess.run([sys.executable, program, *expected], capture_output=True, cwd=folder)
+    """Run `program` on the inputs in `expected`, and raise a `DataError` if it fails or predicts otherwise."""
+    process = subprocess.run([sys.executable, program, *expected], capture_output=True, cwd=folder)
     csv.field_size_limit(1 << 30)
-    lines = list(csv.reader(io.StringIO(done.stdout.decode(), newline="")))[1:]
-    if done.returncode or len(lines) != len(expected) or not all(line[-1] for line in lines):
-        said = " ".join(done.stderr.decode(errors="replace").split())[-400:]
-        raise DataError(f"The exported program fails where the checkpoint does not, so nothing was written: {said}")
+    lines = list(csv.reader(io.StringIO(process.stdout.decode(), newline="")))[1:]
+    if process.returncode or len(lines) != len(expected) or not all(line[-1] for line in lines):
+        stderr = " ".join(process.stderr.decode(errors="replace").split())[-400:]
+        raise DataError(f"The exported program fails where the checkpoint does not, so nothing was written: {stderr}")
     for (path, line), (_, *cells) in zip(expected.items(), lines, strict=True):
-        if not _agree(target, wanted := list(line)[1:-1], cells, folder):
+        wanted = list(line)[1:-1]
+        if not _agree(target, wanted, cells, folder):
             ours, theirs = (", ".join(str(cell)[:40] for cell in one) for one in (wanted, cells))
             raise DataError(
                 f"For {path.name} the checkpoint gives {ours}, and its export {theirs}, so nothing was written. Does "
@@ -82,14 +91,15 @@ def check(target: Any, expected: dict[Path, Any], program: Path, folder: Path) -
 
 
 def _agree(target: Any, wanted: list[Any], cells: list[str], folder: Path) -> bool:
+    """Whether the checkpoint's prediction `wanted` and the program's CSV `cells` match within the tolerances."""
     name = target.name
     if name == "numbers":
         return bool(np.all(np.abs(np.array(cells, float) - wanted) <= TOLERANCE * np.array(target.deviations)))
-    ours, theirs = np.array([str(escaped(wanted[0]))]), np.array(cells[:1])
+    original, exported = np.array([str(escaped(wanted[0]))]), np.array(cells[:1])
     if name == "mask":
         with Image.open(folder / cells[0]) as picture:
-            ours, theirs = np.asarray(wanted[0]), np.asarray(picture)
+            original, exported = np.asarray(wanted[0]), np.asarray(picture)
     elif name == "steps":
-        ours, theirs = np.array(parted(ours[0])), np.array(parted(theirs[0]))
-    same = ours.shape == theirs.shape and np.mean(ours == theirs) >= LEAST_SAME
+        original, exported = np.array(parted(original[0])), np.array(parted(exported[0]))
+    same = original.shape == exported.shape and np.mean(original == exported) >= MIN_AGREEMENT
     return bool(same and abs(wanted[1] - float(cells[1])) <= TOLERANCE)

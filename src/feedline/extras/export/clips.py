@@ -1,4 +1,4 @@
-"""Clips. predict.py reads and resamples them. The graph makes the log-mel frames, and scales them."""
+"""Export for audio. predict.py reads and resamples a clip. The graph computes standardised log-mel frames."""
 
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from feedline.extras.export.parts import Parts
 from feedline.extras.export.program import Model, in_windows
 
 
-def heard(path: Path, sample_rate: int) -> Array:
+def read_resampled(path: Path, sample_rate: int) -> Array:
+    """Read a clip as a mono waveform `[samples]` at `sample_rate`."""
     wave, rate = read_sound(path)
     if not len(wave) or not np.isfinite(wave).all():
         raise DataError("the clip has no length, or values that are NaN or infinite")
@@ -27,15 +28,18 @@ def heard(path: Path, sample_rate: int) -> Array:
 
 
 def score_clip(path: Path, model: Model) -> Array:
-    """Half a frame of silence at each end puts the middle of the first frame on the first sample."""
-    wave, frame, hop = heard(path, model.settings["sample_rate"]), model.settings["frame"], model.settings["hop"]
+    """Score a clip. Half a frame of silence at each end centres the first frame on the first sample."""
+    wave = read_resampled(path, model.settings["sample_rate"])
+    frame = model.settings["frame"]
+    hop = model.settings["hop"]
     return in_windows(model, np.pad(wave, (frame // 2, frame - frame // 2)), hop, frame - hop)
 
 
 def parts(modality: Clips, statistics: Statistics) -> Parts:
-    frame, hop = round(modality.sample_rate * mel.WINDOW_SECONDS), round(modality.sample_rate / mel.FRAMES_PER_SECOND)
+    frame = round(modality.sample_rate * mel.WINDOW_SECONDS)
+    hop = round(modality.sample_rate / mel.FRAMES_PER_SECOND)
     taper = np.hanning(frame)
-    spectra = np.fft.rfft(np.diag(taper), 2 * frame).T / np.linalg.norm(taper)  # the transform, as a convolution
+    spectra = np.fft.rfft(np.diag(taper), 2 * frame).T / np.linalg.norm(taper)  # the STFT, as convolution kernels
     fourier = torch.tensor(np.concatenate([spectra.real, spectra.imag]), dtype=torch.float32)[:, None]
     filters = torch.tensor(
         np.tile(mel.mel_filters(modality.sample_rate, frame + 1, modality.bands), (2, 1)), dtype=torch.float32
@@ -55,7 +59,7 @@ def parts(modality: Clips, statistics: Statistics) -> Parts:
 
 
 def trials(folder: Path, lengths: list[int]) -> None:
-    """Rising tones in faint noise, in stereo and at a rate that few sets have."""
+    """Write test clips: rising tones in faint noise, in stereo and at an uncommon sample rate."""
     random = np.random.default_rng(0)
     for length in lengths:
         seconds = np.arange(length * 120 - 60)[:, None] / 12_000

@@ -1,4 +1,4 @@
-"""Write a checkpoint as an ONNX model, with a program that predicts without torch."""
+"""The `export` command: write a checkpoint as an ONNX model, with a program that predicts without torch."""
 
 import tempfile
 from pathlib import Path
@@ -16,12 +16,14 @@ from feedline.engine.runs.restore import restore
 
 def main(arguments: list[str]) -> None:
     run = restore("export", Line.read(arguments), _add_arguments)
-    refuse_used(out := run.cli.config.out.expanduser())
+    out = run.cli.config.out.expanduser()
+    refuse_used(out)
     with needs_extra("export"):
         import onnxscript  # noqa: F401 - torch would ask for it only later
 
         from feedline.extras.export import check, write
-    data, model = must_be_ours(run.make_data(), "cannot be exported"), run.cli.make_model()
+    data = must_be_ours(run.make_data(), "cannot be exported")
+    model = run.cli.make_model()
     parts = write.parts_of(data, model)
     loaded = Predictor(run, data, model, "cpu")
     target = loaded.run.target
@@ -32,10 +34,10 @@ def main(arguments: list[str]) -> None:
         write.write_graph(loaded, parts, expected, draft)
         write.write_program(target.name, parts, draft)
         check.check(target, expected, draft / "predict.py", Path(scratch))
-        minds_padding = check.minds_padding(loaded, expected)
+        depends_on_padding = check.depends_on_padding(loaded, expected)
     print(f"Wrote model.onnx, predict.py and requirements.txt to {out}.", end=" ")
     print(f"They agree with the checkpoint on {counted(len(expected), 'input')}.")
-    if minds_padding:
+    if depends_on_padding:
         print(
             "Your network's output changes when a row is padded. predict.py never pads, so it agrees with the predict "
             "command only at --data.batch_size 1. To end that, give forward a length, and leave the padding out."

@@ -1,4 +1,4 @@
-"""Images. predict.py decodes and crops, as no graph rounds as Pillow does. The graph normalises."""
+"""Export for images. predict.py decodes and crops, as ONNX cannot match Pillow's rounding. The graph normalises."""
 
 import itertools
 import re
@@ -27,15 +27,16 @@ def decoded(path: Path, settings: dict[str, Any]) -> tuple[Image.Image, dict[str
 
 
 def score_image(path: Path, model: Model) -> Array:
-    """Resize to cover a little more than the input, then keep the middle, or all of a strip, or stretch all to fit."""
-    settings, shape = model.settings, tuple(model.settings["shape"])
+    """Score an image. It is resized to a little over the input size, then centre-cropped, letterboxed or stretched."""
+    settings = model.settings
+    shape = tuple(settings["shape"])
     pixels = covering(decoded(path, settings)[0], settings["covered"], settings["interpolation"])
-    own = np.array(pixels.shape[:2])
+    size = np.array(pixels.shape[:2])
     if settings["pads"] and should_letterbox(pixels.shape, shape):
         pixels = padded(pixels, shape, settings["mean"], None)
     elif not settings["stretches"]:
-        height, width = np.rint(min((own / shape).min(), 1) * np.array(shape)).clip(1, own).astype(int)
-        top, left = np.rint((own - (height, width)) / 2).astype(int)
+        height, width = np.rint(min((size / shape).min(), 1) * np.array(shape)).clip(1, size).astype(int)
+        top, left = np.rint((size - (height, width)) / 2).astype(int)
         pixels = pixels[top : top + height, left : left + width]
     if (pixels.ndim == 3) != (len(settings["mean"]) == 3):
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if pixels.ndim == 3 else cv2.COLOR_GRAY2RGB)
@@ -43,13 +44,18 @@ def score_image(path: Path, model: Model) -> Array:
 
 
 def as_mask(scores: Array, source: Path, settings: dict[str, Any]) -> list[Any]:
-    """Writes a PNG of the input's size, with the training masks' values. No file is overwritten."""
+    """Write the likeliest classes of `scores` `[K,H,W]` as a PNG, and return its path and the mean confidence.
+
+    The PNG has the input's size and the training masks' pixel values. No file is overwritten.
+    """
     size = decoded(source, settings)[1]["original"]
-    best, called = np.full(size[::-1], -1, np.float32), np.zeros(size[::-1], np.uint8)
+    best = np.full(size[::-1], -1, np.float32)
+    predicted = np.zeros(size[::-1], np.uint8)
     for number, plane in enumerate(scores):
         plane = cv2.resize(plane, size)
-        called[plane > best], best = number, np.maximum(best, plane)
-    picture = Image.fromarray(np.array(settings["values"], settings["value_type"])[called])
+        predicted[plane > best] = number
+        best = np.maximum(best, plane)
+    picture = Image.fromarray(np.array(settings["values"], settings["value_type"])[predicted])
     if settings["palette"]:
         picture.putpalette(settings["palette"])
     stem = re.sub(r"[^\w.-]+", "_", source.stem)[:50]
@@ -61,8 +67,9 @@ def as_mask(scores: Array, source: Path, settings: dict[str, Any]) -> list[Any]:
 
 
 def mask_settings(target: Any) -> dict[str, Any]:
-    """How the target draws each class."""
-    values = np.asarray(picture := target.picture_of(np.arange(len(target.names))[None]))[0]
+    """The pixel value of each class and the palette, as `as_mask` needs them."""
+    picture = target.picture_of(np.arange(len(target.names))[None])
+    values = np.asarray(picture)[0]
     return {"values": values.tolist(), "value_type": values.dtype.name, "palette": picture.getpalette()}
 
 
@@ -82,10 +89,11 @@ def parts(modality: Images, statistics: Statistics) -> Parts:
 
 
 def _trials(folder: Path, lengths: list[int]) -> None:
-    """One for each way through decoding and cropping."""
-    blots, turned = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 12, 4), np.uint8)), Image.Exif()
-    turned[0x0112] = 6
-    blots.convert("RGB").resize((1900, 1300)).save(folder / "turned.jpg", exif=turned)
-    blots.resize((151, 110)).save(folder / "transparent.png")
-    blots.convert("RGB").resize((500, 21)).save(folder / "strip.png")
-    Image.fromarray(np.asarray(blots.convert("L").resize((40, 53))).astype(np.uint16) * 257).save(folder / "deep.png")
+    """Write one test image for each path through decoding and cropping: rotated, transparent, elongated and 16-bit."""
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 12, 4), np.uint8))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # the orientation tag: rotated by 90 degrees
+    image.convert("RGB").resize((1900, 1300)).save(folder / "turned.jpg", exif=exif)
+    image.resize((151, 110)).save(folder / "transparent.png")
+    image.convert("RGB").resize((500, 21)).save(folder / "strip.png")
+    Image.fromarray(np.asarray(image.convert("L").resize((40, 53))).astype(np.uint16) * 257).save(folder / "deep.png")

@@ -1,4 +1,4 @@
-"""What export needs of a kind of input. `images.py` and its siblings each give one."""
+"""What export needs to know of a modality. `images.py` and its siblings each have a `parts` that returns it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +13,11 @@ from feedline.extras.export.program import files
 
 @dataclass(frozen=True)
 class Parts:
-    front: Callable[[Tensor], Tensor]  # in the graph: from its input to the network's
-    example: Callable[[int], Tensor]  # a batch of two such inputs, of so many steps
+    """A modality's preprocessing, divided between the ONNX graph and predict.py."""
+
+    front: Callable[[Tensor], Tensor]  # preprocessing in the graph: from its input to the network's input
+    example: Callable[[int], Tensor]  # makes a batch of two graph inputs with this many steps, for tracing
     score: Callable[..., Array]  # in predict.py: from a file or a text to its scores
-    settings: dict[str, Any]  # what that reads, as plain values
-    trials: Callable[[Path, list[int]], None]  # writes made-up inputs of these lengths into a folder, to check with
-    listed: Callable[..., Any] = files  # in predict.py: from an argument to its inputs
+    settings: dict[str, Any]  # the plain values that `score` reads, stored in the model's metadata
+    trials: Callable[[Path, list[int]], None]  # writes synthetic inputs of these lengths into a folder, for the check
+    listed: Callable[..., Any] = files  # in predict.py: lists the inputs at a command-line path

@@ -1,4 +1,4 @@
-"""Write a checkpoint's graph and its program into a folder."""
+"""Write model.onnx, predict.py and requirements.txt for a checkpoint."""
 
 import json
 import logging
@@ -48,7 +48,7 @@ The steps are in the order that they need one another, so start reading at the e
 
 
 def parts_of(data: ManagedData, model: LightningModule) -> Parts:
-    """What export needs of this data. Raises a `DataError` for what only the user's own code can do."""
+    """Return the `Parts` of the data's modality. Raises a `DataError` if prediction needs the user's own code."""
     modality = data.make_modality()
     run = data.restored_run()
     assert run is not None
@@ -56,12 +56,12 @@ def parts_of(data: ManagedData, model: LightningModule) -> Parts:
         raise DataError(f"With target own, only your model knows what to predict, so it cannot be exported. {INSTEAD}")
     if type(modality) not in (*EXPORTERS, Pieces, Waves):
         raise DataError(f"{type(data).__name__} cannot be exported. Images, texts, clips and arrays can.")
-    steps = [*filter(data.reading_module().user_code().has, ("read", "read_file")), *own_hooks(model, data)]
+    user_steps = [*filter(data.reading_module().user_code().has, ("read", "read_file")), *own_hooks(model, data)]
     if data.make_transforms(run.statistics).test.runs_user_code:
-        steps.append("eval_transform")
-    if steps:
+        user_steps.append("eval_transform")
+    if user_steps:
         raise DataError(
-            f"This run prepares its inputs with your own {steps[0]}, and your code cannot be exported. {INSTEAD}"
+            f"This run prepares its inputs with your own {user_steps[0]}, and your code cannot be exported. {INSTEAD}"
         )
     if type(modality) in EXPORTERS:
         return EXPORTERS[type(modality)](modality, run.statistics)
@@ -71,7 +71,7 @@ def parts_of(data: ManagedData, model: LightningModule) -> Parts:
 
 
 def refuse_other_route(loaded: Predictor) -> None:
-    """Only `forward` can be traced, so it must be what the checkpoint predicts by."""
+    """Raise a `DataError` unless the checkpoint predicts through `forward`, which is all that can be traced."""
     if loaded.route and not loaded.route.forward_agrees:
         raise DataError(
             f"{type(loaded.model).__name__} does not predict by its forward alone, and only that can be exported. "
@@ -80,7 +80,10 @@ def refuse_other_route(loaded: Predictor) -> None:
 
 
 class Graph(torch.nn.Module):
-    """From a batch of inputs of one length to what the target makes of their logits, such as probabilities."""
+    """The module that is exported: preprocessing, the model, and the conversion of logits to scores.
+
+    It maps a batch of inputs of equal length to calibrated probabilities, or to regression values in their own units.
+    """
 
     def __init__(self, loaded: Any, parts: Parts) -> None:
         super().__init__()
@@ -97,37 +100,44 @@ class Graph(torch.nn.Module):
         logits = call_forward(self.model, batch)
         if self.target.name != "numbers":
             return calibrated_outputs(self.target, logits, batch, self.calibration)
-        means, deviations = torch.tensor([self.target.means, self.target.deviations], dtype=torch.float64)
-        return torch.addcmul(means, logits.reshape(-1, len(means)).double(), deviations)
+        means, stds = torch.tensor([self.target.means, self.target.deviations], dtype=torch.float64)
+        return torch.addcmul(means, logits.reshape(-1, len(means)).double(), stds)
 
 
 def write_graph(loaded: Any, parts: Parts, tried: Iterable[Path], folder: Path) -> None:
-    """It is traced on a length that the network has been seen to take, and takes all others that the network does."""
-    modality, settings = loaded.data.make_modality(), _settings(loaded) | parts.settings
+    """Export model.onnx with a dynamic batch size and length, and with the settings in its metadata.
+
+    It is traced at the median length of the `tried` inputs, which the network is known to accept.
+    """
+    modality = loaded.data.make_modality()
+    settings = _settings(loaded) | parts.settings
     lengths = sorted(len(modality.decode(modality.read_file(path)).parts["input"]) for path in tried)
     example = parts.example(min(lengths[len(lengths) // 2], settings.get("max_length", 0)))
-    loose = torch.export.Dim.AUTO
-    shapes = [{0: loose} if example.ndim == 4 else {0: loose, 1: loose}]
+    dynamic = torch.export.Dim.AUTO
+    shapes = [{0: dynamic} if example.ndim == 4 else {0: dynamic, 1: dynamic}]
     logging.disable(logging.WARNING)
-    try:  # the exporter says much that is of no use to anyone but its makers
+    try:  # silence the exporter, whose warnings are meant for its own developers
         with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
             graph = Graph(loaded, parts).eval()
-            made = torch.onnx.export(graph, (example,), output_names=["scores"], dynamic_shapes=shapes, verbose=False)
+            exported = torch.onnx.export(
+                graph, (example,), output_names=["scores"], dynamic_shapes=shapes, verbose=False
+            )
     except Exception as error:
         reason = cause(error.__cause__ or error)[:400]
         raise DataError(f"torch.onnx cannot export the network ({reason}). {INSTEAD}") from None
     finally:
         logging.disable(logging.NOTSET)
-    assert made is not None
-    for node in made.model.graph.all_nodes():
-        node.metadata_props.clear()  # which name files of this machine
-    made.model.metadata_props["settings"] = json.dumps(settings)
-    made.save(folder / "model.onnx")
+    assert exported is not None
+    for node in exported.model.graph.all_nodes():
+        node.metadata_props.clear()  # they hold local file paths
+    exported.model.metadata_props["settings"] = json.dumps(settings)
+    exported.save(folder / "model.onnx")
 
 
 def write_program(target: str, parts: Parts, folder: Path) -> None:
-    in_words = getattr(images if target == "mask" else program, f"as_{target}")
-    steps = parts.listed, parts.score, in_words
+    """Write predict.py and its requirements.txt, for the target with this name."""
+    to_cells = getattr(images if target == "mask" else program, f"as_{target}")
+    steps = parts.listed, parts.score, to_cells
     bundle = Bundle(*steps, program.main)
     start = f'if __name__ == "__main__":\n    main({", ".join(step.__name__ for step in steps)})\n'
     (folder / "predict.py").write_text("\n\n".join([HEAD, bundle.source, start]), "utf-8")
@@ -136,7 +146,9 @@ def write_program(target: str, parts: Parts, folder: Path) -> None:
 
 
 def _settings(loaded: Any) -> dict[str, Any]:
-    target, data = loaded.run.target, loaded.data
+    """The settings that predict.py needs for any modality, such as the class names and the calibration."""
+    target = loaded.run.target
+    data = loaded.data
     name = target.name
     settings = {"target": name, "names": target.names, "temperature": 1, "thresholds": 0.5, **loaded.calibration}
     settings["columns"] = target.names if name == "numbers" else ["prediction", "confidence"]

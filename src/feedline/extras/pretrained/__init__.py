@@ -1,1 +1,1 @@
-"""Pretrained bodies for images, texts and clips."""
+"""Pretrained backbones for images, texts and audio."""

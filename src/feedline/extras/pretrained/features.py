@@ -1,4 +1,4 @@
-"""What a frozen body makes of each row, worked out once and kept in the cache."""
+"""Compute a frozen backbone's features once for each row, and cache them on disk."""
 
 import logging
 import tempfile
@@ -27,18 +27,25 @@ from feedline.engine.options import Options
 
 log = logging.getLogger("feedline")
 PARTS = ("input",)
-ROWS, STEPS = 4, 4096  # go through the body at a time, and so stay in a CPU's cache
-ON_A_GPU = 16  # times as many
-PENDING_SECONDS, PENDING_BYTES = 60, 256 << 20  # of work that is not yet written down
-BODIES_KEPT = 4  # for each root
-TRIED, FEWEST_FOR_BFLOAT16, MOST_ROUNDING = 16, 200, 0.1
+BATCH_ROWS = 4  # rows in a backbone batch: few enough to stay in a CPU's cache
+BATCH_STEPS = 4096  # the same limit for sequences, in steps
+GPU_FACTOR = 16  # batches are this many times as large on a GPU
+PENDING_SECONDS = 60  # new features are written to the cache after this long,
+PENDING_BYTES = 256 << 20  # or once they take this much memory
+BACKBONES_KEPT = 4  # backbones whose features are kept for each data root
+TRIED = 16  # rows on which bfloat16 is compared with float32
+FEWEST_FOR_BFLOAT16 = 200  # rows
+MOST_ROUNDING = 0.1  # the largest bfloat16 error, relative to the spread of the features between rows
 
 
 @dataclass(frozen=True)
 class Features:
-    """A row's are keyed on the very values that the body is fed, so on its content and all its preprocessing."""
+    """A cache of backbone features.
 
-    body: Callable[[Batch], list[torch.Tensor]]  # the features of each row of a batch
+    A row's key is the hash of the tensor that the backbone is fed, so it covers the content and all preprocessing.
+    """
+
+    body: Callable[[Batch], list[torch.Tensor]]  # runs the backbone, and returns each row's features
     recipe: str  # all else that they depend on: the weights, the architecture and the code
     batches: BatchDataset  # with no augmentation
     decoded: DecodedDataset
@@ -46,8 +53,9 @@ class Features:
     trainer: Trainer
 
     def of(self, rows: Array, bfloat16: bool = False) -> Store:
-        """A store in which the `input` of each of these rows is its features."""
-        jobs, trainer = self._jobs(rows), self.trainer
+        """Return a store whose `input` is the features of each of these rows. Those not yet cached are computed."""
+        jobs = self._jobs(rows)
+        trainer = self.trainer
         if self.options.cache_dir:
             folder = self.options.cache_dir / "features"
             with together(trainer):  # the processes of a machine share the work, and then each finds all of it done
@@ -59,7 +67,7 @@ class Features:
             return self._fill(Path(temporary), jobs, bfloat16)
 
     def suit_bfloat16(self, rows: Array) -> bool:
-        """Whether it is faster here, and moves these rows' features by little beside the differences between rows."""
+        """Whether bfloat16 is faster on this hardware, with an error that is small beside the spread between rows."""
         device = self.trainer.strategy.root_device.type
         native = torch.cuda.is_bf16_supported(including_emulation=False) if device == "cuda" else False
         native = native or (device == "cpu" and torch.cpu._is_avx512_bf16_supported())
@@ -73,15 +81,16 @@ class Features:
         return bool((rounded - exact).norm() < MOST_ROUNDING * (exact - exact.mean(dim=0)).norm())
 
     def _jobs(self, rows: Array) -> list[Array]:
-        """Rows of like length go together, and so do those that a stream reads together."""
-        store, lengths = self.decoded.store, self.decoded.modality.lengths(self.decoded.store, rows)
-        times = 1 if self.trainer.strategy.root_device.type == "cpu" else ON_A_GPU
+        """Divide rows into batches. Rows of similar length go together, as do those that a stream reads together."""
+        store = self.decoded.store
+        lengths = self.decoded.modality.lengths(store, rows)
+        factor = 1 if self.trainer.strategy.root_device.type == "cpu" else GPU_FACTOR
         if lengths is None:
             rows = rows if store.blocks is None else rows[np.argsort(store.blocks[rows], kind="stable")]
-            return np.split(rows, range(ROWS * times, len(rows), ROWS * times))
+            return np.split(rows, range(BATCH_ROWS * factor, len(rows), BATCH_ROWS * factor))
         order = np.lexsort([lengths] if store.blocks is None else [lengths, store.blocks[rows]])
-        reach = np.cumsum(np.maximum(lengths[order], STEPS // 128)) // (STEPS * times)
-        return np.split(rows[order], np.flatnonzero(np.diff(reach)) + 1)
+        batch_number = np.cumsum(np.maximum(lengths[order], BATCH_STEPS // 128)) // (BATCH_STEPS * factor)
+        return np.split(rows[order], np.flatnonzero(np.diff(batch_number)) + 1)
 
     def _try_to_fill(self, folder: Path, jobs: list[Array], bfloat16: bool) -> Store | None:
         try:
@@ -91,60 +100,68 @@ class Features:
             return None
 
     def _fill(self, folder: Path, jobs: list[Array], bfloat16: bool) -> Store:
-        index, store = new_index(len(self.decoded.samples), PARTS, []), self.decoded.store
+        """Run the backbone on the rows that the cache in `folder` lacks, and return a store of all the jobs' rows."""
+        index = new_index(len(self.decoded.samples), PARTS, [])
+        store = self.decoded.store
         index["raw_digest"] = store.index["raw_digest"]
         with self._cache(folder) as cache, closing(cache.file):
             known = set(cache.index["cache_key"].tolist())
         pending: dict[int, bytes] = {}
-        size, since = 0, time.monotonic()
+        pending_bytes = 0
+        last_write = time.monotonic()
         progress = tqdm(jobs, "Running the body", unit="batch", delay=0.5, leave=False, disable=None)
         for rows, fetched in zip(progress, store.fetch_ahead(jobs), strict=True):
             batch = self.batches.make(Job(rows, (0,), fetched=fetched))
             keys = index["cache_key"][rows] = mix(digest_each(row.numpy() for row in whole_rows(batch)), bfloat16)
             if new := [at for at, key in enumerate(keys.tolist()) if key not in known]:
                 with torch.autocast(self.trainer.strategy.root_device.type, torch.bfloat16, enabled=bfloat16):
-                    made = self.body({name: values[new] for name, values in batch.items()})
-                blobs = describe(index, rows[new].tolist(), [Decoded({"input": one.numpy()}, {}) for one in made])
+                    features = self.body({name: values[new] for name, values in batch.items()})
+                blobs = describe(index, rows[new].tolist(), [Decoded({"input": one.numpy()}, {}) for one in features])
                 pending.update(zip(rows[new].tolist(), blobs, strict=True))
-                size += sum(map(len, blobs))
-            if pending and (size > PENDING_BYTES or time.monotonic() - since > PENDING_SECONDS):
+                pending_bytes += sum(map(len, blobs))
+            if pending and (pending_bytes > PENDING_BYTES or time.monotonic() - last_write > PENDING_SECONDS):
                 with self._cache(folder) as cache, closing(cache.file):
                     _add(cache, index, pending)
-                pending, size, since = {}, 0, time.monotonic()
+                pending = {}
+                pending_bytes = 0
+                last_write = time.monotonic()
         with self._cache(folder) as cache:
-            held = _add(cache, index, pending)
+            cached = _add(cache, index, pending)
         rows = np.concatenate([np.zeros(0, np.int64), *jobs])
-        if (places := find(index["cache_key"][rows], held["cache_key"])).min(initial=0) < 0:
+        positions = find(index["cache_key"][rows], cached["cache_key"])
+        if positions.min(initial=0) < 0:
             cache.file.close()
             raise WriteError(f"{folder} was emptied while the body ran.")
-        index[rows] = held[places]
+        index[rows] = cached[positions]
         return LocalStore(index, PARTS, cache.file, cast(Reader, None))  # all that will be read is in the file
 
     @contextmanager
     def _cache(self, folder: Path) -> Iterator[Cache]:
-        recipe, dtype = f"{self.recipe} {digest(self.decoded.modality.recipe())}", new_index(0, PARTS, []).dtype
-        with writing_to(folder), open_cache(folder, Path(self.decoded.root), recipe, dtype, BODIES_KEPT) as cache:
+        recipe = f"{self.recipe} {digest(self.decoded.modality.recipe())}"
+        dtype = new_index(0, PARTS, []).dtype
+        with writing_to(folder), open_cache(folder, Path(self.decoded.root), recipe, dtype, BACKBONES_KEPT) as cache:
             yield cache
 
 
 def _add(cache: Cache, index: Array, blobs: dict[int, bytes]) -> Array:
-    """Write these rows down, drop what came from samples that are gone, and return all that the cache holds."""
+    """Append serialised features, by row, to the cache. Drop those of deleted samples, and return the new index."""
     new = index[list(blobs)]
     if blobs:
         new["offset"] = cache.append(list(blobs.values()))
-    held: Array = np.concatenate([cache.index[np.isin(cache.index["raw_digest"], index["raw_digest"])], new])
-    cache.commit(held)
-    return held
+    cached: Array = np.concatenate([cache.index[np.isin(cache.index["raw_digest"], index["raw_digest"])], new])
+    cache.commit(cached)
+    return cached
 
 
 def whole_rows(batch: Batch) -> list[torch.Tensor]:
-    """Each row's input, with all its steps and no padding."""
-    inputs, lengths = batch.get("whole_input", batch["input"]), batch.get("whole_length", batch.get("length"))
+    """Return each row's whole input, neither cut to a window nor padded."""
+    inputs = batch.get("whole_input", batch["input"])
+    lengths = batch.get("whole_length", batch.get("length"))
     return list(inputs) if lengths is None else [row[:end] for row, end in zip(inputs, lengths.tolist(), strict=True)]
 
 
 def stacked(store: Store, rows: Array) -> torch.Tensor:
-    """The features of these rows as one tensor. A row with fewer windows than another is padded with zeros."""
+    """Stack these rows' features into `float32` `[N,...]`. Rows with fewer windows are padded with zeros."""
     arrays = [sample["input"] for sample in store.read(rows, PARTS)]
     if not arrays:
         return torch.zeros(0)

@@ -1,4 +1,4 @@
-"""Start from any timm model. The weights, not the data, say how images are to be prepared."""
+"""Transfer learning from any timm model. The pretrained weights, not the data, decide the preprocessing."""
 
 import json
 from contextlib import ExitStack
@@ -24,7 +24,7 @@ from feedline.extras.pretrained.model import Transfer
 from feedline.models.metrics import MetricOptions
 from feedline.models.unet import UNet
 
-STRIDE = 16  # pixels between the places of the maps from which masks are made
+STRIDE = 16  # of the feature maps that the segmentation head gets, in pixels
 
 
 class Pretrained(Transfer):
@@ -61,13 +61,15 @@ class Pretrained(Transfer):
 
 @dataclass(frozen=True)
 class Timm(Backbone):
+    """An image backbone from timm."""
+
     size: int | tuple[int, int] | None
 
     library = "timm"
 
     @cached_property
     def _config(self) -> dict[str, Any]:
-        """timm's account of the weights. To get that of a folder or of a rare name, the whole network is built."""
+        """timm's `pretrained_cfg`. For a local folder or an unlisted name, the whole network is built to get it."""
         with needs_extra("pretrained"):
             import timm
         if self.source in timm.list_pretrained() and (listed := timm.get_pretrained_cfg(self.source)):
@@ -101,7 +103,8 @@ class Timm(Backbone):
 
     def build(self, sizes: Sizes) -> nn.Module:
         # A checkpoint names the architecture and brings the weights, so it needs no hub and no folder.
-        fresh, dense = "architecture" not in sizes, sizes.get("dense")
+        fresh = "architecture" not in sizes
+        dense = sizes.get("dense")
         outputs = {"num_classes": 0 if dense else sizes["num_classes"], "in_chans": sizes["shape"][0]}
         options = sizes.get("arguments", {}) | outputs
         if fresh:
@@ -135,64 +138,67 @@ class Timm(Backbone):
         return list(map(net.get_submodule, [names] if isinstance(names, str) else names))
 
     def is_augmented(self, data: ManagedData) -> bool:
-        """Training batches are made otherwise than scored ones, but for the slight crop that nobody asked for."""
+        """Whether training batches differ from evaluation's by more than the default slight random crop."""
         transforms = data.for_training().transforms
         plain = isinstance(transforms.train, Crops) and replace(transforms.train, random=False) == transforms.val
         return not plain or transforms.device is not None
 
     def features(self, net: Any, batch: Batch) -> list[torch.Tensor]:
-        """What goes into the last layers."""
+        """Compute each image's input to the last layers, `[D]`, or for masks its feature maps `[D,h,w]`."""
         if isinstance(net, Segmenter):
             return list(net.features(batch["input"]))
-        fed: list[torch.Tensor] = []
+        head_inputs: list[torch.Tensor] = []
         with ExitStack() as hooks:
             for layer in self.new_layers(net):
-                hooks.enter_context(layer.register_forward_pre_hook(lambda _, given: fed.append(given[0].flatten(1))))
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda _, args: head_inputs.append(args[0].flatten(1)))
+                )
             net(batch["input"])
-        return list(torch.cat(fed, dim=1))
+        return list(torch.cat(head_inputs, dim=1))
 
     def head_logits(self, net: Any, batch: Batch) -> torch.Tensor:
         if isinstance(net, Segmenter):
             return cast(torch.Tensor, net.head(batch["input"], batch[FEATURES]))
         layers: list[Any] = self.new_layers(net)
         parts = batch[FEATURES].split([layer.weight.shape[1] for layer in layers], dim=1)
-        each = [
+        logits = [
             functional.linear(part, one.weight.flatten(1), one.bias) for one, part in zip(layers, parts, strict=True)
         ]
-        return torch.stack(each).mean(dim=0)
+        return torch.stack(logits).mean(dim=0)
 
     @torch.no_grad()
     def _is_separable(self, net: nn.Module, sizes: Sizes) -> bool:
-        """Whether `head_logits` gives the network's logits from its `features`. A few pool after their head."""
+        """Whether `head_logits` of `features` reproduces the network's logits. A few models pool after their head."""
         image = torch.randn(1, *sizes["shape"])
         for layer in self.new_layers(net):
             for weight in layer.parameters():
                 nn.init.normal_(weight)
         try:
-            halves = self.head_logits(net, {FEATURES: torch.stack(self.features(net, {"input": image}))})
+            logits = self.head_logits(net, {FEATURES: torch.stack(self.features(net, {"input": image}))})
         except (AttributeError, RuntimeError):
             return False
-        return torch.allclose(halves, net(image), rtol=1e-3, atol=1e-3)
+        return torch.allclose(logits, net(image), rtol=1e-3, atol=1e-3)
 
 
 class Segmenter(nn.Module):
-    """A pretrained encoder says what is where, and a small U-Net finds the edges."""
+    """Semantic segmentation: a pretrained encoder gives coarse feature maps, and a small U-Net recovers the edges."""
 
-    def __init__(self, body: Any, shape: list[int], num_classes: int) -> None:
+    def __init__(self, backbone: Any, shape: list[int], num_classes: int) -> None:
         super().__init__()
-        if not hasattr(body, "prune_intermediate_layers"):
+        if not hasattr(backbone, "prune_intermediate_layers"):
             raise DataError(
-                f"{type(body).__name__} gives no maps of an image, and masks need them. Choose another model."
+                f"{type(backbone).__name__} gives no maps of an image, and masks need them. Choose another model."
             )
-        body.prune_intermediate_layers(prune_norm=True, prune_head=True)  # DDP refuses weights that go unused
-        self.body = body
+        backbone.prune_intermediate_layers(prune_norm=True, prune_head=True)  # DDP refuses weights that go unused
+        self.body = backbone
         with torch.no_grad():
             hints = self.features(torch.zeros(1, *shape)).shape[1]
         self.head = UNet(shape[0], min(shape[1:]), num_classes, hints=hints)
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
-        """The maps of a middle layer and of the last, each standardised at every place."""
-        levels, size = self.body.forward_intermediates(images, intermediates_only=True), images.shape[2:]
+        """Concatenate a middle and the last feature map, each RMS-normalised over channels: `[B,D,H/16,W/16]`."""
+        levels = self.body.forward_intermediates(images, intermediates_only=True)
+        size = images.shape[2:]
         chosen = levels[len(levels) // 2], levels[-1]
         maps = [functional.interpolate(one, [-(-side // STRIDE) for side in size], mode="bilinear") for one in chosen]
         return torch.cat([functional.normalize(one, dim=1) * one.shape[1] ** 0.5 for one in maps], dim=1)
@@ -213,10 +219,8 @@ def _create(source: str, **options: Any) -> Any:
 
 
 def _folder_arguments(source: str) -> dict[str, Any]:
-    """What a folder's config.json changes in its architecture."""
-    modality, _, folder = source.partition(":")
-    return (
-        dict(json.loads(Path(folder, "config.json").read_text("utf-8")).get("model_args", {}))
-        if modality == "local-dir"
-        else {}
-    )
+    """The architecture overrides (`model_args`) in a local folder's config.json. Empty for any other source."""
+    scheme, _, folder = source.partition(":")
+    if scheme != "local-dir":
+        return {}
+    return dict(json.loads(Path(folder, "config.json").read_text("utf-8")).get("model_args", {}))

@@ -1,4 +1,4 @@
-"""Write the split data as WebDataset shards."""
+"""The `pack` command: write the split data as WebDataset shards."""
 
 from jsonargparse import ArgumentParser
 
@@ -18,9 +18,10 @@ def main(arguments: list[str]) -> None:
     if cli.config.shard_mb <= 0:
         raise DataError("The option shard_mb must be above 0.")
     folder.refuse_used(out)
-    data, options = prepared_for("fit", module), cli.options()
-    size = max(1, int(cli.config.shard_mb * 10**6))
-    shards = pack(module, options["data"].get("init_args", {}), out, size, options["model"])["shards"]
+    data = prepared_for("fit", module)
+    options = cli.options()
+    shard_bytes = max(1, int(cli.config.shard_mb * 10**6))
+    shards = pack(module, options["data"].get("init_args", {}), out, shard_bytes, options["model"])["shards"]
     packed = f"{counted(len(shards), 'shard')}, {sum(shard['bytes'] for shard in shards) / 10**6:,.1f} MB, in {out}"
     print("", *summary.about_data(data, []), *summary.headed("Packed", [packed]), sep="\n")
 

@@ -1,4 +1,4 @@
-"""The DataModule that streams shards. They name their own modality."""
+"""The DataModule that streams shards. Their manifest names the DataModule whose transforms apply."""
 
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
@@ -49,8 +49,8 @@ class ShardDataModule(DataModule):
         self.require("target", self.target == "class" or not self.shards, "class for other people's shards")
         self.require("retries", self.retries >= 0, "at least 0")
         self.require("shards", set(self.shards or ()) <= set(SPLITS[:SKIPPED]), "keyed by train, val or test")
-        dealing = () if self.shards else ("resplit", "fold", "split_from")
-        for name in ("table", "pattern", "group_column", "time_column", *dealing):
+        split_options = () if self.shards else ("resplit", "fold", "split_from")
+        for name in ("table", "pattern", "group_column", "time_column", *split_options):
             self.require(name, not getattr(self, name), "left out for these shards: give it when packing")
 
     def make_source(self) -> Source:
@@ -62,7 +62,7 @@ class ShardDataModule(DataModule):
         return self.transform_module().make_modality()
 
     def split_and_fit(self) -> FittedSplit:
-        """Packed shards bring their split and their statistics."""
+        """Take the split and the statistics from the manifest. Shards with none are split and fitted as usual."""
         decoded = self.decode_samples()
         if not decoded.packed:
             return super().split_and_fit()
@@ -87,7 +87,7 @@ class ShardDataModule(DataModule):
             raise DataError(
                 "kind_options changes how samples are decoded, and packed ones are decoded already. Pack again."
             )
-        # One process scans other people's shards, and the rest find its index in the cache.
+        # One process scans shards that have no manifest, and the rest find its index in the cache.
         with machine_lock("scan", self.root) if self.shards and self.cache_dir else nullcontext():
             return replace(super().decode_samples(), modality=modality)
 
@@ -100,7 +100,7 @@ class ShardDataModule(DataModule):
         return self.reading_module().open_inputs(path)
 
     def reading_module(self) -> DataModule:
-        """One that reads files as the packed ones were read."""
+        """A DataModule that reads ordinary files the way that the packed ones were read."""
         return _module(self._packed_class.get("reader", self._packed_class), self.kind_options)
 
     def state_dict(self) -> dict[str, Any]:
@@ -119,9 +119,10 @@ class ShardDataModule(DataModule):
         return {"class_path": "feedline.ImageDataModule"} if self.shards else self._manifest["kind"]
 
 
-def _module(stored: dict[str, Any], own: dict[str, Any] | None) -> DataModule:
+def _module(stored: dict[str, Any], overrides: dict[str, Any] | None) -> DataModule:
+    """Instantiate the DataModule that a manifest or checkpoint names, with `overrides` on top of its stored options."""
     refuse_classes({"class_path": stored["class_path"]}, "data")
-    if not issubclass(modality := class_at(stored["class_path"]), DataModule):
+    if not issubclass(cls := class_at(stored["class_path"]), DataModule):
         raise DataError(f"The shards name {stored['class_path']} as their kind, which is not a Feedline DataModule.")
-    module: DataModule = make_module(modality, stored.get("init_args", {}) | (own or {}), {})
+    module: DataModule = make_module(cls, stored.get("init_args", {}) | (overrides or {}), {})
     return module

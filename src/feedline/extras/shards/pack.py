@@ -50,7 +50,18 @@ BATCHING_HOOKS = {
 def pack(
     module: ManagedData, options: dict[str, Any], out: Path, shard_bytes: int, model: object = None
 ) -> dict[str, Any]:
-    """`options` are the module's and `model` the config's, as plain values. `out` appears only once it is whole."""
+    """Write a prepared DataModule as tar shards, with an index, the split and a manifest.
+
+    Args:
+        module: The DataModule.
+        options: Its options, as plain values.
+        out: The folder to create. It appears only once it is complete.
+        shard_bytes: The approximate size of a shard.
+        model: The config's model options, as plain values, to keep in the manifest.
+
+    Returns:
+        The manifest.
+    """
     if not isinstance(module.for_training().decoded.store, LocalStore):
         raise DataError(
             f"{type(module).__name__} has no decoded samples of its own to pack. Shards are for a kind that stores "
@@ -103,18 +114,22 @@ def _write(
 
 
 def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progress: Any) -> None:
+    """Write these rows as one shard, and record each one's byte range and checksum in `index`."""
     with open(path, "w+b") as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
 
         def add(name: str, content: bytes) -> int:
-            """Returns where the member's content ends."""
+            """Add a tar member, and return the offset at which its content ends."""
             member = tarfile.TarInfo(name)
-            member.size, end = len(content), archive.offset + tarfile.BLOCKSIZE + len(content)
+            member.size = len(content)
+            end = archive.offset + tarfile.BLOCKSIZE + len(content)
             archive.addfile(member, io.BytesIO(content))
             return end
 
         for row in rows.tolist():
-            sample, content, record = prepared.decoded.store[row], io.BytesIO(), index[row]
+            sample = prepared.decoded.store[row]
+            record = index[row]
             array = sample["input"]
+            content = io.BytesIO()
             np.save(content, array, allow_pickle=False)
             if isinstance(prepared.target, Classes):
                 add(f"{row:09d}.cls", str(prepared.labels[row]).encode())
@@ -123,10 +138,12 @@ def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progre
             record["end"] = add(f"{row:09d}.npy", content.getvalue())
             record["start"] = record["end"] - array.nbytes
             if (target := sample.get("target")) is not None:
-                record["end"], record["target_size"] = add(f"{row:09d}.target", target.tobytes()), target.nbytes
+                record["end"] = add(f"{row:09d}.target", target.tobytes())
+                record["target_size"] = target.nbytes
                 record["target_start"] = record["end"] - record["start"] - target.nbytes
             if (name := extra_part(prepared.decoded.modality)) and (extra := sample[name]).size:
-                record["end"], record["extra"] = add(f"{row:09d}.bin", extra.tobytes()), extra.nbytes
+                record["end"] = add(f"{row:09d}.bin", extra.tobytes())
+                record["extra"] = extra.nbytes
             file.seek(record["start"])
             record["span_check"] = xxhash.xxh3_64_intdigest(file.read(record["end"] - record["start"]))
             file.seek(archive.offset)
@@ -134,18 +151,22 @@ def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progre
 
 
 def _packed_class(module: ManagedData, options: dict[str, Any]) -> dict[str, Any]:
-    """The class that makes the batches, and its options. A subclass that reads is needed again only to predict."""
+    """The `class_path` and `init_args` of the DataModule class that makes the batches, for the manifest.
+
+    A subclass with its own `read` or `read_file` is stored under `reader`, as it is needed again only to predict.
+    """
     batching = next(cls for cls in type(module).__mro__ if BATCHING_HOOKS & vars(cls).keys())
     common = {field.name for field in fields(Options)} - {"encoding", "target"}
     options = {name: value for name, value in options.items() if name not in common}
     names = {field.name for field in fields(batching)}
-    stored = _named(batching, {name: value for name, value in options.items() if name in names})
+    stored = _class_config(batching, {name: value for name, value in options.items() if name in names})
     reads = any(map(UserCode(module, batching).has, ("read", "read_file")))
-    return stored | {"reader": _named(type(module), options)} if reads else stored
+    return stored | {"reader": _class_config(type(module), options)} if reads else stored
 
 
-def _named(cls: type, options: dict[str, Any]) -> dict[str, Any]:
-    path, package = f"{cls.__module__}.{cls.__qualname__}", __name__.partition(".")[0]
+def _class_config(cls: type, options: dict[str, Any]) -> dict[str, Any]:
+    path = f"{cls.__module__}.{cls.__qualname__}"
+    package = __name__.partition(".")[0]
     if cls.__name__ in import_module(package).__all__ and path.startswith(f"{package}."):
         path = f"{package}.{cls.__name__}"  # the public name, which outlasts any moving of files
     return {"class_path": path, "init_args": options}

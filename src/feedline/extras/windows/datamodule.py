@@ -1,4 +1,4 @@
-"""The DataModule for tables with a step in each row."""
+"""The DataModule for time series in tables, with one time step in each row."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -27,7 +27,7 @@ from feedline.extras.windows.splitter import WindowSplitter
 from feedline.extras.windows.steps import Steps
 from feedline.extras.windows.tables import find_tables, read_tables
 
-MOST_VALUES = 1 << 22  # in a window
+MAX_WINDOW_VALUES = 1 << 22  # in a window
 NO_VALUES = Reason("no feature has had a value yet", grave=True)
 FILLED = Reason("has missing values, which are filled", skips=False)
 
@@ -46,15 +46,16 @@ class WindowDataModule(WindowOptions, DataModule):
             raise DataError(f"{type(self).__name__} reads its tables itself. Write yours in prepare_data, as Parquet.")
 
     def find_samples(self) -> Samples:
-        """The tables, each with any label, group or split that all its steps have."""
+        """List the tables, each with any label, group or split that applies to all its steps."""
         return find_tables(self, needs_labels=True)
 
     def make_modality(self) -> Modality:
-        """One that needs no data. The corpus has a `Windows`, which holds its steps."""
+        """Return a placeholder that needs no data. The decoded dataset has the real `Windows`, with its steps."""
         return Modality()
 
     def decode_samples(self) -> DecodedDataset:
-        statistics = run.statistics if (run := self.restored_run()) else {}
+        run = self.restored_run()
+        statistics = run.statistics if run else {}
         # Lightning restores a run after setup, and its features must win.
         if not self.__decoded or (
             run and list(cast(Steps, self.__decoded.store).features.values) != statistics["features"]
@@ -63,7 +64,9 @@ class WindowDataModule(WindowOptions, DataModule):
         return self.__decoded
 
     def open_inputs(self, path: Path) -> DecodedDataset:
-        self.root, self.table, self.pattern, run = path, None, None, self.restored_run()
+        self.root = path
+        self.table = self.pattern = None
+        run = self.restored_run()
         assert run is not None
         self.__inputs = open_windows(find_tables(self, needs_labels=False), None, self, run.statistics)
         return self.__inputs
@@ -80,42 +83,57 @@ class WindowDataModule(WindowOptions, DataModule):
 
 
 def open_windows(files: Samples, target: Target | None, options: WindowOptions, run: Statistics) -> DecodedDataset:
-    """The features are those of the `run`, if there is one. Windows to predict have no `target`."""
+    """Read the tables, sort their steps, choose the features, and cut the series into windows.
+
+    Args:
+        files: The tables, from `find_tables`.
+        target: Parses the labels. None for inputs to predict.
+        options: The DataModule's options.
+        run: The statistics of a restored run, whose features are then used. Empty for a new run.
+
+    Returns:
+        A decoded dataset whose samples are the windows.
+    """
     names = run.get("features") or [str(name).strip() for name in listed(options.feature_columns)] or None
     files, columns, roles = read_tables(files, options, names, target is not None)
-    order, said = sort_steps(files.texts("id", files.used), columns, roles, options)
+    order, messages = sort_steps(files.texts("id", files.used), columns, roles, options)
     roles = roles.select([name for name in roles.column_names if not name.startswith("time:")]).take(order.rows)
     labels = {columns.name(role[6:]): roles[role] for role in roles.column_names if role.startswith("label:")}
     columns.roles.clear()
-    pa.default_memory_pool().release_unused()  # Arrow would keep what the text of the times took
+    pa.default_memory_pool().release_unused()  # or Arrow would keep the memory of the timestamp strings
     features = choose(columns, labels, order, options, names, run.get("fills", {}))
 
-    each = Samples(repeated("", len(roles)), group=roles["group"], split=roles["split"])
+    per_step = Samples(repeated("", len(roles)), group=roles["group"], split=roles["split"])
     if target:
-        each = each.with_column("label", _as_one(features.numbers or labels, options))
-        each = target.screen(each, pick(Options, options, decimal="."))
+        per_step = per_step.with_column("label", _label_column(features.numbers or labels, options))
+        per_step = target.screen(per_step, pick(Options, options, decimal="."))
     spans = cut(order, options, target is not None)
-    if (values := (int((spans.last - spans.first)[: spans.windows].max()) + 1) * len(features.values)) > MOST_VALUES:
-        raise DataError(f"A window has {values:,} values, past the limit of {MOST_VALUES:,}. Set a shorter window.")
-    samples = lines(spans, order, files, columns.counts, each.unlabelled() if options.target == "steps" else each)
-    unread = reduce(np.logical_and, map(np.isnan, features.values.values()))
-    samples = samples.with_notes(NO_VALUES.at(unread[spans.last]))
+    values = (int((spans.last - spans.first)[: spans.windows].max()) + 1) * len(features.values)
+    if values > MAX_WINDOW_VALUES:
+        raise DataError(
+            f"A window has {values:,} values, past the limit of {MAX_WINDOW_VALUES:,}. Set a shorter window."
+        )
+    samples = lines(
+        spans, order, files, columns.counts, per_step.unlabelled() if options.target == "steps" else per_step
+    )
+    all_missing = reduce(np.logical_and, map(np.isnan, features.values.values()))
+    samples = samples.with_notes(NO_VALUES.at(all_missing[spans.last]))
     samples = samples.with_notes(FILLED.at((spans.sums(features.filled) > 0) & ~samples.skipped[: spans.windows]))
     if not len(samples.used):
         raise DataError(f"{options.root}: no window can be used, such as {samples.cell('id', 0)}: {samples.said[0]}.")
 
     pa.default_memory_pool().release_unused()
-    steps = Steps(order, features, each["label"], target or Target(), spans, len(samples))
-    splitter = WindowSplitter(steps, options.window is None, [*said, *features.said])
-    if splitter.whole:  # so that groups that nobody declared can be sought in the paths
+    steps = Steps(order, features, per_step["label"], target or Target(), spans, len(samples))
+    splitter = WindowSplitter(steps, options.window is None, [*messages, *features.said])
+    if splitter.whole:  # so that the paths can be searched for undeclared groups
         samples = samples.with_column("file", pc.replace_substring_regex(samples["id"], r":\d+-\d+$", ""))
     return DecodedDataset(
         options.root, Windows(steps, splitter.whole), samples, steps, np.arange(len(samples)), splitter=splitter
     )
 
 
-def _as_one(labels: dict[str, Column], options: WindowOptions) -> Column:
-    """As a target takes them from a table."""
+def _label_column(labels: dict[str, Column], options: WindowOptions) -> Column:
+    """Combine the label columns into the one column that a target parses: text, or a struct with a field for each."""
     if not labels or (len(labels) > 1 and options.target == "steps"):
         raise DataError(f"{options.root}: set label_column to the one column of labels.")
     if len(labels) == 1 and options.target != "numbers":

@@ -1,4 +1,4 @@
-"""Windows as a kind of input. All steps are scaled once, so that a batch is one copy."""
+"""The modality of time-series windows. All steps are standardised once, so making a batch is a single copy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,17 +25,23 @@ from feedline.extras.windows.steps import Steps
 @dataclass(frozen=True)
 class Windows(Modality):
     steps: Steps
-    whole: bool  # each series is dealt whole
+    whole: bool  # each series goes into one split, rather than being split by time
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
-        return [note_unusual(samples.used, self._reach(samples.used, statistics), statistics)] if statistics else []
+        return (
+            [note_unusual(samples.used, self._last_step_extremes(samples.used, statistics), statistics)]
+            if statistics
+            else []
+        )
 
     def profile(self, store: Store, rows: Array) -> Array | None:
         return np.nan_to_num(sequence_features(store, rows, False)) if self.whole else None
 
     def step_statistics(self, rows: Array) -> Statistics:
-        """Each step counts once, however many windows it is in."""
-        trained, features, moments = self.steps.within(rows, labels=False), self.steps.features, []
+        """Fit each feature's mean and standard deviation. A step counts once, however many windows contain it."""
+        trained = self.steps.within(rows, labels=False)
+        features = self.steps.features
+        moments = []
         for column in features.values.values():
             known = column[trained & ~np.isnan(column)].astype(np.float64)
             moments.append((known.mean(), known.var()) if len(known) else (0, 0))
@@ -45,9 +51,9 @@ class Windows(Modality):
             "std": std.tolist(),
             "features": list(features.values),
             "fills": features.fills,
+            "continued": features.continued,
         }
-        statistics["continued"] = features.continued
-        return statistics | usual_ranges(self._reach(rows, statistics))
+        return statistics | usual_ranges(self._last_step_extremes(rows, statistics))
 
     def with_other_rows_changed(self, store: Store, rows: Array) -> Store:
         inside = self.steps.within(rows, labels=False)
@@ -55,8 +61,10 @@ class Windows(Modality):
         values = {name: np.where(inside, column, 2 * column + 1) for name, column in features.values.items()}
         return replace(self.steps, features=replace(features, values=values))
 
-    def _reach(self, rows: Array, statistics: Statistics) -> dict[str, Array]:
-        scaled, last = self.steps.scaled(statistics), self.steps.spans.last[rows]
+    def _last_step_extremes(self, rows: Array, statistics: Statistics) -> dict[str, Array]:
+        """The highest and lowest standardised feature at each window's last step, to flag unusual inputs by."""
+        scaled = self.steps.scaled(statistics)
+        last = self.steps.spans.last[rows]
         return {"highest last value": scaled.max(axis=1)[last], "lowest last value": scaled.min(axis=1)[last]}
 
     def lengths(self, store: Store, rows: Array) -> Array | None:
@@ -67,17 +75,20 @@ class Windows(Modality):
         return np.asarray(store.index["input"]["shape"][rows, :1], np.int64)
 
     def baseline(self, target: Target, rows: Array) -> Array | None:
+        """The persistence forecast: each window's latest known label. None if there is no horizon."""
         steps = self.steps
         if not steps.spans.horizon:
             return None
         latest = np.stack(
-            [forward_fill(one, steps.order.begins)[steps.spans.last[rows]] for one in steps.answers.T], axis=1
+            [forward_fill(column, steps.order.begins)[steps.spans.last[rows]] for column in steps.answers.T], axis=1
         )
         if means := getattr(target, "means", None):
             return np.where(np.isnan(latest), means, latest)
-        written = factorize(steps.labels)[0]
-        known = np.array([target.names.index(name) if name in target.names else len(target.names) for name in written])
-        return np.asarray(known[np.nan_to_num(latest[:, 0]).astype(int)])
+        label_names = factorize(steps.labels)[0]
+        class_ids = np.array(
+            [target.names.index(name) if name in target.names else len(target.names) for name in label_names]
+        )
+        return np.asarray(class_ids[np.nan_to_num(latest[:, 0]).astype(int)])
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Any:
         return draw(fed["input"][0].numpy())
@@ -88,23 +99,28 @@ class Windows(Modality):
 
 @dataclass
 class Slices(Collate):
+    """A collate that slices windows from the standardised steps, into `input` `[B,T,F]` and `length` `[B]`."""
+
     steps: Steps
     statistics: Statistics
 
     parts: ClassVar[tuple[str, ...]] = ()
-    most_workers: ClassVar[int] = 0  # handing a batch over takes longer than making it
+    most_workers: ClassVar[int] = 0  # passing a batch from a worker takes longer than making it
 
     def __post_init__(self) -> None:
         lengths = (self.steps.spans.last - self.steps.spans.first + 1)[: self.steps.spans.windows]
-        self.scaled, self.length = self.steps.scaled(self.statistics), 0 if np.ptp(lengths) else int(lengths[0])
+        self.scaled = self.steps.scaled(self.statistics)
+        self.length = 0 if np.ptp(lengths) else int(lengths[0])  # 0 if the windows differ in length
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        scaled, first = self.scaled, self.steps.spans.first[job.rows]
+        scaled = self.scaled
+        first = self.steps.spans.first[job.rows]
         if not self.length:
             arrays = [
                 scaled[start : end + 1] for start, end in zip(first, self.steps.spans.last[job.rows], strict=True)
             ]
             return pad(*end_to_end(arrays), np.float32)
+        # A strided view of every possible window, so that one indexing copies out the batch.
         shape = len(scaled) - self.length + 1, self.length, scaled.shape[1]
         windows = np.ndarray(shape, np.float32, scaled, 0, (scaled.strides[0], *scaled.strides))
         lengths = np.full(len(first), self.length, np.int64)

@@ -1,1 +1,1 @@
-"""Bodies for texts and clips, from transformers."""
+"""Backbones for texts and audio, from the transformers library."""

@@ -1,4 +1,4 @@
-"""Start from a model of transformers, for texts or for clips. The weights say how the inputs are to be prepared."""
+"""Transfer learning from a transformers model, for texts or audio. The pretrained weights decide the preprocessing."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,33 +23,38 @@ from feedline.extras.pretrained.sequences.nets import TextNet, WaveNet, WhisperN
 from feedline.models.metrics import MetricOptions
 
 MOST_FITTED = 1000  # training rows by which the features are standardised
-STEPS_AT_ONCE = 8192  # of the windows of long rows
+STEPS_AT_ONCE = 8192  # the most steps in one forward pass over the windows of a long row
 
 
 @dataclass(frozen=True)
 class Transformer(Backbone):
-    """A row's features are [window, feature]."""
+    """A backbone from transformers. A row's features are `[windows,D]`."""
 
     library = "transformers"
 
     def model(self, sizes: Sizes, **changes: Any) -> Any:
-        """A checkpoint has the config and brings the weights, so it needs no hub and no folder."""
+        """Load the transformers model, with `changes` to its config.
+
+        A checkpoint has the config and the weights, so restoring needs neither the hub nor a local folder.
+        """
         if "config" in sizes:
             return hub.load_model(sizes["config"])
-        # Features for each step would take many times the room of the samples.
-        sizes["config"], sizes["separable"] = hub.load_config(self.source) | changes, not sizes["dense"]
+        sizes["config"] = hub.load_config(self.source) | changes
+        # Per-step features are not cached, as they would take many times the space of the samples.
+        sizes["separable"] = not sizes["dense"]
         return hub.load_model(sizes["config"], self.source)
 
     def features(self, net: Any, batch: Batch) -> list[torch.Tensor]:
         if "whole_input" not in batch:
             return list(net.features(batch["input"], batch["length"])[:, None])
-        size, made = batch["input"].shape[1], []
+        size = batch["input"].shape[1]
+        features = []
         for row in whole_rows(batch):
             starts = torch.tensor(window_starts(len(row), size))
-            places = starts[:, None] + torch.arange(min(size, len(row)))
-            windows = (row[some] for some in places.split(max(1, STEPS_AT_ONCE // size)))
-            made.append(torch.cat([net.features(some, unpadded(some)) for some in windows]))
-        return made
+            positions = starts[:, None] + torch.arange(min(size, len(row)))
+            windows = (row[chunk] for chunk in positions.split(max(1, STEPS_AT_ONCE // size)))
+            features.append(torch.cat([net.features(chunk, unpadded(chunk)) for chunk in windows]))
+        return features
 
     def head_logits(self, net: Any, batch: Batch) -> torch.Tensor:
         logits: torch.Tensor = net.head(batch[FEATURES])
@@ -57,20 +62,20 @@ class Transformer(Backbone):
 
 
 class SequenceTransfer(Transfer):
+    """The LightningModule that `PretrainedText` and `PretrainedAudio` share."""
+
     def head_logits(self, batch: Batch) -> torch.Tensor:
-        """Long rows are learnt from whole, as they are scored."""
+        """Compute logits `[B,K]` from cached features. A long row's windows are pooled, just as in evaluation."""
         logits = super().head_logits(batch)
         if logits.shape[1] == 1:
             return logits[:, 0]
-        counts, usual = (
-            batch[FEATURES].any(dim=2).sum(dim=1).tolist(),
-            usual_logits(datamodule_of(self)).to(self.device),
-        )
+        counts = batch[FEATURES].any(dim=2).sum(dim=1).tolist()  # each row's windows, less the padding
+        usual = usual_logits(datamodule_of(self)).to(self.device)
         rows = (row[: max(count, 1)].float() for row, count in zip(logits, counts, strict=True))
         return torch.stack([pool(row, self.sizes["target"], usual) for row in rows])
 
     def on_train_start(self) -> None:
-        """Standardise the last layer's input, so that one learning rate suits any body."""
+        """Standardise the last layer's input, so that one learning rate suits any backbone."""
         net: Any = self.net
         if net.head.fitted or net.each_step:
             return
@@ -169,8 +174,9 @@ class AudioBackbone(Transformer):
         sizes |= hub.load_audio_settings(self.source)
         if not isinstance(modality, Waves) or modality.sample_rate != sizes["sample_rate"]:
             raise DataError("PretrainedAudio needs an AudioDataModule that gives waves. Pass **model.preprocessing.")
-        if (places := hub.load_config(self.source).get("max_source_positions")) and modality.max_length > 2 * places:
-            raise DataError(f"{self.source} hears {2 * places:,} frames at a time. Lower max_length to that.")
+        max_positions = hub.load_config(self.source).get("max_source_positions")
+        if max_positions and modality.max_length > 2 * max_positions:
+            raise DataError(f"{self.source} hears {2 * max_positions:,} frames at a time. Lower max_length to that.")
 
     def build(self, sizes: Sizes) -> nn.Module:
         # Masking draws from NumPy, fails on short clips and, like dropping layers, leaves weights unused.
