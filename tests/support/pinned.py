@@ -1,7 +1,7 @@
 """The engine's tests train a model of their own, so that editing `models/` does not break them.
 
-`pin` gives `Classifier` this file's network for images, loss for classes, metrics and optimiser. As a program, this
-file runs a command with those: python tests/support/pinned.py train OPTIONS
+`pin` gives `Classifier` this file's network for images, loss for classes, metrics, optimiser and callbacks. As a
+program, this file runs a command with those: python tests/support/pinned.py train OPTIONS
 """
 
 import sys
@@ -15,7 +15,9 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from feedline import Classifier
 from feedline.engine.evaluation.data_info import loss_weights, target_of
+from feedline.engine.evaluation.scorer import Calibrate
 from feedline.engine.program import run
+from feedline.models.last_step import ChooseRule
 from feedline.models.losses import WeightedLoss, loss_for
 from feedline.models.metrics import F1, metrics_for, named_metrics
 from feedline.models.networks import default_network
@@ -85,8 +87,18 @@ def configure_optimizers(model):
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
 
+def configure_callbacks(model):
+    return [Calibrate(), ChooseRule()]
+
+
 def pin(set_attribute=setattr, network=True):
-    for method in (make_loss, make_metrics, configure_optimizers, *([make_network] if network else [])):
+    for method in (
+        make_loss,
+        make_metrics,
+        configure_optimizers,
+        configure_callbacks,
+        *([make_network] if network else []),
+    ):
         set_attribute(Classifier, method.__name__, method)
 
 
