@@ -32,7 +32,8 @@ class DataModule(ManagedData):
         trainer = running(self.trainer)
         with together(trainer):  # a fault in one process stops all of them
             if self.fitted_state() is None:
-                self.serve_prepared(review(self.split_and_fit(), self))
+                fitted = self.split_and_fit()
+                self.serve_prepared(review(fitted, self))  # warns of thin classes, undeclared groups and the like
             prepared = self.prepared_for(stage)
         if trainer and trainer.world_size > 1:
             refuse_different_data(prepared.run.record, prepared.target.names)
@@ -81,7 +82,7 @@ class DataModule(ManagedData):
             weights=prepared.balancing_weights(rows) if self.balance == "sampler" else None,
             lengths=prepared.lengths(rows),  # sequences of like length share a batch, which saves padding
             drop_last=self.drop_last,
-        ).streaming_from(prepared.decoded.store)
+        ).streaming_from(prepared.decoded.store)  # only shards differ: they are shuffled within a buffer
 
     def make_loader(self, split: str) -> Loader:
         """A DataLoader for `train`, `val` or `test`. A batch is a dict of `input`, `label` and `row`."""

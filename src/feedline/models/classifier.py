@@ -24,7 +24,7 @@ from feedline.engine.evaluation.sizing import (
 )
 from feedline.models.cutmix import cutmix_loss
 from feedline.models.last_step import ChooseRule
-from feedline.models.losses import CrossEntropy, loss_for
+from feedline.models.losses import CrossEntropy, loss_for, refuse_unweighted
 from feedline.models.metrics import F1, EpochMetrics, MetricOptions, metrics_for, named_metrics
 from feedline.models.networks import default_network
 from feedline.models.optim import adam_eps, parameter_groups, warmup_cosine
@@ -65,7 +65,6 @@ class Classifier(LightningModule):
         self.save_hyperparameters(ignore=["net", "loss", "metrics"], logger=False)
         self.net = net
         self.loss = loss
-        self.has_own_loss = loss is not None
         self.lr = lr
         self.weight_decay = weight_decay
         self.label_smoothing = label_smoothing
@@ -111,12 +110,16 @@ class Classifier(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def configure_callbacks(self) -> list[Callback]:
-        return [Calibrate(), ChooseRule()]
+        """Add a `ModelCheckpoint(monitor=…)` here, and that value chooses best.ckpt."""
+        return [
+            Calibrate(),  # after each validation, sets `self.calibration`
+            ChooseRule(),  # only for windows of a table: see last_step.py
+        ]
 
     # The steps. A batch is a dict of `input`, `label` and, for sequences, `length`.
 
     def forward(self, input: Tensor, length: Tensor | None = None, **other_keys: Tensor) -> Tensor:
-        if self.net is None:
+        if self.net is None:  # evaluated with no training and no checkpoint
             with building_late(self):
                 self.build(self.measure())
         assert self.net is not None
@@ -181,12 +184,9 @@ class Classifier(LightningModule):
     def setup(self, stage: str) -> None:
         if stage == "fit" and not self.sizes:
             self.build(self.measure())
-        if self.has_own_loss and loss_weights(self) is not None:
-            raise DataError(
-                "balance=loss weights only the default loss. With a loss of your own, set balance to sampler."
-            )
         if self.loss is None:
             self.loss = self.make_loss()
+        refuse_unweighted(self.loss, loss_weights(self))
 
     def configure_model(self) -> None:
         """`WeightAveraging` copies the model before `setup`, and calls this first."""

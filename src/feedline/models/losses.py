@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from feedline.engine.core import Target
+from feedline.engine.errors import DataError
 from feedline.engine.unlabelled import IGNORE
 
 
@@ -38,7 +39,7 @@ class CrossEntropy(WeightedLoss):
 
 
 class FocalLoss(nn.Module):
-    """Cross-entropy that gives easy rows less weight (Lin et al., 2017). For `--model.loss`, with classes."""
+    """Cross-entropy that gives easy cases less weight (Lin et al., 2017). For classes, masks and steps."""
 
     def __init__(self, gamma: float = 2.0) -> None:
         super().__init__()
@@ -46,9 +47,11 @@ class FocalLoss(nn.Module):
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         log_probabilities = logits.float().log_softmax(dim=1)
-        if labels.ndim == 1:
-            labels = functional.one_hot(labels, logits.shape[1])
         focus = (1 - log_probabilities.exp()).clamp(min=1e-6) ** self.gamma
+        if not labels.is_floating_point():
+            return functional.nll_loss(focus * log_probabilities, labels, ignore_index=IGNORE)
+        if not self.training:  # only augmentation makes soft labels, so these are several labels or numbers
+            raise DataError("FocalLoss takes a softmax, so it does not suit the targets labels and numbers.")
         return -(labels * focus * log_probabilities).sum(dim=1).mean()
 
 
@@ -94,6 +97,14 @@ class CrossEntropyAndDice(WeightedLoss):
         dice = (2 * overlap + 1) / (true + predicted + 1)
         present = true > 0
         return cross_entropy + ((1 - dice) * present).sum() / present.sum().clamp(min=1)
+
+
+def refuse_unweighted(loss: nn.Module, class_weights: Tensor | None) -> None:
+    """With balance=loss, a loss that holds no weight for each class would leave the option without effect."""
+    if class_weights is not None and not any(buffer.shape == class_weights.shape for buffer in loss.buffers()):
+        raise DataError(
+            f"{type(loss).__name__} has no class weights, which balance=loss needs. Set balance to sampler."
+        )
 
 
 def loss_for(target: Target, class_weights: Tensor | None) -> nn.Module:

@@ -12,7 +12,9 @@ import torch
 from makers import DYING, PHOTOS, QUICK, SOURCE, command, image_folders, metrics, read_csv, script, train
 from sklearn.metrics import roc_auc_score
 
+from feedline import DataError
 from feedline.engine.targets.auroc import macro_auroc
+from feedline.models.losses import FocalLoss
 
 MINE = """
 import lightning, torch, torchmetrics
@@ -157,6 +159,13 @@ def test_the_logged_metrics_equal_those_in_metrics_json(processes):
             assert scores[f"{split}/{name}"] == pytest.approx(scores[name], abs=1e-6)
         for name, figures in scores["per_class"].items():
             assert scores[f"{split}_f1/{name}"] == pytest.approx(figures["f1"], abs=1e-6)
+
+
+def test_focal_loss_takes_masks_and_refuses_several_labels():
+    logits, masks = torch.randn(2, 3, 4, 4), torch.randint(3, (2, 4, 4)).masked_fill(torch.eye(4) > 0, -100)
+    torch.testing.assert_close(FocalLoss(0)(logits, masks), torch.nn.functional.cross_entropy(logits, masks))
+    with pytest.raises(DataError, match="labels and numbers"):
+        FocalLoss().eval()(torch.randn(2, 3), torch.ones(2, 3))
 
 
 def test_auroc_agrees_with_scikit_learn_also_with_ties():

@@ -213,6 +213,55 @@ class BrokenTest(Base):
         return batch["missing"]
 
 
+class BrokenTestEnd(Base):
+    def on_test_epoch_end(self):
+        self.typo()
+
+
+class NeedsTraining(Base):
+    def on_validation_epoch_end(self):
+        self.cut = self.trainer.callback_metrics["seen"]
+        self.log("val/cut", self.cut)
+
+    def on_train_batch_end(self, *_):
+        self.log("seen", 3.0)
+
+    def on_train_end(self):
+        assert self.trainer.checkpoint_callback.best_model_path.endswith("best.ckpt")
+        assert self.trainer.checkpoint_callback.best_model_score == 1
+
+    def test_step(self, batch):
+        self.log("test/cut", self.cut, batch_size=1)
+
+
+class AfterTransfer(Base):
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        return batch | {"colours": batch["input"].mean((2, 3))}
+
+    forward = lambda self, x, colours: self.head(self.backbone(colours))
+    predictions = lambda self, batch: self(batch["input"], batch["colours"])
+
+
+class ByStage(Base):
+    returns = True
+
+    def predictions(self, batch):
+        return self(batch["input"]) * (3 if self.trainer.testing and self.global_step else 1)
+
+    def validation_step(self, batch):
+        return {"logits": 3 * self(batch["input"])}
+
+    test_step = Base.test_step
+
+
+class Probabilities(Base):
+    def forward(self, x):
+        return super().forward(x).softmax(1)
+
+    def predictions(self, batch):
+        return self(batch["input"]).log()
+
+
 class PredictsClasses(Base):
     def predict_step(self, batch):
         open("predicted", "a").write("x" * len(batch["input"]))
@@ -291,6 +340,7 @@ def assert_predicts_as_it_scored():
     "name",
     [
         *("Base", "Bypasses", "Scripted", "Traced", "LateBase", "ByTorchmetrics", "KeyFromBatch", "MakesLayersInSetup"),
+        *("AfterTransfer", "ByStage"),
         *("MetaReturns", "EmbedsReturns", "TakesBatchReturns", "NegatesReturns"),
     ],
 )
@@ -305,7 +355,18 @@ def test_a_model_is_scored_and_predicts_by_what_its_steps_use(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["Meta", "MetaFromZero", "Embeds", "TakesBatch", "Negates", "Preprocesses", "TwoViews", "Shifts", "LateEmbeds"],
+    [
+        "Meta",
+        "MetaFromZero",
+        "Embeds",
+        "TakesBatch",
+        "Negates",
+        "Preprocesses",
+        "TwoViews",
+        "Shifts",
+        "Probabilities",
+        "LateEmbeds",
+    ],
 )
 def test_where_the_steps_contradict_forward_only_the_logged_scores_are_given(name, capsys, caplog):
     test = train(f"mine.{name}")["test"]
@@ -369,6 +430,26 @@ def test_a_fault_in_the_test_step_shows_before_training_and_leaves_the_folder_fr
         train("mine.BrokenTest")
     assert "Epoch" not in capsys.readouterr().out
     assert train("mine.Base")
+
+
+def test_a_fault_at_the_end_of_the_test_is_raised_once_the_scores_are_written():
+    with pytest.raises(AttributeError, match="typo"):
+        train("mine.BrokenTestEnd")
+    assert metrics("run")["test"]["accuracy"] > 0.8 and Path("run/report.html").exists()
+
+
+def test_hooks_that_need_the_training_loop_cost_no_scores():
+    scores = train("mine.NeedsTraining")
+    assert scores["val"]["val/cut"] == scores["test"]["test/cut"] == 3 and "accuracy" in scores["test"]
+
+
+def test_the_hook_of_a_released_run_stays_unused_as_in_its_training():
+    train("mine.AfterTransfer")
+    saved = torch.load(BEST)
+    del saved["feedline"]["data"]["model_hook"]
+    torch.save(saved, BEST)
+    with pytest.raises(KeyError, match="colours"):
+        command("evaluate", BEST)
 
 
 def test_a_predict_step_runs():

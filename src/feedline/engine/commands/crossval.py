@@ -95,8 +95,10 @@ def _about_fold(number: int, scores: Scores) -> str:
         score = summary.first_score(scores.data.target, scores.scores["test"])
     else:
         score = summary.as_logged(scores.metrics.get("test", {})) or "nothing logged"
+    further = summary.further_logged(scores, "test") if "test" in scores.results else {}
+    logged = f"; logged: {summary.as_logged(further)}" if further else ""
     rows = scores.data.rows.get("test")
-    return f"Fold {number:<5} {score} on {counted(0 if rows is None else len(rows), 'row')}"
+    return f"Fold {number:<5} {score} on {counted(0 if rows is None else len(rows), 'row')}{logged}"
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

@@ -61,6 +61,8 @@ def main(arguments: list[str]) -> None:
         view = reviewed(scores, run.cli.options(), model)
         write_report(out, data.name, cautions, data.report(), view)
         summary.show([*lines, *summary.about_next(view)], out)
+    if scores.test_error:
+        raise scores.test_error
 
 
 def _test(trainer: Trainer, model: LightningModule, data: RunData, calibration: Calibration) -> Scores:

@@ -67,6 +67,7 @@ class Predictor:
         self._reading = data.reading_module().user_code()
         set_keys_for_prediction(data, restored.target)
         model.trainer = idle_trainer(data, "predict")  # a model finds its data through it
+        model.trainer.strategy.connect(model)
         load_weights(model, run.saved)
         refuse_no_predict_step(model)
         self.model = model.to(device).eval()

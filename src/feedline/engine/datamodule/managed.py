@@ -44,6 +44,7 @@ class ManagedData(ConfiguredData):
         self.__train_sampler: JobSampler | None = None
         self.__withheld: Batch = {}
         self.__logged: set[str] = set()
+        self.__calls_model_hook = True
 
     # The prepared splits. Each is made at its first use.
 
@@ -109,7 +110,19 @@ class ManagedData(ConfiguredData):
     # What Lightning calls.
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        """Run any `device_transform`, and normalise uint8 inputs on the device."""
+        """Run any `device_transform`, and normalise uint8 inputs on the device.
+
+        Lightning would now pass over the model's hook of this name, so that is called here.
+        """
+        batch = self.__finish_on_device(batch)
+        model = self.trainer.lightning_module if self.trainer and self.calls_model_hook() else None
+        return batch if model is None else model.on_after_batch_transfer(batch, dataloader_idx)
+
+    def calls_model_hook(self) -> bool:
+        """False for a run of 0.2.0 or earlier, whose model was trained without its `on_after_batch_transfer`."""
+        return self.__calls_model_hook
+
+    def __finish_on_device(self, batch: Any) -> Any:
         prepared = self.__test or self.for_training()
         batch = stepped(batch, prepared.transforms.device, self.batch_keys)
 
@@ -125,13 +138,14 @@ class ManagedData(ConfiguredData):
     def state_dict(self) -> dict[str, Any]:
         run = self.__run or self.for_training().run
         state = {"classes": list(run.target.names), "fitted": run.statistics, "rows": run.record.to_tensors()}
-        return {**state, "root": run.root, **storable_options(self)}
+        return {**state, "root": run.root, "model_hook": self.__calls_model_hook, **storable_options(self)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         statistics = dict(state_dict["fitted"])
         target = restored_target(state_dict["classes"], statistics, self.make_target())
         self.__run = Run(target, statistics, Record.from_tensors(state_dict["rows"]), state_dict["root"])
         self.__training = self.__test = None  # Lightning restores after setup, and the run's values must win
+        self.__calls_model_hook = state_dict.get("model_hook", False)
         reopen_cut_epoch(self.trainer)
 
     @classmethod

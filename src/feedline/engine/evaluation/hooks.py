@@ -18,11 +18,11 @@ HOOKS = "on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_
 
 def own_hooks(model: LightningModule, data: ManagedData) -> list[str]:
     """Those in use that are the user's code."""
-    return [
-        name
-        for name in HOOKS
-        if is_overridden(name, data, ManagedData) or (is_overridden(name, model) and not is_overridden(name, data))
+    passed_on = ["on_after_batch_transfer"] if data.calls_model_hook() else []
+    models = [
+        name for name in HOOKS if is_overridden(name, model) and (name in passed_on or not is_overridden(name, data))
     ]
+    return [name for name in HOOKS if name in models or is_overridden(name, data, ManagedData)]
 
 
 def through_hooks(batch: Any, model: LightningModule) -> Any:

@@ -1,12 +1,13 @@
 """Find out, on one batch, where a model's logits come from: a step's result, its `forward`, or nowhere."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.trainer.states import RunningStage
 from torch.utils._pytree import tree_map_only
 
 from feedline.engine.errors import DataError, cause
@@ -22,6 +23,9 @@ START_HOOKS = {
     "validation_step": ("on_validation_start", "on_validation_epoch_start"),
     "test_step": ("on_test_start", "on_test_epoch_start"),
 }
+STAGES = {"validation_step": RunningStage.VALIDATING, "test_step": RunningStage.TESTING}
+# Hooks that run between the first epoch's start and the test, and so may prepare something for `test_step`.
+LATER_HOOKS = "on_validation_epoch_end", "on_validation_end", "on_train_epoch_end", "on_train_end", "on_fit_end"
 LINE_TO_ADD = 'return {"logits": logits}'
 
 
@@ -84,10 +88,13 @@ class Probe:
             return
         try:
             # Under a tracer too, as some layers take another path under any torch function mode.
-            with trial_run(model), StepTracer({}, None):
+            with trial_run(model), StepTracer({}, None) as tracer:
                 self.forward = call_forward(model, named_parts(_copied(batch), model))
         except Exception as error:  # such as a forward that takes the whole batch
             self.forward_fault = f"its forward fails on a batch's input ({cause(error)[:200]})"
+            return
+        if target_of(model).name != "numbers" and same_values(tracer.probabilities, self.forward):
+            self.forward_fault = "its forward gives probabilities, and not logits"
 
     def tracer(self, batch: Any) -> StepTracer:
         return StepTracer(named_parts(batch, self.model), self.forward)
@@ -104,8 +111,7 @@ class Probe:
                         result = call_step(own_method(self.model, step), batch)
                     self._observations[step] = Observation.of(tracer, result)
                 except Exception as error:
-                    # A training step cannot run to its end here if it optimises by hand.
-                    if self.raises and step != "training_step":
+                    if self.raises and self._must_work_now(step):
                         error.add_note(f"This came from trying {self.name}.{step} on one batch.")
                         raise
                     self._observations[step] = Observation.of(tracer, None, error)
@@ -144,6 +150,11 @@ class Probe:
             return self._refusal(fault, steps, own)
         return Route(forward_agrees=True)
 
+    def _must_work_now(self, step: str) -> bool:
+        """A training step that optimises by hand cannot run here. Nor can a test step that awaits a later hook."""
+        homes = {defining_class(self.model, hook) for hook in LATER_HOOKS}
+        return step == "validation_step" or (step == "test_step" and defining_class(self.model, step) not in homes)
+
     def _check_data(self) -> None:
         as_dict(self.batch, self.model, needs_input=False)
         if not target_of(self.model).names:
@@ -164,7 +175,11 @@ class Probe:
         return ""
 
     def _refusal(self, why: str, steps: list[str], own: str) -> Route:
-        where = f"end {own} with" if own in steps else f"add a {own} that ends with"
+        where = (
+            f"end {' and '.join(reversed(steps) if own == 'test_step' else steps)} with"
+            if steps
+            else f"add a {own} that ends with"
+        )
         text = f"{self.name} returns no logits, and {why}. To be scored and to predict, {where}: {LINE_TO_ADD}"
         return Route(refusal=text)
 
@@ -220,25 +235,33 @@ def is_inherited(model: LightningModule, step: str) -> bool:
     return home is not None and any(classes.index(other) < classes.index(home) for other in others)
 
 
-@contextmanager
-def standing_in(model: LightningModule, step: str, function: Callable[[Any], Any]) -> Iterator[None]:
+def standing_in(model: LightningModule, step: str, function: Callable[[Any], Any]) -> AbstractContextManager[None]:
     """Have Lightning call a function of the batch in place of one of this model's steps."""
 
     def stand_in(batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
         return function(batch)
 
-    before = dict(vars(model))
     vars(stand_in)["stands_in_for"] = getattr(model, step)
-    vars(model)[step] = stand_in
+    return replacing(model, step, stand_in)
+
+
+@contextmanager
+def replacing(owner: object, method: str, function: Callable[..., Any]) -> Iterator[None]:
+    """Replace a method of one object, within the block."""
+    before = dict(vars(owner))
+    vars(owner)[method] = function
     try:
         yield
     finally:
-        del vars(model)[step]
-        vars(model).update({step: before[step]} if step in before else {})
+        del vars(owner)[method]
+        if method in before:
+            vars(owner)[method] = before[method]
 
 
 def _start_epoch(model: LightningModule, step: str) -> None:
-    """A step may need what these hooks set up. If they need a loop that is not running, it may well do without."""
+    """Within a trial run, enter the step's stage, and call the hooks that precede it, as far as they work here."""
+    if step in STAGES and not model.trainer.sanity_checking:  # a shared step may ask `trainer.testing`
+        model.trainer.state.stage = STAGES[step]
     for hook in START_HOOKS.get(step, ()):
         with suppress(Exception):
             getattr(model, hook)()

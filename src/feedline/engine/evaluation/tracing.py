@@ -58,6 +58,7 @@ class StepTracer(TorchFunctionMode):
         self.origins = WeakTensorKeyDictionary()
         self.compared: set[Origin] = set()  # of the model's outputs that met the labels
         self.exported: set[Origin] = set()  # of those that became arrays or lists
+        self.probabilities: Tensor | None = None  # the result of the latest softmax or sigmoid
         self.batch_size = len(next(iter(_tensors(batch.get("label", batch))), ()))
         for key, values in batch.items():
             origin = {"label": Origin.LABELS, "whole_label": Origin.LABELS, "row": Origin.ROWS}.get(key, Origin.INPUT)
@@ -68,6 +69,8 @@ class StepTracer(TorchFunctionMode):
         operands = _tensors(args[:1] if name in FIRST_ARGUMENT_ALONE else (args, kwargs))
         origin = self._follow(name, operands)
         result = func(*args, **kwargs or {})
+        if name in ("softmax", "sigmoid"):
+            self.probabilities = result
         for made in _tensors(args[:1] if name == "__setitem__" else result):
             is_forward = Origin.LABELS not in origin and self._equals_forward(made)
             self.origins[made] = Origin.FORWARD | (origin & Origin.ROWS) if is_forward else origin
@@ -88,6 +91,7 @@ class StepTracer(TorchFunctionMode):
 
         Where nothing met the labels, the step may score at the end of the epoch. Then what it has kept counts.
         """
+        self.probabilities = None  # which the step did not keep
         kept = {origin for tensor, origin in self.origins.items() if self._may_be_predictions(tensor)}
         outputs = _outputs_among(self.compared) or _outputs_among(kept | self.exported)
         return outputs == {Origin.FORWARD} if outputs else None

@@ -32,6 +32,7 @@ def trial_run(model: LightningModule) -> Iterator[None]:
             stack.callback(undo)
         for layer in model.modules():
             stack.callback(setattr, layer, "training", layer.training)
+        stack.callback(setattr, trainer.state, "stage", trainer.state.stage)
         stack.callback(setattr, trainer, "loggers", trainer.loggers)
         stack.enter_context(isolate_rng(include_cuda=model.device.type == "cuda"))
         stack.enter_context(torch.no_grad())

@@ -47,12 +47,30 @@ class Saver(Checkpoint):
         self.monitor = monitor
         self.score = -math.inf  # the monitor's best value, negated if lower is better
         self.epoch: int | None = None  # of the best checkpoint, if the monitor chose it
+        self.best_logged: dict[str, float] = {}  # what the validation of the best checkpoint logged
         self.validation_names: list[str] | None = None  # all that the latest validation logged
+        self._latest_logged: dict[str, float] = {}
         self._step = 0
         self._signal = 0
         self._due = False
         self._waiting: dict[Path, dict[str, Any]] = {}
         self._rested = 0.0  # when it is time to write again
+
+    # A model may ask `trainer.checkpoint_callback` for these, as it would a ModelCheckpoint.
+
+    @property
+    def best_model_path(self) -> str:
+        return str(self.best) if self.best.is_file() else ""
+
+    @property
+    def last_model_path(self) -> str:
+        return str(self.last) if self.last.is_file() else ""
+
+    @property
+    def best_model_score(self) -> torch.Tensor | None:
+        if self.monitor is None or self.epoch is None:
+            return None
+        return torch.tensor(self.score if self.monitor.mode == "max" else -self.score)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
@@ -77,6 +95,7 @@ class Saver(Checkpoint):
         logged = logged_for_epoch(trainer)
         self.validation_names = list(logged)
         self.monitor = self.monitor or default_monitor(logged)
+        self._latest_logged = logged
         self._keep_if_best(trainer, logged)
         if self._due:
             self._save_last(trainer)
@@ -84,6 +103,7 @@ class Saver(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._follow_training_monitor(trainer)
         if self.epoch is None:
+            self.best_logged = self._latest_logged
             self.divergence.before_saving(trainer)
             self._save(trainer, self.best)
         self._signal = self._signal or signal_heard(trainer)
@@ -99,7 +119,7 @@ class Saver(Checkpoint):
 
     def state_dict(self) -> dict[str, Any]:
         name, mode = (self.monitor.name, self.monitor.mode) if self.monitor else ("", "")
-        return {"monitor": name, "mode": mode, "score": self.score, "epoch": self.epoch}
+        return {"monitor": name, "mode": mode, "score": self.score, "epoch": self.epoch, "logged": self.best_logged}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """A resumed run keeps its monitor, or its scores could not be compared. Up to 0.2.0 no mode was stored."""
@@ -107,6 +127,7 @@ class Saver(Checkpoint):
             self.monitor = Monitor(name, state_dict.get("mode") or str(mode_of(name)))
         self.score = state_dict["score"]
         self.epoch = state_dict["epoch"]
+        self.best_logged = state_dict.get("logged", {})
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
@@ -130,6 +151,7 @@ class Saver(Checkpoint):
             self.divergence.before_saving(trainer)
             self.score = score
             self.epoch = trainer.current_epoch
+            self.best_logged = self._latest_logged
             self._save(trainer, self.best)
 
     def _follow_training_monitor(self, trainer: Trainer) -> None:

@@ -8,7 +8,7 @@ from lightning.pytorch.trainer.states import RunningStage
 from lightning.pytorch.utilities import CombinedLoader
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from feedline.engine.errors import DataError
+from feedline.engine.errors import DataError, cause
 from feedline.engine.evaluation.batches import as_dict
 from feedline.engine.evaluation.hooks import evaluation_batch, through_hooks
 from feedline.engine.evaluation.routes import STEPS, Probe, Route, defining_class
@@ -45,8 +45,13 @@ class Preflight(Callback):
         probe = Probe(model, batch, raises=True)
         refusals = []
         for split in splits:
-            if defining_class(model, STEPS[split]):
-                probe.observe(STEPS[split])
+            error = probe.observe(STEPS[split]).error if defining_class(model, STEPS[split]) else None
+            if error:
+                log.warning(
+                    f"{probe.name}.{STEPS[split]} fails on a trial batch ({cause(error)}). Training goes on, as one of "
+                    "the model's hooks may yet provide what it lacks."
+                )
+                continue
             if not self.data.target.scored:
                 continue
             route = probe.route(split)

@@ -1,7 +1,8 @@
 """A run's final scores: the engine's, where the model gives logits, and all that the model logs itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from feedline.engine.contract import Calibrated, SizedByData
 from feedline.engine.core import Calibration, Results
 from feedline.engine.errors import DataError, counted
-from feedline.engine.evaluation.routes import STEPS, defining_class, standing_in
+from feedline.engine.evaluation.routes import STEPS, defining_class, replacing, standing_in
 from feedline.engine.evaluation.scorer import Scorer, metrics_of
 from feedline.engine.runs.data import RunData
 
+END_HOOKS = {"val": ("on_validation_epoch_end", "on_validation_end"), "test": ("on_test_epoch_end", "on_test_end")}
 SPLIT_WORDS = {"val": ("validation row", "val_fraction"), "test": ("test row", "test_fraction")}
 
 
@@ -29,6 +31,7 @@ class Scores:
         self.logged: dict[str, dict[str, float]] = {}
         self.refusals: list[str] = []  # why a split has no results
         self.forward_agrees = False
+        self.hook_errors: dict[str, Exception] = {}  # by split. The scores are written all the same
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -55,8 +58,37 @@ class Scores:
             if split == "val" and trainer.loggers:  # the best epoch's figures would be added to the end of each curve
                 stack.callback(setattr, trainer, "loggers", trainer.loggers)
                 trainer.loggers = [DummyLogger()]
+            for owner in (model, *trainer.callbacks):  # type: ignore[attr-defined]
+                if owner is not scorer:
+                    stack.enter_context(self._keeping_errors(owner, split))
             yield
         self._take(scorer, model)
+
+    @property
+    def test_error(self) -> Exception | None:
+        return self.hook_errors.get("test")
+
+    def complete_validation(self, logged_in_training: dict[str, float]) -> None:
+        """A validation hook may need what only training provides. Then what it logged in the best epoch stands."""
+        if "val" in self.hook_errors:
+            self.logged["val"] = self.logged["val"] | logged_in_training
+
+    @contextmanager
+    def _keeping_errors(self, owner: object, split: str) -> Iterator[None]:
+        """An error in a hook at the end of the pass must not cost the scores of a finished run."""
+
+        def guarded(hook: Callable[..., None], *arguments: Any) -> None:
+            try:
+                hook(*arguments)
+            except DataError:
+                raise
+            except Exception as error:
+                self.hook_errors.setdefault(split, error)
+
+        with ExitStack() as stack:
+            for name in END_HOOKS[split]:
+                stack.enter_context(replacing(owner, name, partial(guarded, getattr(owner, name))))
+            yield
 
     def _take(self, scorer: Scorer, model: LightningModule) -> None:
         split, target = scorer.split, self.data.target

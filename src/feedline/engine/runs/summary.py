@@ -51,10 +51,7 @@ def about_scores(scores: Scores) -> list[str]:
     target = scores.data.target
     for split in ("val", "test"):
         own = scores.scores.get(split, {})
-        logged = scores.logged.get(split, {})
-        further = {
-            name: value for name, value in logged.items() if not is_per_class(name) and not _repeats(name, value, own)
-        }
+        further = further_logged(scores, split)
         if split in scores.results:
             groups = f" in {counted(own['groups'], 'group')}" if own["groups"] < own["rows"] else ""
             texts = [f"{first_score(target, own)} on {counted(own['rows'], 'row')}{groups}", remarks(target, own)]
@@ -63,6 +60,13 @@ def about_scores(scores: Scores) -> list[str]:
             texts = [as_logged(own | further)] if own or further else []
         lines += headed(split.capitalize(), texts)
     return lines
+
+
+def further_logged(scores: Scores, split: str) -> dict[str, float]:
+    """What the model logged, less the engine's own figures and those for each class."""
+    own = scores.scores.get(split, {})
+    logged = scores.logged.get(split, {})
+    return {name: value for name, value in logged.items() if not is_per_class(name) and not _repeats(name, value, own)}
 
 
 def _repeats(name: str, value: float, own: dict[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 import math
 import shlex
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from feedline.engine.contract import HasTrainingLength
 from feedline.engine.errors import DataError
+from feedline.engine.evaluation.data_info import ours
 from feedline.engine.loading.nodes import decoding_once, together
 from feedline.engine.report.board import Board, write_board
 from feedline.engine.report.page import View, write_report
@@ -93,6 +95,8 @@ class TrainingRun:
             options.max_epochs = trainer.fit_loop.max_epochs = _default_epochs(model, data, trainer)
         for split in ("val", "test"):
             refuse_empty_batches(model, data, trainer, split)
+        if ours(data.module):  # which calls the model's hook too
+            warnings.filterwarnings("ignore", ".*overridden `on_after_batch_transfer` in both")
         build_from(model, self._last)
         self._last = {}
         self.saver.options = self.cli.options()
@@ -145,8 +149,9 @@ class TrainingRun:
         return self._trained
 
     def finish(self, trainer: Trainer, model: LightningModule, scores: Scores) -> Outcome:
-        """Write metrics.json, predictions.csv and report.html. A run that diverged then ends with an error."""
+        """Write metrics.json, predictions.csv and report.html. Then a divergence, or a test hook's error, is raised."""
         data = scores.data
+        scores.complete_validation(self.saver.best_logged)
         remarks = []
         if self._trained:
             remarks += self.warm_start.remarks if self.warm_start else []
@@ -169,6 +174,10 @@ class TrainingRun:
                 "The scores are those of the best checkpoint from before." if remarks else "There is nothing to score."
             )
             raise (AlreadyReportedError if trainer.local_rank else DataError)(f"{self._diverged} {kept}")
+        if scores.test_error:
+            if trainer.is_global_zero:
+                summary.show(lines, self.out)
+            raise scores.test_error
         return Outcome(scores, lines, trainer.is_global_zero)
 
     def _write_results(

@@ -20,6 +20,7 @@ def load_weights(model: LightningModule, checkpoint: dict[str, Any]) -> None:
     model.setup("fit")
     model.configure_model()
     model.on_load_checkpoint(checkpoint)
+    model.trainer.fit_loop.load_state_dict(checkpoint["loops"]["fit_loop"])  # a step may ask for `global_step`
     try:
         model.load_state_dict(checkpoint["state_dict"])
     except RuntimeError as error:

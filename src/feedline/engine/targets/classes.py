@@ -93,7 +93,9 @@ class Classes(Target):
 
     def _check_shape(self, logits: torch.Tensor) -> torch.Tensor:
         if logits.ndim != 2 or logits.shape[1] < max(len(self.names), 2):
-            raise DataError(f"The logits must have the shape [batch, {len(self.names)}], not {list(logits.shape)}.")
+            hint = " Turn one logit z for each row into torch.stack([0 * z, z], dim=1)." if len(self.names) == 2 else ""
+            shapes = f"[batch, {len(self.names)}], not {list(logits.shape)}"
+            raise DataError(f"The logits must have the shape {shapes}.{hint}")
         return logits
 
     def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
