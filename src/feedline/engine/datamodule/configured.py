@@ -96,14 +96,14 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
 
     def make_source(self) -> Source:
         """Where the rows are."""
-        return Local(self, self.user_code())
+        return Local(self)
 
     def open_inputs(self, path: Path) -> DecodedDataset:
         """Turn the module to files that need no labels, for prediction."""
         self.root = path
         self.cache_dir = None
         self.__find = Layout.inputs
-        return Local(self, self.user_code()).open_inputs(self.make_modality())
+        return Local(self).open_inputs(self.make_modality())
 
     def user_code(self) -> UserCode:
         """The reading methods, of which those that differ from the defaults here are the user's."""

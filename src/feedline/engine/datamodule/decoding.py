@@ -56,15 +56,14 @@ class Listed:
 class Local(Listed):
     """The same, decoded into the cache on this machine: by default, the folders and tables under the root."""
 
-    own: UserCode
-
     def store(self, samples: Samples, modality: Modality, target: Target) -> tuple[Samples, Store]:
-        module, own = self.module, self.own
-        reader = self._reader(samples, modality)
+        module = self.module
+        own = module.user_code()  # only now: a worker needs the attributes that `find_samples` has set
+        reader = self._reader(samples, modality, own)
         recipe: str | None = repr([type(modality).__name__, modality.recipe()])
         if own.has("read") or own.has("read_file"):
             refuse_random_reads(reader, type(module).__name__)
-            added = own.recipe(declared=self._options_not_for_reading(modality))
+            added = own.recipe(declared=self._options_not_for_reading(modality, own))
             recipe = added and f"{recipe} {added}"
         parts, facts = modality.parts, modality.facts
         if target.stored and (paired := with_targets(reader, own, target.decode)):
@@ -75,8 +74,7 @@ class Local(Listed):
         store, unreadable = build_store(reader, parts, facts, recipe, module.cache_dir, module.root)
         return samples.with_notes(unreadable), store
 
-    def _reader(self, samples: Samples, modality: Modality) -> Reader:
-        own = self.own
+    def _reader(self, samples: Samples, modality: Modality, own: UserCode) -> Reader:
         if own.reads_by_id:
             return Calls(samples, modality.decode, own.read, own.fingerprint if own.has("fingerprint") else None)
         if "inline" in samples:
@@ -84,11 +82,11 @@ class Local(Listed):
         read_file = own.read_file if own.has("read_file") else modality.read_file
         return Files(samples, modality.decode, self.module.base_folder, read_file, modality.max_file_bytes)
 
-    def _options_not_for_reading(self, modality: Modality) -> set[str]:
+    def _options_not_for_reading(self, modality: Modality, own: UserCode) -> set[str]:
         """Those that need not key the cache of a user's `read`: a change of `flip` should decode nothing again."""
         declared = [*fields(Options), *fields(modality)]
         parent: Any = next(cls for cls in type(self.module).__mro__ if "make_modality" in vars(cls))
-        built_in: Any = self.own.built_in
+        built_in: Any = own.built_in
         if parent.read is built_in.read and parent.read_file is built_in.read_file:
             declared += fields(parent)
         return {option.name for option in declared}
