@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from feedline.data.text import TextDataModule as TextDataModule
     from feedline.engine.commands.load import load as load
     from feedline.engine.errors import DataError as DataError
+    from feedline.engine.loading.batch_sampler import BatchSampler as BatchSampler
     from feedline.engine.samples.table import Samples as Samples
     from feedline.extras.pretrained.images import Pretrained as Pretrained
     from feedline.extras.pretrained.sequences.models import PretrainedAudio as PretrainedAudio
@@ -21,11 +22,18 @@ if TYPE_CHECKING:
     from feedline.extras.shards.datamodule import ShardDataModule as ShardDataModule
     from feedline.extras.windows.datamodule import WindowDataModule as WindowDataModule
     from feedline.models.classifier import Classifier as Classifier
+    from feedline.parts import find_duplicates as find_duplicates
+    from feedline.parts import group_split as group_split
+    from feedline.parts import pad_collate as pad_collate
 
 # Imported on first use, because torch takes seconds to load and `feedline --help` should not.
 _HOMES = {
     "DataModule": "data.base",
     "DataError": "engine.errors",
+    "group_split": "parts",
+    "BatchSampler": "engine.loading.batch_sampler",
+    "pad_collate": "parts",
+    "find_duplicates": "parts",
     "Samples": "engine.samples.table",
     "load": "engine.commands.load",
     "Classifier": "models.classifier",

@@ -150,11 +150,17 @@ def _random_evaluation(trial: _Trial) -> Iterator[str]:
             yield f"the {split} batches vary. Augment in train_transform alone, and do not shuffle evaluation."
 
 
+def _resamples(module: DataModule) -> bool:
+    """Whether the training loader is meant to leave rows out or to repeat them."""
+    sampler = module.make_batch_sampler("train")
+    return sampler.drop_last or sampler.weights is not None or sampler.own_order is not None
+
+
 def _rows_lost_or_repeated(trial: _Trial) -> Iterator[str]:
     module = trial.module
     prepared = trial.prepared
     for split, rows in trial.loaded_rows.items():
-        if split == "train" and (module.balance == "sampler" or module.drop_last):
+        if split == "train" and _resamples(module):
             continue
         counts = np.bincount(rows, minlength=len(prepared.samples))
         for what, wrong in (
@@ -198,7 +204,10 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
             columns = {
                 name: samples[name].take(rows) for name in ("id", "label", "group", "target_file") if name in samples
             }
-            return Samples(**columns, split=np.where(training[rows], "train", "test"), classes=samples.classes)
+            further = {name: column.take(rows) for name, column in samples.unused.items()}
+            return Samples(
+                **columns, split=np.where(training[rows], "train", "test"), columns=further, classes=samples.classes
+            )
 
         def read(self: DataModule, id: str) -> Any:
             id = stand_in if swap and id in held_out_ids else id

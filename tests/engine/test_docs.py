@@ -13,6 +13,7 @@ import h5py
 import openpyxl
 import pandas as pd
 import pytest
+import torch
 from makers import PROJECT, follow_docs, image_folders, metrics, pixels, read_csv, save, split_folders, write_table
 
 import feedline
@@ -101,9 +102,20 @@ def test_another_loss_metric_and_model(photos):
     assert "accuracy" in metrics("runs/embedder")["test"] and len(read_csv("predictions.csv")) == 28
 
 
+@pytest.mark.slow
+def test_a_sampler_and_the_parts(photos):
+    follow_docs("docs/own-datamodule.md", "A sampler of your own")
+    follow_docs("docs/parts.md", "Parts for any PyTorch project")
+    assert torch.load(next(Path("runs").glob("*/checkpoints/last.ckpt")))["global_step"] == 2
+
+
 def test_every_option_is_in_the_docs():
     page = (PROJECT / "docs/options.md").read_text()
-    for kind in (getattr(feedline, name) for name in feedline.__all__ if name not in ("DataError", "Samples", "load")):
+    for kind in (
+        getattr(feedline, name)
+        for name in feedline.__all__
+        if name.endswith(("Module", "Classifier")) or "Pretrained" in name
+    ):
         names = (
             [field.name for field in fields(kind)]
             if issubclass(kind, feedline.DataModule)

@@ -15,6 +15,7 @@ from feedline.engine.core import FittedSplit
 from feedline.engine.datamodule.loaders import build_loader, choose_workers, uses_gpu
 from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.datamodule.preparing import fit_target, review, screen_samples, split_by_group
+from feedline.engine.datamodule.sampling import own_order, sampling_weights
 from feedline.engine.datamodule.wrapped import WrappedDataset
 from feedline.engine.loading.batch_sampler import BatchSampler
 from feedline.engine.loading.loader import Loader
@@ -73,13 +74,14 @@ class DataModule(ManagedData):
         prepared = self.prepared_for(split)
         rows = prepared.rows_in(split)
         if split != "train":
-            return BatchSampler(rows, prepared.eval_batch_size(rows, self.batch_size))
+            return BatchSampler(rows, prepared.eval_batch_size(rows, self.batch_size), shuffle=False)
+        if order := own_order(self, rows):  # a subclass has a `train_sampler`
+            return BatchSampler(rows, self.batch_size, seed=self.seed, drop_last=self.drop_last, own_order=order)
         return BatchSampler(
             rows,
             self.batch_size,
-            training=True,
             seed=self.seed,
-            weights=prepared.balancing_weights(rows) if self.balance == "sampler" else None,
+            weights=sampling_weights(self, rows),  # from balance and weight_column
             lengths=prepared.lengths(rows),  # sequences of like length share a batch, which saves padding
             drop_last=self.drop_last,
         ).streaming_from(prepared.decoded.store)  # only shards differ: they are shuffled within a buffer

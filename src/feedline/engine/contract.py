@@ -13,10 +13,11 @@
 The protocols for models are all optional. `Classifier` has no other way into the engine.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
+import pandas as pd
 import torch
 from torch import nn
 
@@ -114,6 +115,17 @@ class DataHooks:
     def make_corrupted_transform(self, statistics: Statistics, corruption: str) -> Collate:
         """The evaluation transform with a fixed corruption, for `evaluate --corruption`."""
         raise DataError(f"{type(self).__name__} has no corruptions. They are for GlyphLab.")
+
+    def train_sampler(self, rows: pd.DataFrame) -> Iterable[Any]:
+        """Override this to draw the training rows your own way. Seeding, sharing and resuming are done for you.
+
+        Args:
+            rows: The training rows: `id`, `label`, `group` and the table's other columns.
+
+        Returns:
+            A sampler of positions in `rows`, or a batch sampler of lists of them, with one length for all epochs.
+        """
+        raise NotImplementedError
 
     def make_batch_sampler(self, split: str) -> BatchSampler:
         """Which rows of `train`, `val` or `test` go into each batch."""

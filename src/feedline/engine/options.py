@@ -68,6 +68,8 @@ class Options:
     """An earlier run's folder. Its rows keep their sides, and only new rows are dealt."""
     balance: Literal["none", "sampler", "loss"] = "none"
     """Even out the classes in training, by drawing rare ones more often or by weighting the loss."""
+    weight_column: int | str | None = None
+    """The column of how often to draw each training row, relative to the others."""
     batch_size: int = 32
     """Rows in a batch, for each process."""
     seed: int = 0

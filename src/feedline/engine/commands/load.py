@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -123,7 +123,7 @@ class Predictor:
         self.data.serve_prepared(prepared)
         sheet = Sheet(prepared, self.calibration, probabilities)
         cells: dict[int, Cells] = {}
-        for rows in self.data.make_batch_sampler("test").batches(0):
+        for rows in replace(self.data.make_batch_sampler("test"), ranks=1).batches(0):
             self.route = self.route or find_prediction_route(self.model, prepared, self.calibration)
             batch = evaluation_batch(self.model, prepared, rows)
             outputs = self.route.outputs(batch)

@@ -3,31 +3,79 @@
 Shuffling, weighted sampling, length buckets, sharding between processes and resuming are all this one mechanism.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
+import torch
 
 from feedline.engine.cache import Store
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted
+from feedline.engine.loading.own_order import OwnOrder
+from feedline.engine.loading.trainer import rank_among
 
 BUCKET_NOISE = 0.02  # lengths are blurred by this much, so that a row meets other rows in each epoch
 
 
-@dataclass(frozen=True)
-class BatchSampler:
-    rows: Array
+@dataclass(eq=False)
+class BatchSampler(torch.utils.data.BatchSampler):
+    """Shuffled, weighted and bucketed batches, for `DataLoader(batch_sampler=…)`. Each pass is a new epoch.
+
+    Under `torch.distributed` each process gets its own share and the same number of steps, and no row is repeated to
+    even them out.
+
+    Args:
+        size: The length of the dataset. Or an array of the indices to draw from.
+        batch_size: For each process.
+        weights: How often to draw each row, relative to the others. An epoch still has as many draws as rows.
+        lengths: Each row's length, so that rows of like length share a batch.
+        seed: With the epoch, it decides the order.
+        shuffle: Without it, each row comes once, in order.
+        drop_last: Leave out a shuffled epoch's last, short batch.
+
+    Example:
+        `DataLoader(dataset, batch_sampler=BatchSampler(len(dataset), 32, lengths=lengths), collate_fn=pad_collate)`
+    """
+
+    size: int | Array
     batch_size: int
-    ranks: int = 1  # the number of processes
-    training: bool = False
+    weights: Any = None
+    lengths: Any = None
     seed: int = 0
-    weights: Array | None = None  # how often to draw each row, relative to the others
-    lengths: Array | None = None  # to put rows of like length together
+    _: KW_ONLY
+    shuffle: bool = True
     drop_last: bool = False
+    ranks: int | None = None  # the number of processes. By default, as torch.distributed has it at each use
+    own_order: OwnOrder | None = None  # a user's sampler, in place of the shuffle
     blocks: Array | None = None  # for a stream: rows that are read together, and so must be used close together
     window: int = 100  # rows are sorted by length, or mixed across blocks, within so many steps
+    sampler: Any = field(default=None, repr=False)  # Lightning puts a DistributedSampler here, which is not needed
+
+    def __post_init__(self) -> None:
+        self.rows: Array = np.asarray(self.size) if np.ndim(self.size) else np.arange(self.size)
+        self.sampler = self  # on which Lightning calls `set_epoch`
+        self.epoch = 0
+        if self.batch_size < 1:
+            raise DataError(f"batch_size is {self.batch_size}, but must be at least 1.")
+        for name in ("weights", "lengths"):
+            if (values := getattr(self, name)) is not None:
+                setattr(self, name, values := np.asarray(values))
+                if values.shape != self.rows.shape or not np.all(np.isfinite(values) & (values >= 0)):
+                    raise DataError(f"{name} must have a number of 0 or more for each of the {len(self.rows):,} rows.")
+        if self.weights is not None and not self.weights.any():
+            raise DataError("All weights are 0, so no row can be drawn.")
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[list[int]]:
+        batches = self.batches(self.epoch, rank_among(None)[0])
+        self.epoch += 1
+        for batch in batches:
+            if len(batch):  # with fewer rows than processes, some have nothing to evaluate
+                yield batch.tolist()
 
     def streaming_from(self, store: Store) -> Self:
         """This sampler, but within the shuffle buffer if the store is a stream of shards."""
@@ -35,40 +83,54 @@ class BatchSampler:
             return self
         return replace(self, blocks=store.blocks[self.rows], window=max(1, store.buffer // self.batch_size))
 
-    @cached_property
+    @property
+    def processes(self) -> int:
+        return self.ranks or rank_among(None)[1]
+
+    @property
     def sizes(self) -> Array:
         """Rows in each batch, as [step, rank]. All ranks take the same steps, and no row is repeated."""
-        count = len(self.rows)
-        full_step = self.batch_size * self.ranks
-        if self.training and count < (full_step if self.drop_last else self.ranks):
+        count = self.own_order.count if self.own_order else len(self.rows)
+        full_step = self.batch_size * self.processes
+        if self.shuffle and count < (full_step if self.drop_last else self.processes):
             advice = "Lower batch_size, or turn drop_last off." if self.drop_last else "Use fewer processes."
             raise DataError(f"{counted(count, 'training row')} cannot fill one step. {advice}")
         steps, left = divmod(count, full_step)
-        last_steps = int(left > 0 and not (self.training and self.drop_last))
-        fewest = (2 if self.training else 1) * self.ranks  # batch normalisation fails on one row, and most nets on none
+        last_steps = int(left > 0 and not (self.shuffle and self.drop_last))
+        fewest = (
+            2 if self.shuffle else 1
+        ) * self.processes  # batch normalisation fails on one row, and most nets on none
         if last_steps and left < fewest and steps:  # so the last two steps share their rows out
             steps -= 1
             left += full_step
             last_steps = 2 if left >= 2 * fewest else 1
-        batches = last_steps * self.ranks
+        batches = last_steps * self.processes
         last = (left + np.arange(batches)[::-1]) // max(batches, 1)
-        return np.concatenate([np.full(steps * self.ranks, self.batch_size), last]).reshape(-1, self.ranks)
+        return np.concatenate([np.full(steps * self.processes, self.batch_size), last]).reshape(-1, self.processes)
 
     def __len__(self) -> int:
+        if self.own_order and self.own_order.makes_batches:
+            return -(-self.own_order.count // self.processes)
         return len(self.sizes)
 
     def batches(self, epoch: int, rank: int = 0) -> list[Array]:
         """The rows of each of one process's batches."""
+        if self.own_order and self.own_order.makes_batches:
+            drawn = self.own_order.draw(epoch)
+            # All processes must take the same number of steps, so the last step may take batches from the start.
+            return [self.rows[drawn[(step * self.processes + rank) % len(drawn)]] for step in range(len(self))]
         random = np.random.default_rng([self.seed, epoch])
-        sizes = self.sizes[:, rank]
-        order = self.order(random)[: self.sizes.sum()]
-        if self.training and self.blocks is not None:
+        all_sizes = self.sizes
+        sizes = all_sizes[:, rank]
+        order = np.array(self.own_order.draw(epoch)) if self.own_order else self.order(random)
+        order = order[: all_sizes.sum()]
+        if self.shuffle and self.blocks is not None:
             block_order = random.permutation(self.blocks.max(initial=0) + 1)
             order = order[np.argsort(block_order[self.blocks[order]], kind="stable")]
-        order = order[self.sizes[:, :rank].sum() :][: sizes.sum()]
+        order = order[all_sizes[:, :rank].sum() :][: sizes.sum()]
 
         steps = np.arange(len(self))
-        if self.training and (self.lengths is not None or self.blocks is not None):
+        if self.shuffle and (self.lengths is not None or self.blocks is not None):
             window_count = -(-len(self) // self.window)
             window = steps * window_count // len(self)
             steps = np.lexsort((random.random(len(self)), window))  # alike on all ranks, and so are the lengths
@@ -81,7 +143,7 @@ class BatchSampler:
     def order(self, random: np.random.Generator) -> Array:
         """Positions among the rows, in the order of this epoch."""
         count = len(self.rows)
-        if not self.training:
+        if not self.shuffle:
             return np.arange(count)
         order = random.permutation(count)
         if self.weights is None:

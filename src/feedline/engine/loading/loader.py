@@ -29,7 +29,7 @@ class JobSampler(DistributedSampler[Any]):
         self.batch_sampler = batch_sampler
         self.store = store
         self.module = module
-        self.shuffle = batch_sampler.training  # without it, every epoch is the first
+        self.shuffle = batch_sampler.shuffle  # without it, every epoch is the first
         self.epoch = 0
         self.start = 0  # the step at which a resumed epoch begins
         self.raw = False
@@ -48,7 +48,7 @@ class JobSampler(DistributedSampler[Any]):
 
     def key(self) -> tuple[int, int]:
         """The seed and the epoch of the coming pass."""
-        seed = self.batch_sampler.seed if self.batch_sampler.training else 0
+        seed = self.batch_sampler.seed if self.batch_sampler.shuffle else 0
         return seed, self.epoch if self.shuffle else 0
 
     def _find_rank(self) -> None:
@@ -104,7 +104,7 @@ class Loader(DataLoader[Any]):
         # Being a generator, this starts at the first batch. Lightning calls iter() before it knows the epoch.
         began = time.perf_counter()
         sampler, settings = self.sampler, self.settings
-        training = sampler.batch_sampler.training
+        training = sampler.batch_sampler.shuffle
         trainer = running(sampler.module.trainer)
         driven = trainer is not None and (peeking or takes_from(trainer, self))
         sampler.start = 0

@@ -325,5 +325,5 @@ def _to_samples(rows: pa.Table) -> Samples:
     reasons, reason_of_row = factorize(rows["skip"])
     columns = {name: rows[name] for name in rows.column_names if name != "skip"}
     unused = {name.removeprefix(UNUSED): columns.pop(name) for name in list(columns) if name.startswith(UNUSED)}
-    samples = Samples(**columns, unused=unused)
+    samples = Samples(**columns, columns=unused)
     return samples.with_notes(*(Reason(text).at(reason_of_row == n) for n, text in enumerate(reasons) if text))

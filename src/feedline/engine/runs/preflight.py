@@ -17,6 +17,11 @@ from feedline.engine.loading.loader import Loader
 from feedline.engine.runs.data import PreparedData, RunData
 
 log = logging.getLogger("feedline")
+OWN_LOADER = (
+    "has a train_dataloader of its own, so these no longer hold: the same seed gives the same batches; a resumed run "
+    "goes on at the next batch; processes share the rows without repeats; training sees training rows only. To keep "
+    "them, override train_sampler instead."
+)
 
 
 class Preflight(Callback):
@@ -29,6 +34,8 @@ class Preflight(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.passed:
             return
+        if isinstance(self.data, PreparedData) and not isinstance(trainer.train_dataloader, Loader):
+            self.data.cautions.append(f"{self.data.name} {OWN_LOADER}")
         stage, trainer.state.stage = trainer.state.stage, RunningStage.SANITY_CHECKING
         try:
             with isolate_rng(include_cuda=pl_module.device.type == "cuda"):

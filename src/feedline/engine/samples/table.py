@@ -1,6 +1,6 @@
 """`Samples`, the table that every data source produces, and the notes that skip or flag its rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -88,7 +88,7 @@ class Samples:
         file: The path of each row's file, where that is not its id.
         target_file: The path of each row's mask.
         embedded: The content of each row's file, where a table holds it as bytes.
-        unused: The other columns of the user's table, keyed by the name or number that would select each.
+        columns: Further columns by name, for `weight_column` and `train_sampler`.
         classes: All class names, where the source has already given them an order.
 
     Example:
@@ -107,27 +107,28 @@ class Samples:
         file: Iterable[str] | None = None,
         target_file: Iterable[str] | None = None,
         embedded: Column | None = None,
-        unused: dict[str, Column] | None = None,
+        columns: Mapping[str, Iterable[Any]] | None = None,
         classes: Sequence[str] = (),
     ) -> None:
         ids = pa.chunked_array(as_text(column_of(id))).combine_chunks()
-        columns = {"id": ids} | dict.fromkeys(["label", "group", "split"], repeated("", len(ids)))
+        further = {str(name): column_of(values) for name, values in (columns or {}).items()}
+        known = {"id": ids} | dict.fromkeys(["label", "group", "split"], repeated("", len(ids)))
         for name, values in {"label": label, "group": group, "time": time, "split": split}.items():
             if values is not None:
                 column = column_of(values)
                 normalise = legible if name == "label" else tidy
-                columns[name] = map_text(column, normalise) if is_text(column) else column
+                known[name] = map_text(column, normalise) if is_text(column) else column
         for name, values in {"inline": inline, "file": file, "target_file": target_file}.items():
             if values is not None:
-                columns[name] = as_text(column_of(values))
+                known[name] = as_text(column_of(values))
         if embedded is not None:
-            columns["embedded"] = embedded
-        for name, column in columns.items():
+            known["embedded"] = embedded
+        for name, column in [*known.items(), *further.items()]:
             if len(column) != len(ids):
                 raise DataError(f"Samples has {len(ids)} ids but {len(column)} values of {name}. Give one per id.")
-        self.table = pa.table(columns)
+        self.table = pa.table(known)
         self.classes = tuple(map(legible, classes))
-        self.unused = unused or {}
+        self.unused = further  # the columns that have no role such as label or group
         self.notes: tuple[Note, ...] = ()
         self.skipped = np.zeros(len(ids), bool)
 

@@ -165,7 +165,7 @@ class ServeFeatures(Callback):
     def _substitute(self, loader: Loader, data: ManagedData) -> None:
         model = self.model
         rows = loader.sampler.batch_sampler.rows
-        training = loader.sampler.batch_sampler.training
+        training = loader.sampler.batch_sampler.shuffle
         if training and model.pretrained.is_augmented(data):
             if model.trainer.is_global_zero:
                 log.warning("The training rows are augmented, so the frozen body runs on them in every epoch.")

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from feedline.engine.cache import LocalStore
 from feedline.engine.cache.disk import save_arrays
 from feedline.engine.cache.user_code import UserCode
+from feedline.engine.contract import DataHooks
 from feedline.engine.core import Prepared
 from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.digests import Array, digest_file
@@ -67,6 +68,8 @@ def pack(
             f"{type(module).__name__} has no decoded samples of its own to pack. Shards are for a kind that stores "
             "each row by itself, such as a subclass with find_samples and read."
         )
+    if module.weight_column is not None or type(module).train_sampler is not DataHooks.train_sampler:
+        raise DataError("Shards keep neither a weight_column nor a train_sampler. Pack without, or train on the files.")
     with written(out) as draft:
         draft.mkdir()
         return _write(module, options, draft, shard_bytes, model)

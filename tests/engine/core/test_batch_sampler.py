@@ -11,7 +11,12 @@ def test_all_ranks_take_equal_steps_and_each_row_comes_once(seed):
     ranks, size, training = int(random.integers(1, 6)), int(random.integers(2, 12)), bool(seed % 3)
     rows = 3 * np.arange(random.integers(2 * ranks if training else 1, 90))
     batch_sampler = BatchSampler(
-        rows, size, ranks, training, seed, lengths=random.integers(1, 50, len(rows)) if seed % 2 else None
+        rows,
+        size,
+        ranks=ranks,
+        shuffle=training,
+        seed=seed,
+        lengths=random.integers(1, 50, len(rows)) if seed % 2 else None,
     )
     for epoch in range(2):
         shares = [batch_sampler.batches(epoch, rank) for rank in range(ranks)]
@@ -24,13 +29,13 @@ def test_all_ranks_take_equal_steps_and_each_row_comes_once(seed):
 def test_no_process_gets_an_empty_batch_to_score_while_there_is_a_row_for_each(ranks):
     for size in (1, 2, 8):
         for count in range(ranks, 140):
-            sizes = BatchSampler(np.arange(count), size, ranks).sizes
+            sizes = BatchSampler(count, size, ranks=ranks, shuffle=False).sizes
             assert sizes.sum() == count and 1 <= sizes.min() <= sizes.max() <= max(size, 2)
 
 
 def test_an_epoch_depends_on_seed_and_epoch_alone():
     def order(seed, epoch):
-        return np.concatenate(BatchSampler(np.arange(50), 8, training=True, seed=seed).batches(epoch)).tolist()
+        return np.concatenate(BatchSampler(np.arange(50), 8, seed=seed).batches(epoch)).tolist()
 
     assert order(0, 3) == order(0, 3)
     assert order(0, 3) != order(0, 4) != order(1, 3)
@@ -42,7 +47,7 @@ def test_the_sampler_evens_out_classes_of_2000_and_12(ranks, buckets):
     labels = np.repeat([0, 1], [2000, 12])
     lengths = np.random.default_rng(0).integers(5, 60, 2012) if buckets else None
     batch_sampler = BatchSampler(
-        np.arange(2012), 32, ranks, True, weights=1 / np.bincount(labels)[labels], lengths=lengths
+        np.arange(2012), 32, ranks=ranks, weights=1 / np.bincount(labels)[labels], lengths=lengths
     )
     drawn = np.concatenate([batch for rank in range(ranks) for batch in batch_sampler.batches(0, rank)])
     assert np.abs(np.bincount(labels[drawn]) - 1006).max() <= 1
@@ -51,7 +56,7 @@ def test_the_sampler_evens_out_classes_of_2000_and_12(ranks, buckets):
 
 def test_buckets_save_padding_and_are_still_shuffled():
     lengths = np.random.default_rng(0).lognormal(3, 0.5, 4000).astype(int) + 1
-    batch_sampler = BatchSampler(np.arange(4000), 32, training=True, lengths=lengths)
+    batch_sampler = BatchSampler(np.arange(4000), 32, lengths=lengths)
     first, second = batch_sampler.batches(0), batch_sampler.batches(1)
     longest = [lengths[batch].max() for batch in first]
     assert 1 - lengths.sum() / (32 * sum(longest)) < 0.1
@@ -60,10 +65,10 @@ def test_buckets_save_padding_and_are_still_shuffled():
 
 
 def test_drop_last_gives_full_batches_and_never_touches_evaluation():
-    assert BatchSampler(np.arange(21), 8, training=True, drop_last=True).sizes.tolist() == [[8], [8]]
-    assert BatchSampler(np.arange(21), 8, drop_last=True).sizes.sum() == 21
+    assert BatchSampler(np.arange(21), 8, drop_last=True).sizes.tolist() == [[8], [8]]
+    assert BatchSampler(21, 8, shuffle=False, drop_last=True).sizes.sum() == 21
     with pytest.raises(DataError, match="batch_size"):
-        len(BatchSampler(np.arange(5), 8, training=True, drop_last=True))
+        len(BatchSampler(np.arange(5), 8, drop_last=True))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -72,7 +77,7 @@ def test_a_stream_gives_each_row_once_and_keeps_few_blocks_open(seed):
     ranks, count = 1 + seed % 4, int(random.integers(300, 2000))
     blocks = random.permutation(count) // 10
     lengths = random.integers(1, 50, count) if seed % 2 else None
-    batch_sampler = BatchSampler(np.arange(count), 8, ranks, True, seed, lengths=lengths, blocks=blocks, window=5)
+    batch_sampler = BatchSampler(np.arange(count), 8, ranks=ranks, seed=seed, lengths=lengths, blocks=blocks, window=5)
     shares = [batch_sampler.batches(1, rank) for rank in range(ranks)]
     assert sorted(np.concatenate([batch for share in shares for batch in share])) == list(range(count))
     for share in shares:

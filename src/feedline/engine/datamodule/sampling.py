@@ -1,0 +1,62 @@
+"""How the training rows are drawn: the weights of `balance` and `weight_column`, or a user's `train_sampler`."""
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from feedline.engine.contract import DataHooks
+from feedline.engine.datamodule.managed import ManagedData
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError, some
+from feedline.engine.loading.own_order import OwnOrder
+from feedline.engine.samples import Samples
+from feedline.engine.samples.columns import as_text, cells
+from feedline.engine.targets.written import parse_numbers
+
+
+def sampling_weights(module: ManagedData, rows: Array) -> Array | None:
+    """How often to draw each of these training rows, or None for once each. The two options' weights multiply."""
+    prepared = module.for_training()
+    weights = prepared.balancing_weights(rows) if module.balance == "sampler" else None
+    if module.weight_column is None:
+        return weights
+    samples = prepared.samples
+    name = str(module.weight_column)
+    matches = [key for key in samples.unused if key.casefold() == name.strip().casefold()]
+    if not matches:
+        raise DataError(
+            f"There is no weight_column {name!r}. The other columns are: {some(samples.unused, 20) or 'none'}."
+        )
+    column = samples.unused[matches[0]].take(rows)
+    given, _ = parse_numbers(column, name, module.decimal)
+    if len(bad := np.flatnonzero(~(given >= 0))):
+        raise DataError(
+            f"{samples.cell('id', rows[bad[0]])} has the weight {cells(as_text(column))[bad[0]]!r}. Each training row "
+            f"needs a number of 0 or more in the column {name}."
+        )
+    return given if weights is None else given * weights
+
+
+def own_order(module: ManagedData, rows: Array) -> OwnOrder | None:
+    """The user's `train_sampler` over these training rows, if there is one."""
+    if type(module).train_sampler is DataHooks.train_sampler:
+        return None
+    if module.balance == "sampler" or module.weight_column is not None:
+        raise DataError("train_sampler decides how rows are drawn. Leave out balance=sampler and weight_column.")
+    prepared = module.for_training()
+    if prepared.decoded.store.blocks is not None:
+        raise DataError("A stream of shards is read in its own order, so it takes no train_sampler.")
+    return OwnOrder(partial(module.train_sampler, row_table(prepared.samples, rows)), len(rows), module.seed)
+
+
+def row_table(samples: Samples, rows: Array) -> pd.DataFrame:
+    """`id`, `label` and `group` as text, and the other columns as numbers where all of their cells are."""
+    table = pd.DataFrame({name: samples.texts(name, rows) for name in ("id", "label", "group")})
+    for name, column in samples.unused.items():
+        if name not in table:
+            table[name] = cells(as_text(column.take(rows)))
+            with suppress(ValueError):
+                table[name] = pd.to_numeric(table[name])
+    return table
