@@ -122,15 +122,16 @@ def find_duplicates(paths: Iterable[FilePath]) -> list[list[FilePath]]:
         A list of two or more of the paths for each original, in the order that they were given.
     """
     given = list(paths)
+    names = [str(Path(path)) for path in given]
     families: dict[tuple[type, int], list[int]] = defaultdict(list)
     left = set(range(len(given)))
     for module in (ImageDataModule(), AudioDataModule(), TextDataModule()):
-        positions = [at for at, path in enumerate(given) if os.fspath(path).lower().endswith(module.extensions)]
+        positions = [at for at, name in enumerate(names) if name.lower().endswith(module.extensions)]
         left -= set(positions)
         if not positions:
             continue
         modality = module.make_modality()
-        samples = Samples(os.fspath(given[at]) for at in positions)
+        samples = Samples(names[at] for at in positions)
         reader = Files(samples, modality.decode, Path(), modality.read_file, modality.max_file_bytes)
         store, unreadable = build_store(reader, modality.parts, modality.facts, None, None, Path())
         if len(unreadable.rows):

@@ -223,6 +223,7 @@ def _fitted_on_test_rows(trial: _Trial) -> Iterator[str]:
             val_fraction=0,
             resplit=False,
             fold=None,
+            weight_column=None,
             label_separator=None,
             decimal=".",
         )

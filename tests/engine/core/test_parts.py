@@ -118,7 +118,8 @@ class Model(lightning.LightningModule):
     def on_train_end(self):
         open(f"seen-{self.global_rank}", "w").write(json.dumps(self.seen))
 
-lightning.Trainer(max_epochs=2, devices=2, accelerator="cpu", strategy="ddp_fork", barebones=True).fit(Model())
+options = {"devices": 2, "accelerator": "cpu", "strategy": "ddp_fork", "use_distributed_sampler": False}
+lightning.Trainer(max_epochs=2, barebones=True, **options).fit(Model())
 """
 
 
@@ -128,3 +129,11 @@ def test_under_a_plain_trainer_two_processes_share_each_epoch():
     subprocess.run([sys.executable, "-c", TWO_PROCESSES], check=True, timeout=200)
     one, other = (pd.read_json(f"seen-{rank}", typ="series") for rank in range(2))
     assert sorted(one[0] + other[0]) == sorted(one[1] + other[1]) == list(range(21)) and one[0] != one[1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_trainer_that_would_make_the_sampler_anew_is_told_which_option_to_set():
+    program = TWO_PROCESSES.replace('"use_distributed_sampler": False', "")
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=200)
+    assert result.returncode and "use_distributed_sampler=False" in result.stderr

@@ -45,6 +45,16 @@ def test_targets_arrive_stacked_or_where_shapes_differ_as_a_list():
     assert [(len(one["boxes"]), one["names"]) for one in batch["label"]] == [(n % 3, ["a"] * n) for n in numbers]
 
 
+def test_whole_numbers_among_floats_are_stacked_as_floats():
+    def target(n):
+        return {"box": torch.tensor([0, 0, 1, 1] if n % 4 else [0.5, 0, 1, 1]), "area": 1 if n % 4 else 0.5, "n": n}
+
+    for batch in module_with(target, batch_size=2).train_dataloader():
+        label = batch["label"]
+        assert [label[key].dtype for key in ("box", "area", "n")] == [torch.float32, torch.float64, torch.int64]
+        assert (1 - label["box"][:, 0]).tolist() == label["area"].tolist() == [1 if n % 4 else 0.5 for n in label["n"]]
+
+
 def test_no_geometry_parts_an_image_from_its_target():
     module = module_with(float, flip=True, scale=(0.2, 0.5), crop=1, normalize="device")
     batch, _ = first(module)

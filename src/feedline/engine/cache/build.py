@@ -27,7 +27,15 @@ Write = Callable[[list[bytes], int], Array | int]
 
 
 def build_store(
-    reader: Reader, parts: tuple[str, ...], facts: Fields, recipe: str | None, cache_dir: Path | None, root: Path
+    reader: Reader,
+    parts: tuple[str, ...],
+    facts: Fields,
+    recipe: str | None,
+    cache_dir: Path | None,
+    root: Path,
+    *,
+    threads: bool = True,
+    reuse: bool = True,
 ) -> tuple[LocalStore, Note]:
     """Decode every row that is not skipped, reusing the cache where it is still valid.
 
@@ -38,6 +46,8 @@ def build_store(
         recipe: Names all that decoding depends on. If None, nothing is kept between runs.
         cache_dir: The folder of all caches. If None, nothing is kept between runs either.
         root: The data root, which identifies the cache together with the recipe.
+        threads: Whether other threads may read. A debugger needs the main one.
+        reuse: Whether what the cache holds may be used.
 
     Returns:
         The store, and a note of the rows that cannot be read.
@@ -48,14 +58,17 @@ def build_store(
             cache = stack.enter_context(open_cache(cache_dir, root, recipe, index.dtype))
         except OSError as error:
             log.warning(f"The cache in {cache_dir} cannot be written ({error.strerror}): decoding on the fly.")
-            unreadable = _fill_index(index, reader, index[:0], lambda blobs, left: -1)
+            unreadable = _fill_index(index, reader, index[:0], lambda blobs, left: -1, threads)
             return LocalStore(index, parts, None, reader), unreadable
-        unreadable = _fill_index(index, reader, cache.index, _writer(cache, cache_dir))
+        if not reuse and cache.folder:  # what the search for duplicates has kept is as stale as the samples
+            for path in set(cache.folder.glob("*.npz")) - {cache.folder / "index.npz"}:
+                path.unlink(missing_ok=True)
+        unreadable = _fill_index(index, reader, cache.index if reuse else index[:0], _writer(cache, cache_dir), threads)
         cache.commit(index)
         return LocalStore(index, parts, cache.file, reader, cache.folder), unreadable
 
 
-def _fill_index(index: Array, reader: Reader, cached: Array, write: Write) -> Note:
+def _fill_index(index: Array, reader: Reader, cached: Array, write: Write, threads: bool) -> Note:
     """Fill `index` in place, and return a note of the unreadable rows.
 
     A row reuses a record of `cached`, the previous index, if its file status matches (no read), or else if its cache
@@ -95,7 +108,7 @@ def _fill_index(index: Array, reader: Reader, cached: Array, write: Write) -> No
 
     pending = rows[status_match < 0]
     chunks = [pending[start : start + reader.chunk] for start in range(0, len(pending), reader.chunk)]
-    results = thread_map(decode, chunks, cores()) if reader.threaded else map(decode, chunks)
+    results = thread_map(decode, chunks, cores()) if threads and reader.threaded else map(decode, chunks)
     with tqdm(total=len(pending), desc="Decoding", unit="sample", delay=0.5, leave=False, disable=None) as progress:
         left = len(pending)
         for chunk, blobs in zip(chunks, results, strict=True):

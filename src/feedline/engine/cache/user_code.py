@@ -12,9 +12,12 @@ from typing import Any, Self
 import joblib
 import numpy as np
 
+from feedline.engine.cache.imports import digest_imported_files
 from feedline.engine.cache.readers import Calls, Files, Reader, WithTarget, decode_paired, digest_raw
-from feedline.engine.digests import digest_file
+from feedline.engine.cache.store import Store
+from feedline.engine.digests import Array, digest_file
 from feedline.engine.errors import DataError
+from feedline.engine.samples.screen import MAX_UNREADABLE_FRACTION
 
 _PLAIN_TYPES = (str, int, float, tuple, list, dict, Path)
 
@@ -92,11 +95,12 @@ class UserCode:
         given = [value for value in positional if str(value) != str(module.root)]
         try:
             methods = [inspect.getsource(method) for method in (module.read, module.read_file)]
-            return str(
-                joblib.hash(
-                    [methods, [_code_of(cls) for cls in classes], sorted(options.items()), given, module.encoding]
-                )
-            )
+            code = [
+                methods,
+                [_code_of(cls) for cls in classes],
+                digest_imported_files(cls.__module__ for cls in classes),
+            ]
+            return str(joblib.hash([code, sorted(options.items()), given, module.encoding]))
         except Exception:  # code with no source, or an option that cannot be pickled
             return None
 
@@ -146,23 +150,45 @@ def with_targets(inputs: Reader, user_code: UserCode, decode: Callable[[Any], An
     return targets and WithTarget(samples, partial(decode_paired, inputs.decode), inputs, targets)
 
 
-def refuse_random_reads(reader: Reader, name: str, method: str = "read") -> None:
+def refuse_random_reads(reader: Reader, name: str, method: str = "read") -> dict[int, Any]:
     """Read a few samples twice, and raise a `DataError` if the results differ.
 
     Each sample is read once and cached, so a `read` that augments would freeze one random draw into every split.
+
+    Returns:
+        What was read, by row.
     """
     rows = reader.samples.used
     rows = rows[np.linspace(0, len(rows) - 1, min(8, len(rows))).astype(int)]
-    for id, entry in zip(reader.samples.texts("id", rows), reader.entries(rows), strict=True):
+    read = {}
+    for row, entry in zip(rows.tolist(), reader.entries(rows), strict=True):
         try:
-            digests = {
-                digest_raw(reader.read(entry) if method == "read" else reader.decode(reader.read(entry)))
-                for _ in range(2)
-            }
+            digests = set()
+            for _ in range(2):
+                sample = reader.read(entry)
+                digests.add(digest_raw(sample if method == "read" else reader.decode(sample)))
         except Exception:  # the store lists it as broken
             continue
         if len(digests) > 1:
             raise DataError(
-                f"{name}.{method} gave different results for {id!r}. It is called once per "
+                f"{name}.{method} gave different results for {reader.samples.cell('id', row)!r}. It is called once per "
                 "sample, so it must not be random: move augmentation to train_transform."
             )
+        read[row] = sample
+    return read
+
+
+def is_stale(store: Store, reader: Reader, read: dict[int, Any]) -> bool:
+    """Whether the cache differs from these rows as they were just read, for a cause that its key cannot see."""
+    for row, sample in read.items():
+        with suppress(Exception):  # the store lists it as broken
+            if not np.array_equal(reader.decode(sample).parts["input"], store[row]["input"]):
+                return True
+    return False
+
+
+def raise_users_error(reader: Reader, unreadable: Array) -> None:
+    """Where a user's code fails on many rows it has a bug, so read one again, and let the traceback through."""
+    if len(unreadable) > MAX_UNREADABLE_FRACTION * len(reader.samples.used):
+        with suppress(DataError, OSError):  # these speak of the files, and get the usual message
+            reader.read(reader.entries(unreadable[:1])[0])

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 from lightning import Callback, LightningModule, Trainer
 
 from feedline.engine.datamodule.preparing import inputs
@@ -64,6 +64,8 @@ def main(arguments: list[str]) -> None:
     try:
         for path in paths:
             module = must_be_ours(run.make_data(root=str(path)), "cannot be given other inputs")
+            if not module.reads_root:
+                _refuse_unread_input(path, config.data)
             restored = module.restored_run()
             assert restored is not None
             if restored.target.geometry == "paired" and trainer.is_global_zero:
@@ -104,6 +106,17 @@ def tabled(lines: list[tuple[Any, Cells, str]]) -> tuple[list[str], list[list[An
     first, last = ([name for name in names if name.startswith("+") == marked] for marked in (False, True))
     rows = [[id, *map(cells.get, first), note, *map(cells.get, last)] for id, cells, note in lines]
     return ["id", *first, "note", *(name[1:] for name in last)], rows
+
+
+def _refuse_unread_input(path: Path, data: Namespace) -> None:
+    """A wrapped Dataset holds whatever its function made. That is this input only if the function was given it."""
+    options = vars(data.get("init_args", Namespace()))
+    paths = [Path(value).expanduser() for value in options.values() if isinstance(value, str | Path)]
+    if "root" not in options and not any(given.exists() and given.samefile(path) for given in paths):
+        raise DataError(
+            f"{data.class_path} makes its own Dataset, and would not read {path}. Give it that path through one of its "
+            "options too, or give it a parameter called root."
+        )
 
 
 def _refuse_used(path: Path) -> None:

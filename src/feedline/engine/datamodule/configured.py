@@ -22,6 +22,7 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
     """Private attributes have two underscores, so that none of a subclass can clash with them."""
 
     many_rows_in_an_input: ClassVar[bool] = False  # as a table has many windows
+    reads_root: ClassVar[bool] = True  # so that `predict` can turn it to other inputs
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
@@ -103,7 +104,7 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         self.root = path
         self.cache_dir = None
         self.__find = Layout.inputs
-        return Local(self).open_inputs(self.make_modality())
+        return Local(self, predicting=True).open_inputs(self.make_modality())
 
     def user_code(self) -> UserCode:
         """The reading methods, of which those that differ from the defaults here are the user's."""

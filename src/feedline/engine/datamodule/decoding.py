@@ -1,6 +1,7 @@
 """Sources of samples. Opening one lists the rows, decodes them into a store, and finds the duplicates."""
 
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from feedline.engine.cache import Store
 from feedline.engine.cache.build import build_store
 from feedline.engine.cache.readers import Calls, Cells, Files, Reader
 from feedline.engine.cache.store import PositionStore
-from feedline.engine.cache.user_code import UserCode, refuse_random_reads, with_targets
+from feedline.engine.cache.user_code import UserCode, is_stale, raise_users_error, refuse_random_reads, with_targets
 from feedline.engine.core import DecodedDataset, Modality
 from feedline.engine.core.target import Target
 from feedline.engine.duplicates.families import find_families
@@ -56,22 +57,34 @@ class Listed:
 class Local(Listed):
     """The same, decoded into the cache on this machine: by default, the folders and tables under the root."""
 
+    predicting: bool = False  # then any number of inputs may be unreadable
+
     def store(self, samples: Samples, modality: Modality, target: Target) -> tuple[Samples, Store]:
         module = self.module
         own = module.user_code()  # only now: a worker needs the attributes that `find_samples` has set
-        reader = self._reader(samples, modality, own)
+        reader = inputs = self._reader(samples, modality, own)
         recipe: str | None = repr([type(modality).__name__, modality.recipe()])
-        if own.has("read") or own.has("read_file"):
-            refuse_random_reads(reader, type(module).__name__)
+        is_users = own.has("read") or own.has("read_file")
+        just_read = {}
+        if is_users:
+            just_read = refuse_random_reads(inputs, type(module).__name__)
             added = own.recipe(declared=self._options_not_for_reading(modality, own))
             recipe = added and f"{recipe} {added}"
         parts, facts = modality.parts, modality.facts
-        if target.stored and (paired := with_targets(reader, own, target.decode)):
+        if target.stored and (paired := with_targets(inputs, own, target.decode)):
             reader = paired
             parts = (*parts, "target")
             facts = [*facts, ("target_digest", "u8")]
             recipe = recipe and f"{recipe} {target.recipe()}"
-        store, unreadable = build_store(reader, parts, facts, recipe, module.cache_dir, module.root)
+
+        runs_user_code = is_users or own.has("read_target")
+        threads = module.num_workers != 0 or not runs_user_code
+        build = partial(build_store, reader, parts, facts, recipe, module.cache_dir, module.root, threads=threads)
+        store, unreadable = build()
+        if recipe and is_stale(store, inputs, just_read):
+            store, unreadable = build(reuse=False)
+        if runs_user_code and not self.predicting:
+            raise_users_error(reader, unreadable.rows)
         return samples.with_notes(unreadable), store
 
     def _reader(self, samples: Samples, modality: Modality, own: UserCode) -> Reader:

@@ -27,6 +27,8 @@ class WrappedDataset(ManagedData):
     labels: Any = None
     groups: Any = None
 
+    reads_root = False
+
     def find_samples(self) -> Samples:
         return list_items(self.items, self.eval_items, self.labels, self.groups, self.target)
 

@@ -54,7 +54,13 @@ class BatchSampler(torch.utils.data.BatchSampler):
     sampler: Any = field(default=None, repr=False)  # Lightning puts a DistributedSampler here, which is not needed
 
     def __post_init__(self) -> None:
-        self.rows: Array = np.asarray(self.size) if np.ndim(self.size) else np.arange(self.size)
+        given: object = self.size
+        if isinstance(given, torch.utils.data.Sampler):  # Lightning is making this one anew, without its options
+            raise DataError(
+                "BatchSampler takes the dataset's length, not a sampler. It shares the rows among processes itself, "
+                "so give the Trainer use_distributed_sampler=False."
+            )
+        self.rows: Array = np.asarray(self.size) if np.ndim(self.size) else np.arange(int(self.size))
         self.sampler = self  # on which Lightning calls `set_epoch`
         self.epoch = 0
         if self.batch_size < 1:

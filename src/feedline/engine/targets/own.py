@@ -5,12 +5,13 @@ The user's LightningModule computes the loss and logs its own scores.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from torch.utils.data import default_collate
 
 from feedline.engine.cache import Sample, Store
@@ -34,6 +35,8 @@ class Own(Target):
     """
 
     stacked: bool = False
+    # For each leaf of a stacked target, the dtype to convert it to. Empty where all rows have the same.
+    dtypes: list[str] = field(default_factory=list)
 
     name = "own"
     scored = False
@@ -47,8 +50,12 @@ class Own(Target):
         if options.balance == "loss":
             raise DataError("With target own, the loss is your model's. Set balance to none or to sampler.")
         targets = stored_targets(store, samples.used) if "target" in store.parts else ()
-        signatures = {_signature(one) for _, one in targets}
-        return replace(self, stacked=len(signatures) == 1 and None not in signatures)
+        forms = {(_signature(one), tuple(map(_dtype_of, tree_leaves(one)))) for _, one in targets}
+        signatures = {signature for signature, _ in forms}
+        if len(signatures) != 1 or None in signatures:
+            return replace(self, stacked=False)
+        by_leaf = zip(*(dtypes for _, dtypes in forms), strict=True)
+        return replace(self, stacked=True, dtypes=[_common_dtype(set(dtypes)) for dtypes in by_leaf])
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
         return np.zeros((len(samples), 0)), []
@@ -63,7 +70,11 @@ class Own(Target):
         return WithTargets(inputs, self._with_labels)
 
     def _with_labels(self, batch: Batch, samples: Sequence[Sample]) -> Any:
-        targets = [tree_map(_as_tensor, unpack(sample["target"])) for sample in samples]
+        targets = []
+        for sample in samples:
+            leaves, structure = tree_flatten(unpack(sample["target"]))
+            converted = [_as_tensor(leaf, dtype) for leaf, dtype in zip_longest(leaves, self.dtypes[: len(leaves)])]
+            targets.append(tree_unflatten(converted, structure))
         return batch | {"label": default_collate(targets) if self.stacked else targets}
 
     def columns(self, outputs: Any, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
@@ -78,19 +89,31 @@ class Own(Target):
 
 
 def _signature(value: Any) -> str | None:
-    """A value's structure, dtypes and shapes. Values with equal signatures can be stacked, and with None never."""
+    """A value's structure and shapes. Values with equal signatures can be stacked, and with None never."""
     if isinstance(value, np.ndarray):
-        return f"{value.dtype}{value.shape}"
+        return str(value.shape)
     if isinstance(value, dict | tuple):
         signatures = {
             name: _signature(one) for name, one in (value.items() if isinstance(value, dict) else enumerate(value))
         }
         return None if None in signatures.values() else repr(signatures)
-    return type(value).__name__ if isinstance(value, int | float | str) else None
+    return "number" if isinstance(value, int | float) else "text" if isinstance(value, str) else None
 
 
-def _as_tensor(value: Any) -> Any:
-    return torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
+def _dtype_of(leaf: Any) -> str:
+    return np.asarray(leaf).dtype.name if isinstance(leaf, np.ndarray | int | float) else ""
+
+
+def _common_dtype(dtypes: set[str]) -> str:
+    """Whole numbers among floats, as in a box written [0, 0, 1, 1], become those floats."""
+    floats = [dtype for dtype in dtypes if dtype.startswith("float")]
+    return np.result_type(*(floats or dtypes)).name if len(dtypes) > 1 else ""
+
+
+def _as_tensor(leaf: Any, dtype: str | None) -> Any:
+    if dtype:
+        leaf = np.asarray(leaf, dtype)
+    return torch.from_numpy(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf
 
 
 def _cell(value: Any) -> object:
