@@ -44,6 +44,7 @@ class Die(Callback):
 
 def needs(*parts):
     """Skips a test once one of these extras, such as shards, has been deleted."""
+    assert set(parts) <= {"benchmark", "export", "pretrained", "shards", "windows"}, "any other name would always skip"
     gone = [part for part in parts if not (SOURCE / "extras" / part / "__init__.py").exists()]
     return pytest.mark.skipif(bool(gone), reason=f"deleted: {', '.join(gone)}")
 

@@ -91,7 +91,7 @@ def test_a_dataset_takes_our_other_targets_only_as_its_own():
 
 
 @pytest.mark.slow
-@needs("shards", "sequences", *(f"targets/{name}" for name in ("labels", "numbers", "mask", "steps")))
+@needs("shards")
 def test_the_docs():
     image_folders(), Path("nights").mkdir()
     write_table("reviews.csv", [["text", "label"], *([f"{'x' * n} word", ["", "a", "a;b"][n % 3]] for n in range(30))])

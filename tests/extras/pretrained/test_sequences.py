@@ -15,7 +15,6 @@ from feedline.engine.loading.job import Job
 
 transformers = pytest.importorskip("transformers")
 soundfile = pytest.importorskip("soundfile")
-pytest.importorskip("feedline.data.sequences")
 FILLERS = [a + b for a in "bcdfg" for b in "aeiou"]
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 TEXT = ["--config", "configs/pretrained-text.yaml", "--data.root", "texts.csv"]
