@@ -11,17 +11,26 @@ from feedline.engine.core import DecodedDataset, FittedSplit, Prepared, Run, Sta
 from feedline.engine.datamodule.configured import ConfiguredData
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
-from feedline.engine.loading.job import is_random
+from feedline.engine.loading.job import is_random, repeats
 from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, TEST, TRAIN, Samples
-from feedline.engine.samples.screen import refuse_widely_broken
+from feedline.engine.samples.screen import refuse_mostly_unsuited, refuse_widely_broken
 from feedline.engine.split.ancestors import seen_by_ancestors
 from feedline.engine.split.assign import Assignment
-from feedline.engine.split.findings import class_findings, note_findings, split_findings
+from feedline.engine.split.findings import GRAVE, NOTED, Finding, class_findings, note_findings, split_findings
 from feedline.engine.split.given import marked
 from feedline.engine.split.record import Record
 from feedline.engine.split.undeclared import undeclared_groups
 from feedline.engine.targets.registry import stored_name
+
+DOES_NOT_REPEAT = (
+    "Your training transform gives other values under the same seed, so runs do not repeat or resume exactly, and "
+    "workers may draw alike. Let it draw from the global generators of torch, numpy or random."
+)
+MOVES_THE_INPUT_ALONE = (
+    "Your training transform changes the input alone. If it crops, flips or turns it, places in the target, such as "
+    "boxes, no longer match."
+)
 
 
 def screen_samples(
@@ -39,9 +48,12 @@ def screen_samples(
     modality.refuse(samples, store)
     samples = samples.with_notes(*modality.inspect(samples, store, restored or {}))
     refuse_widely_broken(samples, decoded.root)
-    if restored is None:
-        target = target.named_by(samples, store, modality, options)
-    return target.inspect(samples, store, modality, options), target
+    if restored is not None:
+        return target.inspect(samples, store, modality, options), target
+    target = target.named_by(samples, store, modality, options)
+    inspected = target.inspect(samples, store, modality, options)
+    refuse_mostly_unsuited(samples, inspected)
+    return inspected, target
 
 
 def split_by_group(decoded: DecodedDataset, samples: Samples, target: Target, options: Options) -> Assignment:
@@ -70,10 +82,17 @@ def review(fitted: FittedSplit, module: ConfiguredData, ancestors: Sequence[obje
     modality = fitted.decoded.modality
     train_rows = np.flatnonzero(fitted.assignment.split == TRAIN)
     scored = prepared.batches("val")
-    modality.check_batches(prepared.batches("train"), scored, train_rows)
+    training = prepared.batches("train")
+    modality.check_batches(training, scored, train_rows)
     if scored.collate.runs_user_code and is_random(scored.make, train_rows):
         raise DataError(modality.if_random)
-    return prepared
+    findings = list(prepared.findings)
+    if training.collate.runs_user_code:
+        if not repeats(training.make, train_rows):
+            findings.append(Finding(GRAVE, DOES_NOT_REPEAT))
+        if prepared.target.geometry == "still" and "target" in fitted.decoded.store.parts:
+            findings.append(Finding(NOTED, MOVES_THE_INPUT_ALONE))
+    return replace(prepared, findings=sorted(findings, key=lambda finding: finding.urgency))
 
 
 def resumed(decoded: DecodedDataset, run: Run, module: ConfiguredData, earlier_ids: Iterable[str] = ()) -> Prepared:

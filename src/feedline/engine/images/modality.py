@@ -20,6 +20,7 @@ from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.errors import DataError
 from feedline.engine.gallery import overlay_mask
 from feedline.engine.images import decode, similarity, strays
+from feedline.engine.images.albumentations import AlbumentationsPipeline, AsTorchvision
 from feedline.engine.images.augment import Normalize
 from feedline.engine.images.crops import Crops, shape_for
 from feedline.engine.images.depth import note_depth, refuse_depth
@@ -170,8 +171,10 @@ class Images(Modality):
         return replace(crops, stretches=self.crop) if statistics.get("geometry") else crops
 
     def pipeline(self, option: str, transform: Transform, statistics: Statistics) -> Collate:
-        """Wrap a user's torchvision transform as a collate. It is applied to each image, and to its mask if any."""
+        """Wrap a user's transform as a collate. It is applied to each image, and to its mask if any."""
         transform = copy.deepcopy(transform)
+        if isinstance(transform, AlbumentationsPipeline):
+            transform = AsTorchvision(transform)
         if statistics.get("geometry") == "paired":
             return PairedPipeline(option, transform, self.centre_crop(statistics))
         return Pipeline(option, transform, max(self.sides), normalization(statistics))

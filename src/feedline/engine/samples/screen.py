@@ -52,6 +52,14 @@ def refuse_widely_broken(samples: Samples, root: Path) -> None:
         raise broken_rows_error(samples, broken, f"{root}: {what}")
 
 
+def refuse_mostly_unsuited(before: Samples, after: Samples) -> None:
+    """Raise if a look at the targets has ruled out most rows: a score on the rest would not be the dataset's."""
+    for reason, rows in after.reasons.items():
+        lost = np.intersect1d(rows, before.used)
+        if reason.grave and reason.skips and 2 * len(lost) > len(before.used):
+            raise broken_rows_error(after, lost, f"{len(lost):,} of {len(before.used):,} rows would be skipped")
+
+
 def broken_rows_error(samples: Samples, rows: Array, what: str) -> DataError:
     """Build an error that says `what`, with the first, middle and last of these rows as examples."""
     examples = np.unique(rows[[0, len(rows) // 2, -1]]).tolist()

@@ -44,7 +44,7 @@ class Pieces(Texts):
 
     def decode(self, sample: Any) -> Decoded:
         parts, facts = super().decode(sample)
-        return Decoded({"input": parts["input"], "text": np.frombuffer(sample.encode(errors="replace"), "u1")}, facts)
+        return Decoded({"input": parts["input"], "text": words.to_bytes(sample)}, facts)
 
     def recipe(self) -> object:
         return super().recipe(), CODE
@@ -57,9 +57,9 @@ class Pieces(Texts):
         return FromPart("text", partial(_pieces_by_word if by_word else _pieces, statistics["tokenizer"]), windows)
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
-        opening = stored["text"][:SHOWN].tobytes().decode(errors="ignore")
-        pieces = _load_tokenizer(statistics["tokenizer"]).encode(opening).tokens
-        return " · ".join(pieces) + (" …" if len(stored["text"]) > SHOWN else "")
+        text = words.joined(words.from_bytes(stored["text"]))
+        pieces = _load_tokenizer(statistics["tokenizer"]).encode(text[:SHOWN]).tokens
+        return " · ".join(pieces) + (" …" if len(text) > SHOWN else "")
 
 
 @lru_cache(maxsize=1)
@@ -69,18 +69,17 @@ def _load_tokenizer(tokenizer: str) -> Any:
     return Tokenizer.from_str(tokenizer)
 
 
-def _pieces(tokenizer: str, text: Array) -> Array:
+def _pieces(tokenizer: str, stored: Array) -> Array:
     """Tokenise UTF-8 bytes into ids `[T]`, with no special tokens."""
-    return np.array(
-        _load_tokenizer(tokenizer).encode(text.tobytes().decode(), add_special_tokens=False).ids or [0], np.int64
-    )
+    text = words.joined(words.from_bytes(stored))
+    return np.array(_load_tokenizer(tokenizer).encode(text, add_special_tokens=False).ids or [0], np.int64)
 
 
 def _pieces_by_word(tokenizer: str, stored: Array) -> Array:
     """Tokenise UTF-8 bytes word by word, into ids `[words,WORD_PIECES]` padded with -1."""
-    text = stored.tobytes().decode()
+    text = words.from_bytes(stored)
     plain = words.tokenize(text)
-    cased = words.TOKEN.findall(unicodedata.normalize("NFKC", text))
+    cased = text if isinstance(text, list) else words.TOKEN.findall(unicodedata.normalize("NFKC", text))
     rows = np.full((len(plain), WORD_PIECES), -1)
     for row, word in zip(rows, cased if len(cased) == len(plain) else plain, strict=True):
         ids = _load_tokenizer(tokenizer).encode(f" {word}", add_special_tokens=False).ids[:WORD_PIECES] or [0]

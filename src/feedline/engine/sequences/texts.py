@@ -26,7 +26,7 @@ from feedline.engine.sequences.pad import Tokens
 from feedline.engine.sequences.steps import in_blocks
 
 PADDING, UNKNOWN, FIRST_WORD = range(3)
-SHOWN = 240  # characters of each text that the store keeps for the report
+SHOWN = 240  # characters of each text, or words of a list, that the store keeps for the report
 CODE = digest_code(__file__, words.__file__)
 
 
@@ -45,16 +45,18 @@ class Texts(Arrays):
         return "".join(read_lines(path, self.encoding))
 
     def decode(self, sample: Any) -> Decoded:
-        if not isinstance(sample, str):
-            raise DataError(f"read must return a string, not {type(sample).__name__}")
-        if len(sample) > self.max_file_bytes:
+        is_split = isinstance(sample, list) and all(isinstance(word, str) for word in sample)
+        if not (isinstance(sample, str) or is_split):
+            raise DataError(f"read must return a string or a list of words, not {type(sample).__name__}")
+        text = words.joined(sample)
+        if len(text) > self.max_file_bytes:
             raise DataError(f"past the limit of {self.max_file_bytes:,} characters")
         if not len(digests := words.word_digests(sample)):
             raise DataError("the text is empty")
         refuse_large(digests.shape)
         parts, facts = self.stored(digests)
-        opening = np.frombuffer(sample[:SHOWN].encode(errors="replace"), np.uint8)
-        return Decoded(parts | {"opening": opening}, facts | {"sketch": words.sketch(sample)})
+        opening = words.to_bytes(sample[:SHOWN])
+        return Decoded(parts | {"opening": opening}, facts | {"sketch": words.sketch(text)})
 
     def recipe(self) -> object:
         return self.max_length, self.encoding, CODE, regex.__version__, unicodedata.unidata_version
@@ -81,7 +83,7 @@ class Texts(Arrays):
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
         """Show the first words, with unknown ones marked, even if the model got a later window."""
         ids = Words.of(statistics).ids(stored["input"][: SHOWN + 1]).tolist()
-        opening = words.tokenize(stored["opening"].tobytes().decode())
+        opening = words.tokenize(words.from_bytes(stored["opening"]))
         shown = [f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(opening, ids, strict=False)]
         return " · ".join(shown) + (" …" if len(shown) < len(ids) else "")
 

@@ -22,15 +22,37 @@ MAX_MEMO_KEY = 40  # characters
 MIN_SKETCH_WORDS = 5  # distinct words in a sketch. Two people could well write the same shorter text.
 SKETCH = 16  # bytes
 _NO_SKETCH = np.zeros(SKETCH, np.int8)
+_END_OF_WORD = b"\xff"  # never occurs in UTF-8
+
+Text = str | list[str]  # a list is words that are already split, and each of them is one token
 
 
-def tokenize(text: str) -> list[str]:
+def tokenize(text: Text) -> list[str]:
     """Split a text into case-folded words and punctuation marks, after NFKC normalisation."""
+    if isinstance(text, list):
+        return [unicodedata.normalize("NFKC", word).casefold() for word in text]
     return TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
-def word_digests(text: str) -> Array:
+def joined(text: Text) -> str:
+    return " ".join(text) if isinstance(text, list) else text
+
+
+def to_bytes(text: Text) -> Array:
+    if isinstance(text, list):
+        return np.frombuffer(b"".join(word.encode(errors="replace") + _END_OF_WORD for word in text), np.uint8)
+    return np.frombuffer(text.encode(errors="replace"), np.uint8)
+
+
+def from_bytes(stored: Array) -> Text:
+    *split, rest = stored.tobytes().split(_END_OF_WORD)
+    return [word.decode() for word in split] or rest.decode()
+
+
+def word_digests(text: Text) -> Array:
     """The `int64` hash of each token of `tokenize(text)`. Pieces between spaces mostly recur, so they are memoised."""
+    if isinstance(text, list):
+        return np.frombuffer(_hashes(tokenize(text)), "<i8")
     pieces = text.split(" ") if text.isascii() or not _TAKES_A_SPACE.search(text) else [text]
     return np.frombuffer(b"".join(map(_token_hash_memo.__getitem__, pieces)), "<i8")
 
@@ -44,7 +66,11 @@ def sketch(text: str) -> Array:
 
 
 def _token_hashes(piece: str) -> bytes:
-    return b"".join([digest(word).to_bytes(8, "little") for word in tokenize(piece)])
+    return _hashes(tokenize(piece))
+
+
+def _hashes(tokens: list[str]) -> bytes:
+    return b"".join([digest(token).to_bytes(8, "little") for token in tokens])
 
 
 def _plain_words(piece: str) -> bytes:
