@@ -102,7 +102,7 @@ def test_loading_leaves_the_global_generator_alone():
 def test_an_exception_in_a_worker_names_the_sample(count):
     image_folders()
     module = images(num_workers=count)
-    row = module.for_training().rows_in("train")[5]
+    row = module.for_training().rows_in("train")[-1]  # setup tries the first rows, and this one is left to the loader
     poisoned = stored(module, row).tobytes()
     module = images(
         num_workers=count,
