@@ -12,7 +12,12 @@ from feedline.engine.digests import digest_file
 
 PACKAGE = Path(__file__).resolve().parents[2]
 # The modalities key the cache on the parts of these that they use.
-NOT_THE_USERS = Path(sysconfig.get_path("stdlib")).resolve(), PACKAGE / "engine", PACKAGE / "extras"
+LIBRARY_PATHS = (
+    Path(sysconfig.get_path("stdlib")).resolve(),
+    PACKAGE / "engine",
+    PACKAGE / "extras",
+    PACKAGE / "__init__.py",
+)
 
 
 def digest_imported_files(modules: Iterable[str]) -> dict[str, int]:
@@ -33,10 +38,10 @@ def digest_imported_files(modules: Iterable[str]) -> dict[str, int]:
 
 def _users_file(module: ModuleType) -> Path | None:
     path = Path(vars(module).get("__file__") or "").resolve()
-    is_library = {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, NOT_THE_USERS))
-    return (
-        path if path.suffix == ".py" and path.is_file() and not is_library and path != PACKAGE / "__init__.py" else None
-    )
+    if path.suffix != ".py" or not path.is_file():
+        return None
+    is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
+    return None if is_installed or any(map(path.is_relative_to, LIBRARY_PATHS)) else path
 
 
 def _imported_names(module: ModuleType, path: Path) -> Iterator[str]:

@@ -64,9 +64,9 @@ class Local(Listed):
         own = module.user_code()  # only now: a worker needs the attributes that `find_samples` has set
         reader = inputs = self._reader(samples, modality, own)
         recipe: str | None = repr([type(modality).__name__, modality.recipe()])
-        is_users = own.has("read") or own.has("read_file")
+        has_custom_read = own.has("read") or own.has("read_file")
         just_read = {}
-        if is_users:
+        if has_custom_read:
             just_read = refuse_random_reads(inputs, type(module).__name__)
             added = own.recipe(declared=self._options_not_for_reading(modality, own))
             recipe = added and f"{recipe} {added}"
@@ -77,7 +77,7 @@ class Local(Listed):
             facts = [*facts, ("target_digest", "u8")]
             recipe = recipe and f"{recipe} {target.recipe()}"
 
-        runs_user_code = is_users or own.has("read_target")
+        runs_user_code = has_custom_read or own.has("read_target")
         threads = module.num_workers != 0 or not runs_user_code
         build = partial(build_store, reader, parts, facts, recipe, module.cache_dir, module.root, threads=threads)
         store, unreadable = build()

@@ -11,7 +11,7 @@ from feedline.engine.core import DecodedDataset, FittedSplit, Prepared, Run, Sta
 from feedline.engine.datamodule.configured import ConfiguredData
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
-from feedline.engine.loading.job import is_random, repeats
+from feedline.engine.loading.job import is_random, is_reproducible
 from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, TEST, TRAIN, Samples
 from feedline.engine.samples.screen import refuse_mostly_unsuited, refuse_widely_broken
@@ -23,7 +23,7 @@ from feedline.engine.split.record import Record
 from feedline.engine.split.undeclared import undeclared_groups
 from feedline.engine.targets.registry import stored_name
 
-DOES_NOT_REPEAT = (
+NOT_REPRODUCIBLE = (
     "Your training transform gives other values under the same seed, so runs do not repeat or resume exactly, and "
     "workers may draw alike. Let it draw from the global generators of torch, numpy or random."
 )
@@ -88,8 +88,8 @@ def review(fitted: FittedSplit, module: ConfiguredData, ancestors: Sequence[obje
         raise DataError(modality.if_random)
     findings = list(prepared.findings)
     if training.collate.runs_user_code:
-        if not repeats(training.make, train_rows):
-            findings.append(Finding(GRAVE, DOES_NOT_REPEAT))
+        if not is_reproducible(training.make, train_rows):
+            findings.append(Finding(GRAVE, NOT_REPRODUCIBLE))
         if prepared.target.geometry == "still" and "target" in fitted.decoded.store.parts:
             findings.append(Finding(NOTED, MOVES_THE_INPUT_ALONE))
     return replace(prepared, findings=sorted(findings, key=lambda finding: finding.urgency))

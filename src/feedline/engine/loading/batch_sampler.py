@@ -103,9 +103,8 @@ class BatchSampler(torch.utils.data.BatchSampler):
             raise DataError(f"{counted(count, 'training row')} cannot fill one step. {advice}")
         steps, left = divmod(count, full_step)
         last_steps = int(left > 0 and not (self.shuffle and self.drop_last))
-        fewest = (
-            2 if self.shuffle else 1
-        ) * self.processes  # batch normalisation fails on one row, and most nets on none
+        min_batch_size = 2 if self.shuffle else 1  # batch normalisation fails on one row, and most nets on none
+        fewest = min_batch_size * self.processes
         if last_steps and left < fewest and steps:  # so the last two steps share their rows out
             steps -= 1
             left += full_step
@@ -135,11 +134,12 @@ class BatchSampler(torch.utils.data.BatchSampler):
             order = order[np.argsort(block_order[self.blocks[order]], kind="stable")]
         order = order[all_sizes[:, :rank].sum() :][: sizes.sum()]
 
-        steps = np.arange(len(self))
+        step_count = len(sizes)
+        steps = np.arange(step_count)
         if self.shuffle and (self.lengths is not None or self.blocks is not None):
-            window_count = -(-len(self) // self.window)
-            window = steps * window_count // len(self)
-            steps = np.lexsort((random.random(len(self)), window))  # alike on all ranks, and so are the lengths
+            window_count = -(-step_count // self.window)
+            window = steps * window_count // step_count
+            steps = np.lexsort((random.random(step_count), window))  # alike on all ranks, and so are the lengths
             sort_key = random.uniform(1 - BUCKET_NOISE, 1 + BUCKET_NOISE, len(order))
             sort_key *= 1 if self.lengths is None else self.lengths[order]
             order = order[np.lexsort((sort_key, np.repeat(window, sizes)))]

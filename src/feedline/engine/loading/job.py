@@ -79,7 +79,7 @@ def is_random(make: Callable[[Job], Any], rows: Array) -> bool:
     return len({digest_batch(make(Job(probe_rows, (seed,)))) for seed in range(12)}) > 1
 
 
-def repeats(make: Callable[[Job], Any], rows: Array) -> bool:
+def is_reproducible(make: Callable[[Job], Any], rows: Array) -> bool:
     """Whether `make` gives the same batch for the same rows under the same seed."""
     job = Job(np.resize(rows, 16), (0,))
     return digest_batch(make(job)) == digest_batch(make(job))

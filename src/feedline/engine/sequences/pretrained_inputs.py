@@ -57,7 +57,7 @@ class Pieces(Texts):
         return FromPart("text", partial(_pieces_by_word if by_word else _pieces, statistics["tokenizer"]), windows)
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
-        text = words.joined(words.from_bytes(stored["text"]))
+        text = words.to_string(words.from_bytes(stored["text"]))
         pieces = _load_tokenizer(statistics["tokenizer"]).encode(text[:SHOWN]).tokens
         return " · ".join(pieces) + (" …" if len(text) > SHOWN else "")
 
@@ -71,7 +71,7 @@ def _load_tokenizer(tokenizer: str) -> Any:
 
 def _pieces(tokenizer: str, stored: Array) -> Array:
     """Tokenise UTF-8 bytes into ids `[T]`, with no special tokens."""
-    text = words.joined(words.from_bytes(stored))
+    text = words.to_string(words.from_bytes(stored))
     return np.array(_load_tokenizer(tokenizer).encode(text, add_special_tokens=False).ids or [0], np.int64)
 
 

@@ -48,7 +48,7 @@ class Texts(Arrays):
         is_split = isinstance(sample, list) and all(isinstance(word, str) for word in sample)
         if not (isinstance(sample, str) or is_split):
             raise DataError(f"read must return a string or a list of words, not {type(sample).__name__}")
-        text = words.joined(sample)
+        text = words.to_string(sample)
         if len(text) > self.max_file_bytes:
             raise DataError(f"past the limit of {self.max_file_bytes:,} characters")
         if not len(digests := words.word_digests(sample)):

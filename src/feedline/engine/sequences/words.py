@@ -34,7 +34,7 @@ def tokenize(text: Text) -> list[str]:
     return TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
-def joined(text: Text) -> str:
+def to_string(text: Text) -> str:
     return " ".join(text) if isinstance(text, list) else text
 
 
