@@ -25,12 +25,14 @@ class Pause(Callback):
                 time.sleep(0.05)
 """
 UPLOAD = """
-import s3fs, time
+import os, s3fs, time
 storage = s3fs.S3FileSystem()
 for _ in range(90):
     try:
         storage.makedirs("bucket", exist_ok=True)
-        storage.put("shards", "bucket/set", recursive=True)
+        # File by file: after a try that got halfway, a recursive put would copy the folder into the one that exists.
+        for name in os.listdir("shards"):
+            storage.put_file(f"shards/{name}", f"bucket/set/{name}")
         break
     except Exception:
         time.sleep(1)
