@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from feedline.extras import has_extra
 
 if TYPE_CHECKING:
+    from feedline.data.arrays import ArrayDataModule as ArrayDataModule
     from feedline.data.audio import AudioDataModule as AudioDataModule
     from feedline.data.base import DataModule as DataModule
     from feedline.data.glyphlab import GlyphLabDataModule as GlyphLabDataModule
@@ -41,6 +42,7 @@ _HOMES = {
     "PretrainedText": "extras.pretrained.sequences.models",
     "PretrainedAudio": "extras.pretrained.sequences.models",
     "ImageDataModule": "data.images",
+    "ArrayDataModule": "data.arrays",
     "SequenceDataModule": "data.sequences",
     "TextDataModule": "data.text",
     "AudioDataModule": "data.audio",

@@ -1,5 +1,6 @@
 """One call for your tests: `check_datamodule(MyDataModule(...))`."""
 
+import copy
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,8 +9,10 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from lightning import LightningDataModule
 
 from feedline.data.base import DataModule
+from feedline.engine.audit.run import audit_in_full
 from feedline.engine.cache import LocalStore
 from feedline.engine.cache.readers import Reader
 from feedline.engine.cache.user_code import UserCode
@@ -30,11 +33,13 @@ class BrokenPromise(AssertionError, DataError):
     """Raised by `check_datamodule`. Its message lists each fault, and how to fix it."""
 
 
-def check_datamodule(module: DataModule) -> None:
+def check_datamodule(module: LightningDataModule) -> None:
     """Check a DataModule for leakage and loader faults that would make its scores misleading.
 
     It checks that no group or duplicate crosses splits, that evaluation is deterministic, that the loaders neither lose
     nor repeat rows, that statistics depend on the training rows alone, and that workers make the same batches.
+
+    Any other `LightningDataModule` is judged by what its loaders yield, which shows neither groups nor statistics.
 
     Args:
         module: The DataModule, which is not modified. It is rebuilt from its constructor's arguments several times with
@@ -43,10 +48,12 @@ def check_datamodule(module: DataModule) -> None:
     Raises:
         BrokenPromise: With every fault that was found.
     """
-    if not isinstance(module, DataModule):
-        raise BrokenPromise(
-            f"{type(module).__name__} has no table of samples to check. Subclass a Feedline DataModule."
-        )
+    faults = _faults_of(module) if isinstance(module, DataModule) else audit_in_full(copy.copy(module)).faults()
+    if faults:
+        raise BrokenPromise("\n- ".join([f"{type(module).__name__} breaks these promises:", *faults]))
+
+
+def _faults_of(module: DataModule) -> list[str]:
     trial = _Trial(module)
     faults = []
     for name, check in _CHECKS.items():
@@ -56,8 +63,7 @@ def check_datamodule(module: DataModule) -> None:
             if "module" not in vars(trial):
                 raise BrokenPromise(f"{type(module).__name__} cannot be set up: {cause(error)}") from error
             faults.append(f"{name}: the check met {cause(error)}")
-    if faults:
-        raise BrokenPromise("\n- ".join([f"{type(module).__name__} breaks these promises:", *faults]))
+    return faults
 
 
 class _Trial:
@@ -153,7 +159,7 @@ def _random_evaluation(trial: _Trial) -> Iterator[str]:
 def _resamples(module: DataModule) -> bool:
     """Whether the training loader is meant to leave rows out or to repeat them."""
     sampler = module.make_batch_sampler("train")
-    return sampler.drop_last or sampler.weights is not None or sampler.own_order is not None
+    return sampler.drop_last or sampler.weights is not None or sampler.own_sampler is not None
 
 
 def _rows_lost_or_repeated(trial: _Trial) -> Iterator[str]:

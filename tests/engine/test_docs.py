@@ -10,6 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import h5py
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -19,7 +20,7 @@ from makers import PROJECT, follow_docs, image_folders, metrics, pixels, read_cs
 import feedline
 from feedline.testing import check_datamodule
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", *PROJECT.glob("examples/*.md"), *sorted(PROJECT.glob("docs/*.md"))]
 
 
 @pytest.fixture
@@ -107,6 +108,18 @@ def test_a_sampler_and_the_parts(photos):
     follow_docs("docs/own-datamodule.md", "A sampler of your own")
     follow_docs("docs/parts.md", "Parts for any PyTorch project")
     assert torch.load(next(Path("runs").glob("*/checkpoints/last.ckpt")))["global_step"] == 2
+
+
+@pytest.mark.slow
+def test_columns_a_collate_and_arrays(photos):
+    rows = [[f"{name}/{n}.png", name, 30 + n, "mf"[n % 2], 1000 + n % 3] for name in ("cat", "dog") for n in range(14)]
+    write_table("photos/visits.csv", [["path", "label", "age", "sex", "postcode"], *rows])
+    for n in range(20):
+        Path(f"tiles/{n % 2}").mkdir(parents=True, exist_ok=True)
+        np.save(f"tiles/{n % 2}/{n}.npy", pixels(n).T)
+    follow_docs("docs/data.md", "Columns as features"), follow_docs("docs/data.md", "Bands, volumes and video")
+    follow_docs("docs/own-datamodule.md", "A collate of your own")
+    assert len(list(Path("runs").glob("*/metrics.json"))) == 3
 
 
 def test_every_option_is_in_the_docs():

@@ -1,8 +1,8 @@
 """The base DataModule: split by group, fit on the training rows, and load.
 
-This file is yours to edit. A module for your own data subclasses the closest of `images.py`, `sequences.py`, `text.py`
-and `audio.py`, and overrides `find_samples` and `read`: `custom.py` is one to copy. The options that all modules share
-are in `engine/options.py`, and the methods that you can override are in `engine/contract.py`.
+This file is yours to edit. A module for your own data subclasses the closest of `images.py`, `arrays.py`,
+`sequences.py`, `text.py` and `audio.py`, and overrides `find_samples` and `read`: `custom.py` is one to copy. The
+options that all modules share are in `engine/options.py`, and the methods to override are in `engine/contract.py`.
 """
 
 from dataclasses import dataclass
@@ -15,8 +15,9 @@ from feedline.engine.core import FittedSplit
 from feedline.engine.datamodule.loaders import build_loader, choose_workers, uses_gpu
 from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.datamodule.preparing import fit_target, review, screen_samples, split_by_group
-from feedline.engine.datamodule.sampling import own_order, sampling_weights
+from feedline.engine.datamodule.sampling import sampling_weights, seeded_sampler
 from feedline.engine.datamodule.wrapped import WrappedDataset
+from feedline.engine.features import fit_features
 from feedline.engine.loading.batch_sampler import BatchSampler
 from feedline.engine.loading.loader import Loader
 from feedline.engine.loading.nodes import refuse_different_data, together
@@ -55,6 +56,7 @@ class DataModule(ManagedData):
         # Class weights, means, vocabularies: all from the training rows alone.
         target, statistics = fit_target(target, samples, train_rows)
         statistics |= self.fit_statistics(decoded.store, train_rows)
+        statistics |= fit_features(samples, train_rows, options=self)
         return FittedSplit(decoded, samples, assignment, target, statistics)
 
     def train_dataloader(self) -> Loader:
@@ -75,8 +77,8 @@ class DataModule(ManagedData):
         rows = prepared.rows_in(split)
         if split != "train":
             return BatchSampler(rows, prepared.eval_batch_size(rows, self.batch_size), shuffle=False)
-        if order := own_order(self, rows):  # a subclass has a `train_sampler`
-            return BatchSampler(rows, self.batch_size, seed=self.seed, drop_last=self.drop_last, own_order=order)
+        if sampler := seeded_sampler(self, rows):  # a subclass has a `train_sampler`
+            return BatchSampler(rows, self.batch_size, seed=self.seed, drop_last=self.drop_last, own_sampler=sampler)
         return BatchSampler(
             rows,
             self.batch_size,
@@ -89,6 +91,7 @@ class DataModule(ManagedData):
     def make_loader(self, split: str) -> Loader:
         """A DataLoader for `train`, `val` or `test`. A batch is a dict of `input`, `label` and `row`."""
         # The dataset collates a whole batch at a time, with `make_train_transform` or `make_eval_transform`.
+        # A `collate_fn` then gets the samples of that batch.
         dataset = self.prepared_for(split).batches(split)
         batch_sampler = self.make_batch_sampler(split)
         return build_loader(
@@ -96,7 +99,7 @@ class DataModule(ManagedData):
             split,
             dataset,
             batch_sampler=batch_sampler,
-            workers=choose_workers(self, dataset.collate, batch_sampler),  # from num_workers and worker_type
+            workers=choose_workers(self, dataset, batch_sampler),  # from num_workers and worker_type
             pin_memory=uses_gpu(self) if self.pin_memory is None else self.pin_memory,
             prefetch_factor=self.prefetch_factor,
             persistent_workers=self.persistent_workers,

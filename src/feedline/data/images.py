@@ -11,8 +11,9 @@ from feedline.engine.cache import Store
 from feedline.engine.core import Statistics
 from feedline.engine.datamodule.fitted_attribute import FittedAttribute
 from feedline.engine.digests import Array
+from feedline.engine.errors import DataError
 from feedline.engine.images.device import on_device
-from feedline.engine.images.modality import Images, normalization
+from feedline.engine.images.modality import Images, normalization, with_flips
 from feedline.engine.loading.collate import Collate
 from feedline.engine.loading.device import DeviceStep, Transform
 from feedline.engine.options import pick
@@ -80,12 +81,14 @@ class ImageDataModule(DataModule):
         if self.train_transform:
             return images.pipeline("train_transform", self.train_transform, statistics)
         crops = replace(images.centre_crop(statistics), jitter=self.jitter, color=self.color, erase=self.erase)
-        if statistics.get("geometry") == "still":  # a target such as a box would not follow a crop or a flip
+        if statistics.get("geometry") == "still":  # a box of plain numbers would not follow a crop or a flip
             return crops
+        if statistics.get("geometry") == "moving":  # tv_tensors follow a flip. A crop or a turn could lose them
+            return with_flips(crops, self.flip, self.vflip)
         return replace(crops, random=True, scale=self.scale, flip=self.flip, vflip=self.vflip, rotate=self.rotate)
 
     def make_eval_transform(self, statistics: Statistics) -> Collate:
-        """Centre crop, then normalisation. An image with a mask is resized whole."""
+        """Centre crop, then normalisation. An image with a mask or boxes is resized whole."""
         images = self.make_modality()
         if self.eval_transform:
             return images.pipeline("eval_transform", self.eval_transform, statistics)
@@ -94,6 +97,8 @@ class ImageDataModule(DataModule):
     def make_device_transform(self, statistics: Statistics) -> DeviceStep | None:
         if self.device_transform is None:
             return None
+        if statistics.get("geometry") == "moving":
+            raise DataError("device_transform would move an image without its tv_tensors. Give it as train_transform.")
         has_masks = statistics.get("geometry") == "paired"
         return partial(on_device, self.device_transform, normalization(statistics), has_masks)
 

@@ -29,8 +29,6 @@ class SequenceDataModule(DataModule):
     """Take the arrays as ids to embed, rather than as measurements to scale."""
     time_axis: Literal["first", "last"] | None = None
     """Where the steps are. By default first, unless the set looks transposed: then the run asks."""
-    fill_values: list[float] | None = None
-    """Values that stand for missing ones, whose rows are left out. By default, a stray -9999 or the like."""
 
     extensions: ClassVar[tuple[str, ...]] = Arrays.extensions
 

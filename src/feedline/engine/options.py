@@ -1,5 +1,6 @@
 """The options that every DataModule has, each declared once with its help text."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -38,6 +39,12 @@ class Options:
     """The names of the masks' values in order, or each by its value or colour: {0: sky, '#ff0000': roof}."""
     mask_ignore: int | list[int] | str | None = None
     """The value or colour of unlabelled pixels."""
+    feature_columns: list[int | str] | None = None
+    """Further columns to learn from, as a batch's features. Numbers are standardised, and categories one-hot."""
+    category_columns: list[int | str] | None = None
+    """Those of feature_columns that hold categories although they are numbers, such as postcodes."""
+    fill_values: list[float] | None = None
+    """Values that stand for missing ones, in features and sequences. By default, a stray -9999 or the like."""
     group_column: int | str | None = None
     """The column of groups to keep whole, such as patients: group, if there is one."""
     split_column: int | str | None = None
@@ -88,6 +95,8 @@ class Options:
     """Leave out an epoch's last, short training batch. Never touches evaluation."""
     batch_keys: tuple[str, ...] | None = None
     """Make batches tuples of these keys, such as [input, label], rather than dicts."""
+    collate_fn: Callable[[list[dict[str, Any]]], Any] | None = None
+    """Makes a batch from a list of samples, each a dict of tensors. A subclass may define it as a method."""
     cache_dir: Path | None = Path(".cache/feedline")
     """Where decoded samples are kept between runs. With null, nothing is kept."""
 
@@ -98,6 +107,10 @@ class Options:
 
     def lists_own_samples(self) -> bool:
         """Whether a subclass has its own `find_samples`, for which a pattern or a column may have no effect."""
+        return False
+
+    def has_own_sampler(self) -> bool:
+        """Whether a subclass has a `train_sampler`, which gets all columns of a table."""
         return False
 
     def expand_paths(self) -> None:
@@ -122,6 +135,9 @@ class Options:
             "fold", not self.fold or 0 <= self.fold[0] < self.fold[1] > 1, "a number from 0, then the count of folds"
         )
         self.require("decimal", self.decimal in (None, ".", ","), "a point or a comma")
+        features = set(map(str, listed(self.feature_columns)))
+        self.require("feature_columns", len(features) == len(listed(self.feature_columns)), "without repeats")
+        self.require("category_columns", features >= set(map(str, listed(self.category_columns))), "in feature_columns")
         workers = self.num_workers
         self.require("num_workers", workers == "auto" or (isinstance(workers, int) and workers >= 0), "auto, 0 or more")
         self.require(
@@ -137,7 +153,14 @@ class Options:
             raise DataError(f"The option {option} is {getattr(self, option)!r}, but must be {what}.")
 
 
+def listed(columns: list[int | str] | int | str | None) -> list[int | str]:
+    """Normalise an option that takes no column, one or several to a list."""
+    if columns is None:
+        return []
+    return list(columns) if isinstance(columns, list | tuple) else [columns]
+
+
 def pick(kind: type[Value], options: Options, **changes: Any) -> Value:
     """A dataclass whose fields are filled from the options of the same names."""
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: vars(options)[name] for name in names if name not in changes} | changes)
+    return kind(**{name: vars(options).get(name) for name in names if name not in changes} | changes)

@@ -156,7 +156,7 @@ def storable_options(module: Any) -> dict[str, Any]:
     parameters = inspect.signature(type(module)).parameters
     positional, named = module.made_with
     given = dict(zip(parameters, positional, strict=False)) | named
-    given |= {name: vars(module)[name] for name in parameters if name in module.__dataclass_fields__}
+    given |= {name: vars(module).get(name) for name in parameters if name in module.__dataclass_fields__}
     options, objects = {}, []
     for name in given.keys() - set(NOT_RESTORED):
         try:

@@ -11,7 +11,7 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from feedline.engine.contract import Sizes
 from feedline.engine.errors import DataError
-from feedline.engine.evaluation.batches import as_dict, call_forward
+from feedline.engine.evaluation.batches import as_dict, call_forward, forward_keywords
 from feedline.engine.evaluation.data_info import loss_weights, target_of
 from feedline.engine.evaluation.pooling import pooled_logits
 from feedline.engine.evaluation.scorer import Calibrate, calibrated_outputs
@@ -23,6 +23,7 @@ from feedline.engine.evaluation.sizing import (
     save_sizes,
 )
 from feedline.models.cutmix import cutmix_loss
+from feedline.models.fusion import FeatureFusion
 from feedline.models.last_step import ChooseRule
 from feedline.models.losses import CrossEntropy, loss_for, refuse_unweighted
 from feedline.models.metrics import F1, EpochMetrics, MetricOptions, metrics_for, named_metrics
@@ -64,6 +65,7 @@ class Classifier(LightningModule):
             raise DataError("The model needs dropout from 0 to below 0.5, and a width of 1 or more.")
         self.save_hyperparameters(ignore=["net", "loss", "metrics"], logger=False)
         self.net = net
+        self.fusion: FeatureFusion | None = None  # for `feature_columns`
         self.loss = loss
         self.lr = lr
         self.weight_decay = weight_decay
@@ -116,14 +118,25 @@ class Classifier(LightningModule):
             ChooseRule(),  # only for windows of a table: see last_step.py
         ]
 
-    # The steps. A batch is a dict of `input`, `label` and, for sequences, `length`.
+    # The steps. A batch is a dict of `input`, `label` and perhaps `length` and `features`.
 
-    def forward(self, input: Tensor, length: Tensor | None = None, **other_keys: Tensor) -> Tensor:
+    def forward(
+        self, input: Tensor, length: Tensor | None = None, features: Tensor | None = None, **other_keys: Tensor
+    ) -> Tensor:
         if self.net is None:  # evaluated with no training and no checkpoint
             with building_late(self):
                 self.build(self.measure())
         assert self.net is not None
-        return call_forward(self.net, {"input": input, "length": length, **other_keys})
+        logits = call_forward(self.net, {"input": input, "length": length, "features": features, **other_keys})
+        return self.with_features(logits, features)
+
+    def with_features(self, logits: Tensor, features: Tensor | None) -> Tensor:
+        if self.fusion is None:
+            return logits
+        if features is None:
+            raise DataError("The model learns from feature_columns, so its batches need `features`. Check batch_keys.")
+        fused: Tensor = self.fusion(logits, features)
+        return fused
 
     def compute_logits(self, batch: dict[str, Tensor]) -> Tensor:
         """A sequence that is longer than `max_length` goes through `forward` window by window."""
@@ -200,6 +213,8 @@ class Classifier(LightningModule):
         self.sizes = sizes
         if self.net is None:
             self.net = self.make_network(sizes)
+        if sizes.get("num_features") and not forward_keywords(self.net, {"features": True}):
+            self.fusion = FeatureFusion(sizes["num_features"], sizes["num_classes"])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         save_sizes(self, checkpoint)

@@ -18,8 +18,10 @@ def cutmix_loss(
     images = batch["input"]
     width = images.shape[3]
     strip = int(torch.randint(width // 2 + 1, ()))
-    mixed = torch.cat([images[..., :strip].roll(1, 0), images[..., strip:]], dim=3)
-    logits = compute_logits(batch | {"input": mixed})
+    mixed = {"input": torch.cat([images[..., :strip].roll(1, 0), images[..., strip:]], dim=3)}
+    if "features" in batch:
+        mixed["features"] = torch.lerp(batch["features"], batch["features"].roll(1, 0), strip / width)
+    logits = compute_logits(batch | mixed)
     loss = compute_loss(logits, batch)
     if not strip:
         return loss

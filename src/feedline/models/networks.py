@@ -8,16 +8,19 @@ from feedline.models.cnn import SmallCNN
 from feedline.models.last_step import LastStep
 from feedline.models.sequence import SequenceNet
 from feedline.models.unet import UNet
+from feedline.models.volume import VolumeCNN
 
 
 def default_network(sizes: Sizes, width: int | None, dropout: float) -> nn.Module:
-    """A CNN or a U-Net for inputs of shape [C,H,W], and a sequence network for [T] or [T,F]."""
+    """A CNN or a U-Net for [C,H,W], a 1D or 3D CNN for other arrays, and a sequence network for [T] or [T,F]."""
     shape, num_classes, vocab_size = sizes["shape"], sizes["num_classes"], sizes["vocab_size"]
     dense = bool(sizes.get("dense"))  # there is a label for each pixel or step
     if len(shape) == 3 and dense:
         return UNet(shape[0], min(shape[1:]), num_classes, width or 16, dropout)
     if len(shape) == 3:
         return SmallCNN(shape[0], min(shape[1:]), num_classes, width or 24, dropout)
+    if "array_shape" in sizes and not dense:
+        return VolumeCNN(shape, num_classes, width or 16, dropout)
     if len(shape) not in (1, 2):
         raise DataError(f"The default networks take [C,H,W], [T] or [T,F], not {shape}. Give a model of your own.")
     if "float" not in sizes.get("dtype", "float") and not vocab_size:

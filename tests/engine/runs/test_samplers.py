@@ -14,7 +14,7 @@ from feedline.testing import check_datamodule
 
 MINE = """
 import numpy as np
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 from feedline import ImageDataModule
 
 
@@ -31,6 +31,10 @@ class PairsOfEachClass:
 class Paired(ImageDataModule):
     def train_sampler(self, rows):
         return PairsOfEachClass(rows)
+
+    def collate_fn(self, samples):
+        batch = default_collate(samples)
+        return batch | {"input": batch["input"].flip(3)}
 
 
 class OwnLoader(ImageDataModule):
@@ -117,9 +121,10 @@ def test_a_sampler_that_cannot_work_is_refused(make, options, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("processes", [1, 2])
-def test_a_run_with_a_batch_sampler_resumes_to_the_same_weights(processes, monkeypatch):
-    Path("mine.py").write_text(MINE + DYING), image_folders()
+def test_a_killed_run_with_a_sampler_features_and_a_collate_resumes_to_the_same_weights(processes, monkeypatch):
+    Path("mine.py").write_text(MINE + DYING), weighted([1, 2, "", 7], weight_column=None)
     line = [*RUN, "--data", "mine.Paired", "--trainer.callbacks", "mine.Die", "--trainer.devices", processes]
+    line += ["--data.root", "photos/t.csv", "--data.feature_columns", "[trust]"]
     run = command if processes == 1 else script
     run("train", "--data", "mine.Paired", *line, "--out", "whole")
     assert torch.load("whole/checkpoints/last.ckpt")["global_step"] == {1: 15, 2: 9}[processes]

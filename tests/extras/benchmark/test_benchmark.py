@@ -11,6 +11,8 @@ from feedline.extras.benchmark import peers
     ("part", "comparisons"),
     [
         ("speed", 6),
+        ("arrays", 6),
+        ("columns", 2),
         pytest.param("shards", 1, marks=needs("shards")),
         pytest.param("windows", 1, marks=needs("windows")),
     ],
@@ -30,10 +32,10 @@ def test_the_benchmark_compares_each_work_with_a_peer(part, comparisons, capsys)
         "--seconds",
         0,
         "--counts",
-        1000 if part == "windows" else 100,
+        1000 if part == "windows" else 20,
     )
     assert (
-        len(re.findall(r"(?:ImageFolder|webdataset|Dataset) .* Feedline: [\d.]+ times", capsys.readouterr().out))
+        len(re.findall(r"(?:ImageFolder|webdataset|Dataset|  with).* Feedline: [\d.]+ times", capsys.readouterr().out))
         == comparisons
     )
 

@@ -75,6 +75,9 @@ class UserCode:
     def fingerprint(self, id: str) -> object:
         return self.module.fingerprint(id)
 
+    def collate_fn(self, samples: list[dict[str, Any]]) -> Any:
+        return self.module.collate_fn(samples)
+
     def recipe(self, declared: Collection[str]) -> str | None:
         """Compute the cache key from the user's source code and options, leaving out the `declared` options.
 

@@ -34,6 +34,8 @@ def main(arguments: list[str]) -> None:
         if run.cli.config.new_groups and (own := ours(module)) and (restored := own.restored_run()):
             own.serve_prepared(unseen(opened(own), restored, own, new_groups=True))
         data = prepared_for("test", module)
+    if not ours(module):
+        data.cautions.append("Nor were its loaders checked. The audit command does that.")
     corrupted = _corrupted(data, corruption) if corruption else None
     if "test" not in data.rows:
         raise DataError(f"{data.name} has no test_dataloader.")

@@ -17,6 +17,7 @@ from feedline.engine.cache.readers import Reader
 from feedline.engine.commands.predict import tabled
 from feedline.engine.core import DecodedDataset
 from feedline.engine.datamodule.managed import ManagedData
+from feedline.engine.datamodule.named_columns import with_named_columns
 from feedline.engine.datamodule.preparing import inputs
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.hooks import evaluation_batch
@@ -72,10 +73,11 @@ class Predictor:
         refuse_no_predict_step(model)
         self.model = model.to(device).eval()
 
-    def predict(self, things: Sequence[Any], probabilities: bool = False) -> pd.DataFrame:
+    def predict(self, things: Sequence[Any], probabilities: bool = False, columns: Any = None) -> pd.DataFrame:
         """A line for each path, PIL image, array or text, as the predict command writes it.
 
         Where the samples are texts, a string is one, and a file must be given as a Path. A mask comes as a PIL image.
+        For a run with `feature_columns`, `columns` is a DataFrame or a dict of lists, with a value for each input.
         """
         if not isinstance(things, list | tuple | pd.Series):
             raise DataError(f"predict takes a list of inputs, not one {type(things).__name__}. Put it in brackets.")
@@ -89,14 +91,14 @@ class Predictor:
                 lines += self._lines(decoded, decoded.samples.texts("id"), probabilities)
         elif things:
             ids = [os.fspath(thing) if self._is_path(thing) else place for place, thing in enumerate(things)]
-            lines = self._lines(self._decode(things), ids, probabilities)
+            lines = self._lines(self._decode(things, columns), ids, probabilities)
         header, rows = tabled(lines)
         return pd.DataFrame(rows, columns=header)
 
     def _is_path(self, thing: Any) -> bool:
         return isinstance(thing, os.PathLike) or (isinstance(thing, str) and not self.modality.inline)
 
-    def _decode(self, things: list[Any]) -> DecodedDataset:
+    def _decode(self, things: list[Any], columns: Any) -> DecodedDataset:
         modality, own = self.modality, self._reading
 
         def read(place: int) -> Any:
@@ -110,7 +112,8 @@ class Predictor:
                 return own.read(os.fspath(thing))
             return (own.read_file if own.has("read_file") else modality.read_file)(Path(thing).expanduser())
 
-        samples = Samples(range(len(things)))
+        samples = Samples(range(len(things)), columns=None if columns is None else dict(columns.items()))
+        samples = with_named_columns(samples, self.data.reading_module(), predicting=True)
         reader = _Things(samples, modality.decode, read)
         store, unreadable = build_store(reader, modality.parts, modality.facts, None, None, Path())
         return DecodedDataset(

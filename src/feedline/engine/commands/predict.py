@@ -70,6 +70,8 @@ def main(arguments: list[str]) -> None:
             assert restored is not None
             if restored.target.geometry == "paired" and trainer.is_global_zero:
                 _refuse_used(folder)
+            if module.feature_columns and "data.table" not in run.cli.typed and path.resolve() != Path(restored.root):
+                module.table = None  # the run's own is about other files, which may have the same names
             set_keys_for_prediction(module, restored.target)
             data = PreparedData(module, inputs(module.open_inputs(path), restored, module))
             writer.sheet = Sheet(data.prepared, run.calibration, config.probabilities, folder, draft, len(lines))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,10 @@ from feedline.engine.core.target import Target
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.gallery import Gallery, Tile
-from feedline.engine.loading.collate import BatchDataset, Collate
+from feedline.engine.loading.collate import BatchDataset, Collate, RowValues
 from feedline.engine.loading.device import DeviceStep
 from feedline.engine.loading.job import Job
+from feedline.engine.loading.samples import CollateFn
 from feedline.engine.samples import SKIPPED, SPLITS, Samples
 from feedline.engine.split.assign import Assignment
 from feedline.engine.split.findings import Finding
@@ -41,6 +42,7 @@ class Transforms:
     val: Collate
     test: Collate  # another instance, as a user's transform may keep state
     device: DeviceStep | None = None  # augments a training batch once it is on the device
+    collate_fn: CollateFn | None = None  # the user's, which gets the transformed samples
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,13 @@ class Prepared:
     statistics: Statistics
     transforms: Transforms
     findings: list[Finding]
+    features: RowValues | None = None
+
+    @property
+    def normalize(self) -> str:
+        """Where uint8 becomes float. A user's `collate_fn` gets floats, unless a `device_transform` is to follow."""
+        where = self.decoded.modality.normalize
+        return "loader" if where == "auto" and self.transforms.collate_fn and not self.transforms.device else where
 
     @cached_property
     def run(self) -> Run:
@@ -96,19 +105,25 @@ class Prepared:
         training = split == "train"
         store = self.decoded.store
         collate = {"train": self.transforms.train, "val": self.transforms.val, "test": self.transforms.test}[split]
-        columns = self.decoded.modality.columns(self.samples, self.labels)
+        columns: dict[str, RowValues] = dict(self.decoded.modality.columns(self.samples, self.labels))
+        if self.features is not None:
+            columns["features"] = self.features
         if "target" in store.parts:
             collate = self.target.collate(collate, training)
+        if self.statistics.get("geometry") == "moving":  # to take predicted boxes back to the original image
+            columns["original_size"] = self.decoded.modality.extents(store, np.arange(len(self.samples))).astype(int)
         if "target" in store.parts or not self.labels.size:
             columns.pop("label", None)
-        return BatchDataset(self.samples, store, collate, columns)
+        return BatchDataset(self.samples, store, collate, columns, self.transforms.collate_fn)
 
     def show(self, rows: Array, captions: Sequence[str], split: str = "val", seed: int = 0) -> Gallery:
         """These rows as the model is fed them, with this split's transform."""
-        batches = self.batches(split)
+        batches = replace(self.batches(split), collate_fn=None)
         tiles = []
         for row, caption in zip(rows.tolist(), captions, strict=True):
             batch = batches.make(Job(np.array([row]), (seed, row)))
+            if isinstance(batch, dict) and isinstance(batch.get("input"), list):
+                batch["input"] = batch["input"][0]  # the first of several views
             shown = self.decoded.modality.depict(batch, self.decoded.store[row], self.statistics)
             tiles.append(Tile(shown, caption, self.samples.cell("id", row)))
         return Gallery(tiles)

@@ -34,6 +34,7 @@ class Target:
     stored: ClassVar[bool] = False  # it comes from a file or from `read_target`, and is cached with the input
     calibrated: ClassVar[bool] = False  # `calibrate` chooses something
     # "paired": the label has a value for each pixel or step, and moves with the input. "still": nothing may move.
+    # Transforms read it from the statistics, where `fit` may change it.
     geometry: ClassVar[str] = ""
 
     @property

@@ -28,6 +28,8 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         LightningDataModule.__init__(self)
         self.expand_paths()
         self.check_options()
+        if self.collate_fn is None:
+            del self.collate_fn  # or the option would hide a subclass's method
         self.__find: Callable[[Layout], Samples] = Layout.labelled
         self.__listed: Samples | None = None
         self.__given: dict[str, Any] = {}
@@ -50,6 +52,9 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
 
     def lists_own_samples(self) -> bool:
         return self.user_code().has("find_samples")
+
+    def has_own_sampler(self) -> bool:
+        return self.user_code().has("train_sampler")
 
     def is_restored(self) -> bool:
         """Whether a checkpoint has been loaded."""
@@ -93,6 +98,7 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
             val=module.make_eval_transform(statistics),
             test=module.make_eval_transform(statistics),
             device=module.make_device_transform(statistics),
+            collate_fn=self.collate_fn and (vars(self).get("collate_fn") or self.user_code().collate_fn),
         )
 
     def make_source(self) -> Source:

@@ -14,6 +14,7 @@ from feedline.engine.cache.store import PositionStore
 from feedline.engine.cache.user_code import UserCode, is_stale, raise_users_error, refuse_random_reads, with_targets
 from feedline.engine.core import DecodedDataset, Modality
 from feedline.engine.core.target import Target
+from feedline.engine.datamodule.named_columns import with_named_columns
 from feedline.engine.duplicates.families import find_families
 from feedline.engine.errors import DataError
 from feedline.engine.options import Options
@@ -32,7 +33,7 @@ class Listed:
     module: Any
 
     def open(self, modality: Modality, target: Target, options: Options) -> DecodedDataset:
-        samples = screen_rows(target.screen(self.find(), options), options.root)
+        samples = screen_rows(target.screen(with_named_columns(self.find(), options), options), options.root)
         samples, store = self.store(samples, modality, target)
         pa.default_memory_pool().release_unused()  # Arrow would keep what reading the tables took
         samples, copies = find_families(samples, store, modality.similarity(), options)
@@ -40,7 +41,8 @@ class Listed:
 
     def open_inputs(self, modality: Modality) -> DecodedDataset:
         """For prediction: the rows need no labels, and duplicates are not looked for."""
-        samples, store = self.store(self.find(), modality, Target())
+        samples = with_named_columns(self.find(), self.module, predicting=True)
+        samples, store = self.store(samples, modality, Target())
         return DecodedDataset(self.module.root, modality, samples, store, np.arange(len(samples)))
 
     def find(self) -> Samples:

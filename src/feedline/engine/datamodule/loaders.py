@@ -7,7 +7,7 @@ import torch
 
 from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.loading.batch_sampler import BatchSampler
-from feedline.engine.loading.collate import BatchDataset, Collate
+from feedline.engine.loading.collate import BatchDataset
 from feedline.engine.loading.loader import JobSampler, Loader, LoaderSettings
 from feedline.engine.loading.trainer import rank_among, running
 from feedline.engine.workers import cores_for_each, ranks_here
@@ -19,17 +19,17 @@ class Workers:
     threads: bool  # otherwise they are processes
 
 
-def choose_workers(module: ManagedData, collate: Collate, batch_sampler: BatchSampler) -> Workers:
+def choose_workers(module: ManagedData, dataset: BatchDataset, batch_sampler: BatchSampler) -> Workers:
     """Resolve `num_workers` and `worker_type`: threads for the built-in transforms, processes for Python ones."""
-    processes = module.worker_type == "process" or (module.worker_type == "auto" and collate.runs_user_code)
-    if collate.runs_user_code and not processes:  # threads would share its random generator with the model
+    processes = module.worker_type == "process" or (module.worker_type == "auto" and dataset.runs_user_code)
+    if dataset.runs_user_code and not processes:  # threads would share its random generator with the model
         return Workers(0, threads=True)
     if module.num_workers != "auto":
         return Workers(module.num_workers, threads=not processes)
     trainer = running(module.trainer)
     cores = cores_for_each(trainer.num_devices if trainer else ranks_here())
     steps = len(replace(batch_sampler, ranks=rank_among(trainer)[1]))
-    return Workers(min(cores, collate.most_workers, steps), threads=not processes)
+    return Workers(min(cores, dataset.collate.most_workers, steps), threads=not processes)
 
 
 def uses_gpu(module: ManagedData) -> bool:
@@ -57,7 +57,7 @@ def build_loader(
     settings = LoaderSettings(
         sampler,
         threads=workers.threads,
-        normalize=prepared.decoded.modality.normalize,
+        normalize=prepared.normalize,
         keys=module.batch_keys,
         withheld=module.withheld_keys(),
         device_step=prepared.transforms.device if split == "train" else None,

@@ -32,6 +32,7 @@ class ManagedData(ConfiguredData):
     class_weights = FittedAttribute(torch.tensor)  # the inverse of each class's share of the training rows
     mean = FittedAttribute(lambda values: torch.tensor(values).reshape(-1))
     std = FittedAttribute(lambda values: torch.tensor(values).reshape(-1))
+    num_features = FittedAttribute(int)  # F, of a batch's `features`
     vocab_size = FittedAttribute(int)  # the ids for padding and unknown tokens included
 
     __run = cast(Run | None, None)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from feedline.engine.core import DecodedDataset, FittedSplit, Prepared, Run, Sta
 from feedline.engine.datamodule.configured import ConfiguredData
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
-from feedline.engine.loading.job import is_random, is_reproducible
+from feedline.engine.features import encode_features
+from feedline.engine.loading.collate import BatchDataset
+from feedline.engine.loading.job import Job, digest_batch, is_random, is_reproducible
 from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, TEST, TRAIN, Samples
 from feedline.engine.samples.screen import refuse_mostly_unsuited, refuse_widely_broken
@@ -29,7 +32,7 @@ NOT_REPRODUCIBLE = (
 )
 MOVES_THE_INPUT_ALONE = (
     "Your training transform changes the input alone. If it crops, flips or turns it, places in the target, such as "
-    "boxes, no longer match."
+    "boxes, no longer match. Return them as torchvision's tv_tensors, and they follow."
 )
 
 
@@ -67,7 +70,11 @@ def split_by_group(decoded: DecodedDataset, samples: Samples, target: Target, op
 def fit_target(target: Target, samples: Samples, train_rows: Array) -> tuple[Target, Statistics]:
     """Fit what the labels need, such as class weights or the scale of numbers."""
     target, statistics = target.fit(samples, train_rows)
-    return target, statistics | {"target": {"name": stored_name(target), **target.state()}, "geometry": target.geometry}
+    return target, {
+        "geometry": target.geometry,
+        **statistics,
+        "target": {"name": stored_name(target), **target.state()},
+    }
 
 
 def review(fitted: FittedSplit, module: ConfiguredData, ancestors: Sequence[object] = ()) -> Prepared:
@@ -83,16 +90,38 @@ def review(fitted: FittedSplit, module: ConfiguredData, ancestors: Sequence[obje
     train_rows = np.flatnonzero(fitted.assignment.split == TRAIN)
     scored = prepared.batches("val")
     training = prepared.batches("train")
-    modality.check_batches(training, scored, train_rows)
-    if scored.collate.runs_user_code and is_random(scored.make, train_rows):
+    modality.check_batches(replace(training, collate_fn=None), replace(scored, collate_fn=None), train_rows)
+    if scored.collate.runs_user_code and is_random(replace(scored, collate_fn=None).make, train_rows):
         raise DataError(modality.if_random)
+    if scored.collate_fn:
+        _check_collate_fn(scored, train_rows)
     findings = list(prepared.findings)
-    if training.collate.runs_user_code:
-        if not is_reproducible(training.make, train_rows):
-            findings.append(Finding(GRAVE, NOT_REPRODUCIBLE))
-        if prepared.target.geometry == "still" and "target" in fitted.decoded.store.parts:
-            findings.append(Finding(NOTED, MOVES_THE_INPUT_ALONE))
+    if training.runs_user_code and not is_reproducible(training.make, train_rows):
+        findings.append(Finding(GRAVE, NOT_REPRODUCIBLE))
+    if fitted.statistics.get("geometry") == "still" and (training.collate.runs_user_code or prepared.transforms.device):
+        findings.append(Finding(NOTED, MOVES_THE_INPUT_ALONE))
     return replace(prepared, findings=sorted(findings, key=lambda finding: finding.urgency))
+
+
+def _check_collate_fn(scored: BatchDataset, rows: Array) -> None:
+    """It makes the evaluation batches too, whose results are matched to their rows by position."""
+    if is_random(scored.make, rows):
+        raise DataError(
+            "collate_fn is random, and makes the evaluation batches too. Move its random steps, such as MixUp, to the "
+            "model's training_step."
+        )
+
+    def digest_of(*some_rows: int) -> int:
+        batch = scored.make(Job(np.array(some_rows), (0,)))
+        return digest_batch(batch | {"row": None} if isinstance(batch, dict) else batch)
+
+    spread = rows[:: max(1, len(rows) // 16)].tolist()
+    for one, other in pairwise(spread):
+        if digest_of(one, other) == digest_of(other, one) and digest_of(one) != digest_of(other):
+            raise DataError(
+                "collate_fn reorders the samples, so predictions would go to the wrong rows. Keep their order. "
+                "pack_padded_sequence takes any, with enforce_sorted=False."
+            )
 
 
 def resumed(decoded: DecodedDataset, run: Run, module: ConfiguredData, earlier_ids: Iterable[str] = ()) -> Prepared:
@@ -134,8 +163,11 @@ def inputs(decoded: DecodedDataset, run: Run, module: ConfiguredData) -> Prepare
     samples = samples.with_notes(*decoded.modality.inspect(samples, decoded.store, run.statistics))
     split = np.where(samples.skipped, SKIPPED, TEST)
     labels, _ = run.target.parse(samples.unlabelled())
+    features, notes = encode_features(samples, run.statistics, module)
+    samples = samples.with_notes(*notes)
     transforms = module.make_transforms(run.statistics)
-    return Prepared(decoded, samples, split, decoded.copies, labels, run.target, run.statistics, transforms, [])
+    target, statistics = run.target, run.statistics
+    return Prepared(decoded, samples, split, decoded.copies, labels, target, statistics, transforms, [], features)
 
 
 def _assemble(fitted: FittedSplit, module: ConfiguredData, named_groups: bool = True) -> Prepared:
@@ -145,6 +177,8 @@ def _assemble(fitted: FittedSplit, module: ConfiguredData, named_groups: bool = 
     labels, notes = target.parse(samples)
     notes += seen_by_ancestors(decoded, samples, assignment.split, fitted.statistics, module, named_groups)
     samples = samples.with_notes(*notes)
+    features, feature_notes = encode_features(samples, fitted.statistics, module)
+    samples = samples if decoded.packed else samples.with_notes(*feature_notes)
     split = assignment.split.astype(np.int8)
     for note in notes:
         if note.reason.skips:
@@ -160,4 +194,6 @@ def _assemble(fitted: FittedSplit, module: ConfiguredData, named_groups: bool = 
         )
     findings.sort(key=lambda finding: finding.urgency)
     transforms = module.make_transforms(fitted.statistics)
-    return Prepared(decoded, samples, split, assignment.groups, labels, target, fitted.statistics, transforms, findings)
+    return Prepared(
+        decoded, samples, split, assignment.groups, labels, target, fitted.statistics, transforms, findings, features
+    )

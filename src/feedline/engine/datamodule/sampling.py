@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from feedline.engine.contract import DataHooks
 from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.digests import Array
-from feedline.engine.errors import DataError, some
-from feedline.engine.loading.own_order import OwnOrder
+from feedline.engine.errors import DataError
+from feedline.engine.loading.seeded_sampler import SeededSampler
 from feedline.engine.samples import Samples
 from feedline.engine.samples.columns import as_text, cells
 from feedline.engine.targets.written import parse_numbers
@@ -20,16 +19,12 @@ def sampling_weights(module: ManagedData, rows: Array) -> Array | None:
     """How often to draw each of these training rows, or None for once each. The two options' weights multiply."""
     prepared = module.for_training()
     weights = prepared.balancing_weights(rows) if module.balance == "sampler" else None
-    if module.weight_column is None:
-        return weights
     samples = prepared.samples
-    name = str(module.weight_column)
-    matches = [key for key in samples.unused if key.casefold() == name.strip().casefold()]
-    if not matches:
-        raise DataError(
-            f"There is no weight_column {name!r}. The other columns are: {some(samples.unused, 20) or 'none'}."
-        )
-    column = samples.unused[matches[0]].take(rows)
+    if "weight" not in samples:
+        module.require("weight_column", module.weight_column is None, f"left out for {type(module).__name__}")
+        return weights
+    name = str(module.weight_column or "of weights")
+    column = samples["weight"].take(rows)
     given, _ = parse_numbers(column, name, module.decimal)
     if len(bad := np.flatnonzero(~(given >= 0))):
         raise DataError(
@@ -39,16 +34,16 @@ def sampling_weights(module: ManagedData, rows: Array) -> Array | None:
     return given if weights is None else given * weights
 
 
-def own_order(module: ManagedData, rows: Array) -> OwnOrder | None:
+def seeded_sampler(module: ManagedData, rows: Array) -> SeededSampler | None:
     """The user's `train_sampler` over these training rows, if there is one."""
-    if type(module).train_sampler is DataHooks.train_sampler:
+    if not module.has_own_sampler():
         return None
     if module.balance == "sampler" or module.weight_column is not None:
         raise DataError("train_sampler decides how rows are drawn. Leave out balance=sampler and weight_column.")
     prepared = module.for_training()
     if prepared.decoded.store.blocks is not None:
         raise DataError("A stream of shards is read in its own order, so it takes no train_sampler.")
-    return OwnOrder(partial(module.train_sampler, row_table(prepared.samples, rows)), len(rows), module.seed)
+    return SeededSampler(partial(module.train_sampler, row_table(prepared.samples, rows)), len(rows), module.seed)
 
 
 def row_table(samples: Samples, rows: Array) -> pd.DataFrame:

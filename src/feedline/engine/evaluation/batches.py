@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import torch
 from lightning import LightningModule
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.data_info import datamodule_of, ours
@@ -33,7 +34,8 @@ def named_parts(batch: Any, model: LightningModule | None = None) -> Batch:
         batch = dict(zip(keys or ("input", "label"), batch, strict=False))
     parts = dict(batch) if isinstance(batch, Mapping) else {}
     for name, usual in _USUAL_KEYS.items():
-        if key := next((key for key in usual if key in parts), None):
+        key = next((key for key in usual if key in parts), None)
+        if key and not (name == "input" and FEATURES in parts):  # there, `features` are the feature columns
             parts[name] = parts.pop(key)
     return parts
 
@@ -50,7 +52,7 @@ def withheld_parts(model: LightningModule) -> Batch:
 def as_dict(batch: Any, model: LightningModule | None = None, needs_input: bool = True) -> Batch:
     """Any batch as a dict with `input`, `label`, and all else that the loader made for it."""
     parts = named_parts(batch, model)
-    has_input = torch.is_tensor(parts.get("input")) or FEATURES in parts
+    has_input = all(map(torch.is_tensor, tree_leaves(parts.get("input")))) or FEATURES in parts  # or several views
     if not torch.is_tensor(parts.get("label")) or (needs_input and not has_input):
         found = f"a dict of {', '.join(map(str, batch))}" if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
         raise DataError(f"A batch is {found}. It must be (input, label), or a dict with those keys, of tensors.")

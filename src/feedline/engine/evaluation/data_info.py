@@ -51,8 +51,10 @@ def loss_weights(model: LightningModule) -> torch.Tensor | None:
 
 
 def declared_sizes(data: object) -> Sizes:
-    """`num_classes` and `vocab_size`, each None unless the DataModule has it."""
+    """`num_classes`, `vocab_size` and `num_features`, each None unless the DataModule has it."""
+    module = ours(data)
     return {
         "num_classes": data.num_classes if isinstance(data, HasClassCount) else None,
         "vocab_size": data.vocab_size if isinstance(data, HasVocabulary) else None,
+        "num_features": module.num_features if module else None,
     }

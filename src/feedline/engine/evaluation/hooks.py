@@ -36,6 +36,6 @@ def through_hooks(batch: Any, model: LightningModule) -> Any:
 def evaluation_batch(model: LightningModule, prepared: Prepared, rows: Array) -> Any:
     """These rows, with the evaluation transform, as a Trainer would hand them to the model."""
     module = datamodule_of(model)
-    raw = prepared.decoded.modality.normalize != "loader"
+    raw = prepared.normalize != "loader"
     batch = prepared.batches("test").make(Job(rows, (0,), raw))
     return through_hooks(select_keys(batch, module.batch_keys, module.withheld_keys()), model)

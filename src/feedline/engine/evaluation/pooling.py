@@ -97,7 +97,7 @@ def _windows(model: LightningModule, batch: Batch, starts: list[list[int]], size
     for part in places.split(max(len(starts), FEWEST_AT_ONCE)):
         rows = part[:, 0]
         steps = part[:, 1:] + torch.arange(size, device=device)
-        windows: Batch = {name: batch[name][rows] for name in ("label", "length", "row") if name in batch}
+        windows: Batch = {name: batch[name][rows] for name in ("label", "length", "row", "features") if name in batch}
         windows["input"] = batch["whole_input"][rows[:, None], steps]
         asked = select_keys(windows, keys and tuple(key for key in keys if key in windows))
         yield windows | named_parts(through_hooks(asked, model), model)

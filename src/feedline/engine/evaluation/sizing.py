@@ -19,7 +19,8 @@ def measure_data(model: LightningModule) -> Sizes:
 
     Returns:
         `shape` of one input, `dtype`, `num_classes`, `vocab_size` or None, `target` by its name, and `dense` if there
-        is a label for each pixel or step. Windows add `continued`: see `models/last_step.py`.
+        is a label for each pixel or step. `feature_columns` add `num_features`, arrays add `array_shape`, and
+        windows add `continued`: see `models/last_step.py`.
     """
     data = datamodule_of(model)
     target = data_target(data)
@@ -29,6 +30,10 @@ def measure_data(model: LightningModule) -> Sizes:
         raise DataError("The model sizes itself from the data. Pass the Trainer a datamodule that has num_classes.")
     module = ours(data)
     input = as_dict(module.example_batch() if module else next(iter(data.train_dataloader())))["input"]
+    if not torch.is_tensor(input):
+        raise DataError(
+            "The transform gives several views, and this model takes one. Give a LightningModule of your own."
+        )
     sizes = {
         "shape": list(input.shape[1:]),
         "dtype": str(input.dtype),
@@ -37,9 +42,10 @@ def measure_data(model: LightningModule) -> Sizes:
         "target": target.name,
         "dense": target.geometry == "paired",
     }
-    if module and "continued" in (statistics := module.for_training().statistics):
-        sizes["continued"] = statistics["continued"]
-    return sizes
+    statistics = module.for_training().statistics if module else {}
+    return sizes | {
+        name: statistics[name] for name in ("num_features", "array_shape", "continued") if name in statistics
+    }
 
 
 @contextmanager

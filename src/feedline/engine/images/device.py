@@ -16,6 +16,9 @@ def on_device(transform: Transform, normal: Normalize, masked: bool, batch: Batc
     epoch, step and rank, which seed the transform.
     """
     given = batch["input"]
+    if isinstance(given, list):  # several views, each with a draw of its own
+        views = [on_device(transform, normal, masked, {"input": one}, (*draw, n)) for n, one in enumerate(given)]
+        return batch | {"input": [view["input"] for view in views]}
     if masked:  # the transform gets uint8 masks, as train_transform would
         masks = batch["label"].masked_fill(batch["label"] < 0, NO_CLASS).byte()
         images, masks = transformed(transform, draw, given, masks)

@@ -12,6 +12,7 @@ import PIL
 import pillow_heif
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from feedline.engine.cache import Decoded, Fields, Sample, Store, pool
 from feedline.engine.core import Modality, Statistics
@@ -19,23 +20,23 @@ from feedline.engine.digests import Array, digest_code
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.errors import DataError
 from feedline.engine.gallery import overlay_mask
-from feedline.engine.images import decode, similarity, strays
+from feedline.engine.images import bands, decode, similarity, strays
 from feedline.engine.images.albumentations import AlbumentationsPipeline, AsTorchvision
 from feedline.engine.images.augment import Normalize
 from feedline.engine.images.crops import Crops, shape_for
 from feedline.engine.images.depth import note_depth, refuse_depth
-from feedline.engine.images.paired import PairedPipeline
 from feedline.engine.images.pipeline import Pipeline
 from feedline.engine.images.profile import image_features
 from feedline.engine.images.strays import note_masks, variety
 from feedline.engine.loading.collate import Batch, BatchDataset, Collate
 from feedline.engine.loading.device import Transform
 from feedline.engine.loading.job import Job
+from feedline.engine.loading.per_sample import PerSample
 from feedline.engine.samples import Note, Reason, Samples
 from feedline.engine.samples.usual import Measures, note_unusual, usual_ranges
 
 FRAMES = Reason("has several frames, of which only one is used", skips=False)
-CODE = digest_code(__file__, decode.__file__, similarity.__file__, strays.__file__)
+CODE = digest_code(__file__, bands.__file__, decode.__file__, similarity.__file__, strays.__file__)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Images(Modality):
     facts: ClassVar[Fields] = [
         ("original", "i4", 2),  # width and height
         ("pages", "?"),  # whether the file has more frames than the one that is read
+        ("extra_band", "?"),  # whether it has a band that is neither colour nor transparency
         ("found", "f4", 2),  # the lowest and highest pixel value, in an image of more than 8 bits
         ("range", "f4", 2),  # the range of that image's dtype
         ("mean", "f4", 3),
@@ -113,7 +115,7 @@ class Images(Modality):
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
         rows = samples.used
         index = store.index
-        notes = [FRAMES.at(rows[index["pages"][rows]])]
+        notes = [FRAMES.at(rows[index["pages"][rows]]), bands.note_bands(samples, index, new_run=not statistics)]
         if not self.pixel_range:
             notes.append(note_depth(samples, index))
         if self.include not in ("*", ["*"]):
@@ -171,19 +173,24 @@ class Images(Modality):
         return replace(crops, stretches=self.crop) if statistics.get("geometry") else crops
 
     def pipeline(self, option: str, transform: Transform, statistics: Statistics) -> Collate:
-        """Wrap a user's transform as a collate. It is applied to each image, and to its mask if any."""
+        """Wrap a user's transform as a collate. It is applied to each image, and to any mask or tv_tensors."""
         transform = copy.deepcopy(transform)
+        geometry = statistics.get("geometry")
         if isinstance(transform, AlbumentationsPipeline):
+            if geometry == "moving":
+                raise DataError(
+                    f"Albumentations does not move tv_tensors. As {option}, give a torchvision v2 transform."
+                )
             transform = AsTorchvision(transform)
-        if statistics.get("geometry") == "paired":
-            return PairedPipeline(option, transform, self.centre_crop(statistics))
+        if geometry in ("paired", "moving"):
+            return PerSample(option, transform, self.centre_crop(statistics), geometry, normalization(statistics))
         return Pipeline(option, transform, max(self.sides), normalization(statistics))
 
     def check_batches(self, training: BatchDataset, scored: BatchDataset, rows: Array) -> None:
         if not self.own_transform:
             return
         train_input, eval_input = (
-            batches.make(Job(rows[:1], (0,), raw=True))["input"] for batches in (training, scored)
+            tree_leaves(batches.make(Job(rows[:1], (0,), raw=True))["input"])[0] for batches in (training, scored)
         )
         if train_input.is_floating_point() != eval_input.is_floating_point():
             raise DataError(
@@ -197,7 +204,8 @@ class Images(Modality):
         return store.index["original"][rows, ::-1]
 
     def on_device(self, input: Any, statistics: Statistics) -> Any:
-        return normalization(statistics)(input) if input.dtype == torch.uint8 else input
+        normal = normalization(statistics)
+        return tree_map_only(torch.Tensor, lambda view: normal(view) if view.dtype == torch.uint8 else view, input)
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Image.Image:
         values = fed["input"][0].float().numpy().transpose(1, 2, 0)
@@ -223,3 +231,13 @@ def _measures(index: Array, rows: Array, statistics: Statistics) -> Measures:
 
 def normalization(statistics: Statistics) -> Normalize:
     return Normalize(tuple(statistics["mean"]), tuple(statistics["std"]))
+
+
+def with_flips(crops: Crops, flip: bool, vflip: bool) -> Collate:
+    """Add random flips that move a target of tv_tensors with its image."""
+    if not (flip or vflip):
+        return crops
+    from torchvision.transforms import v2
+
+    flips = v2.Compose([v2.RandomHorizontalFlip(0.5 * flip), v2.RandomVerticalFlip(0.5 * vflip)])
+    return PerSample("flip", flips, crops, "moving", crops.normal)

@@ -2,28 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
 from feedline.engine.cache import Sample
-from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.images.augment import Normalize
 from feedline.engine.loading.collate import Batch, Collate, blame
 from feedline.engine.loading.device import Transform
-from feedline.engine.loading.job import Job, empty
+from feedline.engine.loading.job import Job
+from feedline.engine.loading.per_sample import stack_inputs
 
 
 @dataclass(frozen=True)
 class Pipeline(Collate):
-    """Collate images through a user's transform, one at a time. Returns `input` `[B,C,H,W]`.
+    """Collate images through a user's transform, one at a time. Returns `input` `[B,C,H,W]`, or a list of those.
 
     Args:
         option: "train_transform" or "eval_transform", for error messages.
         transform: Written as for `ImageFolder`. It takes the cached image as an RGB PIL image, and returns a PIL image
-            or a `[C,H,W]` tensor, of the same size every time.
+            or a `[C,H,W]` tensor, of the same size every time, or a tuple of such views.
         size: The longest side that the transform may return, as images are cached for that size.
         normal: The normalisation, applied if the transform returns `uint8`, unless `job.raw`.
     """
@@ -35,33 +36,22 @@ class Pipeline(Collate):
     runs_user_code = True
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        batch = None
+        images = []
         for position, sample in enumerate(samples):
             with blame(position):
-                image = self.apply(sample["input"])
-                if image.dtype == torch.uint8 and not job.raw:
-                    image = self.normal(image)
-                if batch is None:
-                    batch = empty((len(samples), *image.shape), image.dtype, job)
-                if image.shape != batch.shape[1:]:
-                    raise DataError(
-                        f"{self.option} gave {list(image.shape)} here and {list(batch.shape[1:])} before. End it "
-                        "with a crop to one size."
-                    )
-                batch[position] = image
-        assert batch is not None
-        return {"input": batch}
+                output = self.transform(Image.fromarray(sample["input"]).convert("RGB"))  # as ImageFolder hands it over
+                has_views = isinstance(output, tuple | list)
+                images.append(list(map(self._as_tensor, output)) if has_views else self._as_tensor(output))
+        return {"input": stack_inputs(images, self.option, self.normal, job)}
 
-    def apply(self, pixels: Array) -> torch.Tensor:
-        """Run the transform on one cached `uint8` image, and return a `[C,H,W]` tensor."""
-        output = self.transform(Image.fromarray(pixels).convert("RGB"))  # as ImageFolder hands it over
+    def _as_tensor(self, output: Any) -> torch.Tensor:
         if isinstance(output, Image.Image):
             output = torch.from_numpy(np.atleast_3d(np.array(output))).permute(2, 0, 1)
         if not isinstance(output, torch.Tensor) or output.ndim != 3:
-            raise DataError(f"{self.option} must give a PIL image or a [C,H,W] tensor.")
+            raise DataError(f"{self.option} must give a PIL image or a [C,H,W] tensor, or a tuple of them.")
         if max(output.shape[1:]) > self.size:
             raise DataError(
                 f"{self.option} gives {output.shape[1]}x{output.shape[2]} pixels, but size is {self.size}, and images "
                 "are stored for that size. Raise size, or end the transform with a crop."
             )
-        return output.as_subclass(torch.Tensor)
+        return output

@@ -13,7 +13,7 @@ import torch
 from feedline.engine.cache import Store
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted
-from feedline.engine.loading.own_order import OwnOrder
+from feedline.engine.loading.seeded_sampler import SeededSampler
 from feedline.engine.loading.trainer import rank_among
 
 BUCKET_NOISE = 0.02  # lengths are blurred by this much, so that a row meets other rows in each epoch
@@ -48,7 +48,7 @@ class BatchSampler(torch.utils.data.BatchSampler):
     shuffle: bool = True
     drop_last: bool = False
     ranks: int | None = None  # the number of processes. By default, as torch.distributed has it at each use
-    own_order: OwnOrder | None = None  # a user's sampler, in place of the shuffle
+    own_sampler: SeededSampler | None = None  # a user's sampler, in place of the shuffle
     blocks: Array | None = None  # for a stream: rows that are read together, and so must be used close together
     window: int = 100  # rows are sorted by length, or mixed across blocks, within so many steps
     sampler: Any = field(default=None, repr=False)  # Lightning puts a DistributedSampler here, which is not needed
@@ -96,7 +96,7 @@ class BatchSampler(torch.utils.data.BatchSampler):
     @property
     def sizes(self) -> Array:
         """Rows in each batch, as [step, rank]. All ranks take the same steps, and no row is repeated."""
-        count = self.own_order.count if self.own_order else len(self.rows)
+        count = self.own_sampler.count if self.own_sampler else len(self.rows)
         full_step = self.batch_size * self.processes
         if self.shuffle and count < (full_step if self.drop_last else self.processes):
             advice = "Lower batch_size, or turn drop_last off." if self.drop_last else "Use fewer processes."
@@ -114,20 +114,20 @@ class BatchSampler(torch.utils.data.BatchSampler):
         return np.concatenate([np.full(steps * self.processes, self.batch_size), last]).reshape(-1, self.processes)
 
     def __len__(self) -> int:
-        if self.own_order and self.own_order.makes_batches:
-            return -(-self.own_order.count // self.processes)
+        if self.own_sampler and self.own_sampler.makes_batches:
+            return -(-self.own_sampler.count // self.processes)
         return len(self.sizes)
 
     def batches(self, epoch: int, rank: int = 0) -> list[Array]:
         """The rows of each of one process's batches."""
-        if self.own_order and self.own_order.makes_batches:
-            drawn = self.own_order.draw(epoch)
+        if self.own_sampler and self.own_sampler.makes_batches:
+            drawn = self.own_sampler.draw(epoch)
             # All processes must take the same number of steps, so the last step may take batches from the start.
             return [self.rows[drawn[(step * self.processes + rank) % len(drawn)]] for step in range(len(self))]
         random = np.random.default_rng([self.seed, epoch])
         all_sizes = self.sizes
         sizes = all_sizes[:, rank]
-        order = np.array(self.own_order.draw(epoch)) if self.own_order else self.order(random)
+        order = np.array(self.own_sampler.draw(epoch)) if self.own_sampler else self.order(random)
         order = order[: all_sizes.sum()]
         if self.shuffle and self.blocks is not None:
             block_order = random.permutation(self.blocks.max(initial=0) + 1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -13,9 +13,16 @@ from feedline.engine.cache import Sample, Store
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, cause
 from feedline.engine.loading.job import Job, seeded
+from feedline.engine.loading.samples import CollateFn, collate_again, sample_at
 from feedline.engine.samples import Samples
 
 Batch = dict[str, torch.Tensor]
+
+
+class RowValues(Protocol):
+    """Gives the values `[B,...]` of any rows, as an array with a value for every row does."""
+
+    def __getitem__(self, rows: Array, /) -> Array: ...
 
 
 class Collate:
@@ -42,7 +49,7 @@ class Collate:
 
     def single(self, samples: Sequence[Sample], job: Job) -> Batch:
         """Collate a job's one sample and drop the batch axis, for `dataset(split)`."""
-        return {key: values[0] for key, values in self(samples, job).items()}
+        return sample_at(self(samples, job), 0)
 
 
 class _SampleError(Exception):
@@ -65,8 +72,13 @@ class BatchDataset(Dataset[Any]):
     samples: Samples
     store: Store
     collate: Collate
-    columns: dict[str, Array]  # further batch keys, each [N,...]: label, row, and any that the modality adds
+    columns: dict[str, RowValues]  # further batch keys: label, row, features, and any that the modality adds
+    collate_fn: CollateFn | None = None  # the user's, which makes the batch anew from its samples
     length: int = 0  # the loader's row count, as Lightning's Tuner and many training loops call `len(loader.dataset)`
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.collate.runs_user_code or self.collate_fn is not None
 
     def __len__(self) -> int:
         return self.length
@@ -84,7 +96,11 @@ class BatchDataset(Dataset[Any]):
         if not len(job.rows):  # with fewer rows than processes, some score an empty batch
             one = self.make(job._replace(rows=self.samples.used[:1], fetched=None))
             return tree_map_only(torch.Tensor, lambda values: values[:0], one)
-        return self._run(self.collate, job, job.rows)
+        batch = self._run(self.collate, job, job.rows)
+        if self.collate_fn is None:
+            return batch
+        with seeded(int(job.random().spawn(1)[0].integers(1 << 32))):
+            return collate_again(batch, self.collate_fn)
 
     def single(self, job: Job) -> Any:
         return self._run(self.collate.single, job, job.rows[0])

@@ -149,7 +149,8 @@ def _candidate_names(column: int | str | tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _option_names(roles: list[str]) -> list[str]:
-    return list(dict.fromkeys(f"{role.partition(':')[0]}_column" for role in roles))
+    stems = dict.fromkeys(role.partition(":")[0] for role in roles)
+    return ["feature_columns" if stem == "feature" else f"{stem}_column" for stem in stems]
 
 
 def _column_indices(wanted: Wanted) -> dict[str, int]:

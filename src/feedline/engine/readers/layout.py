@@ -93,14 +93,14 @@ class Layout:
         """Find the rows to predict, which need no labels. The root may also be a single sample."""
         root = self.options.root
         if root.is_file() and (root.suffix.lower() not in SUFFIXES or self.is_sample(root.name)):
-            return Samples([root.name])
+            return _to_samples(self._with_features(pa.table({"id": strings([root.name]), "skip": strings([""])})))
         if root.is_file():
             return _to_samples(self._with_files(self._rows.unlabelled(root, spacers=True), root, strict=False))
         tables = finding.split_tables(self._tables, self._split_names) if self.inline else {}
         if not tables and not self._tree.samples:
             tables = finding.other_split_tables(self._tables, self._split_names)
         if not tables:
-            return _to_samples(self._with_unlisted_files(self._file_rows(), {}))
+            return _to_samples(self._with_unlisted_files(self._with_features(self._file_rows()), {}))
         paths = [root / name for name in tables]
         parts = [self._with_files(self._rows.unlabelled(path, spacers=True), path, strict=False) for path in paths]
         return _to_samples(self._with_unlisted_files(stack(parts), tables))
@@ -224,6 +224,17 @@ class Layout:
         itself = strings("the sheet itself" if id == path else "" for id in cells(rows["id"]))
         rows = with_columns(rows, skip=filled(itself, rows["skip"]))
         return join(rows, sheet, table.name), [path]
+
+    def _with_features(self, rows: pa.Table) -> pa.Table:
+        """For files to predict, join the feature columns of the sheet that the option `table` names."""
+        table = self.options.table
+        if not (self.options.feature_columns and table):
+            return rows
+        if not table.is_file():
+            raise DataError(f"The table {table} does not exist. Its path is not relative to root.")
+        sheet = Rows(self.options, inline=False).unlabelled(table)
+        files = cells(rows["id"].filter(is_blank(rows["skip"])))
+        return join(rows, self._tree.with_matches(sheet, table, files), table.name)
 
     def _with_sheets(self, rows: pa.Table) -> tuple[pa.Table, list[str]]:
         """Join the sheets that lie among the files, such as metadata.csv. Also returns their paths."""

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.engine.errors import DataError, cause, some
-from feedline.engine.options import Options
+from feedline.engine.options import Options, listed
 from feedline.engine.readers.header import Wanted
 from feedline.engine.readers.join import filled, stack, with_columns
 from feedline.engine.readers.names import are_parts
 from feedline.engine.readers.pattern import ROLES
-from feedline.engine.readers.tables import TableFile
+from feedline.engine.readers.tables import UNUSED, TableFile
 from feedline.engine.samples.columns import Column, as_text, cells, factorize, is_blank, numbered, repeated, strings
 
 PATH_COLUMNS = ("path", "file_name", "filename", "file", "image", "audio")
@@ -51,7 +51,7 @@ class Rows:
         named = [role for role in ROLES[1:] if getattr(self.options, f"{role}_column") is not None]
         required = [role for role in named if role != "split" or not split]
         file = self._table_file(path, needs_label, required, expected)
-        table = file.read(unused=True)[0]
+        table = file.read(unused="all" if self.options.has_own_sampler() else "short")[0]
         if label_columns := [name for name in table.column_names if name.startswith("label:")]:
             columns = [as_text(table[name]) for name in label_columns]
             labels = pc.make_struct(*columns, field_names=[name.partition(":")[2] for name in label_columns])
@@ -71,7 +71,7 @@ class Rows:
         With `spacers`, each empty row is kept as a skipped row, so that the output lines up with the file.
         """
         file = self._table_file(path, False, [], ())
-        wanted = {"input": file.wanted["input"]}
+        wanted = {role: column for role, column in file.wanted.items() if role.startswith(("input", "feature:"))}
         if spacers and not isinstance(file.wanted["split"], int):  # for the rows that it marks as skipped
             wanted["split"] = file.wanted["split"]
         table, above = replace(file, wanted=wanted).read()
@@ -91,8 +91,13 @@ class Rows:
         labels: Wanted = {"label": label}
         if options.label_column is not None and isinstance(label, list | tuple):
             labels = {f"label:{column}": column for column in label}
+        # Named so that they are found beyond the unused columns that are kept. `with_named_columns` requires them.
+        further: Wanted = {f"feature:{column}": column for column in listed(options.feature_columns)}
+        if options.weight_column is not None:
+            further = {**further, f"weight:{options.weight_column}": options.weight_column}
         required = ["input", *(labels if needs_label else ()), *also]
-        return TableFile(path, {**wanted, **labels}, required, options.encoding, expected, spaces=not self.inline)
+        roles = {**wanted, **labels, **further}
+        return TableFile(path, roles, required, options.encoding, expected, spaces=not self.inline)
 
     def _input_column(self, path: Path) -> int | str | tuple[str, ...]:
         if self.options.input_column is not None:
@@ -105,6 +110,8 @@ class Rows:
         The id is the path as written. For samples held in the table it is `table_name:row`, counted from 1.
         """
         count = len(table)
+        further = (name for name in table.column_names if name.startswith(("feature:", "weight:")))
+        table = table.rename_columns({name: UNUSED + name.partition(":")[2] for name in further})
         input = table["input"]
         base = self.options.base_folder
         name = path.relative_to(base).as_posix() if path.is_relative_to(base) else path.name

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import pyarrow as pa
 
@@ -46,18 +46,18 @@ class TableFile:
     def header(self) -> Header:
         return self._open()[0]
 
-    def read(self, unused: bool = False) -> tuple[pa.Table, list[int]]:
+    def read(self, unused: Literal["none", "short", "all"] = "none") -> tuple[pa.Table, list[int]]:
         """Read the wanted columns.
 
         Args:
-            unused: Also read the short columns that have no role, with `UNUSED` before their names.
+            unused: Which of the columns that have no role to read too, with `UNUSED` before their names.
 
         Returns:
             A table with a column named after each role, and for each spacer (empty row) the number of data rows above
                 it.
         """
         header, head, rows = self._open()
-        places = header.places | (_unused_columns(header, head) if unused else {})
+        places = header.places | ({} if unused == "none" else _unused_columns(header, head, unused == "all"))
         spacers: list[int] = []
         parts = zip(*self._blocks(header, rows, list(places.values()), spacers), strict=True)
         return pa.table(dict(zip(places, map(_join_blocks, parts), strict=True))), spacers
@@ -128,15 +128,15 @@ def _repeated_header_test(header: Header) -> Callable[[list[Any]], bool]:
     return lambda row: isinstance(row[-1], str) and row[-1] in last and list(map(plain, row)) == names
 
 
-def _unused_columns(header: Header, head: list[Row]) -> dict[str, int]:
-    """Pick the columns that have no role and only short cells. Returns each one's index, under its prefixed name."""
+def _unused_columns(header: Header, head: list[Row], keep_all: bool) -> dict[str, int]:
+    """Pick the columns that have no role, or a few with short cells. Returns their indices by prefixed name."""
 
     def is_short(cell: object) -> bool:
         return not isinstance(cell, bytes | dict | list) and len(text(cell)) <= MAX_UNUSED_CELL_LENGTH
 
     free = [place for place in range(header.width) if place not in header.places.values()]
     short = [place for place in free if all(is_short(row[place]) for _, row in head if len(row) > place)]
-    kept = short[:MAX_UNUSED_COLUMNS]
+    kept = free if keep_all else short[:MAX_UNUSED_COLUMNS]
     names = {header.names[place].strip() if header.names else str(place): place for place in kept}
     return {UNUSED + name: place for name, place in names.items() if name}
 

@@ -32,7 +32,7 @@ PACKAGE = Path(feedline.__file__).parent
 DEFAULT_DATA, DEFAULT_MODEL = "feedline.GlyphLabDataModule", "feedline.Classifier"
 PRINT_FLAGS = {"comments": "with_comments", "skip_default": "skip_default", "skip_unset": "skip_unset"}
 # A model's parameters with these names come from the data, unless the user gives them.
-SIZES = ("num_classes", "vocab_size")
+SIZES = ("num_classes", "vocab_size", "num_features")
 SIZED_BY_KEYWORD = ("timm.create_model",)  # these take num_classes among their **kwargs, where no parser sees it
 _CHOOSING = "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
 

@@ -13,6 +13,7 @@ from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted
 from feedline.engine.evaluation.data_info import data_target, ours
+from feedline.engine.features import describe_features
 from feedline.engine.files import written
 from feedline.engine.report.page import about_data
 from feedline.engine.samples import SPLITS
@@ -20,9 +21,8 @@ from feedline.engine.split.split_csv import write_split
 from feedline.engine.workers import machine_lock
 
 UNCHECKED = (
-    "is not a Feedline DataModule, so these promises could not be checked: no group or copy crosses a split; "
-    "statistics come from training rows only; evaluation is deterministic and counts each row once; no row is lost; "
-    "the same seed gives the same batches."
+    "is not a Feedline DataModule. Groups, statistics fitted on test rows and rows lost before the loaders do not show "
+    "in batches, so those could not be checked."
 )
 
 
@@ -34,6 +34,7 @@ class RunData:
         self.name = type(module).__name__
         self.headline = self.name
         self.cautions = [f"{self.name} {UNCHECKED}"]  # what Feedline cannot vouch for
+        self.details: list[str] = []  # further lines under the headline
         self.findings: list[str] = []
         self.if_slow: list[str] = []  # advice, should training wait for its data
         # The splits that it has, each with its rows if those are known.
@@ -77,11 +78,12 @@ class PreparedData(RunData):
         self.headline += "" if module.root == Path() else f" on {module.root}"
         self.headline += f": {counted(len(names), prepared.target.noun)}; rows: " if names else ": rows: "
         self.headline += ", ".join(f"{count:,} {split}" for split, count in zip(SPLITS, counts, strict=True) if count)
+        self.details = describe_features(prepared.statistics)
         self.cautions = list(prepared.decoded.modality.cautions)
         self.findings = [finding.text for finding in prepared.findings]
         if prepared.decoded.store.decodes_on_the_fly():
             self.if_slow = ["Samples are decoded anew each epoch: keep the data, or cache_dir, on a fast, roomy disk."]
-        elif prepared.transforms.train.runs_user_code:
+        elif prepared.batches("train").runs_user_code:
             self.if_slow = ["Your code runs one sample at a time: use the built-in augmentation, or raise num_workers."]
         else:
             self.if_slow = ["Raise num_workers or batch_size, and keep cache_dir on a fast local disk."]

@@ -31,7 +31,7 @@ def cautions(scores: Scores, model: LightningModule) -> list[str]:
 
 
 def about_data(data: RunData, cautions: Sequence[str]) -> list[str]:
-    return headed("Data", [data.headline]) + headed("Attention", [*cautions, *data.findings])
+    return headed("Data", [data.headline, *data.details]) + headed("Attention", [*cautions, *data.findings])
 
 
 def about_training(model: LightningModule, trainer: Trainer, saver: Saver, epochs: int) -> str:

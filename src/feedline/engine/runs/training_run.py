@@ -13,6 +13,7 @@ from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from feedline.engine.audit.run import QuickAudit
 from feedline.engine.contract import HasTrainingLength
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.data_info import ours
@@ -100,6 +101,8 @@ class TrainingRun:
         build_from(model, self._last)
         self._last = {}
         self.saver.options = self.cli.options()
+        if not ours(data.module):
+            trainer.callbacks.append(QuickAudit(data.module, data.cautions))  # type: ignore[attr-defined]
         if not self.resume_from:
             self._preflight = Preflight(data)
             trainer.callbacks.append(self._preflight)  # type: ignore[attr-defined]

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.samples.columns import factorize, is_blank
-from feedline.engine.samples.table import UNREADABLE, Note, Reason, Samples
+from feedline.engine.samples.table import DESCRIBING, UNREADABLE, Note, Reason, Samples
 
 MAX_UNREADABLE_FRACTION = 0.1
 NO_TIME = Reason("no time")
@@ -35,9 +35,9 @@ def screen_rows(samples: Samples, root: Path) -> Samples:
 
 
 def _repeated_rows(samples: Samples) -> Note:
-    """Find the rows that equal an earlier row in id, label, group, split and time."""
+    """Find the rows that equal an earlier row in all that describes them."""
     rows = samples.used
-    names = [name for name in ("id", "label", "group", "split", "time") if name in samples]
+    names = [name for name in DESCRIBING if name in samples]
     values = np.stack([factorize(samples[name])[1][rows] for name in names], axis=1)
     first_occurrences = np.unique(values, axis=0, return_index=True)[1]
     return REPEATED.at(np.delete(rows, first_occurrences))

@@ -25,6 +25,7 @@ from feedline.engine.samples.columns import (
 
 SPLITS = ("train", "val", "test", "skipped")
 TRAIN, VAL, TEST, SKIPPED = range(4)
+DESCRIBING = ("id", "label", "group", "split", "time", "features", "weight")  # a checkpoint hashes them in this order
 _STATE = ("table", "classes", "unused", "notes", "skipped")  # what a modified copy inherits: no cached property
 
 
@@ -88,7 +89,7 @@ class Samples:
         file: The path of each row's file, where that is not its id.
         target_file: The path of each row's mask.
         embedded: The content of each row's file, where a table holds it as bytes.
-        columns: Further columns by name, for `weight_column` and `train_sampler`.
+        columns: Further columns by name, for `feature_columns`, `weight_column` and `train_sampler`.
         classes: All class names, where the source has already given them an order.
 
     Example:
@@ -180,6 +181,10 @@ class Samples:
         """Return a copy with this column added or replaced."""
         columns = dict(zip(self.table.column_names, self.table.columns, strict=True))
         return self._replace(table=pa.table(columns | {name: column}))
+
+    def with_groups(self, groups: Iterable[Any]) -> "Samples":
+        """Return a copy with a group for each row, such as a patient from each file's header."""
+        return self.with_column("group", Samples(self["id"], group=groups)["group"])
 
     def unlabelled(self) -> "Samples":
         """Return a copy with blank labels and no classes."""

@@ -11,6 +11,7 @@ from feedline.engine.duplicates.nearby import close_pairs
 from feedline.engine.errors import counted, some
 from feedline.engine.readers.tables import BLOCK
 from feedline.engine.samples import SKIPPED, TEST, TRAIN, VAL, Samples
+from feedline.engine.samples.table import DESCRIBING
 from feedline.engine.split.groups import group_digests
 
 MIN_SKETCH_COSINE = 0.998  # stricter than the duplicate search, as there is no sample here to confirm a match
@@ -33,7 +34,7 @@ _STORED_NAMES = {
 class Record:
     """Fingerprints of a dataset's R readable rows, by which a later command recognises the rows that a run saw."""
 
-    row: Array  # [R] one digest of the id, label, group, time, given split, raw input and any stored target
+    row: Array  # [R] one digest of the `DESCRIBING` columns, the raw input and any stored target
     raw: Array  # [R] digest of the raw input
     decoded: Array  # [R] digest of the decoded input
     group: Array  # [R] digest of the declared group, or 0
@@ -46,7 +47,7 @@ class Record:
     def of(cls, samples: Samples, index: Array, split: Array | None = None) -> "Record":
         """Build the record of `samples` from the store's `index`. Without `split` `[N]`, all rows count as TRAIN."""
         rows = np.flatnonzero(index["readable"])
-        names = [name for name in ("id", "label", "group", "split", "time") if name in samples]
+        names = [name for name in DESCRIBING if name in samples]
         blocks = (
             [samples.texts(name, block_rows) for name in names]
             for block_rows in np.array_split(rows, len(rows) // BLOCK + 1)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
 from torch.utils.data import default_collate
 
 from feedline.engine.cache import Sample, Store
@@ -19,10 +19,12 @@ from feedline.engine.core import Modality, Statistics, Target
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.loading.per_sample import SPATIAL, resized
 from feedline.engine.options import Options
 from feedline.engine.samples import Note, Samples
 from feedline.engine.samples.tags import Tags
-from feedline.engine.targets.packing import pack, unpack
+from feedline.engine.targets.dense import OTHER_SIZE
+from feedline.engine.targets.packing import TvTensor, pack, unpack
 from feedline.engine.targets.sheet import Sheet
 from feedline.engine.targets.stored import WithTargets, given_tags, stored_targets
 
@@ -32,11 +34,15 @@ class Own(Target):
     """A batch's `label` holds the rows' targets, with arrays turned into tensors.
 
     They are stacked if all rows of the dataset have the same structure and shapes, and are otherwise a list.
+    Boxes always come as a list, which is what torchvision's detectors take.
     """
 
     stacked: bool = False
     # For each leaf of a stacked target, the dtype to convert it to. Empty where all rows have the same.
     dtypes: list[str] = field(default_factory=list)
+
+    # What the input's transform may do: "still" for nothing, "moving" where tv_tensors follow, "" with no target.
+    moves: str = "still"
 
     name = "own"
     scored = False
@@ -49,13 +55,33 @@ class Own(Target):
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         if options.balance == "loss":
             raise DataError("With target own, the loss is your model's. Set balance to none or to sampler.")
-        targets = stored_targets(store, samples.used) if "target" in store.parts else ()
-        forms = {(_signature(one), tuple(map(_dtype_of, tree_leaves(one)))) for _, one in targets}
+        if "target" not in store.parts:
+            return replace(self, moves="")
+        is_image = modality.extents(store, samples.used).shape[1] == 2
+        forms = set()
+        has_tv_tensors = False
+        for _, target in stored_targets(store, samples.used):
+            has_tv_tensors |= is_image and bool(_tv_tensors_in(target))
+            target = target if is_image else _plain(target)
+            forms.add((_signature(target), tuple(map(_dtype_of, tree_leaves(target)))))
+        own = replace(self, names=samples.classes, moves="moving" if has_tv_tensors else "still")
         signatures = {signature for signature, _ in forms}
         if len(signatures) != 1 or None in signatures:
-            return replace(self, stacked=False)
+            return replace(own, stacked=False)
         by_leaf = zip(*(dtypes for _, dtypes in forms), strict=True)
-        return replace(self, stacked=True, dtypes=[_common_dtype(set(dtypes)) for dtypes in by_leaf])
+        return replace(own, stacked=True, dtypes=[_common_dtype(set(dtypes)) for dtypes in by_leaf])
+
+    def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
+        """Skip the rows whose tv_tensors are not drawn on their image, or on a scaled copy of it."""
+        if self.moves != "moving" or "target" not in store.parts:
+            return samples
+        sizes = modality.extents(store, samples.used).tolist()
+        faults = {}
+        for (row, target), (height, width) in zip(stored_targets(store, samples.used), sizes, strict=True):
+            for part in _tv_tensors_in(target):
+                if abs(part.canvas[0] * width - part.canvas[1] * height) > max(height, width):  # by over a pixel
+                    faults[row] = f"{part.name} of height and width {part.canvas}, for an image of {height, width}"
+        return samples.with_notes(OTHER_SIZE.at(np.array(list(faults), np.int64), faults.values()))
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
         return np.zeros((len(samples), 0)), []
@@ -64,18 +90,29 @@ class Own(Target):
         return given_tags(samples)
 
     def fit(self, samples: Samples, rows: Array) -> tuple[Self, Statistics]:
-        return self, {}
+        return self, {"geometry": self.moves}
 
     def collate(self, inputs: Collate, training: bool) -> Collate:
-        return WithTargets(inputs, self._with_labels)
+        return WithTargets(inputs, self._with_labels, self._with_spatial_target if self.moves == "moving" else dict)
+
+    def _with_spatial_target(self, sample: Sample) -> Sample:
+        return sample | {SPATIAL: self._tensors(sample)}
+
+    def _tensors(self, sample: Sample) -> Any:
+        target = unpack(sample["target"])
+        leaves, structure = tree_flatten(target if self.moves == "moving" else _plain(target))
+        converted = [_as_tensor(leaf, dtype) for leaf, dtype in zip_longest(leaves, self.dtypes[: len(leaves)])]
+        return tree_unflatten(converted, structure)
 
     def _with_labels(self, batch: Batch, samples: Sequence[Sample]) -> Any:
-        targets = []
-        for sample in samples:
-            leaves, structure = tree_flatten(unpack(sample["target"]))
-            converted = [_as_tensor(leaf, dtype) for leaf, dtype in zip_longest(leaves, self.dtypes[: len(leaves)])]
-            targets.append(tree_unflatten(converted, structure))
-        return batch | {"label": default_collate(targets) if self.stacked else targets}
+        targets: Any = batch.get("label")  # a transform has moved them with their images
+        if targets is None:
+            targets = list(map(self._tensors, samples))
+            if self.moves == "moving":
+                targets = [resized(target, batch["input"].shape[-2:]) for target in targets]
+        if self.stacked:
+            targets = tree_map(lambda *leaves: default_collate(list(leaves)), *targets)
+        return batch | {"label": targets}
 
     def columns(self, outputs: Any, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
         """Turn the outputs of `predict_step` into columns: a value or a dict for each row, or a dict of columns."""
@@ -88,8 +125,19 @@ class Own(Target):
             raise DataError("predict_step must return a tensor or a list with an entry for each row.") from None
 
 
+def _tv_tensors_in(target: Any) -> list[TvTensor]:
+    return [leaf for leaf in tree_leaves(target) if isinstance(leaf, TvTensor)]
+
+
+def _plain(target: Any) -> Any:
+    return tree_map_only(TvTensor, lambda leaf: leaf.values, target)
+
+
 def _signature(value: Any) -> str | None:
     """A value's structure and shapes. Values with equal signatures can be stacked, and with None never."""
+    if isinstance(value, TvTensor):  # a mask takes its image's height and width
+        shape = value.values.shape if value.name == "KeyPoints" else value.values.shape[:-2]
+        return None if value.name == "BoundingBoxes" else f"{value.name} {shape}"
     if isinstance(value, np.ndarray):
         return str(value.shape)
     if isinstance(value, dict | tuple):
@@ -111,6 +159,8 @@ def _common_dtype(dtypes: set[str]) -> str:
 
 
 def _as_tensor(leaf: Any, dtype: str | None) -> Any:
+    if isinstance(leaf, TvTensor):
+        return leaf.build()
     if dtype:
         leaf = np.asarray(leaf, dtype)
     return torch.from_numpy(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf

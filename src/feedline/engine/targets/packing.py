@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,47 @@ import torch
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 
+# torchvision's tensors that move with an image, each with the attributes that it is made from.
+TV_TENSORS = {
+    "BoundingBoxes": ("format", "canvas_size", "clamping_mode"),
+    "KeyPoints": ("canvas_size",),
+    "Mask": (),
+    "Image": (),
+}
+
+
+@dataclass(frozen=True)
+class TvTensor:
+    """One of `TV_TENSORS`, as it is unpacked."""
+
+    name: str
+    values: Array
+    options: dict[str, Any]
+
+    @property
+    def canvas(self) -> tuple[int, ...]:
+        """The height and width of the image that it is drawn on."""
+        return tuple(self.options.get("canvas_size", self.values.shape[-2:]))
+
+    def build(self) -> torch.Tensor:
+        from torchvision import tv_tensors
+
+        values = torch.from_numpy(self.values.copy())
+        if "canvas_size" in self.options and not values.is_floating_point():  # or resizing would round them
+            values = values.float()
+        built: torch.Tensor = getattr(tv_tensors, self.name)(values, **self.options)
+        return built
+
 
 def pack(value: Any) -> Array:
     """Serialise a value as `uint8`: the length of a JSON header (8 bytes), the header, then its arrays' contents."""
     contents = bytearray()
 
     def to_json(part: Any) -> Any:
+        if type(part).__name__ in TV_TENSORS and torch.is_tensor(part):
+            options = {name: getattr(part, name) for name in TV_TENSORS[type(part).__name__]}
+            options = {name: value.value if isinstance(value, Enum) else value for name, value in options.items()}
+            return {"tv": [type(part).__name__, to_json(part.as_subclass(torch.Tensor)), to_json(options)]}
         if torch.is_tensor(part):
             part = part.detach().cpu().numpy()
         if isinstance(part, np.ndarray) and part.dtype.kind in "buif":
@@ -39,11 +76,13 @@ def pack(value: Any) -> Array:
 
 
 def unpack(packed: Array) -> Any:
-    """Reverse `pack`. Trailing bytes are ignored. Arrays come back as views of `packed`, and so do tensors."""
+    """Reverse `pack`. Trailing bytes are ignored. Arrays and plain tensors come back as views of `packed`."""
     header_end = 8 + int.from_bytes(packed[:8].tobytes(), "little")
 
     def from_json(part: dict[str, Any]) -> Any:
         ((tag, content),) = part.items()
+        if tag == "tv":
+            return TvTensor(*content)
         if tag != "array":
             return {"dict": dict, "tuple": tuple, "list": list}[tag](content)
         start, dtype, shape = content

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch.utils._pytree import tree_map
 
 from feedline.engine.cache import Sample, Store
 from feedline.engine.digests import Array
@@ -55,6 +54,3 @@ class WithTargets(Collate):
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Any:
         return self.after(self.inputs(list(map(self.before, samples)), job), samples)
-
-    def single(self, samples: Sequence[Sample], job: Job) -> Any:
-        return tree_map(lambda values: values[0], self(samples, job), is_leaf=lambda part: isinstance(part, list))

@@ -14,14 +14,14 @@ from feedline.extras.benchmark.growth import write_crops
 from feedline.extras.benchmark.speed import COMPARISONS
 from feedline.extras.benchmark.turns import Setting
 
-PARTS = ["speed", "growth", *filter(has_extra, ("shards", "windows"))]
+PARTS = ["speed", "growth", "arrays", "columns", *filter(has_extra, ("shards", "windows"))]
 
 
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
         "feedline benchmark", description=COMMANDS["benchmark"], formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("root", type=Path, nargs="?", help="Class folders of photos. Windows need none.")
+    parser.add_argument("root", type=Path, nargs="?", help="Class folders of photos. Windows and arrays need none.")
     parser.add_argument("--part", choices=PARTS, default="speed", help="What to measure.")
     parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=COMPARISONS, help="For speed.")
     parser.add_argument("--mixed", type=int, default=0, help="Measure on so many crops of the photos, of mixed shapes.")
@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
     options: dict[str, Any] = vars(parser.parse_args(arguments))
     options |= {name: tuple(options[name]) for name in ("only", "counts")}
     root, part, mixed = (options.pop(name) for name in ("root", "part", "mixed"))
-    if not (part == "windows" or (root and root.is_dir())) or min(options["workers"], options["turns"]) < 1:
+    if not (part in ("windows", "arrays") or (root and root.is_dir())) or min(options["workers"], options["turns"]) < 1:
         raise DataError(f"{root} must be a folder of class folders, and workers and turns at least 1.")
     logging.getLogger("feedline").setLevel(logging.ERROR)
     Path(".cache").mkdir(exist_ok=True)

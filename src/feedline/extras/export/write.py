@@ -56,9 +56,13 @@ def parts_of(data: ManagedData, model: LightningModule) -> Parts:
         raise DataError(f"With target own, only your model knows what to predict, so it cannot be exported. {INSTEAD}")
     if type(modality) not in (*EXPORTERS, Pieces, Waves):
         raise DataError(f"{type(data).__name__} cannot be exported. Images, texts, clips and arrays can.")
+    if "feature_columns" in run.statistics:
+        raise DataError(f"A run with feature_columns cannot be exported, as predict.py reads no columns. {INSTEAD}")
     user_steps = [*filter(data.reading_module().user_code().has, ("read", "read_file")), *own_hooks(model, data)]
     if data.make_transforms(run.statistics).test.runs_user_code:
         user_steps.append("eval_transform")
+    if data.collate_fn:
+        user_steps.append("collate_fn")
     if user_steps:
         raise DataError(
             f"This run prepares its inputs with your own {user_steps[0]}, and your code cannot be exported. {INSTEAD}"

@@ -23,6 +23,7 @@ from feedline.engine.evaluation.routes import defining_class
 from feedline.engine.loading.collate import Batch, BatchDataset
 from feedline.engine.loading.job import Job
 from feedline.engine.loading.loader import JobSampler, Loader
+from feedline.engine.sequences.arrays import LONG
 from feedline.extras.pretrained.backbone import Backbone
 from feedline.extras.pretrained.features import Features, stacked
 from feedline.models.classifier import Classifier
@@ -97,7 +98,7 @@ class Transfer(Classifier):
 
     def head_logits(self, batch: Batch) -> torch.Tensor:
         """Compute logits `[B,K]` from a batch of cached backbone features."""
-        return self.pretrained.head_logits(self.net, batch)
+        return self.with_features(self.pretrained.head_logits(self.net, batch), batch.get("features"))
 
     def features(self, data: ManagedData, batches: BatchDataset) -> Features:
         assert self.net is not None
@@ -108,6 +109,8 @@ class Transfer(Classifier):
         """A backbone that is trained does, which a callback may begin at any epoch. So do a user's steps and hooks."""
         own_steps = any(defining_class(self, step) is not Classifier for step in STEPS)
         if own_steps or own_hooks(self, data) or self.net is None or not self.sizes.get("separable"):
+            return True
+        if data.collate_fn or (self.fusion and LONG in data.for_training().samples.reasons):  # it joins each window
             return True
         return any(weight.requires_grad for weight in self.pretrained.pretrained_weights(self.net))
 

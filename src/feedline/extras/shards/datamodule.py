@@ -50,7 +50,8 @@ class ShardDataModule(DataModule):
         self.require("retries", self.retries >= 0, "at least 0")
         self.require("shards", set(self.shards or ()) <= set(SPLITS[:SKIPPED]), "keyed by train, val or test")
         split_options = () if self.shards else ("resplit", "fold", "split_from")
-        for name in ("table", "pattern", "group_column", "time_column", "weight_column", *split_options):
+        columns = "group_column", "time_column", "weight_column", "feature_columns"
+        for name in ("table", "pattern", *columns, *split_options):
             self.require(name, not getattr(self, name), "left out for these shards: give it when packing")
 
     def make_source(self) -> Source:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 import torch
 
 from feedline.engine.cache import Fields, Sample, new_index
@@ -31,6 +32,7 @@ MANIFEST = "manifest.json"
 INDEX = "index.npz"
 SPLIT = "split.csv"
 NOTES = "notes.json"
+FURTHER_COLUMNS = "columns.parquet"  # the feature columns and the weights, if there are any
 # The columns of index.npz, besides the modality's `facts`. `side` is the split, and `size` is 0 for a row that could
 # not be read.
 ON_DISK: Fields = [
@@ -98,9 +100,8 @@ class Packed(Source):
 
     def open(self, modality: Modality, target: Target, options: Options) -> DecodedDataset:
         with tempfile.TemporaryDirectory() as folder:
-            files = {
-                name: self._fetch(name, folder) for name in (INDEX, SPLIT, NOTES) if name in self.manifest["digests"]
-            }
+            names = [name for name in (INDEX, SPLIT, NOTES, FURTHER_COLUMNS) if name in self.manifest["digests"]]
+            files = {name: self._fetch(name, folder) for name in names}
             on_disk = load_arrays(files[INDEX])["index"]
             samples = self._samples(files, on_disk["side"] == SKIPPED)
         if any(np.dtype(code).kind not in "uif" for code in np.unique(on_disk["dtype"][on_disk["side"] != SKIPPED])):
@@ -127,11 +128,15 @@ class Packed(Source):
         return Path(folder, name)
 
     def _samples(self, files: dict[str, Path], skipped: Array) -> Samples:
-        """Rebuild the table of samples from split.csv and notes.json."""
+        """Rebuild the table of samples from split.csv, notes.json and columns.parquet."""
         table = read_table(files[SPLIT], {name: name for name in COLUMNS}, COLUMNS)
         samples = Samples(
             table["id"], table["label"], table["group"], split=table["split"], classes=self.manifest["classes"]
         )
+        if FURTHER_COLUMNS in files:
+            further = pq.read_table(files[FURTHER_COLUMNS])
+            for name in further.column_names:
+                samples = samples.with_column(name, further[name])
         if NOTES in files:
             notes = json.loads(files[NOTES].read_text("utf-8"))
             return samples.with_notes(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 import torch
 import xxhash
 from tqdm import tqdm
@@ -16,7 +17,6 @@ from tqdm import tqdm
 from feedline.engine.cache import LocalStore
 from feedline.engine.cache.disk import save_arrays
 from feedline.engine.cache.user_code import UserCode
-from feedline.engine.contract import DataHooks
 from feedline.engine.core import Prepared
 from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.digests import Array, digest_file
@@ -29,6 +29,7 @@ from feedline.engine.targets.classes import Classes
 from feedline.engine.workers import cores, thread_map
 from feedline.extras.shards.manifest import (
     FORMAT,
+    FURTHER_COLUMNS,
     INDEX,
     MANIFEST,
     NOTES,
@@ -68,8 +69,8 @@ def pack(
             f"{type(module).__name__} has no decoded samples of its own to pack. Shards are for a kind that stores "
             "each row by itself, such as a subclass with find_samples and read."
         )
-    if module.weight_column is not None or type(module).train_sampler is not DataHooks.train_sampler:
-        raise DataError("Shards keep neither a weight_column nor a train_sampler. Pack without, or train on the files.")
+    if module.has_own_sampler() or module.collate_fn:
+        raise DataError("Shards keep neither a train_sampler nor a collate_fn. Pack without, or train on the files.")
     with written(out) as draft:
         draft.mkdir()
         return _write(module, options, draft, shard_bytes, model)
@@ -101,6 +102,10 @@ def _write(
     save_arrays(folder / INDEX, index=index)
     write_split(folder / SPLIT, prepared.samples, prepared.split, prepared.groups)
     (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")
+    files = [INDEX, SPLIT, NOTES]
+    if further := [name for name in ("features", "weight") if name in prepared.samples]:
+        pq.write_table(prepared.samples.table.select(further), folder / FURTHER_COLUMNS)
+        files.append(FURTHER_COLUMNS)
     tensors = [name for name, value in prepared.statistics.items() if torch.is_tensor(value)]
     manifest = {
         "format": FORMAT,
@@ -108,7 +113,7 @@ def _write(
         "model": model,
         "classes": module.classes,
         "shards": listed,
-        "digests": {name: f"{digest_file(folder / name):016x}" for name in (INDEX, SPLIT, NOTES)},
+        "digests": {name: f"{digest_file(folder / name):016x}" for name in files},
         "fitted_tensors": tensors,
         "fitted": {name: value.tolist() if name in tensors else value for name, value in prepared.statistics.items()},
     }
@@ -159,7 +164,7 @@ def _packed_class(module: ManagedData, options: dict[str, Any]) -> dict[str, Any
     A subclass with its own `read` or `read_file` is stored under `reader`, as it is needed again only to predict.
     """
     batching = next(cls for cls in type(module).__mro__ if BATCHING_HOOKS & vars(cls).keys())
-    common = {field.name for field in fields(Options)} - {"encoding", "target"}
+    common = {field.name for field in fields(Options)} - {"encoding", "target", "feature_columns", "fill_values"}
     options = {name: value for name, value in options.items() if name not in common}
     names = {field.name for field in fields(batching)}
     stored = _class_config(batching, {name: value for name, value in options.items() if name in names})

@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
+from feedline.engine.features import MAX_STRAY
 from feedline.engine.readers.header import plain
 from feedline.engine.samples.columns import Column, as_text, is_blank, is_text
 from feedline.engine.targets.written import parse_numbers
 from feedline.extras.windows.header import CLOCK_OF, StepFile
 
-MAX_NON_NUMERIC = 0.1  # the share of a feature's non-empty cells that may be something other than a number
+ABSENT = "not in every table"
 MAX_VALUES = 1 << 29  # in all tables together
 # Matches the numbers in which {0} can only be the decimal sign. {1} is the thousands separator.
 _DECIMALS = r"^\s*[+\-−]?(\d*[{0}](\d{{1,2}}|\d{{4,}})|(0|\d{{4,}})[{0}]\d+|[\d{1}]+[{1}]\d{{3}}[{0}]\d+)([eE].*)?\s*$"
@@ -27,6 +28,8 @@ class Columns:
 
     decimal: str | None  # the decimal sign, if the user gave it
     spellings: dict[str, str]  # from a normalised column name to its first spelling
+    # For each column that may hold categories, its blocks as text. They are dictionary-encoded, to take little memory.
+    categories: dict[str, list[Column]]
     roles: list[dict[str, Column]] = field(default_factory=list)  # each table's label, time and so on, as text
     counts: list[int] = field(default_factory=list)  # each table's number of rows
     numbers: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))  # each column's blocks
@@ -68,6 +71,8 @@ class Columns:
                 values, non_numeric = self.read(block[at], names[at])
                 self.numbers[names[at]].append(values)
                 self.non_numeric[names[at]] += non_numeric
+                if names[at] in self.categories:
+                    self.categories[names[at]].append(as_text(block[at]).dictionary_encode())
                 if 2 * non_numeric > len(values):
                     self.texts[names[at]].append(as_text(block[at]))
         self.roles.append({role: pa.chunked_array(parts) for role, parts in roles.items()})
@@ -96,12 +101,15 @@ class Columns:
         values, non_numeric = parse_numbers(column, name, self.decimal or _decimal_sign([column]) or self.decimal_sign)
         return values, int(non_numeric.sum())
 
+    def count_numbers(self, name: str) -> int:
+        return sum(int(np.count_nonzero(~np.isnan(block))) for block in self.numbers[name])
+
     def why_unusable(self, name: str) -> str:
         """Return why a column cannot be a feature, or "" if it can."""
-        known = sum(np.count_nonzero(~np.isnan(block)) for block in self.numbers[name])
+        known = self.count_numbers(name)
         if sum(map(len, self.numbers[name])) < sum(self.counts):
-            return "not in every table"
-        if self.non_numeric[name] > MAX_NON_NUMERIC * (known + self.non_numeric[name]):
+            return ABSENT
+        if self.non_numeric[name] > MAX_STRAY * (known + self.non_numeric[name]):
             return "not numbers"
         return "" if known else "empty"
 

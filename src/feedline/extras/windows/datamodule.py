@@ -15,13 +15,13 @@ from feedline.engine.core import DecodedDataset, Modality, Statistics, Target
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Collate
-from feedline.engine.options import Options, pick
+from feedline.engine.options import Options, listed, pick
 from feedline.engine.samples import Reason, Samples
 from feedline.engine.samples.columns import Column, legible, map_text, repeated
 from feedline.extras.windows.cut import cut, lines
 from feedline.extras.windows.features import choose
 from feedline.extras.windows.modality import Slices, Windows
-from feedline.extras.windows.options import WindowOptions, listed
+from feedline.extras.windows.options import WindowOptions
 from feedline.extras.windows.order import sort_steps
 from feedline.extras.windows.splitter import WindowSplitter
 from feedline.extras.windows.steps import Steps
@@ -94,14 +94,16 @@ def open_windows(files: Samples, target: Target | None, options: WindowOptions, 
     Returns:
         A decoded dataset whose samples are the windows.
     """
-    names = run.get("features") or [str(name).strip() for name in listed(options.feature_columns)] or None
-    files, columns, roles = read_tables(files, options, names, target is not None)
+    named = [str(name).strip() for name in listed(options.feature_columns)]
+    categories = list(run.get("categories", ())) if run else named
+    names = ([*run["features"], *categories] if run else named) or None
+    files, columns, roles = read_tables(files, options, names, categories, target is not None)
     order, messages = sort_steps(files.texts("id", files.used), columns, roles, options)
     roles = roles.select([name for name in roles.column_names if not name.startswith("time:")]).take(order.rows)
     labels = {columns.name(role[6:]): roles[role] for role in roles.column_names if role.startswith("label:")}
     columns.roles.clear()
     pa.default_memory_pool().release_unused()  # or Arrow would keep the memory of the timestamp strings
-    features = choose(columns, labels, order, options, names, run.get("fills", {}))
+    features = choose(columns, labels, order, options, names, run)
 
     per_step = Samples(repeated("", len(roles)), group=roles["group"], split=roles["split"])
     if target:

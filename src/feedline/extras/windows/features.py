@@ -4,13 +4,15 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
+from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
+from feedline.engine.features import Fills, find_sentinels, holds_categories, is_declared_category, without_sentinels
 from feedline.engine.readers.header import plain
-from feedline.engine.samples.columns import Column, factorize, is_blank
-from feedline.engine.sequences.steps import FILLS
-from feedline.extras.windows.columns import Columns
+from feedline.engine.samples.columns import Column, end_to_end, factorize, is_blank
+from feedline.extras.windows.columns import ABSENT, Columns
 from feedline.extras.windows.options import WindowOptions
 from feedline.extras.windows.order import Order
 
@@ -18,7 +20,6 @@ MAX_CLASSES = 100  # of a label that is one-hot encoded as a feature
 _SERIES_COLUMN_NAME = re.compile(
     r"(.*[ _])?(id|subject|user|participant|patient|person|series|unit|device|station)([ _]?(id|no))?"
 )
-Fills = dict[str, list[float]]  # each column's sentinel values, such as -9999, which mean "missing"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Features:
     """The model's inputs for all T steps, in sorted order."""
 
     values: dict[str, Array]  # [T] per feature, forward-filled. NaN before a series' first value
+    categories: dict[str, Column]  # [T] per categorical feature, as text. Training rows decide its one-hot columns
     filled: Array  # [T] whether some feature was missing at the step
     fills: Fills
     numbers: dict[str, Array]  # [T] per regression label, with NaN where missing. Empty for other targets
@@ -39,7 +41,7 @@ def choose(
     order: Order,
     options: WindowOptions,
     names: list[str] | None,
-    fills: Fills,
+    run: Statistics,
 ) -> Features:
     """Select and clean the features. With a horizon, the label's own past is a feature too.
 
@@ -49,9 +51,19 @@ def choose(
         order: The order of the steps.
         options: The options of the DataModule.
         names: The features to use. With None, every numeric column that is not a row number.
-        fills: The sentinel values that a restored run found.
+        run: The statistics of a restored run, with its sentinel values and categories. Empty for a new run.
     """
     faults = {name: columns.why_unusable(name) for name in columns.numbers}
+    categories = {}
+    for name, blocks in columns.categories.items():
+        if faults.get(name, ABSENT) != ABSENT and (
+            run
+            or is_declared_category(name, options)
+            or holds_categories(name, columns.count_numbers(name), columns.non_numeric[name])
+        ):
+            texts = end_to_end([block.cast(pa.large_string()) for block in blocks])
+            categories[name] = texts.take(order.rows)
+            del faults[name]
     values = {}
     for name in [name for name, fault in faults.items() if not fault or (names and fault == "empty")]:
         written = np.concatenate(columns.numbers.pop(name))
@@ -62,19 +74,19 @@ def choose(
     numbers = {}
     if options.target == "numbers":
         numbers = {name: _numeric_label(columns, label, name) for name, label in labels.items()}
-    fills = _find_sentinels(values | numbers, options.fill_values, fills)
+    fills = find_sentinels(values | numbers, options.fill_values, run.get("fills", {}))
     for name, column in (values | numbers).items():
-        column[np.isin(column.astype(np.float32), np.array(fills.get(name, []), np.float32))] = np.nan
+        without_sentinels(column, fills.get(name, []))
     if options.horizon:
         values |= numbers or _label_features(columns, labels, names)
     if names is not None:
-        _refuse_missing(names, values, faults, labels, options)
-        values = {name: values[name] for name in names}
+        _refuse_missing(names, values | categories, faults, labels, options)
+        values = {name: values[name] for name in names if name not in categories}
     left_out = some((f"{name} ({fault})" for name, fault in faults.items() if fault), 20)
     if not values:
         raise DataError(f"{options.root} has no column of numbers to learn from. Left out: {left_out or 'none'}.")
 
-    messages = [f"The features are {some(values, 20)}."]
+    messages = [f"The features are {some([*values, *(f'{name} (one-hot)' for name in categories)], 20)}."]
     if left_out:
         messages[0] += f" Left out: {left_out}."
     if options.series_column is None and options.group_column is None:
@@ -98,7 +110,7 @@ def choose(
         each = some(f"{name} {count:,}" for name, count in sorted(missing_counts.items(), key=lambda hole: -hole[1]))
         messages.append(f"{counted(sum(missing_counts.values()), 'missing value')} filled from the past: {each}.")
     continued = [list(values).index(name) for name in numbers] if numbers.keys() <= values.keys() else []
-    return Features(values, filled, fills, numbers, continued, messages)
+    return Features(values, categories, filled, fills, numbers, continued, messages)
 
 
 def forward_fill(values: Array, begins: Array) -> Array:
@@ -137,28 +149,6 @@ def _label_features(columns: Columns, labels: dict[str, Column], names: list[str
                 one_hot = codes == (classes.index(one) if one in classes else -1)
                 features[f"{name}={one}"] = np.where(is_blank(label), np.nan, one_hot).astype(np.float32)
     return features
-
-
-def _find_sentinels(values: dict[str, Array], given: list[float] | None, known: Fills) -> Fills:
-    """Find each column's sentinel values, such as -9999.
-
-    A customary sentinel counts once it is far from all other values of some column. It then means "missing" in every
-    column where it is outside the range of the others. Values `given` by the user replace the customary ones, and count
-    wherever they occur. Those `known` from a restored run are kept.
-    """
-    found = {}
-    confirmed = set(given or ()) | {value for one in known.values() for value in one}
-    sought = np.array(FILLS if given is None else given, np.float64)
-    for name, column in values.items():
-        column = column[~np.isnan(column)].astype(np.float32)
-        hits = np.isin(column, sought.astype(np.float32))
-        if hits.any():
-            present = sought[np.isin(sought.astype(np.float32), column[hits])].tolist()
-            low, high = (0, 0) if hits.all() else (float(column[~hits].min()), float(column[~hits].max()))
-            found[name] = [value for value in present if given or not low <= value <= high]
-            confirmed |= {value for value in found[name] if max(low - value, value - high) > high - low > 0}
-    fills = {name: sorted({*known.get(name, ()), *confirmed.intersection(found.get(name, ()))}) for name in values}
-    return {name: one for name, one in fills.items() if one}
 
 
 def _refuse_missing(

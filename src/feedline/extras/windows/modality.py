@@ -10,6 +10,7 @@ import torch
 from feedline.engine.cache import Sample, Store, pool
 from feedline.engine.core import Modality, Statistics, Target
 from feedline.engine.digests import Array
+from feedline.engine.features import NEW_CATEGORY, fit_categories
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
 from feedline.engine.samples import Note, Samples
@@ -28,11 +29,14 @@ class Windows(Modality):
     whole: bool  # each series goes into one split, rather than being split by time
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
-        return (
-            [note_unusual(samples.used, self._last_step_extremes(samples.used, statistics), statistics)]
-            if statistics
-            else []
-        )
+        if not statistics:
+            return []
+        rows = samples.used
+        notes = [note_unusual(rows, self._last_step_extremes(rows, statistics), statistics)]
+        for name, codes in self.steps.category_codes(statistics).items():
+            has_new = rows[self.steps.spans.sums(codes < 0)[rows] > 0]
+            notes.append(NEW_CATEGORY.at(has_new, [name] * len(has_new)))
+        return notes
 
     def profile(self, store: Store, rows: Array) -> Array | None:
         return np.nan_to_num(sequence_features(store, rows, False)) if self.whole else None
@@ -52,6 +56,10 @@ class Windows(Modality):
             "features": list(features.values),
             "fills": features.fills,
             "continued": features.continued,
+            "categories": {
+                name: fit_categories(name, factorize(column.filter(trained))[0])
+                for name, column in features.categories.items()
+            },
         }
         return statistics | usual_ranges(self._last_step_extremes(rows, statistics))
 
@@ -63,7 +71,7 @@ class Windows(Modality):
 
     def _last_step_extremes(self, rows: Array, statistics: Statistics) -> dict[str, Array]:
         """The highest and lowest standardised feature at each window's last step, to flag unusual inputs by."""
-        scaled = self.steps.scaled(statistics)
+        scaled = self.steps.scaled(statistics)[:, : len(statistics["mean"])]
         last = self.steps.spans.last[rows]
         return {"highest last value": scaled.max(axis=1)[last], "lowest last value": scaled.min(axis=1)[last]}
 

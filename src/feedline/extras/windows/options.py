@@ -11,7 +11,7 @@ class WindowOptions(Options):
     time_column: list[int | str] | int | str | None = None  # type: ignore[assignment]
     """The column of times, or its parts: timestamp, datetime, date or time, if there is one. With [], none."""
     feature_columns: list[int | str] | None = None
-    """By default the numeric columns that are not label, time, series, group, split or a row number."""
+    """By default the numeric columns that have no other role and are no row number. Named text is one-hot."""
     series_column: int | str | None = None
     """Rows of one value are one series. By default group_column, else each file."""
     window: int | None = 32
@@ -22,8 +22,6 @@ class WindowOptions(Options):
     """The label is that of the window's last step, or so many steps later."""
     max_gap: float | None = None
     """No window spans a longer pause, in seconds or the time's own numbers. By default, 1.5 usual steps."""
-    fill_values: list[float] | None = None
-    """Values that stand for missing ones. By default, a stray -9999 or the like."""
 
     def check_options(self) -> None:
         super().check_options()
@@ -37,10 +35,3 @@ class WindowOptions(Options):
         self.require("max_gap", self.max_gap is None or self.max_gap > 0, "above 0")
         self.require("split_from", not self.split_from, "left out for windows. To fix the sides, use split_column")
         self.require("input_column", self.input_column is None or self.table, "left out: see feature_columns")
-
-
-def listed(columns: list[int | str] | int | str | None) -> list[int | str]:
-    """Normalise an option that takes no column, one or several to a list."""
-    if columns is None:
-        return []
-    return list(columns) if isinstance(columns, list | tuple) else [columns]

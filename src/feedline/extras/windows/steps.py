@@ -10,8 +10,11 @@ from feedline.engine.cache import Sample, Store
 from feedline.engine.cache.index import FIELDS, PART
 from feedline.engine.core import Statistics, Target
 from feedline.engine.digests import Array, mix
+from feedline.engine.errors import DataError
+from feedline.engine.features import category_codes
 from feedline.engine.samples.columns import Column, cells, factorize, is_blank
 from feedline.engine.sequences.pad import MAX_Z_SCORE
+from feedline.extras.windows.columns import MAX_VALUES
 from feedline.extras.windows.cut import Spans, covered
 from feedline.extras.windows.features import Features
 from feedline.extras.windows.order import Order
@@ -69,17 +72,29 @@ class Steps(Store):
         return np.stack([column[steps] for column in self.features.values.values()], axis=1)
 
     def scaled(self, statistics: Statistics) -> Array:
-        """Return all steps standardised and clipped, float32 `[T,F]`, with NaN as 0. Cached per mean and std."""
-        mean, std = key = statistics["mean"], statistics["std"]
+        """Return all steps standardised and clipped, float32 `[T,F]`, with NaN as 0. One-hot categories come last."""
+        mean, std, categories = key = statistics["mean"], statistics["std"], statistics.get("categories", {})
         if self._scaled_cache is None or self._scaled_cache[0] != key:
             self._scaled_cache = None
-            scaled = np.empty((len(self.labels), len(mean)), np.float32)
+            starts = np.cumsum([len(mean), *map(len, categories.values())])
+            if len(self.labels) * starts[-1] > MAX_VALUES:
+                raise DataError(
+                    f"One-hot, the tables are past the limit of {MAX_VALUES:,} values. Use fewer categories."
+                )
+            scaled = np.zeros((len(self.labels), starts[-1]), np.float32)
+            for start, codes in zip(starts, self.category_codes(statistics).values(), strict=False):
+                scaled[np.arange(len(codes)), start + codes.clip(0)] = codes >= 0
             for steps in (slice(start, start + BLOCK) for start in range(0, len(scaled), BLOCK)):
-                scaled[steps] = np.nan_to_num((self._values(steps) - np.array(mean)) / std).clip(
+                scaled[steps, : len(mean)] = np.nan_to_num((self._values(steps) - np.array(mean)) / std).clip(
                     -MAX_Z_SCORE, MAX_Z_SCORE
                 )
             self._scaled_cache = key, scaled
         return self._scaled_cache[1]
+
+    def category_codes(self, statistics: Statistics) -> dict[str, Array]:
+        """For each categorical feature, each step's index `[T]` among the training categories, or -1."""
+        fitted = statistics.get("categories", {})
+        return {name: category_codes(self.features.categories[name], known) for name, known in fitted.items()}
 
     def within(self, rows: Array, labels: bool = True) -> Array:
         """Mask the steps `[T]` of the windows `rows`. With `labels`, include the steps up to each window's label."""

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.engine.errors import DataError, cause
+from feedline.engine.options import listed
 from feedline.engine.readers import finding
 from feedline.engine.readers.cells import SUFFIXES
 from feedline.engine.readers.header import NoColumn, plain
@@ -17,7 +18,7 @@ from feedline.engine.samples import Reason, Samples
 from feedline.engine.samples.columns import end_to_end, is_blank, repeated
 from feedline.extras.windows.columns import Columns
 from feedline.extras.windows.header import StepFile
-from feedline.extras.windows.options import WindowOptions, listed
+from feedline.extras.windows.options import WindowOptions
 
 OTHER_TABLE = Reason("not a table of steps", grave=True)
 USUAL_TIMES = {"time:date": ("timestamp", "datetime", "date time", "date_time", "date"), "time:time": ("time",)}
@@ -32,7 +33,7 @@ def find_tables(options: WindowOptions, needs_labels: bool) -> Samples:
     # Hide from the file listing the options that name columns of the steps. With `table`, only the time does.
     step_columns = ["time_column"] if options.table else ["time_column", "label_column", "group_column", "split_column"]
     file_options = copy(options)
-    vars(file_options).update(dict.fromkeys(step_columns))
+    vars(file_options).update(dict.fromkeys([*step_columns, "feature_columns", "weight_column"]))
     layout = Layout(file_options, lambda name: name.lower().endswith(SUFFIXES), False, False)
     files = layout.files()
     paths = files.texts("id", files.used)
@@ -48,15 +49,21 @@ def find_tables(options: WindowOptions, needs_labels: bool) -> Samples:
 
 
 def read_tables(
-    files: Samples, options: WindowOptions, features: list[str] | None, needs_labels: bool
+    files: Samples, options: WindowOptions, features: list[str] | None, categories: list[str], needs_labels: bool
 ) -> tuple[Samples, Columns, pa.Table]:
     """Read all tables. One that lacks a required column is skipped, unless most of them do.
+
+    Args:
+        features: The columns to read, or None for all.
+        categories: Those of them that may hold categories.
 
     Returns:
         `files`, with notes on the skipped ones; the numeric columns; and a table of every step's roles as text, in
             columns such as `group`, `split`, `label:NAME` and `time:NAME`.
     """
-    columns = Columns(options.decimal, {plain(name): name for name in features or ()})
+    columns = Columns(
+        options.decimal, {plain(name): name for name in features or ()}, {name: [] for name in categories}
+    )
     faults = {}
     for row, id in zip(files.used.tolist(), files.texts(files.path_column, files.used), strict=True):
         own_labels = needs_labels and not files.cell("label", row) if options.label_column is None else needs_labels

@@ -12,7 +12,7 @@ from feedline.engine.loading.job import seeded
 EPOCHS_CHECKED = 3  # before training, for having the same length
 
 
-class OwnOrder:
+class SeededSampler:
     """The sampler is made once under a seed, and drawn once for each epoch, in order.
 
     So even one with a generator of its own gives the same in every process, and a resumed run replays earlier epochs.

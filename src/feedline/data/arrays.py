@@ -1,0 +1,138 @@
+"""The DataModule for arrays of one shape, such as bands, volumes and clips of video. This file is yours to edit.
+
+It is also the model of a new modality. That has three parts: a `Modality`, which decodes one sample for the cache; a
+`Collate`, which makes a batch of cached samples; and a DataModule, with the options and the statistics.
+"""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.data.base import DataModule
+from feedline.engine.cache import Decoded, Fields, Sample, Store
+from feedline.engine.core import Modality, Statistics
+from feedline.engine.digests import Array, digest_code
+from feedline.engine.errors import DataError
+from feedline.engine.images import grids, similarity
+from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.loading.device import Transform
+from feedline.engine.loading.job import Job, empty
+from feedline.engine.loading.per_sample import PerSample
+from feedline.engine.options import pick
+from feedline.engine.samples import Note, Samples
+
+CODE = digest_code(__file__, grids.__file__, similarity.__file__)
+
+
+@dataclass(frozen=True)
+class Grids(Modality):
+    """Arrays `[C,...]`, kept in their own dtype. The cache holds each as `[C,values]`, and its shape in the index."""
+
+    channel_axis: str | None
+
+    parts = ("input", *similarity.PARTS)
+    facts: ClassVar[Fields] = [("axes", "i4", grids.MAX_AXES), *similarity.FACTS]
+
+    def read_file(self, path: Path) -> Array:
+        return grids.read_array(path, channels_last=self.channel_axis == "last")
+
+    def decode(self, sample: Any) -> Decoded:
+        array = grids.channels_first(np.asarray(sample), self.channel_axis)
+        parts, facts = similarity.describe(grids.picture(array))  # near duplicates are found as among photos
+        axes = np.pad(array.shape, (0, grids.MAX_AXES - array.ndim))
+        return Decoded({"input": array.reshape(len(array), -1), **parts}, {"axes": axes, **facts})
+
+    def recipe(self) -> object:
+        """The cache is rebuilt when this changes."""
+        return self.channel_axis, CODE
+
+    def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
+        if not statistics and self.channel_axis is None:
+            grids.refuse_unclear_channels(samples, store)
+        return [grids.note_other_shapes(samples, store, statistics.get("array_shape"))]
+
+    def similarity(self) -> similarity.Photos:
+        return similarity.Photos()
+
+    def extents(self, store: Store, rows: Array) -> Array:
+        axes = store.index["axes"][rows]
+        return np.asarray(axes[:, 1 : np.count_nonzero(axes.any(axis=0))])
+
+    def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Image.Image:
+        return grids.picture(fed["input"][0].float().numpy())
+
+
+@dataclass(frozen=True)
+class Standardize(Collate):
+    """Returns `input`, float32 `[B,*shape]`, and any masks as `label`. Each of `flips` is mirrored half of the time."""
+
+    shape: tuple[int, ...]
+    mean: Array  # [C]
+    std: Array
+    flips: tuple[int, ...] = ()  # axes, counted from the end
+
+    def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
+        batch = empty((len(samples), *self.shape), torch.float32, job)
+        flipped = job.random().random((len(samples), len(self.flips))) < 0.5
+        masks = []
+        for sample, out, chosen in zip(samples, batch.numpy(), flipped.tolist(), strict=True):
+            axes = tuple(compress(self.flips, chosen))
+            array = sample["input"].reshape(self.shape)
+            grids.standardize(np.flip(array, axes) if axes else array, self.mean, self.std, out)
+            if "label" in sample:
+                masks.append(np.flip(sample["label"], axes))
+        return {"input": batch, "label": torch.from_numpy(np.stack(masks))} if masks else {"input": batch}
+
+
+@dataclass(eq=False)
+class ArrayDataModule(DataModule):
+    """Arrays of one shape in .npy or TIFF files, such as [C,H,W] or [C,D,H,W], in class folders or a table of paths."""
+
+    _: KW_ONLY
+    channel_axis: Literal["first", "last", "none"] | None = None
+    """Where an array has its channels. By default first, unless the shape leaves a doubt: then the run asks."""
+    flip: bool = False
+    """Mirror half of the training arrays along their last axis."""
+    vflip: bool = False
+    """The same along the axis before it."""
+    train_transform: Transform | None = None
+    """A transform of each standardised float tensor [C,...] in training."""
+    eval_transform: Transform | None = None
+    """The same for validation, test and prediction. It must not be random."""
+
+    extensions: ClassVar[tuple[str, ...]] = (".npy", ".tif", ".tiff")
+
+    def make_modality(self) -> Grids:
+        return pick(Grids, self)
+
+    def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
+        """Each channel's mean and standard deviation, and the shape that all arrays have."""
+        mean, std = grids.channel_statistics(store, train_rows)
+        shape = [size for size in store.index["axes"][train_rows[0]].tolist() if size]
+        self.require("vflip", not self.vflip or len(shape) > 2, "false for arrays with one axis after the channels")
+        return {"mean": mean.tolist(), "std": std.tolist(), "array_shape": shape}
+
+    def make_train_transform(self, statistics: Statistics) -> Collate:
+        flips = [axis for axis, wanted in ((-1, self.flip), (-2, self.vflip)) if wanted]
+        if flips and statistics.get("geometry") in ("still", "moving"):
+            raise DataError("flip and vflip would not move your own target. Flip both in train_transform.")
+        return self._make_collate(statistics, tuple(flips), "train_transform", self.train_transform)
+
+    def make_eval_transform(self, statistics: Statistics) -> Collate:
+        return self._make_collate(statistics, (), "eval_transform", self.eval_transform)
+
+    def _make_collate(
+        self, statistics: Statistics, flips: tuple[int, ...], option: str, transform: Transform | None
+    ) -> Collate:
+        mean, std = np.array(statistics["mean"]), np.array(statistics["std"])
+        collate = Standardize(tuple(statistics["array_shape"]), mean, std, flips)
+        if transform is None:
+            return collate
+        return PerSample(option, copy.deepcopy(transform), collate, statistics.get("geometry", ""))

@@ -1,0 +1,1 @@
+"""Audit any LightningDataModule, by what its loaders yield."""

@@ -1,0 +1,152 @@
+"""Run all checks over a DataModule's loaders, in full or within a few seconds."""
+
+import logging
+import time
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
+from typing import Any
+
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.fabric.utilities.data import sized_len
+from lightning.pytorch.utilities import CombinedLoader
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch.utils.data import DataLoader
+
+from feedline.engine.audit.loaders import miscounted_rows, random_evaluation, repeated_samples, workers_drawing_alike
+from feedline.engine.audit.overlap import Overlap
+from feedline.engine.audit.reading import inputs_of, planned_batches
+from feedline.engine.errors import cause, counted
+from feedline.engine.loading.trainer import idle_trainer
+
+log = logging.getLogger("feedline")
+QUICK_SECONDS = 1.5  # for reading each loader
+QUICK_SAMPLES = 64  # that are read twice
+MAX_STREAMED = 100_000  # samples of a stream with no length, which may be endless
+QUICK_PHOTOS = 400  # that are searched for near duplicates
+
+
+class Audit:
+    """Takes in a module's loaders one at a time, as Lightning sets each up at another moment.
+
+    Args:
+        quick: Read only what takes a few seconds, and no stream, which reading might use up.
+    """
+
+    def __init__(self, module: LightningDataModule, quick: bool = False) -> None:
+        self.module = module
+        self.quick = quick
+        self.counts: dict[str, int] = {}  # the samples that were read of each split
+        self.left_out: list[str] = []
+        self._faults: list[str] = []
+        self._overlap = Overlap(QUICK_PHOTOS if quick else None)
+        self._dataset_lengths: list[int] = []
+
+    def read(self, split: str) -> None:
+        """Check `train`, and then `val` or `test`. Of several evaluation loaders, the first is the one scored."""
+        if not is_overridden(f"{split}_dataloader", self.module):
+            return
+        with self._attempt(f"the {split} loader"):
+            loaders = getattr(self.module, f"{split}_dataloader")()
+            flat = (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened
+            for loader in flat if split == "train" else flat[:1]:
+                self._check(split, loader)
+
+    def faults(self) -> list[str]:
+        return [*self._overlap.faults(), *self._faults]
+
+    def omissions(self) -> list[str]:
+        """The checks that were not made."""
+        photos = [] if self._overlap.searches_photos else ["near duplicates"]
+        left_out = "; ".join([*self.left_out, *photos])
+        advice = " The audit command reads all of it." if self.quick else ""
+        return [f"Not checked: {left_out}.{advice}"] if left_out else []
+
+    def _check(self, split: str, loader: Any) -> None:
+        batches = planned_batches(loader)
+        if batches == []:
+            return
+        if self.quick and batches is None:
+            self.left_out.append(f"the {split} loader, which is a stream")
+            return
+        digests, complete = self._read_samples(split, loader, batches)
+        length = len(loader.dataset) if isinstance(loader, DataLoader) and isinstance(loader.dataset, Sized) else -1
+        if split == "train":
+            self._faults += repeated_samples(split, loader, digests)
+            self._faults += workers_drawing_alike(loader)
+        else:
+            shares_dataset = length in self._dataset_lengths
+            self._faults += miscounted_rows(split, loader, digests if complete else None, shares_dataset)
+            if batches or complete:
+                self._faults += random_evaluation(split, loader, QUICK_SAMPLES if self.quick else None)
+        self._dataset_lengths.append(length)
+
+    def _read_samples(self, split: str, loader: Any, batches: list[Any] | None) -> tuple[list[int], bool]:
+        """Returns the samples' digests, and whether they are all that the loader has."""
+        deadline = time.monotonic() + QUICK_SECONDS
+        digests: list[int] = []
+        complete = True
+        for number, batch in enumerate(loader, 1):
+            digests += [self._overlap.add(split, input) for input in inputs_of(batch)]
+            if self.quick and batches and number < len(batches) and time.monotonic() > deadline:
+                unread = sum(map(len, batches[number:]))
+                self.left_out.append(f"whether {counted(unread, f'{split} sample')} are in another split too")
+                complete = False
+                break
+            if len(digests) >= MAX_STREAMED and sized_len(loader) is None:
+                self.left_out.append(f"the {split} stream beyond {MAX_STREAMED:,} samples")
+                complete = False
+                break
+        self.counts[split] = self.counts.get(split, 0) + len(digests)
+        return digests, complete
+
+    @contextmanager
+    def _attempt(self, what: str) -> Iterator[None]:
+        """A check never stops a training run, and draws no random number that the run would have had."""
+        try:
+            with isolate_rng(include_cuda=False):
+                yield
+        except Exception as error:
+            if not self.quick:
+                raise
+            self.left_out.append(f"{what} ({cause(error)})")
+
+
+def audit_in_full(module: LightningDataModule) -> Audit:
+    """Set a module up in Lightning's order, in which a `setup` that splits anew for each stage shows."""
+    audit = Audit(module)
+    idle_trainer(module, "train")
+    module.prepare_data()
+    module.setup("fit")
+    audit.read("train")
+    audit.read("val")
+    module.setup("test")
+    audit.read("test")
+    module.trainer = None
+    return audit
+
+
+class QuickAudit(Callback):
+    """For `train`: checks each loader when the Trainer has set it up, and adds what it finds to `cautions`."""
+
+    def __init__(self, module: LightningDataModule, cautions: list[str]) -> None:
+        self.audit = Audit(module, quick=True)
+        self.cautions = cautions
+        self.said: list[str] = []
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._read(trainer, "train", "val")
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._read(trainer, "test")
+
+    def _read(self, trainer: Trainer, *splits: str) -> None:
+        for split in splits:
+            self.audit.read(split)
+        faults = self.audit.faults()
+        for fault in faults:
+            if trainer.is_global_zero and fault not in self.said:
+                log.warning(fault)
+        others = [caution for caution in self.cautions if caution not in self.said]
+        self.said = [*faults, *self.audit.omissions()]
+        self.cautions[:] = [*self.said, *others]

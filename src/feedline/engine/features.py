@@ -1,0 +1,179 @@
+"""A table's columns as model inputs. Numbers are standardised and categories one-hot, by the training rows alone.
+
+Windows take the same rules for what is a number, a category and a missing value.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.cache import pool
+from feedline.engine.core import Statistics
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError, counted, some
+from feedline.engine.options import Options, listed
+from feedline.engine.readers.header import plain
+from feedline.engine.samples import Note, Reason, Samples
+from feedline.engine.samples.columns import Column, as_text, cells, factorize, loose_key
+from feedline.engine.sequences.pad import MAX_Z_SCORE
+from feedline.engine.sequences.steps import FILLS
+from feedline.engine.targets.written import columns_of, parse_numbers
+
+MAX_STRAY = 0.1  # the share of a column's cells that may be text among numbers, or numbers among categories
+MAX_CATEGORIES = 1000
+MISSING = Reason("a feature is missing, so it counts as the training mean", skips=False)
+NOT_A_NUMBER = Reason("a feature is no number, so it counts as missing", skips=False, grave=True)
+NEW_CATEGORY = Reason("a feature has a category that no training row has, so it counts as none", skips=False)
+Fills = dict[str, list[float]]  # each column's sentinel values, such as -9999, which mean "missing"
+
+
+@dataclass(frozen=True)
+class FeatureRows:
+    """The features of N rows, from C columns. Each column sets one value of a row, so only that is kept."""
+
+    places: Array  # [N,C]
+    values: Array  # [N,C]
+    width: int
+
+    def __getitem__(self, rows: Array) -> Array:
+        """Return `[B,F]` float32, or `[F]` for one row."""
+        features = np.zeros((*np.shape(rows), self.width), np.float32)
+        np.put_along_axis(features, self.places[rows], self.values[rows], axis=-1)
+        return features
+
+
+def fit_features(samples: Samples, train_rows: Array, options: Options) -> Statistics:
+    """Fit each of `feature_columns`: its `categories`, or its `mean`, `std`, sentinels and whether it has gaps."""
+    if "features" not in samples:
+        return {}
+    fitted: dict[str, dict[str, Any]] = {}
+    numbers = {}
+    for name, column in columns_of(samples["features"].take(train_rows)).items():
+        if not is_declared_category(name, options):
+            values, stray = parse_numbers(column, name, options.decimal)
+            if not holds_categories(name, int(np.sum(~np.isnan(values))), int(stray.sum())):
+                numbers[name] = values
+                fitted[name] = {}
+                continue
+        fitted[name] = {"categories": fit_categories(name, factorize(column)[0])}
+    fills = find_sentinels(numbers, options.fill_values, {})
+    for name, values in numbers.items():
+        sentinels = options.fill_values or fills.get(name, [])
+        known = values[~np.isnan(without_sentinels(values, sentinels))]
+        if not len(known):
+            raise DataError(f"The feature {name!r} has no value in any training row. Leave it out of feature_columns.")
+        mean, std = pool(np.ones(1), known.mean().reshape(1, 1), known.var().reshape(1, 1))
+        fitted[name] = {"mean": mean.item(), "std": std.item(), "fills": sentinels, "gaps": len(known) < len(values)}
+    return {"feature_columns": fitted, "num_features": sum(map(_width, fitted.values()))}
+
+
+def encode_features(
+    samples: Samples, statistics: Statistics, options: Options
+) -> tuple[FeatureRows | None, list[Note]]:
+    """Encode all rows as `fit_features` says, and note those with a cell that it does not provide for."""
+    fitted = statistics.get("feature_columns")
+    if not fitted:
+        return None, []
+    columns = columns_of(samples["features"]) if "features" in samples else {}
+    if absent := fitted.keys() - columns.keys():
+        raise DataError(f"The run has the features {some(sorted(absent))}. Leave feature_columns as it had them.")
+    places = np.zeros((len(samples), len(fitted)), np.int32)
+    values = np.zeros(places.shape, np.float32)
+    notes = []
+    start = 0
+    for at, (name, fit) in enumerate(fitted.items()):
+        column = columns[name]
+        if "categories" in fit:
+            codes = category_codes(column, fit["categories"])
+            places[:, at] = start + codes.clip(0)
+            values[:, at] = codes >= 0
+            faults = {NEW_CATEGORY: codes < 0}
+        else:
+            numbers, stray = parse_numbers(column, name, options.decimal)
+            missing = np.isnan(without_sentinels(numbers, fit["fills"]))
+            scaled = ((numbers - fit["mean"]) / fit["std"]).clip(-MAX_Z_SCORE, MAX_Z_SCORE)
+            # A column with gaps in training has a second value, which is 1 where the first is missing.
+            places[:, at] = start + (missing & fit["gaps"])
+            values[:, at] = np.where(missing, fit["gaps"], scaled)
+            faults = {NOT_A_NUMBER: stray, MISSING: missing & ~stray}
+        for reason, has_fault in faults.items():
+            rows = np.flatnonzero(has_fault & ~samples.skipped)
+            notes.append(reason.at(rows, (f"{name} is {cell!r:.40}" for cell in cells(as_text(column.take(rows))))))
+        start += _width(fit)
+    return FeatureRows(places, values, start), notes
+
+
+def describe_features(statistics: Statistics) -> list[str]:
+    """How each column was read, for the summary."""
+    described = [
+        f"{name} ({counted(len(fit['categories']), 'value') + ', one-hot' if 'categories' in fit else 'a number'})"
+        for name, fit in statistics.get("feature_columns", {}).items()
+    ]
+    return [f"Features: {some(described, 20)}"] if described else []
+
+
+def _width(fit: dict[str, Any]) -> int:
+    return len(fit["categories"]) if "categories" in fit else 1 + int(fit["gaps"])
+
+
+def is_declared_category(name: str, options: Options) -> bool:
+    return plain(name) in map(plain, listed(options.category_columns))
+
+
+def holds_categories(name: str, numbers: int, texts: int) -> bool:
+    """Whether a column with so many cells of numbers and of other text is categorical. Raises if it is unclear."""
+    if min(numbers, texts) > MAX_STRAY * (numbers + texts):
+        raise DataError(
+            f"The feature {name!r} has {counted(numbers, 'number')} and {counted(texts, 'cell')} of other text. Write "
+            "each as a plain number or, if they are categories, add the column to category_columns."
+        )
+    return texts > numbers
+
+
+def fit_categories(name: str, values: Iterable[str]) -> list[str]:
+    """The sorted categories among a column's training values, whatever their case and spacing. Blank is one too."""
+    categories = sorted(set(map(loose_key, values)))
+    if len(categories) > MAX_CATEGORIES:
+        raise DataError(
+            f"The feature {name!r} has {len(categories):,} categories, past the limit of {MAX_CATEGORIES:,}. Merge the "
+            "rare ones, or leave it out of feature_columns."
+        )
+    return categories
+
+
+def category_codes(column: Column, categories: list[str]) -> Array:
+    """Each cell's index `[N]` among the categories, or -1."""
+    index = {category: code for code, category in enumerate(categories)}
+    values, positions = factorize(column)
+    return np.array([index.get(loose_key(value), -1) for value in values], np.int32)[positions]
+
+
+def without_sentinels(values: Array, sentinels: list[float]) -> Array:
+    """Replace the sentinel values with NaN, in place."""
+    with np.errstate(over="ignore"):
+        values[np.isin(values.astype(np.float32), np.array(sentinels, np.float32))] = np.nan
+    return values
+
+
+def find_sentinels(values: dict[str, Array], given: list[float] | None, known: Fills) -> Fills:
+    """Find each column's sentinel values, such as -9999.
+
+    A customary sentinel counts once it is far from all other values of some column. It then means "missing" in every
+    column where it is outside the range of the others. Values `given` by the user replace the customary ones, and count
+    wherever they occur. Those `known` from a restored run are kept.
+    """
+    found = {}
+    confirmed = set(given or ()) | {value for one in known.values() for value in one}
+    sought = np.array(FILLS if given is None else given, np.float64)
+    for name, column in values.items():
+        column = column[~np.isnan(column)].astype(np.float32)
+        hits = np.isin(column, sought.astype(np.float32))
+        if hits.any():
+            present = sought[np.isin(sought.astype(np.float32), column[hits])].tolist()
+            low, high = (0, 0) if hits.all() else (float(column[~hits].min()), float(column[~hits].max()))
+            found[name] = [value for value in present if given or not low <= value <= high]
+            confirmed |= {value for value in found[name] if max(low - value, value - high) > high - low > 0}
+    fills = {name: sorted({*known.get(name, ()), *confirmed.intersection(found.get(name, ()))}) for name in values}
+    return {name: one for name, one in fills.items() if one}

@@ -1,0 +1,112 @@
+"""Read, check and standardise arrays `[C,...]` at their full depth, for `data/arrays.py`."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+from PIL import Image
+
+from feedline.engine.cache import Store, pool
+from feedline.engine.digests import Array
+from feedline.engine.errors import DataError
+from feedline.engine.samples import UNREADABLE, Note, Samples
+from feedline.engine.workers import cores, thread_map
+
+MAX_AXES = 4  # the channels and up to three more
+MAX_VALUES = 1 << 27  # in one array
+LARGEST = 1e30  # a larger value is a mark for missing data, and its square would overflow
+
+
+def read_array(path: Path, channels_last: bool) -> Array:
+    """Read a .npy file or a TIFF. One that is past the limit is refused unread, and nothing is unpickled.
+
+    A TIFF says which axis has its bands, so that is put where the caller expects it.
+    """
+    if not isinstance(path, Path):  # the bytes in a table's cell
+        return np.asarray(np.load(path, allow_pickle=False))
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        return np.lib.format.open_memmap(path, "r")
+    with tifffile.TiffFile(path) as file:
+        series = file.series[0]
+        _refuse_large(series.shape)
+        array = series.asarray()
+    bands = [axis for axis, name in enumerate(series.axes) if name in "CS"]
+    if not bands and array.ndim == 2:
+        array, bands = array[None], [0]
+    return np.moveaxis(array, bands[0], -1 if channels_last else 0) if bands else array
+
+
+def channels_first(array: Array, channel_axis: str | None) -> Array:
+    """Check an array, and return it as contiguous `[C,...]`."""
+    if channel_axis == "none" and array.shape[:1] != (1,):
+        array = array[None]
+    if array.dtype.kind not in "buif" or not 2 <= array.ndim <= MAX_AXES or not array.size:
+        raise DataError(f"expected numbers with channels and 1 to 3 more axes, not {array.dtype} {list(array.shape)}")
+    _refuse_large(array.shape)
+    array = np.moveaxis(array, -1, 0) if channel_axis == "last" else array
+    array = np.ascontiguousarray(array, np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="))
+    if not -LARGEST < float(array.min()) <= float(array.max()) < LARGEST:
+        raise DataError("it has values that are NaN, infinite or a mark for no data. Fill them in your read_file")
+    return array
+
+
+def _refuse_large(shape: tuple[int, ...]) -> None:
+    if np.prod(shape, dtype=np.float64) > MAX_VALUES:
+        raise DataError(f"{list(shape)} is past the limit of {MAX_VALUES:,} values in a row; cut it into tiles")
+
+
+def _usual_shape(store: Store, rows: Array) -> list[int]:
+    shapes, counts = np.unique(store.index["axes"][rows], axis=0, return_counts=True)
+    return [size for size in shapes[counts.argmax()].tolist() if size] if len(rows) else []
+
+
+def refuse_unclear_channels(samples: Samples, store: Store) -> None:
+    """Channels come first if that axis is shorter than the last, or if the last two make a square of another size."""
+    shape = _usual_shape(store, samples.used)
+    if shape and shape[0] >= shape[-1] and not shape[-2] == shape[-1] != shape[0]:
+        raise DataError(
+            f"Arrays such as {samples.cell('id', samples.used[0])} have the shape {shape}, which does not show where "
+            "their channels are. Set channel_axis to first, to last, or to none if they have only one."
+        )
+
+
+def note_other_shapes(samples: Samples, store: Store, shape: list[int] | None) -> Note:
+    """Skip the rows that do not have this shape or, for a new run, the most common one."""
+    rows = samples.used
+    shape = shape or _usual_shape(store, rows)
+    axes = store.index["axes"][rows]
+    other = np.any(axes != np.pad(shape, (0, MAX_AXES - len(shape))), axis=1)
+    details = (f"its shape is {one[one > 0].tolist()}, not {shape}. Crop or pad it in read_file" for one in axes[other])
+    return UNREADABLE.at(rows[other], details)
+
+
+def channel_statistics(store: Store, rows: Array) -> tuple[Array, Array]:
+    """Compute each channel's mean and standard deviation, `[C]`, over all values of these rows."""
+    origin = store[int(rows[0])]["input"][:, :1].astype(np.float64)  # so a constant channel's variance is exactly 0
+
+    def moments(row: int) -> Array:
+        centred = store[row]["input"] - origin
+        return np.stack([centred.mean(axis=1), centred.var(axis=1)])
+
+    means, variances = np.stack(list(thread_map(moments, rows.tolist(), cores())), axis=1)
+    store.release_memory()
+    mean, std = pool(np.ones(len(rows)), means, variances)
+    return mean + origin[:, 0], std
+
+
+def standardize(array: Array, mean: Array, std: Array, out: Array) -> None:
+    """Write `(array - mean) / std` for each channel into the float32 `out`, of the same shape `[C,...]`."""
+    by_channel = (-1, *[1] * (array.ndim - 1))
+    precision = np.result_type(array.dtype, np.float32)
+    np.subtract(array, mean.astype(precision).reshape(by_channel), out=out, casting="same_kind")
+    out *= (1 / std).astype(np.float32).reshape(by_channel)
+
+
+def picture(array: Array) -> Image.Image:
+    """An 8-bit picture of an array: the middle slice of a volume, with its channels averaged into at most three."""
+    planes = array[:, array.shape[1] // 2] if array.ndim == 4 else array
+    planes = planes[None] if planes.ndim == 2 else planes
+    groups = np.array_split(planes, 3 if len(planes) >= 3 else 1)
+    means = np.stack([group.mean(axis=0, dtype=np.float64) for group in groups], axis=2)
+    return Image.fromarray(cv2.normalize(means, means, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U))
