@@ -24,7 +24,7 @@ class VocBoxes(ImageDataModule):
     """JPEGImages/ and Annotations/, with train.txt, val.txt and test.txt in ImageSets/Main/."""
 
     def find_samples(self):
-        if not (self.root / "Annotations").is_dir():  # new images, to predict
+        if self.predicting:  # new images, with no annotations
             return super().find_samples()
         lists = {split: self.root / f"ImageSets/Main/{split}.txt" for split in ("train", "val", "test")}
         rows = [(f"JPEGImages/{name}.jpg", split) for split, path in lists.items() for name in path.read_text().split()]

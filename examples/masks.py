@@ -1,16 +1,20 @@
-"""Segmentation from run lengths or from polygons, with the default model.
+"""Segmentation from run lengths, from polygons or from a file for each object, with the default model.
 
-    python scripts/train.py --data examples.masks.RunLengths --data.root ships --data.target mask
-    python scripts/train.py --data examples.masks.Polygons --data.root rooms --data.target mask
+    python scripts/train.py --data examples.masks.RunLengths --data.root ships/masks.csv --data.target mask \
+        --data.input_column ImageId --data.label_column EncodedPixels
+    python scripts/train.py --data examples.masks.Polygons --data.root rooms/images --data.target mask \
+        --data.table rooms/annotations.json
+    python scripts/train.py --data examples.masks.ObjectFiles --data.root nuclei --data.target mask \
+        --data.include '*/images/*' --data.masks '{stem}/masks/*.png'
 
 `read_target` returns an array [H,W] with a number for each class. Name the numbers with --data.mask_classes.
 """
 
 import json
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 from pycocotools import mask as coco_mask
 
@@ -18,33 +22,33 @@ from feedline import ImageDataModule, Samples
 
 
 class RunLengths(ImageDataModule):
-    """images/ and masks.csv, with Kaggle's columns ImageId and EncodedPixels. An image has a row for each object."""
+    """A table as Kaggle has them. An image has a row for each object, or one with no runs or -1."""
 
     def find_samples(self):
-        if not (self.root / "masks.csv").is_file():  # new images, to predict
-            return super().find_samples()
-        table = pd.read_csv(self.root / "masks.csv", dtype=str, keep_default_na=False)
-        self.runs = table.groupby("images/" + table.ImageId).EncodedPixels.agg(" ".join).to_dict()
+        rows = super().find_samples()  # the usual reader finds each row's file
+        self.runs = defaultdict(list)
+        for file, runs in zip(rows.texts(rows.path_column), rows.texts("label"), strict=True):
+            self.runs[file] += [] if runs.strip() == "-1" else map(int, runs.split())
         return Samples(id=list(self.runs))
 
     def read_target(self, id):
         """Runs are pairs of a start and a length. Pixels are counted from 1, down each column in turn."""
-        with Image.open(self.root / id) as image:
+        with Image.open(self.base_folder / id) as image:
             width, height = image.size
         mask = np.zeros(width * height, np.uint8)
-        for start, length in np.array(self.runs[id].split(), int).reshape(-1, 2):
+        for start, length in np.reshape(self.runs[id], (-1, 2)):
             mask[start - 1 : start - 1 + length] = 1
         return mask.reshape(width, height).T
 
 
 class Polygons(ImageDataModule):
-    """images/ and COCO's annotations.json. A pixel gets its category's id, and 0 is the background."""
+    """A folder of images, and COCO's JSON as the table. A pixel gets its category's id, and 0 is the background."""
 
     def find_samples(self):
-        if not (self.root / "annotations.json").is_file():
+        if self.predicting:
             return super().find_samples()
-        coco = json.loads((self.root / "annotations.json").read_text("utf-8"))
-        self.images = {f"images/{image['file_name']}": image for image in coco["images"]}
+        coco = json.loads(self.table.read_text("utf-8"))
+        self.images = {image["file_name"]: image for image in coco["images"]}
         self.objects = defaultdict(list)
         for one in coco["annotations"]:
             self.objects[one["image_id"]].append(one)
@@ -54,9 +58,17 @@ class Polygons(ImageDataModule):
         image = self.images[id]
         height, width = image["height"], image["width"]
         mask = np.zeros((height, width), np.uint8)
-        for one in sorted(self.objects[image["id"]], key=lambda one: -one["area"]):  # small objects go on top
+        for one in sorted(self.objects[image["id"]], key=lambda one: -one.get("area", 0)):  # small objects go on top
             outline = one["segmentation"]  # polygons or, for a crowd, COCO's own run lengths
             is_encoded = isinstance(outline, dict) and isinstance(outline["counts"], str)
             pixels = coco_mask.decode(outline if is_encoded else coco_mask.frPyObjects(outline, height, width))
             mask[np.atleast_3d(pixels).any(axis=2)] = one["category_id"]
         return mask
+
+
+class ObjectFiles(ImageDataModule):
+    """An image's mask is the union of the files that the glob `masks` finds for it."""
+
+    def read_target(self, id):
+        files = self.root.glob(self.masks.format(stem=Path(id).stem, folder=Path(id).parent))
+        return np.any([np.array(Image.open(file).convert("L")) > 127 for file in files], axis=0).astype(np.uint8)

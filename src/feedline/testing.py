@@ -78,6 +78,8 @@ class _Trial:
         positional, named = self.original.made_with
         module: DataModule = (type(f"Varied{cls.__name__}", (cls,), methods) if methods else cls)(*positional, **named)
         vars(module).update({"cache_dir": None, "num_workers": 0, "batch_keys": None} | options)
+        if methods:  # its options may no longer apply
+            module.inherited = frozenset(module.__dataclass_fields__)
         module.prepare_data()
         module.setup("fit")
         module.setup("test")

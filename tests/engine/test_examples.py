@@ -115,13 +115,21 @@ def test_masks():
         {"image_id": n, "category_id": 7, "area": 40, "segmentation": [[2, 4, 12, 4, 12, 8, 2, 8]]} for n in range(14)
     ]
     Path("rooms/annotations.json").write_text(json.dumps({"images": listed, "annotations": objects}))
+    for n in range(14):
+        save(f"nuclei/{n}/images/{n}.png", pixels(n))
+        for row in (2, 7):
+            save(f"nuclei/{n}/masks/{row}.png", np.arange(480).reshape(20, 24) // 24 == row)
     run("masks", "--data.size", 16)
-    assert metrics("run0")["test"]["rows"] == metrics("run1")["test"]["rows"] == 2 and predicted("ships/images/1.png")
-    runs, polygons = (example("masks")[name](root) for name, root in (("RunLengths", "ships"), ("Polygons", "rooms")))
+    assert [metrics(f"run{n}")["test"]["rows"] for n in range(3)] == [2] * 3 and predicted("ships/images/1.png")
+    classes = example("masks")
+    runs = classes["RunLengths"]("ships/masks.csv", target="mask", input_column="ImageId", label_column="EncodedPixels")
+    polygons = classes["Polygons"]("rooms/images", table="rooms/annotations.json")
+    files = classes["ObjectFiles"]("nuclei", target="mask", masks="{stem}/masks/*.png")
+    assert np.flatnonzero(files.read_target("3/images/3.png")[:, 0]).tolist() == [2, 7]
     runs.find_samples(), polygons.find_samples()
     places = [[0, 0], [0, 1], [1, 0], [1, 1], [2, 0], [2, 1], [19, 23]]
     assert np.argwhere(runs.read_target("images/1.png")).tolist() == places
-    assert polygons.read_target("images/1.png")[4:8, 2:12].sum() == polygons.read_target("images/1.png").sum() == 280
+    assert polygons.read_target("1.png")[4:8, 2:12].sum() == polygons.read_target("1.png").sum() == 280
 
 
 def test_dicom():
@@ -135,6 +143,12 @@ def test_dicom():
     run("dicom", "--data.side", 16)
     assert len({(line["group"], line["split"]) for line in read_csv("run0/split.csv")}) == 8
     assert len(predicted("scans")) == 24 and len(feedline.load(BEST).predict(["scans/a/0.dcm"])) == 1
+
+
+def test_fasttext():
+    Path("questions.train").write_text("".join(f"__label__a __label__{'bc'[n % 2]} word{n} two\n" for n in range(20)))
+    run("fasttext")
+    assert {line["label"] for line in read_csv("run0/split.csv")} == {"a;b", "a;c"}
 
 
 def test_sweep(capsys):

@@ -7,7 +7,6 @@ It is also the model of a new modality. That has three parts: a `Modality`, whic
 import copy
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -36,9 +35,10 @@ class Grids(Modality):
     """Arrays `[C,...]`, kept in their own dtype. The cache holds each as `[C,values]`, and its shape in the index."""
 
     channel_axis: str | None
+    fill_values: list[float] | None
 
     parts = ("input", *similarity.PARTS)
-    facts: ClassVar[Fields] = [("axes", "i4", grids.MAX_AXES), *similarity.FACTS]
+    facts: ClassVar[Fields] = [("axes", "i4", grids.MAX_AXES), *grids.FILL_FACTS, *similarity.FACTS]
 
     def read_file(self, path: Path) -> Array:
         return grids.read_array(path, channels_last=self.channel_axis == "last")
@@ -46,17 +46,19 @@ class Grids(Modality):
     def decode(self, sample: Any) -> Decoded:
         array = grids.channels_first(np.asarray(sample), self.channel_axis)
         parts, facts = similarity.describe(grids.picture(array))  # near duplicates are found as among photos
-        axes = np.pad(array.shape, (0, grids.MAX_AXES - array.ndim))
-        return Decoded({"input": array.reshape(len(array), -1), **parts}, {"axes": axes, **facts})
+        facts |= grids.find_fill(array, self.fill_values)
+        facts["axes"] = np.pad(array.shape, (0, grids.MAX_AXES - array.ndim))
+        return Decoded({"input": array.reshape(len(array), -1), **parts}, facts)
 
     def recipe(self) -> object:
         """The cache is rebuilt when this changes."""
-        return self.channel_axis, CODE
+        return self.channel_axis, self.fill_values, CODE
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
         if not statistics and self.channel_axis is None:
             grids.refuse_unclear_channels(samples, store)
-        return [grids.note_other_shapes(samples, store, statistics.get("array_shape"))]
+        other_shapes = grids.note_other_shapes(samples, store, statistics.get("array_shape"))
+        return [other_shapes, grids.note_fills(samples, store, self.fill_values, asks=not statistics)]
 
     def similarity(self) -> similarity.Photos:
         return similarity.Photos()
@@ -70,24 +72,24 @@ class Grids(Modality):
 
 
 @dataclass(frozen=True)
-class Standardize(Collate):
+class ArrayBatches(Collate):
     """Returns `input`, float32 `[B,*shape]`, and any masks as `label`. Each of `flips` is mirrored half of the time."""
 
     shape: tuple[int, ...]
-    mean: Array  # [C]
-    std: Array
+    standardize: grids.Standardizer
     flips: tuple[int, ...] = ()  # axes, counted from the end
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        batch = empty((len(samples), *self.shape), torch.float32, job)
-        flipped = job.random().random((len(samples), len(self.flips))) < 0.5
-        masks = []
-        for sample, out, chosen in zip(samples, batch.numpy(), flipped.tolist(), strict=True):
-            axes = tuple(compress(self.flips, chosen))
-            array = sample["input"].reshape(self.shape)
-            grids.standardize(np.flip(array, axes) if axes else array, self.mean, self.std, out)
-            if "label" in sample:
-                masks.append(np.flip(sample["label"], axes))
+        arrays = [sample["input"].reshape(self.shape) for sample in samples]
+        masks = [sample["label"] for sample in samples if "label" in sample]
+        draws = job.random().random((len(self.flips), len(arrays))) if self.flips else ()
+        for axis, chances in zip(self.flips, draws, strict=True):
+            for at in np.flatnonzero(chances < 0.5):
+                arrays[at] = np.flip(arrays[at], axis)
+                if masks:
+                    masks[at] = np.flip(masks[at], axis)
+        batch = empty((len(arrays), *self.shape), torch.float32, job)
+        self.standardize(arrays, batch.numpy())
         return {"input": batch, "label": torch.from_numpy(np.stack(masks))} if masks else {"input": batch}
 
 
@@ -131,8 +133,8 @@ class ArrayDataModule(DataModule):
     def _make_collate(
         self, statistics: Statistics, flips: tuple[int, ...], option: str, transform: Transform | None
     ) -> Collate:
-        mean, std = np.array(statistics["mean"]), np.array(statistics["std"])
-        collate = Standardize(tuple(statistics["array_shape"]), mean, std, flips)
+        shape = tuple(statistics["array_shape"])
+        collate = ArrayBatches(shape, grids.Standardizer(shape, statistics["mean"], statistics["std"]), flips)
         if transform is None:
             return collate
         return PerSample(option, copy.deepcopy(transform), collate, statistics.get("geometry", ""))

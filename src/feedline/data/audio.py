@@ -1,5 +1,6 @@
 """The DataModule for sound: its options, its statistics, and its training and evaluation transforms."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from feedline.data.sequences import SequenceDataModule
 from feedline.engine.cache import Store
-from feedline.engine.core import Statistics
+from feedline.engine.contract import Idle
+from feedline.engine.core import FittedSplit, Statistics
 from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Collate
 from feedline.engine.options import pick
@@ -64,6 +66,11 @@ class AudioDataModule(SequenceDataModule):
             mean, std = np.array(statistics["mean"]), np.array(statistics["std"])
             padder = AugmentedFrames(mean, std, self.decibels, stretch, peak)
         return self.make_modality().in_windows(padder, statistics, training=True)
+
+    def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        yield Idle(("time_axis",), "a clip's longer axis is its time")
+        if fitted.statistics.get("geometry"):
+            yield Idle(("stretch",), "it would part the frames from their targets")
 
     def check_options(self) -> None:
         super().check_options()

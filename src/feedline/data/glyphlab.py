@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,8 @@ import numpy as np
 
 from feedline.data.base import DataModule
 from feedline.engine.cache import Store, pool
-from feedline.engine.core import Statistics
+from feedline.engine.contract import Idle
+from feedline.engine.core import FittedSplit, Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.glyphlab.corrupt import CORRUPTIONS
@@ -24,6 +26,7 @@ from feedline.engine.samples import Samples
 from feedline.engine.workers import machine_lock
 
 log = logging.getLogger("feedline")
+SEED_FILE = ".generator_seed"
 
 
 @dataclass(eq=False)
@@ -51,6 +54,7 @@ class GlyphLabDataModule(DataModule):
             if not (self.fitted_state() or self.root.is_file() or any(self.root.glob("[!.]*"))):
                 log.warning(f"Generating GlyphLab scenes into {self.root}. They are synthetic, not the original set.")
                 generate(self.root, self.generator_seed)
+                (self.root / SEED_FILE).write_text(str(self.generator_seed))
 
     def find_samples(self) -> Samples:
         self.prepare_data()
@@ -100,6 +104,12 @@ class GlyphLabDataModule(DataModule):
 
     def dataset(self, split: str) -> SceneDataset:
         return SceneDataset(**vars(super().dataset(split)))
+
+    def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        if (self.root / SEED_FILE).is_file() and (self.root / SEED_FILE).read_text() != str(self.generator_seed):
+            yield Idle(("generator_seed",), f"{self.root} holds scenes of another seed. For new ones, give a new root")
+        if fitted.statistics.get("geometry") == "still":
+            yield Idle(("shift", "rotate"), "your target would not follow")
 
     def check_options(self) -> None:
         super().check_options()

@@ -1,5 +1,6 @@
 """The DataModule for images: its options, its statistics, and its training and evaluation transforms."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import ClassVar, Literal
@@ -8,7 +9,8 @@ import numpy as np
 
 from feedline.data.base import DataModule
 from feedline.engine.cache import Store
-from feedline.engine.core import Statistics
+from feedline.engine.contract import Idle
+from feedline.engine.core import FittedSplit, Statistics
 from feedline.engine.datamodule.fitted_attribute import FittedAttribute
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
@@ -101,6 +103,17 @@ class ImageDataModule(DataModule):
             raise DataError("device_transform would move an image without its tv_tensors. Give it as train_transform.")
         has_masks = statistics.get("geometry") == "paired"
         return partial(on_device, self.device_transform, normalization(statistics), has_masks)
+
+    def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        geometry = fitted.statistics.get("geometry")
+        if self.train_transform:
+            built_in = "scale", "flip", "vflip", "rotate", "jitter", "color", "erase"
+            yield Idle(built_in, "train_transform takes the place of the built-in steps")
+        if geometry in ("still", "moving"):
+            moves = ("scale", "rotate", "flip", "vflip") if geometry == "still" else ("scale", "rotate")
+            yield Idle(moves, "your target would not follow. Return tv_tensors, and move both in train_transform")
+        if not fitted.decoded.store.index["range"].any():
+            yield Idle(("pixel_range",), "no image has more than 8 bits")
 
     def check_options(self) -> None:
         super().check_options()

@@ -1,5 +1,6 @@
 """The DataModule for text in any script: its options, its vocabulary, and how words become ids."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
@@ -7,13 +8,14 @@ import torch
 
 from feedline.data.sequences import SequenceDataModule
 from feedline.engine.cache import Store
-from feedline.engine.core import Statistics
+from feedline.engine.contract import Idle
+from feedline.engine.core import FittedSplit, Statistics
 from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Collate
 from feedline.engine.options import pick
 from feedline.engine.sequences.hub import load_tokenizer
 from feedline.engine.sequences.pretrained_inputs import Padded, Pieces
-from feedline.engine.sequences.texts import FIRST_WORD, Texts, Words, count_words
+from feedline.engine.sequences.texts import FIRST_WORD, PART_MARK_HASH, Texts, Words, count_words
 
 
 @dataclass(eq=False)
@@ -48,11 +50,18 @@ class TextDataModule(SequenceDataModule):
             "vocabulary": torch.tensor(vocabulary),
             "unknown_share": 1 - known_uses / counts.total(),
         }
+        if PART_MARK_HASH in vocabulary:  # it stands between the texts of several columns
+            statistics["part_mark"] = FIRST_WORD + vocabulary.index(PART_MARK_HASH)
         return statistics | load_tokenizer(self.tokenizer) if self.tokenizer else statistics
 
     def make_padder(self, statistics: Statistics) -> Collate:
         """Words become ids, and are padded with zeros. Training and evaluation do so alike: text is not augmented."""
         return Padded() if self.tokenizer else Words.of(statistics)
+
+    def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        yield Idle(("time_axis",), "a text has one axis")
+        if self.tokenizer:
+            yield Idle(("max_vocab",), "the tokenizer has its own vocabulary")
 
     def check_options(self) -> None:
         super().check_options()

@@ -15,7 +15,7 @@ The protocols for models are all optional. `Classifier` has no other way into th
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import pandas as pd
 import torch
@@ -31,6 +31,13 @@ from feedline.engine.loading.device import DeviceStep
 from feedline.engine.samples import Samples
 
 Sizes = dict[str, Any]  # what a network is built from: `shape` of one input, `num_classes`, `vocab_size` and so on
+
+
+class Idle(NamedTuple):
+    """Options that cannot take effect, and the reason, which follows "as"."""
+
+    names: tuple[str, ...]
+    why: str
 
 
 class DataHooks:
@@ -97,6 +104,10 @@ class DataHooks:
             Plain values or tensors. The checkpoint keeps them, for evaluation and prediction.
         """
         return {}
+
+    def idle_options(self, fitted: FittedSplit) -> Iterable[Idle]:
+        """This module's options that mean nothing for this data and target. A new run stops if the user gave one."""
+        return ()
 
     # Batching.
 

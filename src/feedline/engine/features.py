@@ -17,16 +17,16 @@ from feedline.engine.options import Options, listed
 from feedline.engine.readers.header import plain
 from feedline.engine.samples import Note, Reason, Samples
 from feedline.engine.samples.columns import Column, as_text, cells, factorize, loose_key
+from feedline.engine.samples.numbers import MAX_STRAY, STAND_IN, find_sentinels, read_numbers, without_sentinels
+from feedline.engine.samples.usual import UNUSUAL
 from feedline.engine.sequences.pad import MAX_Z_SCORE
-from feedline.engine.sequences.steps import FILLS
-from feedline.engine.targets.written import columns_of, parse_numbers
+from feedline.engine.targets.written import columns_of
 
-MAX_STRAY = 0.1  # the share of a column's cells that may be text among numbers, or numbers among categories
 MAX_CATEGORIES = 1000
+FAR = 50  # standard deviations, beyond which a number is pointed out
 MISSING = Reason("a feature is missing, so it counts as the training mean", skips=False)
 NOT_A_NUMBER = Reason("a feature is no number, so it counts as missing", skips=False, grave=True)
 NEW_CATEGORY = Reason("a feature has a category that no training row has, so it counts as none", skips=False)
-Fills = dict[str, list[float]]  # each column's sentinel values, such as -9999, which mean "missing"
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,17 @@ def fit_features(samples: Samples, train_rows: Array, options: Options) -> Stati
         return {}
     fitted: dict[str, dict[str, Any]] = {}
     numbers = {}
-    for name, column in columns_of(samples["features"].take(train_rows)).items():
-        if not is_declared_category(name, options):
-            values, stray = parse_numbers(column, name, options.decimal)
-            if not holds_categories(name, int(np.sum(~np.isnan(values))), int(stray.sum())):
-                numbers[name] = values
-                fitted[name] = {}
-                continue
-        fitted[name] = {"categories": fit_categories(name, factorize(column)[0])}
+    columns = columns_of(samples["features"].take(train_rows))
+    undeclared = {name: column for name, column in columns.items() if not is_declared_category(name, options)}
+    others = (column.take(train_rows) for column in samples.unused.values())
+    parsed = read_numbers(undeclared, options.decimal, others)
+    for name, column in columns.items():
+        read = parsed.get(name)
+        if read is None or holds_categories(name, int(np.sum(~np.isnan(read.values))), int(read.stray.sum())):
+            fitted[name] = {"categories": fit_categories(name, factorize(column)[0])}
+        else:
+            fitted[name] = {"decimal": read.decimal}
+            numbers[name] = read.values
     fills = find_sentinels(numbers, options.fill_values, {})
     for name, values in numbers.items():
         sentinels = options.fill_values or fills.get(name, [])
@@ -65,7 +68,7 @@ def fit_features(samples: Samples, train_rows: Array, options: Options) -> Stati
         if not len(known):
             raise DataError(f"The feature {name!r} has no value in any training row. Leave it out of feature_columns.")
         mean, std = pool(np.ones(1), known.mean().reshape(1, 1), known.var().reshape(1, 1))
-        fitted[name] = {"mean": mean.item(), "std": std.item(), "fills": sentinels, "gaps": len(known) < len(values)}
+        fitted[name] |= {"mean": mean.item(), "std": std.item(), "fills": sentinels, "gaps": len(known) < len(values)}
     return {"feature_columns": fitted, "num_features": sum(map(_width, fitted.values()))}
 
 
@@ -91,13 +94,16 @@ def encode_features(
             values[:, at] = codes >= 0
             faults = {NEW_CATEGORY: codes < 0}
         else:
-            numbers, stray = parse_numbers(column, name, options.decimal)
+            read = read_numbers({name: column}, options.decimal, samples.unused.values(), fit["decimal"])[name]
+            numbers = read.values
+            blank = np.isnan(numbers)
             missing = np.isnan(without_sentinels(numbers, fit["fills"]))
             scaled = ((numbers - fit["mean"]) / fit["std"]).clip(-MAX_Z_SCORE, MAX_Z_SCORE)
             # A column with gaps in training has a second value, which is 1 where the first is missing.
             places[:, at] = start + (missing & fit["gaps"])
             values[:, at] = np.where(missing, fit["gaps"], scaled)
-            faults = {NOT_A_NUMBER: stray, MISSING: missing & ~stray}
+            faults = {NOT_A_NUMBER: read.stray, MISSING: blank & ~read.stray, STAND_IN: missing & ~blank}
+            faults[UNUSUAL] = np.abs(values[:, at]) > FAR
         for reason, has_fault in faults.items():
             rows = np.flatnonzero(has_fault & ~samples.skipped)
             notes.append(reason.at(rows, (f"{name} is {cell!r:.40}" for cell in cells(as_text(column.take(rows))))))
@@ -112,6 +118,12 @@ def describe_features(statistics: Statistics) -> list[str]:
         for name, fit in statistics.get("feature_columns", {}).items()
     ]
     return [f"Features: {some(described, 20)}"] if described else []
+
+
+def feature_layout(statistics: Statistics) -> list[object]:
+    """What each value of a batch's `features` means. It is equal for two runs if weights for one suit the other."""
+    fitted = statistics.get("feature_columns", {})
+    return [(plain(name), fit.get("categories"), fit.get("gaps")) for name, fit in fitted.items()]
 
 
 def _width(fit: dict[str, Any]) -> int:
@@ -148,32 +160,3 @@ def category_codes(column: Column, categories: list[str]) -> Array:
     index = {category: code for code, category in enumerate(categories)}
     values, positions = factorize(column)
     return np.array([index.get(loose_key(value), -1) for value in values], np.int32)[positions]
-
-
-def without_sentinels(values: Array, sentinels: list[float]) -> Array:
-    """Replace the sentinel values with NaN, in place."""
-    with np.errstate(over="ignore"):
-        values[np.isin(values.astype(np.float32), np.array(sentinels, np.float32))] = np.nan
-    return values
-
-
-def find_sentinels(values: dict[str, Array], given: list[float] | None, known: Fills) -> Fills:
-    """Find each column's sentinel values, such as -9999.
-
-    A customary sentinel counts once it is far from all other values of some column. It then means "missing" in every
-    column where it is outside the range of the others. Values `given` by the user replace the customary ones, and count
-    wherever they occur. Those `known` from a restored run are kept.
-    """
-    found = {}
-    confirmed = set(given or ()) | {value for one in known.values() for value in one}
-    sought = np.array(FILLS if given is None else given, np.float64)
-    for name, column in values.items():
-        column = column[~np.isnan(column)].astype(np.float32)
-        hits = np.isin(column, sought.astype(np.float32))
-        if hits.any():
-            present = sought[np.isin(sought.astype(np.float32), column[hits])].tolist()
-            low, high = (0, 0) if hits.all() else (float(column[~hits].min()), float(column[~hits].max()))
-            found[name] = [value for value in present if given or not low <= value <= high]
-            confirmed |= {value for value in found[name] if max(low - value, value - high) > high - low > 0}
-    fills = {name: sorted({*known.get(name, ()), *confirmed.intersection(found.get(name, ()))}) for name in values}
-    return {name: one for name, one in fills.items() if one}

@@ -1,9 +1,11 @@
 """The options that every DataModule has, each declared once with its help text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, cast, get_args, get_origin
+
+import numpy as np
 
 from feedline.engine.errors import DataError
 
@@ -24,27 +26,29 @@ class Options:
     include: list[str] | str | None = None
     """Globs of the files that are samples, such as '*.bmp'. One that starts with ! leaves files out."""
     split_folders: dict[str, list[int | str] | int | str] | None = None
-    """Other names for split folders, tables or the values of split_column: {train: treino, test: [4, 5]}."""
-    input_column: int | str | None = None
-    """The column of paths or texts: path or text by default. Numbers, from 0, mean there is no header."""
+    """Other names for split folders, tables, lists of ids or values of split_column: {train: treino, test: [4, 5]}."""
+    input_column: list[int | str] | int | str | None = None
+    """The column of paths, or the columns of text: path or text by default. Numbers, from 0, mean no header."""
     label_column: list[int | str] | int | str | None = None
     """The column of labels: label by default. Or a list: a column of 0 or 1 for each class, or several numbers."""
     label_separator: str | None = None
     """What parts the labels in a cell. By default a comma, a semicolon or a bar."""
+    label_values: dict[Any, Any] | None = None
+    """What a label's cell means, such as {-1: 0} or {-1: unknown}. An unknown one counts in no loss or score."""
     decimal: str | None = None
     """The decimal sign of numbers, where 1,234 could be read in two ways."""
     masks: str | None = None
     """The path of an image's mask below root, from {folder}, {stem}, {name} and the groups of pattern."""
     mask_classes: list[Any] | dict[Any, Any] | None = None
     """The names of the masks' values in order, or each by its value or colour: {0: sky, '#ff0000': roof}."""
-    mask_ignore: int | list[int] | str | None = None
-    """The value or colour of unlabelled pixels."""
+    mask_ignore: int | list[Any] | str | None = None
+    """The value or colour of unlabelled pixels, or a list of them. For colour masks, three numbers are one colour."""
     feature_columns: list[int | str] | None = None
     """Further columns to learn from, as a batch's features. Numbers are standardised, and categories one-hot."""
     category_columns: list[int | str] | None = None
     """Those of feature_columns that hold categories although they are numbers, such as postcodes."""
     fill_values: list[float] | None = None
-    """Values that stand for missing ones, in features and sequences. By default, a stray -9999 or the like."""
+    """Values that stand for missing ones, in numbers, features and arrays. By default, a stray -9999 or the like."""
     group_column: int | str | None = None
     """The column of groups to keep whole, such as patients: group, if there is one."""
     split_column: int | str | None = None
@@ -100,10 +104,17 @@ class Options:
     cache_dir: Path | None = Path(".cache/feedline")
     """Where decoded samples are kept between runs. With null, nothing is kept."""
 
+    inherited = frozenset[str]()  # the options whose values came from a checkpoint or from one of Feedline's configs
+
     @property
     def base_folder(self) -> Path:
         """What ids are relative to."""
         return self.root.parent if self.root.is_file() else self.root
+
+    def is_given(self, name: str) -> bool:
+        """Whether the user chose this option's value, which then must take effect."""
+        default = self.__dataclass_fields__[name].default
+        return name not in self.inherited and bool(np.any(vars(self).get(name, default) != default))
 
     def lists_own_samples(self) -> bool:
         """Whether a subclass has its own `find_samples`, for which a pattern or a column may have no effect."""
@@ -135,6 +146,7 @@ class Options:
             "fold", not self.fold or 0 <= self.fold[0] < self.fold[1] > 1, "a number from 0, then the count of folds"
         )
         self.require("decimal", self.decimal in (None, ".", ","), "a point or a comma")
+        self.require("label_column", self.label_column != [], "one column or several")
         features = set(map(str, listed(self.feature_columns)))
         self.require("feature_columns", len(features) == len(listed(self.feature_columns)), "without repeats")
         self.require("category_columns", features >= set(map(str, listed(self.category_columns))), "in feature_columns")
@@ -153,11 +165,11 @@ class Options:
             raise DataError(f"The option {option} is {getattr(self, option)!r}, but must be {what}.")
 
 
-def listed(columns: list[int | str] | int | str | None) -> list[int | str]:
+def listed(columns: Sequence[int | str] | int | str | None) -> list[int | str]:
     """Normalise an option that takes no column, one or several to a list."""
     if columns is None:
         return []
-    return list(columns) if isinstance(columns, list | tuple) else [columns]
+    return list(columns) if isinstance(columns, list | tuple) else [cast(int | str, columns)]
 
 
 def pick(kind: type[Value], options: Options, **changes: Any) -> Value:

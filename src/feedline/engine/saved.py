@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from jsonargparse import ArgumentParser, Namespace
+import yaml
+from jsonargparse import ArgumentParser, Namespace, get_loader, set_loader
 from lightning import LightningDataModule
 from torch import nn
 
@@ -28,6 +29,15 @@ MOVED = {
     "feedline.images.digits.": "feedline.data.digits.",
     "feedline.sequences.strokes.": "feedline.data.digit_strokes.",
 }
+_load_yaml = get_loader("yaml")
+
+
+def _load_value(text: str) -> Any:
+    """jsonargparse reads each value as YAML, in which a colour such as #ff0000 would be a comment."""
+    return text if text.lstrip().startswith("#") and "\n" not in text else _load_yaml(text)
+
+
+set_loader("yaml", _load_value, exceptions=(yaml.YAMLError,))
 
 
 def class_at(path: str) -> Any:

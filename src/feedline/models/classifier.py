@@ -134,7 +134,7 @@ class Classifier(LightningModule):
         if self.fusion is None:
             return logits
         if features is None:
-            raise DataError("The model learns from feature_columns, so its batches need `features`. Check batch_keys.")
+            raise DataError("With feature_columns, a batch must keep `features`. Check batch_keys or your collate_fn.")
         fused: Tensor = self.fusion(logits, features)
         return fused
 

@@ -20,6 +20,7 @@ from feedline.engine.errors import DataError, cause
 from feedline.engine.evaluation.data_info import target_of
 from feedline.engine.saved import own_class_at
 from feedline.engine.targets.labels import THRESHOLDS
+from feedline.engine.unlabelled import IGNORE
 
 MetricOptions = dict[str, str | dict[str, Any] | Metric]  # a class path, one with its `init_args`, or a metric
 MOST_CLASSES_LOGGED = 30  # one curve each. metrics.json has them all
@@ -55,7 +56,7 @@ class ThresholdedF1(Metric):
 
     def update(self, probabilities: Tensor, labels: Tensor) -> None:
         predicted = probabilities >= probabilities.new_tensor(THRESHOLDS)[:, None, None]
-        true = labels.bool().expand_as(predicted)
+        true = (labels == 1).expand_as(predicted)
         self.counts += torch.stack([predicted & true, true, predicted]).sum(dim=2)
 
     def compute(self) -> dict[str, Tensor]:
@@ -103,6 +104,8 @@ def named_metrics(options: MetricOptions, target: Target) -> dict[str, Metric]:
     outputs = len(target.names)
     known: dict[str, Any] = {"num_classes": outputs, "num_labels": outputs, "num_outputs": outputs}
     known["task"] = "multilabel" if target.name == "labels" else "multiclass"
+    if target.name == "labels":
+        known["ignore_index"] = IGNORE  # an unknown label
     metrics = {}
     for name, option in options.items():
         if name == "loss":

@@ -34,4 +34,5 @@ def default_network(sizes: Sizes, width: int | None, dropout: float) -> nn.Modul
         net = SequenceNet(num_classes, features, None, width or 32, dropout)
         return LastStep(net, features, num_classes, not regression, sizes["continued"])
     rates_texts = regression and bool(vocab_size)
-    return SequenceNet(num_classes, features, vocab_size, width or 128, dropout, dense, regularize=rates_texts)
+    part_mark = sizes.get("part_mark")
+    return SequenceNet(num_classes, features, vocab_size, width or 128, dropout, dense, rates_texts, part_mark)

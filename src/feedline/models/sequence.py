@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+MAX_PARTS = 8  # later parts of a text share the last segment embedding
+
 
 class SequenceNet(nn.Module):
     """An embedding, residual 1D convolutions, then masked mean and max pooling, and a linear layer.
@@ -17,6 +19,7 @@ class SequenceNet(nn.Module):
         each_step: Give logits for every step, [B,T,K], in place of [B,K].
         regularize: For regression on texts, whose ratings are noisy and soon memorised. It doubles the dropout, and
             raises LayerNorm's epsilon so that a rare word's small embedding stays small.
+        part_mark: The token between the texts of several columns. With it, each part gets a segment embedding.
     """
 
     def __init__(
@@ -28,6 +31,7 @@ class SequenceNet(nn.Module):
         dropout: float = 0.1,
         each_step: bool = False,
         regularize: bool = False,
+        part_mark: int | None = None,
     ) -> None:
         super().__init__()
         self.tokens = vocab_size is not None
@@ -40,6 +44,10 @@ class SequenceNet(nn.Module):
             nn.init.normal_(self.embed.weight, std=0.002 if regularize else 0.02)
         else:
             self.embed = nn.Linear(2 * features, width)
+        self.part_mark = part_mark
+        if part_mark is not None:
+            self.segments = nn.Embedding(MAX_PARTS, width)
+            nn.init.normal_(self.segments.weight, std=0.5)
         depth, kernel = (2, 3) if self.tokens else (4, 5)
         # Per-step outputs rule out pooling, so dilation widens the receptive field instead.
         dilations = [2**level if each_step else 1 for level in range(depth)]
@@ -64,6 +72,8 @@ class SequenceNet(nn.Module):
             mask = (torch.arange(input.shape[1], device=input.device) < length[:, None])[..., None]
         if self.tokens:
             steps = self.embed(input * mask[..., 0])
+            if self.part_mark is not None:  # a product, so that one word can count differently in each part
+                steps = steps * (1 + self.segments((input == self.part_mark).cumsum(dim=1).clamp(max=MAX_PARTS - 1)))
             # Token dropout: a token's whole embedding is dropped at once.
             steps = steps * functional.dropout(torch.ones_like(steps[..., :1]), self.dropout, self.training)
         else:

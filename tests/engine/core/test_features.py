@@ -193,3 +193,12 @@ def test_windows_take_categories_from_their_training_steps():
     command("predict", "run/checkpoints/best.ckpt", "t.csv")
     assert metrics("again")["test"] == metrics("run")["test"]
     assert "no training row has" in read_csv("predictions.csv")[-1]["note"]
+
+
+@pytest.mark.slow
+def test_a_warm_start_keeps_the_weights_of_features_only_if_they_mean_the_same(capsys):
+    train(*COLUMNS, root=clinic())
+    for out, columns in {"same": "[age, site]", "swapped": "[site, age]"}.items():
+        line = ["--weights_from", "run/checkpoints/best.ckpt", "--data.feature_columns", columns]
+        command("train", *line, "--trainer.max_epochs", 1, "--out", out)
+        assert ("start anew: fusion" in capsys.readouterr().out) == (out == "swapped")

@@ -164,3 +164,15 @@ def test_real_transparency_in_a_tiff_is_read_as_such():
 
     module = images(write("photos", cut_out, 20, ".tif"))
     assert not notes(module) and (stored(module, 0)[:, :4] == 128).all()
+
+
+@pytest.mark.parametrize(("fill", "options"), [(-9999, {}), (0.5, {"fill_values": [0.5]})])
+def test_a_mark_for_no_data_spoils_no_statistic(fill, options):
+    def tile(path, number):
+        array = np.random.default_rng(number).random((2, 6, 8), np.float32)
+        array[0, : 2 * (number < 3)] = fill
+        np.save(path, array)
+
+    module = ready(ArrayDataModule(write("tiles", tile), **options))
+    assert sorted(notes(module)) == ["a/00.npy", "a/02.npy", "b/01.npy"]
+    assert module.std.tolist() == pytest.approx([0.29, 0.29], abs=0.02)

@@ -56,7 +56,9 @@ def test_whole_numbers_among_floats_are_stacked_as_floats():
 
 
 def test_no_geometry_parts_an_image_from_its_target():
-    module = module_with(float, flip=True, scale=(0.2, 0.5), crop=1, normalize="device")
+    with pytest.raises(DataError, match=r"Leave out the option flip.*would not follow"):
+        module_with(float, flip=True)
+    module = module_with(float, crop=1, normalize="device")
     batch, _ = first(module)
     stored = [module.decode_samples().store[int(row)]["input"] for row in batch["row"]]
     assert np.array_equal(batch["input"].permute(0, 2, 3, 1), np.stack(stored))

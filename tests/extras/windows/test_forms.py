@@ -72,9 +72,7 @@ def test_other_formats_and_a_table_with_no_header():
 
 def test_values_close_together_and_far_from_zero_keep_their_differences():
     pd.DataFrame({"x": 1e9 + FRAME.heat, "label": FRAME.label}).to_csv("t.csv", index=False)
-    module = ready(
-        WindowDataModule("t.csv", window=59, val_fraction=0, test_fraction=0, similar_classes="keep", target="numbers")
-    )
+    module = ready(WindowDataModule("t.csv", window=59, val_fraction=0, test_fraction=0, target="numbers"))
     assert np.allclose(
         module.dataset("train")[0]["input"][:, 0] * module.std, FRAME.heat - FRAME.heat.mean(), atol=1e-4
     )

@@ -42,6 +42,7 @@ class Overlap:
     splits: list[str] = field(default_factory=list)
     digests: list[int] = field(default_factory=list)
     photo_count: int = 0
+    only_exact: int = 0  # how many inputs are too small to be close in earnest, or are token ids
     _blank: list[int] = field(default_factory=list)  # positions of constant inputs, which are alike by nature
     _sketches: dict[int, Array] = field(default_factory=dict)
     _photos: dict[int, Array] = field(default_factory=dict)  # each one's record in the index of `_cache`
@@ -66,6 +67,8 @@ class Overlap:
             hashes = mix(np.arange(input.size, dtype=np.uint64), 0)
             signed = np.where(hashes >> np.uint64(63), 1.0, -1.0) * input.ravel()
             self._sketches[position] = np.bincount((hashes % np.uint64(SKETCH)).astype(int), signed, SKETCH)
+        else:
+            self.only_exact += 1
         return self.digests[-1]
 
     def _keep_photo(self, input: Array) -> Array:

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader
 
 from feedline.engine.audit.loaders import miscounted_rows, random_evaluation, repeated_samples, workers_drawing_alike
-from feedline.engine.audit.overlap import Overlap
+from feedline.engine.audit.overlap import MIN_VALUES, Overlap
 from feedline.engine.audit.reading import inputs_of, planned_batches
 from feedline.engine.errors import cause, counted
 from feedline.engine.loading.trainer import idle_trainer
@@ -57,10 +57,11 @@ class Audit:
 
     def omissions(self) -> list[str]:
         """The checks that were not made."""
-        photos = [] if self._overlap.searches_photos else ["near duplicates"]
-        left_out = "; ".join([*self.left_out, *photos])
-        advice = " The audit command reads all of it." if self.quick else ""
-        return [f"Not checked: {left_out}.{advice}"] if left_out else []
+        left_out = [*self.left_out, *([] if self._overlap.searches_photos else ["near duplicates"])]
+        advice = " The audit command reads all of it." if self.quick and left_out else ""
+        if self._overlap.only_exact:
+            left_out.append(f"near duplicates among token ids, texts, or inputs of under {MIN_VALUES} values")
+        return [f"Not checked: {'; '.join(left_out)}.{advice}"] if left_out else []
 
     def _check(self, split: str, loader: Any) -> None:
         batches = planned_batches(loader)

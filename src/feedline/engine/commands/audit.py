@@ -9,7 +9,7 @@ from feedline.engine.runs.destination import add_training_arguments
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.warm_start import WarmStart, new_cli
 
-NO_FAULT = "No sample is in two splits, evaluation is fixed and counts each row once, and no workers repeat each other."
+NO_FAULT = "No fault was found in the splits, in evaluation or among the workers."
 
 
 def main(arguments: list[str]) -> None:

@@ -34,6 +34,7 @@ from feedline.engine.runs.line import Line
 from feedline.engine.runs.restore import Restored, restore
 from feedline.engine.runs.weights import load_weights
 from feedline.engine.samples import Samples
+from feedline.engine.samples.columns import join_parts
 from feedline.engine.targets.sheet import Sheet
 
 
@@ -76,8 +77,8 @@ class Predictor:
     def predict(self, things: Sequence[Any], probabilities: bool = False, columns: Any = None) -> pd.DataFrame:
         """A line for each path, PIL image, array or text, as the predict command writes it.
 
-        Where the samples are texts, a string is one, and a file must be given as a Path. A mask comes as a PIL image.
-        For a run with `feature_columns`, `columns` is a DataFrame or a dict of lists, with a value for each input.
+        Where the samples are texts, a string or a tuple of its parts is one, and a file must be a Path. A mask comes
+        as a PIL image. With `feature_columns`, `columns` is a DataFrame or a dict of lists, with a row for each input.
         """
         if not isinstance(things, list | tuple | pd.Series):
             raise DataError(f"predict takes a list of inputs, not one {type(things).__name__}. Put it in brackets.")
@@ -106,6 +107,8 @@ class Predictor:
             if isinstance(thing, Image.Image):  # decoding changes an image, and gives a file that is unread more care
                 unread = getattr(thing, "tile", None) and getattr(thing, "filename", "") and not thing.tell()
                 return modality.read_file(Path(thing.filename)) if unread else thing.copy()  # type: ignore[attr-defined]
+            if isinstance(thing, tuple) and modality.inline:  # the texts of several columns
+                return join_parts(thing)
             if not self._is_path(thing):
                 return thing
             if own.has("read") and not own.has("read_file"):

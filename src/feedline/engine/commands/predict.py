@@ -18,7 +18,7 @@ from feedline.engine.readers.cells import write_csv
 from feedline.engine.runs.data import PreparedData, must_be_ours
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.restore import restore
-from feedline.engine.targets.sheet import Sheet
+from feedline.engine.targets.sheet import PROBABILITY, Sheet
 
 
 class _Writer(Callback):
@@ -105,9 +105,10 @@ def _predicted(trainer: Trainer, data: PreparedData, writer: _Writer) -> dict[in
 def tabled(lines: list[tuple[Any, Cells, str]]) -> tuple[list[str], list[list[Any]]]:
     """The header and the rows. Each line is an id, its cells and its note."""
     names = list(dict.fromkeys(name for _, cells, _ in lines for name in cells)) or ["prediction", "confidence"]
-    first, last = ([name for name in names if name.startswith("+") == marked] for marked in (False, True))
+    first, last = ([name for name in names if name.startswith(PROBABILITY) == marked] for marked in (False, True))
     rows = [[id, *map(cells.get, first), note, *map(cells.get, last)] for id, cells, note in lines]
-    return ["id", *first, "note", *(name[1:] for name in last)], rows
+    id_name, note_name = (f"feedline_{name}" if name in first else name for name in ("id", "note"))
+    return [id_name, *first, note_name, *(name.removeprefix(PROBABILITY) for name in last)], rows
 
 
 def _refuse_unread_input(path: Path, data: Namespace) -> None:

@@ -31,6 +31,11 @@ class Modality:
     normalize = "loader"  # where uint8 becomes float. Only a modality whose batches are uint8 has a choice.
     if_random: ClassVar[str] = "eval_transform is random. Move its random steps to train_transform."
 
+    @property
+    def reads_series(self) -> bool:
+        """Whether a table may hold a sample on each line, with a column for each step."""
+        return False
+
     # Decoding.
 
     def recognises(self, path: Path) -> bool:

@@ -74,6 +74,10 @@ class Target:
         """What the rows are stratified by. Each tag is spread over the splits in proportion."""
         raise NotImplementedError
 
+    def class_tags(self, samples: Samples) -> Tags | None:
+        """The classes that each row has, for findings on rare and missing ones. None if the target has no classes."""
+        return self.tags(samples)
+
     def fit(self, samples: Samples, rows: Array) -> tuple[Self, Statistics]:
         """This target with what it learnt from the training rows, and any `class_weights`."""
         return self, {"class_weights": self.tags(samples).weights(self.names, rows)}

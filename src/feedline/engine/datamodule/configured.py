@@ -23,6 +23,7 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
 
     many_rows_in_an_input: ClassVar[bool] = False  # as a table has many windows
     reads_root: ClassVar[bool] = True  # so that `predict` can turn it to other inputs
+    predicting = False  # `find_samples` is asked for new inputs, which have no labels
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
@@ -53,6 +54,13 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
     def lists_own_samples(self) -> bool:
         return self.user_code().has("find_samples")
 
+    def is_given(self, name: str) -> bool:
+        return not self.is_restored() and super().is_given(name)
+
+    def used_layout(self) -> bool:
+        """Whether the samples came from the default `find_samples`."""
+        return self.__listed is not None
+
     def has_own_sampler(self) -> bool:
         return self.user_code().has("train_sampler")
 
@@ -72,7 +80,8 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         own = self.user_code()
         needs_labels = not self.make_target().stored
         mask_files = self.learns("mask") and not own.has("read_target")
-        layout = Layout(self, is_sample, modality.inline, needs_labels, mask_files, own.has("read"), self.is_restored())
+        series = modality.reads_series and not (own.has("read") or own.has("read_file"))
+        layout = Layout(self, is_sample, modality.inline, needs_labels, mask_files, own.has("read"), series)
         self.__listed = self.__find(layout)
         return self.__listed
 
@@ -109,6 +118,7 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         """Turn the module to files that need no labels, for prediction."""
         self.root = path
         self.cache_dir = None
+        self.predicting = True
         self.__find = Layout.inputs
         return Local(self, predicting=True).open_inputs(self.make_modality())
 

@@ -6,7 +6,8 @@ from feedline.engine.errors import DataError, some
 from feedline.engine.options import Options, listed
 from feedline.engine.readers.header import plain
 from feedline.engine.samples import Samples
-from feedline.engine.samples.columns import Column, as_text, factorize, is_blank
+from feedline.engine.samples.columns import Column, factorize, is_blank
+from feedline.engine.samples.numbers import as_exact_text
 
 IN_A_TABLE = "Give a table that has it, as root or as table, or return it from find_samples in Samples(columns=…)."
 TO_PREDICT = (
@@ -31,7 +32,7 @@ def with_named_columns(samples: Samples, options: Options, predicting: bool = Fa
 
 
 def _column(samples: Samples, name: str, option: str, advice: str) -> Column:
-    matches = [as_text(column) for key, column in samples.unused.items() if plain(key) == plain(name)]
+    matches = [as_exact_text(column) for key, column in samples.unused.items() if plain(key) == plain(name)]
     if not matches:
         others = f" The other columns are: {some(samples.unused, 20)}." if samples.unused else ""
         raise DataError(f"There is no column {name!r}, which {option} names.{others} {advice}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.engine.core import DecodedDataset, FittedSplit, Prepared, Run, Statistics, Target
 from feedline.engine.datamodule.configured import ConfiguredData
+from feedline.engine.datamodule.idle import refuse_idle_options
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
 from feedline.engine.features import encode_features
@@ -25,6 +26,7 @@ from feedline.engine.split.given import marked
 from feedline.engine.split.record import Record
 from feedline.engine.split.undeclared import undeclared_groups
 from feedline.engine.targets.registry import stored_name
+from feedline.engine.targets.withheld import withheld_notes
 
 NOT_REPRODUCIBLE = (
     "Your training transform gives other values under the same seed, so runs do not repeat or resume exactly, and "
@@ -56,7 +58,7 @@ def screen_samples(
     target = target.named_by(samples, store, modality, options)
     inspected = target.inspect(samples, store, modality, options)
     refuse_mostly_unsuited(samples, inspected)
-    return inspected, target
+    return inspected.with_notes(*withheld_notes(inspected, options) if target.scored else ()), target
 
 
 def split_by_group(decoded: DecodedDataset, samples: Samples, target: Target, options: Options) -> Assignment:
@@ -86,6 +88,7 @@ def review(fitted: FittedSplit, module: ConfiguredData, ancestors: Sequence[obje
     if ancestors:
         fitted = replace(fitted, statistics=fitted.statistics | {"ancestors": ancestors})
     prepared = _assemble(fitted, module)
+    refuse_idle_options(replace(fitted, samples=prepared.samples), module)
     modality = fitted.decoded.modality
     train_rows = np.flatnonzero(fitted.assignment.split == TRAIN)
     scored = prepared.batches("val")
@@ -119,7 +122,7 @@ def _check_collate_fn(scored: BatchDataset, rows: Array) -> None:
     for one, other in pairwise(spread):
         if digest_of(one, other) == digest_of(other, one) and digest_of(one) != digest_of(other):
             raise DataError(
-                "collate_fn reorders the samples, so predictions would go to the wrong rows. Keep their order. "
+                "collate_fn drops or reorders samples, so predictions would go to the wrong rows. Keep all in order. "
                 "pack_padded_sequence takes any, with enforce_sorted=False."
             )
 
@@ -146,6 +149,8 @@ def unseen(decoded: DecodedDataset, run: Run, module: ConfiguredData, new_groups
     """For evaluating a run: the test rows are those that it never saw."""
     samples, _ = screen_samples(decoded, run.target, module, run.statistics)
     own_root = os.path.realpath(decoded.root) == run.root
+    if not (own_root or decoded.packed) and run.target.scored:
+        samples = samples.with_notes(*withheld_notes(samples, module))
     named_groups = decoded.modality.named_groups and not new_groups
     assignment = decoded.splitter.unseen(
         samples, decoded.store.index, decoded.copies, run.record, module, own_root=own_root, named_groups=named_groups
@@ -187,7 +192,8 @@ def _assemble(fitted: FittedSplit, module: ConfiguredData, named_groups: bool = 
     findings = note_findings(samples) + decoded.splitter.findings(split)
     if TRAIN in split:
         tags = target.tags(samples)
-        findings += class_findings(tags, split, target.noun)
+        if (class_tags := target.class_tags(samples)) is not None:
+            findings += class_findings(class_tags, split, target.noun)
         findings += split_findings(samples, assignment, bool(module.fold))
         findings += undeclared_groups(
             samples, assignment, tags.strata(), decoded.store, decoded.modality.profile, module

@@ -12,7 +12,7 @@ from feedline.engine.errors import DataError
 from feedline.engine.loading.seeded_sampler import SeededSampler
 from feedline.engine.samples import Samples
 from feedline.engine.samples.columns import as_text, cells
-from feedline.engine.targets.written import parse_numbers
+from feedline.engine.samples.numbers import read_numbers
 
 
 def sampling_weights(module: ManagedData, rows: Array) -> Array | None:
@@ -25,7 +25,7 @@ def sampling_weights(module: ManagedData, rows: Array) -> Array | None:
         return weights
     name = str(module.weight_column or "of weights")
     column = samples["weight"].take(rows)
-    given, _ = parse_numbers(column, name, module.decimal)
+    given = read_numbers({name: column}, module.decimal, samples.unused.values())[name].values
     if len(bad := np.flatnonzero(~(given >= 0))):
         raise DataError(
             f"{samples.cell('id', rows[bad[0]])} has the weight {cells(as_text(column))[bad[0]]!r}. Each training row "

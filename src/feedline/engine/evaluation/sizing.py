@@ -13,14 +13,15 @@ from feedline.engine.errors import DataError
 from feedline.engine.evaluation.batches import as_dict
 from feedline.engine.evaluation.data_info import data_target, datamodule_of, declared_sizes, ours
 
+FURTHER_SIZES = "num_features", "array_shape", "part_mark", "continued"  # those that only some data has
+
 
 def measure_data(model: LightningModule) -> Sizes:
     """The sizes of the model's data, as plain values.
 
     Returns:
         `shape` of one input, `dtype`, `num_classes`, `vocab_size` or None, `target` by its name, and `dense` if there
-        is a label for each pixel or step. `feature_columns` add `num_features`, arrays add `array_shape`, and
-        windows add `continued`: see `models/last_step.py`.
+        is a label for each pixel or step. Also any of `FURTHER_SIZES` that its statistics have.
     """
     data = datamodule_of(model)
     target = data_target(data)
@@ -43,9 +44,7 @@ def measure_data(model: LightningModule) -> Sizes:
         "dense": target.geometry == "paired",
     }
     statistics = module.for_training().statistics if module else {}
-    return sizes | {
-        name: statistics[name] for name in ("num_features", "array_shape", "continued") if name in statistics
-    }
+    return sizes | {name: statistics[name] for name in FURTHER_SIZES if name in statistics}
 
 
 @contextmanager

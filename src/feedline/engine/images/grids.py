@@ -1,20 +1,27 @@
 """Read, check and standardise arrays `[C,...]` at their full depth, for `data/arrays.py`."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import tifffile
 from PIL import Image
 
-from feedline.engine.cache import Store, pool
+from feedline.engine.cache import Fields, Store, pool
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.samples import UNREADABLE, Note, Samples
+from feedline.engine.samples.numbers import FILLS
+from feedline.engine.samples.screen import note_filled
 from feedline.engine.workers import cores, thread_map
 
 MAX_AXES = 4  # the channels and up to three more
 MAX_VALUES = 1 << 27  # in one array
+FILL_FACTS: Fields = [("fill", "f8"), ("value_range", "f8", 2)]
+AT_ONCE = 1 << 18  # values that are standardised at a time, which stay in the CPU's cache
 LARGEST = 1e30  # a larger value is a mark for missing data, and its square would overflow
 
 
@@ -81,6 +88,27 @@ def note_other_shapes(samples: Samples, store: Store, shape: list[int] | None) -
     return UNREADABLE.at(rows[other], details)
 
 
+def find_fill(array: Array, given: list[float] | None) -> dict[str, Any]:
+    """`FILL_FACTS`: a value that may mark no data, or NaN, and the range of all other values."""
+    extremes = np.array([array.min(), array.max()], np.float64)
+    sought = np.array(given if given is not None else extremes[np.isin(extremes.astype("f4"), np.array(FILLS, "f4"))])
+    is_fill = np.isin(array, sought if array.dtype.kind != "f" else sought.astype(array.dtype)) if len(sought) else None
+    if is_fill is None or not is_fill.any():
+        return {"fill": np.nan, "value_range": extremes}
+    others = array[~is_fill].astype(np.float64)
+    return {"fill": array[is_fill].min(), "value_range": (others.min(initial=np.inf), others.max(initial=-np.inf))}
+
+
+def note_fills(samples: Samples, store: Store, given: list[float] | None, asks: bool) -> Note:
+    """Skip the rows with a value that the user named, or with a customary one far outside the range of all others."""
+    rows = samples.used
+    fills, ranges = store.index["fill"][rows], store.index["value_range"][rows]
+    low, high = ranges[:, 0].min(initial=np.inf), ranges[:, 1].max(initial=-np.inf)
+    found = ~np.isnan(fills) if given is not None else np.maximum(low - fills, fills - high) > high - low
+    values = {row: f"{fill:.10g}" for row, fill in zip(rows[found].tolist(), fills[found], strict=True)}
+    return note_filled(samples, values, len(rows) if asks and given is None else None)
+
+
 def channel_statistics(store: Store, rows: Array) -> tuple[Array, Array]:
     """Compute each channel's mean and standard deviation, `[C]`, over all values of these rows."""
     origin = store[int(rows[0])]["input"][:, :1].astype(np.float64)  # so a constant channel's variance is exactly 0
@@ -95,12 +123,30 @@ def channel_statistics(store: Store, rows: Array) -> tuple[Array, Array]:
     return mean + origin[:, 0], std
 
 
-def standardize(array: Array, mean: Array, std: Array, out: Array) -> None:
-    """Write `(array - mean) / std` for each channel into the float32 `out`, of the same shape `[C,...]`."""
-    by_channel = (-1, *[1] * (array.ndim - 1))
-    precision = np.result_type(array.dtype, np.float32)
-    np.subtract(array, mean.astype(precision).reshape(by_channel), out=out, casting="same_kind")
-    out *= (1 / std).astype(np.float32).reshape(by_channel)
+class Standardizer:
+    """Writes `(array - mean) / std`, with a mean and a standard deviation `[C]`, for arrays of the shape `[C,...]`."""
+
+    def __init__(self, shape: Sequence[int], mean: Sequence[float], std: Sequence[float]) -> None:
+        by_channel = (-1, *[1] * (len(shape) - 1))
+        self.mean = np.reshape(mean, by_channel)
+        self.at_once = (AT_ONCE - 1) // math.prod(shape)  # arrays
+        # NumPy is twice as fast where it need not broadcast along short rows.
+        whole = shape if self.at_once else self.mean.shape
+        self.offset = np.broadcast_to(self.mean, whole).astype(np.float32, order="C")
+        self.gain = np.broadcast_to(1 / np.reshape(std, by_channel), whole).astype(np.float32, order="C")
+
+    def __call__(self, arrays: list[Array], out: Array) -> None:
+        """`out` is float32 `[B,C,...]`."""
+        is_exact = all(np.can_cast(dtype, np.float32) for dtype in {array.dtype for array in arrays})
+        if is_exact and self.at_once:
+            for start in range(0, len(arrays), self.at_once):
+                chunk = np.stack(arrays[start : start + self.at_once], out=out[start : start + self.at_once])
+                chunk -= self.offset
+                chunk *= self.gain
+            return
+        for array, row in zip(arrays, out, strict=True):
+            np.subtract(array, self.offset if is_exact else self.mean, out=row, casting="same_kind")
+            row *= self.gain
 
 
 def picture(array: Array) -> Image.Image:

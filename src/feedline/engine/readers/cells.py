@@ -6,14 +6,30 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from feedline.engine.errors import DataError, cause
-from feedline.engine.readers.separated import FORMULA, Fit, Row, head_of, is_empty, read_lines, read_separated
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".txt")
-MAX_BYTES = 1 << 30
+from feedline.engine.errors import DataError, cause, some
+from feedline.engine.readers.diagnosis import COCO, refuse_binary
+from feedline.engine.readers.separated import (
+    FORMULA,
+    MAX_BYTES,
+    Fit,
+    Row,
+    head_of,
+    is_empty,
+    read_lines,
+    read_separated,
+)
+from feedline.engine.readers.series import read_ts
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt")
+SUFFIXES = (*_TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in _TEXT_SUFFIXES), ".xlsx", ".parquet", ".ts")
+JSON_SUFFIXES = (".json", ".json.gz")  # tables too, but most such files in a folder are something else
 MAX_ROWS = 10_000_000
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -28,10 +44,14 @@ def read_rows(path: Path, encoding: str, fit: Fit, spaces: bool = False) -> Iter
         fit: Scores the first rows, to choose among separators or among a workbook's sheets.
         spaces: Whether spaces may be the separator.
     """
-    readers = {".xlsx": _read_xlsx, ".parquet": _read_parquet, ".jsonl": _read_json_lines, ".ndjson": _read_json_lines}
+    readers = {".xlsx": _read_xlsx, ".parquet": _read_parquet, ".ts": read_ts, ".json": _read_json}
+    readers |= dict.fromkeys([".jsonl", ".ndjson"], _read_json)
     try:
         _check_size(path, size=path.stat().st_size)
-        reader = readers.get(path.suffix.lower())
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        reader = readers.get(suffix)
+        if suffix not in (".xlsx", ".parquet"):
+            refuse_binary(path)
         rows = reader(path, encoding, fit) if reader else read_separated(path, encoding, fit, spaces)
         for count, row in enumerate(rows):
             if count > MAX_ROWS:
@@ -95,33 +115,60 @@ def _read_xlsx(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
 
 
 def _read_parquet(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
-    """Yield the column names as row 0, then the rows."""
-    import pyarrow.parquet as pq
-
+    """Yield the column names as row 0. The rows need no parsing, so `parquet_blocks` gives them as columns."""
     with pq.ParquetFile(path) as file:
         meta = file.metadata
-        stated_size = sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups))
-        _check_size(path, stated_size, meta.num_rows)
+        _check_size(path, sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups)), meta.num_rows)
         yield 0, file.schema_arrow.names
-        line = size = 0
-        for batch in file.iter_batches(batch_size=256):
-            size += batch.nbytes  # repeated values are stored once, so a file can be far larger than it says
-            _check_size(path, size)
-            values = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-            yield from ((line + n, list(cells)) for n, cells in enumerate(values, 1))
-            line += len(batch)
 
 
-def _read_json_lines(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
-    """Yield the keys of all objects as row 0, then each object's values in that order."""
-    records: list[tuple[int, dict[str, Any]]] = []
-    for line, content in enumerate(read_lines(path, encoding), 1):
+def parquet_blocks(path: Path, places: Sequence[int]) -> Iterator[list[pa.Array]]:
+    """Yield blocks of the columns at these positions."""
+    size = 0
+    try:
+        with pq.ParquetFile(path) as file:
+            names = [file.schema_arrow.names[place] for place in places]
+            for batch in file.iter_batches(batch_size=2048, columns=list(dict.fromkeys(names))):
+                size += batch.nbytes  # repeated values are stored once, so a file can be far larger than it says
+                _check_size(path, size)
+                yield [batch[name] for name in names]
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise DataError(f"{path} cannot be read as a table ({cause(error)}).") from error
+
+
+def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
+    """Each record with its number: from one array, or else from each line."""
+    lines = list(read_lines(path, encoding))
+    whole = None
+    with suppress(ValueError):
+        whole = json.loads("".join(lines))
+    if isinstance(whole, dict) and {"images", "annotations"} <= whole.keys():
+        raise DataError(f"{path} {COCO}")
+    if (
+        isinstance(whole, dict)
+        and ".json" in path.suffixes
+        and any(isinstance(one, dict | list) for one in whole.values())
+    ):
+        raise DataError(
+            f"{path} is one JSON object, with the keys {some(whole)}. Save its records as an array of objects."
+        )
+    if isinstance(whole, list):
+        yield from enumerate(whole, 1)
+        return
+    for number, line in enumerate(lines, 1):
         try:
-            if content.strip():
-                record = json.loads(content)
-                records.append((line, {} if record is None else {**record}))
-        except (ValueError, TypeError) as error:
-            raise DataError(f"{path}, row {line}: not a JSON object ({error}). Write one on each line.") from None
+            if line.strip():
+                yield number, json.loads(line)
+        except ValueError as error:
+            raise DataError(f"{path}, row {number}: not a JSON object ({error}). Write one on each line.") from None
+
+
+def _read_json(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+    """Yield the keys of all objects as row 0, then each object's values in that order."""
+    records = [(line, {} if record is None else record) for line, record in _json_records(path, encoding)]
+    for line, record in records:
+        if not isinstance(record, dict):
+            raise DataError(f"{path}, row {line}: not a JSON object. Write one for each row, with its columns as keys.")
     names = list(dict.fromkeys(name for _, record in records for name in record))
     _check_size(path, size=len(names) * len(records))
     yield 0, names

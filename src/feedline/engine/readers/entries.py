@@ -47,6 +47,18 @@ class Finder:
                 return [self.files[path] for path in found]
         return []
 
+    def by_number(self, entry: str) -> list[str]:
+        """Return the files whose name has this whole number, and no other."""
+        return self._by_number.get(_without_zeros(entry), [])
+
+    @cached_property
+    def _by_number(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
+        for path, file in self.files.items():
+            if len(numbers := re.findall(r"\d+", _stem(posixpath.basename(path)))) == 1:
+                files[_without_zeros(numbers[0])].append(file)
+        return files
+
     @cached_property
     def _split_of_folder(self) -> dict[str, int | None]:
         """The split that each folder's path names, if any."""

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping
 
-from feedline.engine.readers.cells import SUFFIXES
+from feedline.engine.readers.cells import JSON_SUFFIXES, SUFFIXES
 from feedline.engine.readers.names import key, name_splits
 from feedline.engine.samples import SPLITS, TRAIN
 
@@ -14,9 +14,10 @@ _SHARD_SUFFIX = re.compile(r"-\d+-of-\d+(-\w+)?$")  # as in train-00000-of-00002
 Tables = dict[str, str]  # from a table's relative path to the name of its split, or ""
 
 
-def tables_among(files: Iterable[str], numbered: bool) -> list[str]:
+def tables_among(files: Iterable[str], numbered: bool, json: bool = False) -> list[str]:
     """Keep the table files. A train.txt is often something else, so it counts only if `numbered`: columns are set."""
-    return [file for file in files if file.lower().endswith(SUFFIXES) and (numbered or file[-4:].lower() != ".txt")]
+    suffixes = SUFFIXES + JSON_SUFFIXES * json
+    return [file for file in files if file.lower().endswith(suffixes) and (numbered or file[-4:].lower() != ".txt")]
 
 
 def split_tables(tables: list[str], meanings: Mapping[str, int]) -> Tables:
@@ -53,7 +54,7 @@ def _splits_by_folder(tables: list[str], meanings: Mapping[str, int]) -> dict[st
 
 
 def _base_name(table: str) -> str:
-    return _SHARD_SUFFIX.sub("", posixpath.splitext(posixpath.basename(table))[0])
+    return _SHARD_SUFFIX.sub("", posixpath.splitext(posixpath.basename(table).removesuffix(".gz"))[0])
 
 
 def _sorted_by_split(splits: dict[str, int]) -> Tables:

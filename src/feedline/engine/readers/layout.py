@@ -9,6 +9,7 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +17,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from feedline.engine.errors import DataError, some
-from feedline.engine.options import Options
+from feedline.engine.options import Options, listed
 from feedline.engine.readers import finding
-from feedline.engine.readers.cells import SUFFIXES
+from feedline.engine.readers.cells import JSON_SUFFIXES, SUFFIXES
+from feedline.engine.readers.diagnosis import about_unread_files
 from feedline.engine.readers.folders import NoLabels, read_layout
 from feedline.engine.readers.header import NoColumn
 from feedline.engine.readers.join import filled, join, name_the_same, settle, skipping, stack, with_columns
@@ -28,6 +30,7 @@ from feedline.engine.readers.pattern import apply_pattern, pattern_roles
 from feedline.engine.readers.rows import Rows
 from feedline.engine.readers.tables import UNUSED
 from feedline.engine.readers.tree import Tree
+from feedline.engine.readers.unmatched import refuse_unmatched_options
 from feedline.engine.samples import TRAIN, Reason, Samples
 from feedline.engine.samples.columns import alike, as_text, cells, factorize, is_blank, loose_key, strings
 
@@ -45,7 +48,7 @@ class Layout:
         needs_labels: Whether labels are required. If not, a label only stratifies the split.
         finds_masks: Whether to pair each image with a segmentation mask.
         own_read: Whether the user's code reads a table's entries, which then need not be files.
-        restored: Whether the options come from a saved run, and so may describe another root.
+        series: Whether a table may have a series on each line.
     """
 
     options: Options
@@ -54,23 +57,27 @@ class Layout:
     needs_labels: bool = True
     finds_masks: bool = False
     own_read: bool = False
-    restored: bool = False
+    series: bool = False
 
     def labelled(self) -> Samples:
-        """Find the rows to train on or to score.
+        """Find the rows to train on or to score."""
+        samples = self._labelled()
+        refuse_unmatched_options(samples, self._tree)
+        return samples
 
-        Tries in turn: the root as a table, split tables such as train.csv, files in folders, and tables with less
-        obvious names.
-        """
+    def _labelled(self) -> Samples:
+        """Tries in turn: the root as a table, split tables such as train.csv, folders, and less obvious tables."""
         options = self.options
         if not options.root.exists():
             raise DataError(f"{options.root} does not exist. Set root to a folder or a table of your data.")
         if options.root.is_file():
-            rows = self._from_tables({options.root.name: ""})
+            rows = self._from_tables(self._with_test_table(options.root))
             if options.table:
                 rows = self._with_table(rows, options.table)[0]
             return _to_samples(self._with_masks(rows))
-        tables = {} if options.table else self._split_tables()
+        if self._split_lists and not self.inline:
+            return _to_samples(self._from_folders())
+        tables = {} if options.table else self._split_lists or self._split_tables()
         if tables:
             return _to_samples(self._with_unlisted_files(self._with_masks(self._from_tables(tables)), tables))
         try:
@@ -87,12 +94,14 @@ class Layout:
 
     def files(self) -> Samples:
         """List the files under the root, for a modality whose samples are themselves tables."""
-        return _to_samples(self._from_folders())
+        samples = _to_samples(self._from_folders())
+        refuse_unmatched_options(samples, self._tree, names=("include",))
+        return samples
 
     def inputs(self) -> Samples:
         """Find the rows to predict, which need no labels. The root may also be a single sample."""
         root = self.options.root
-        if root.is_file() and (root.suffix.lower() not in SUFFIXES or self.is_sample(root.name)):
+        if root.is_file() and (not root.name.lower().endswith(SUFFIXES + JSON_SUFFIXES) or self.is_sample(root.name)):
             return _to_samples(self._with_features(pa.table({"id": strings([root.name]), "skip": strings([""])})))
         if root.is_file():
             return _to_samples(self._with_files(self._rows.unlabelled(root, spacers=True), root, strict=False))
@@ -111,7 +120,7 @@ class Layout:
 
     @cached_property
     def _rows(self) -> Rows:
-        return Rows(self.options, self.inline)
+        return Rows(self.options, self.inline, self.series)
 
     @cached_property
     def _split_names(self) -> dict[str, int]:
@@ -124,10 +133,30 @@ class Layout:
     @cached_property
     def _tables(self) -> list[str]:
         """The table files under the root. `include` filters them only if they hold the samples themselves."""
-        tables = finding.tables_among(self._tree.listing[0], self.options.input_column is not None)
+        has_columns = self.options.input_column is not None or (
+            self.series and isinstance(self.options.label_column, int)
+        )
+        tables = finding.tables_among(self._tree.listing[0], has_columns, json=self.inline or has_columns)
         return list(filter(self._tree.includes, tables)) if self.inline else tables
 
+    @cached_property
+    def _split_lists(self) -> finding.Tables:
+        """The files that `split_folders` names by their paths, such as lists of ids in a subfolder."""
+        named = {
+            str(name): split for split, names in (self.options.split_folders or {}).items() for name in listed(names)
+        }
+        return {name: split for name, split in named.items() if (self.options.root / name).is_file()}
+
     # Samples that are listed in tables.
+
+    def _with_test_table(self, table: Path) -> finding.Tables:
+        """A table of series called NAME_TRAIN comes with the NAME_TEST beside it, as the archives publish them."""
+        test = table.with_name(table.name.replace("_TRAIN.", "_TEST."))
+        return (
+            {table.name: "train", test.name: "test"}
+            if self.series and table != test and test.is_file()
+            else {table.name: ""}
+        )
 
     def _split_tables(self) -> finding.Tables:
         """Find tables such as train.csv. Beside those, one such as test_set.csv counts too if it has the columns."""
@@ -196,7 +225,7 @@ class Layout:
         root = self.options.root
         if not self._tree.samples:
             sheets = [str(root / file) for file in reasons if file.lower().endswith(SUFFIXES)]
-            hint = f" To use a table, set root to it: {some(sheets)}." if sheets else ""
+            hint = f" To use a table, set root to it: {some(sheets)}." if sheets else about_unread_files(reasons)
             if self.options.include and any(map(self.is_sample, reasons)):
                 hint = f" None matches include, and they are like {some(reasons, 3)}. Change it, or set it to null."
             raise NoLabels(f"{root} holds no file that {type(self.options).__name__} reads.{hint}")
@@ -207,7 +236,10 @@ class Layout:
         options = self.options
         rows = self._file_rows()
         rows, sheets = self._with_table(rows, options.table) if options.table else self._with_sheets(rows)
-        if not sheets and not self.restored:
+        if self._split_lists:
+            rows = self._with_split_lists(rows)
+            sheets += self._split_lists
+        if not sheets:
             self._refuse_columns_without_table()
         rows = apply_pattern(rows, options)
         rows = self._with_masks(rows)
@@ -224,6 +256,19 @@ class Layout:
         itself = strings("the sheet itself" if id == path else "" for id in cells(rows["id"]))
         rows = with_columns(rows, skip=filled(itself, rows["skip"]))
         return join(rows, sheet, table.name), [path]
+
+    def _with_split_lists(self, rows: pa.Table) -> pa.Table:
+        """Join the lists that say which files are in each split. A .txt file has a name on each line."""
+        files = cells(rows["id"].filter(is_blank(rows["skip"])))
+        lists = []
+        for name, split in self._split_lists.items():
+            options = copy(self.options)
+            if options.input_column is None and name.lower().endswith(".txt"):
+                options.input_column = 0
+            path = options.root / name
+            entries = Rows(options, inline=False).labelled(path, needs_label=False, split=split)
+            lists.append(self._tree.with_matches(entries, path, files))
+        return join(rows, stack(lists), some(map(posixpath.basename, self._split_lists)))
 
     def _with_features(self, rows: pa.Table) -> pa.Table:
         """For files to predict, join the feature columns of the sheet that the option `table` names."""
@@ -271,8 +316,8 @@ class Layout:
 
     def _refuse_columns_without_table(self) -> None:
         """Raise if an option names a column although no table is read."""
-        for name in ("group_column", "time_column", "split_column"):
-            if getattr(self.options, name) is not None:
+        for name in ("group_column", "time_column", "split_column", "label_column", "input_column"):
+            if self.options.is_given(name):
                 sheets = some(self.options.root / table for table in self._tables)
                 raise NoLabels(
                     f"{self.options.root}: {name} is set, but no table is read, so it would do nothing. Set table to "
@@ -283,14 +328,14 @@ class Layout:
         """Add the splits and labels that the folder names give, checked against those that the rows already have."""
         options = self.options
         labels_from_folders = self.needs_labels and "label" not in rows.column_names
-        listed = [
+        entries = [
             (id.rpartition("/")[0], skip) for id, skip in zip(cells(rows["id"]), cells(rows["skip"]), strict=True)
         ]
         meanings = {} if "split" in self._pattern_roles else self._split_names
         if "label" in rows.column_names:  # a folder named `train` may be a class
             classes = _class_folders(rows)
             meanings = {name: split for name, split in meanings.items() if name not in classes}
-        sample_folders = {folder for folder, skip in listed if not skip}
+        sample_folders = {folder for folder, skip in entries if not skip}
         try:
             layout = read_layout(
                 options.root, sample_folders, meanings, labels_from_folders, bool(options.split_folders)
@@ -305,7 +350,7 @@ class Layout:
                 f"{options.root}: the class folders {some(map(repr, spaced))} differ only in outer spaces. Rename "
                 "them, or set similar_classes to merge."
             )
-        places = (("", "", "") if skip else layout[folder] for folder, skip in listed)
+        places = (("", "", "") if skip else layout[folder] for folder, skip in entries)
         labels, splits, skips = map(list, zip(*places, strict=True))
         rows = settle(skipping(rows, skips), "split", splits, "folders", options)
         if "label" not in rows.column_names or ("label" not in self._pattern_roles and name_the_same(rows, labels)):

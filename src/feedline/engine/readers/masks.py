@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from feedline.engine.errors import DataError, cause, some
 from feedline.engine.options import Options
+from feedline.engine.readers.diagnosis import refuse_unread_masks
 from feedline.engine.readers.entries import Finder
 from feedline.engine.readers.join import skipping, with_columns
 from feedline.engine.readers.tree import Tree
@@ -36,6 +37,7 @@ def with_masks(rows: pa.Table, tree: Tree) -> pa.Table:
         for usable, path, mask in zip(used, paths, masks, strict=True)
     ]
     if not any(found):
+        refuse_unread_masks(masks, options.masks)
         pairs = [
             f"{mask or 'nothing'} for {path}" for usable, path, mask in zip(used, paths, masks, strict=True) if usable
         ]

@@ -1,20 +1,36 @@
 """Read one table file as rows of samples: choose its columns from the options, and give each row an id."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from feedline.engine.errors import DataError, cause, some
 from feedline.engine.options import Options, listed
 from feedline.engine.readers.header import Wanted
-from feedline.engine.readers.join import filled, stack, with_columns
+from feedline.engine.readers.join import filled, skipping, stack, with_columns
 from feedline.engine.readers.names import are_parts
 from feedline.engine.readers.pattern import ROLES
+from feedline.engine.readers.series import embedded_series, step_columns
 from feedline.engine.readers.tables import UNUSED, TableFile
-from feedline.engine.samples.columns import Column, as_text, cells, factorize, is_blank, numbered, repeated, strings
+from feedline.engine.samples.columns import (
+    Column,
+    as_text,
+    cells,
+    end_to_end,
+    factorize,
+    is_blank,
+    join_parts,
+    numbered,
+    repeated,
+    strings,
+)
+from feedline.engine.samples.numbers import as_exact_text, parse_numbers, row_of_totals
 
 PATH_COLUMNS = ("path", "file_name", "filename", "file", "image", "audio")
 
@@ -26,18 +42,20 @@ class Rows:
     Args:
         options: The DataModule's options, which name the columns.
         inline: Whether the input column holds the samples themselves rather than their paths.
+        series: Whether a table with no column of paths has a series on each line.
     """
 
     options: Options
     inline: bool
+    series: bool = False
 
     def has_labels(self, path: Path, unless: type[DataError] = DataError) -> bool:
         """Whether a table has an input and a label column. An error of type `unless` means no; others propagate."""
         try:
-            self._table_file(path, True, [], ()).header()
+            header = self._table_file(path, True, [], ()).header()
         except unless:
             return False
-        return True
+        return not self.series or "input" in header.places or bool(step_columns(header.names) or not header.names)
 
     def labelled(self, path: Path, needs_label: bool, split: str = "", expected: tuple[str, ...] = ()) -> pa.Table:
         """Read a table with its labels, groups, times and splits.
@@ -51,9 +69,10 @@ class Rows:
         named = [role for role in ROLES[1:] if getattr(self.options, f"{role}_column") is not None]
         required = [role for role in named if role != "split" or not split]
         file = self._table_file(path, needs_label, required, expected)
-        table = file.read(unused="all" if self.options.has_own_sampler() else "short")[0]
+        table = self._read(file, "all" if self.options.has_own_sampler() else "short")[0]
+        numbers = [table[name] for name in table.column_names if name.startswith(("label", "feature:"))]
         if label_columns := [name for name in table.column_names if name.startswith("label:")]:
-            columns = [as_text(table[name]) for name in label_columns]
+            columns = [as_exact_text(table[name]) for name in label_columns]
             labels = pc.make_struct(*columns, field_names=[name.partition(":")[2] for name in label_columns])
             table = with_columns(table.drop_columns(label_columns), label=labels)
         elif "label" in table.column_names and self.options.label_column is None:
@@ -63,7 +82,7 @@ class Rows:
             if "split" in table.column_names:
                 splits = filled(table["split"], splits)
             table = with_columns(table, split=splits)
-        return self._with_ids(table, path)
+        return _without_totals(self._with_ids(table, path), numbers)
 
     def unlabelled(self, path: Path, spacers: bool = False) -> pa.Table:
         """Read a table's inputs without labels, as for prediction.
@@ -74,7 +93,10 @@ class Rows:
         wanted = {role: column for role, column in file.wanted.items() if role.startswith(("input", "feature:"))}
         if spacers and not isinstance(file.wanted["split"], int):  # for the rows that it marks as skipped
             wanted["split"] = file.wanted["split"]
-        table, above = replace(file, wanted=wanted).read()
+        if "input" not in file.required:  # a series is whatever the other roles leave
+            wanted = dict(file.wanted)
+        table, above = self._read(replace(file, wanted=wanted), "none")
+        table = table.drop_columns([name for name in table.column_names if name.startswith(("label", "group", "time"))])
         rows = self._with_ids(table, path)
         if not spacers or not above:
             return rows
@@ -86,7 +108,8 @@ class Rows:
         """Work out from the options which column each role has. `also` lists further roles that are required."""
         options = self.options
         given = {role: column for role in ROLES if (column := getattr(options, f"{role}_column")) is not None}
-        wanted = {"input": self._input_column(path), "label": "label", "group": "group", "split": "split"} | given
+        inputs = self._input_columns(path)
+        wanted = {**inputs, "label": "label", "group": "group", "split": "split"} | given
         label = wanted.pop("label")
         labels: Wanted = {"label": label}
         if options.label_column is not None and isinstance(label, list | tuple):
@@ -95,14 +118,34 @@ class Rows:
         further: Wanted = {f"feature:{column}": column for column in listed(options.feature_columns)}
         if options.weight_column is not None:
             further = {**further, f"weight:{options.weight_column}": options.weight_column}
-        required = ["input", *(labels if needs_label else ()), *also]
+        may_be_series = self.series and options.input_column is None
+        required = [*(() if may_be_series else inputs), *(labels if needs_label else ()), *also]
         roles = {**wanted, **labels, **further}
         return TableFile(path, roles, required, options.encoding, expected, spaces=not self.inline)
 
-    def _input_column(self, path: Path) -> int | str | tuple[str, ...]:
-        if self.options.input_column is not None:
-            return self.options.input_column
-        return "text" if self.inline else (*_embedded_file_columns(path), *PATH_COLUMNS)
+    def _input_columns(self, path: Path) -> Wanted:
+        columns = listed(self.options.input_column)
+        if len(columns) > 1:
+            self.options.require("input_column", self.inline, "one column, as only texts can be joined")
+            return {f"input:{column}": column for column in columns}
+        if columns:
+            return {"input": columns[0]}
+        return {"input": "text" if self.inline else (*_embedded_file_columns(path), *PATH_COLUMNS)}
+
+    def _read(self, file: TableFile, unused: Literal["none", "short", "all"]) -> tuple[pa.Table, list[int]]:
+        """Read a table, and make its one column `input` of several texts or of a series' steps, if need be."""
+        is_series = self.series and "input" not in file.header().places
+        table, spacers = file.read("all" if is_series else unused)
+        if is_series:
+            further = [name.removeprefix(UNUSED) for name in table.column_names if name.startswith(UNUSED)]
+            parts = [UNUSED + name for name in step_columns(further)]
+            if not parts:
+                replace(file, required=["input"]).header()  # which raises, and lists the columns
+            input = embedded_series([table[name] for name in parts], self.options.decimal, file.path)
+        elif parts := [name for name in table.column_names if name.startswith("input:")]:
+            texts = zip(*(cells(as_text(table[name])) for name in parts), strict=True)
+            input = strings(map(join_parts, texts))
+        return (with_columns(table.drop_columns(parts), input=input) if parts else table), spacers
 
     def _with_ids(self, table: pa.Table, path: Path) -> pa.Table:
         """Turn the `input` column into `id`, `skip` and, where the table holds the samples, `inline` or `embedded`.
@@ -133,8 +176,6 @@ def _embedded_file_columns(path: Path) -> list[str]:
     """Return the columns of a Parquet file that hold images or audio, as structs with a `bytes` field."""
     if path.suffix.lower() != ".parquet":
         return []
-    import pyarrow.parquet as pq
-
     try:
         columns = pq.read_schema(path)
     except (OSError, pa.ArrowException) as error:
@@ -142,6 +183,18 @@ def _embedded_file_columns(path: Path) -> list[str]:
     return [
         field.name for field in columns if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
     ]
+
+
+def _without_totals(rows: pa.Table, columns: list[Column]) -> pa.Table:
+    """Skip a first or last row whose labels and features are the sums of their columns."""
+    columns = [column for column in columns if not pa.types.is_nested(column.type)]
+    ends = end_to_end([as_text(column.take([0, len(column) - 1])) for column in columns] or [strings([])])
+    for sign in ".," if re.search(r"\d", "".join(cells(ends))) else ():
+        if (row := row_of_totals(parse_numbers(column, sign).values for column in columns)) is not None:
+            reasons = [""] * len(rows)
+            reasons[row] = "a row of totals"
+            return skipping(rows, reasons)
+    return rows
 
 
 def _refuse_split_names(labels: Column, path: Path) -> None:

@@ -1,8 +1,10 @@
 """Parse delimited text (CSV, TSV and the like), detecting the separator and stray quotes."""
 
 import csv
+import gzip
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,11 @@ from typing import Any
 from feedline.engine.errors import DataError
 from feedline.engine.samples.columns import text
 
+MAX_BYTES = 1 << 30
 HEAD = 100  # the header is among this many rows
 FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")  # the start of a cell that a spreadsheet may run as a formula
 _LINE_BREAK = re.compile(r"\r\n?|\n")
+_TERMINATED = re.compile(r"[^;]*[,\t ][^;]*[,\t ][^;]*\d,?;\s*")
 _QUOTING_ADVICE = 'Put such a cell in quotes, and write each " inside it twice.'
 
 # A line number as an editor shows it, and the cells: text, unless the format has types. A row with no cells is a
@@ -22,10 +26,14 @@ Fit = Callable[[list[Row]], float]  # scores how well the first rows, parsed in 
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    """Yield the lines of a text file, with their line endings and without a byte order mark."""
+    """Yield the lines of a text file, with their line endings and without a byte order mark. It may be a .gz."""
+    open_file: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with open(path, encoding=encoding, newline="") as file:
-            for number, line in enumerate(file):
+        with open_file(path, "rt", encoding=encoding, newline="") as file:
+            size = 0
+            for number, line in enumerate(iter(partial(file.readline, MAX_BYTES), "")):
+                if (size := size + len(line)) >= MAX_BYTES:
+                    raise DataError(f"{path} is past the limit of {MAX_BYTES >> 20:,} MiB unpacked.")
                 if "\0" in line:
                     raise UnicodeError("it holds zero bytes")
                 yield line if number else line.removeprefix("\ufeff")
@@ -57,8 +65,14 @@ def read_separated(path: Path, encoding: str, fit: Fit, spaces: bool) -> Iterato
     csv.field_size_limit(1 << 30)
     stated = re.match(r'"?sep=(.)"?[,;\t]*[\r\n]', next(read_lines(path, encoding), ""), re.IGNORECASE)
 
+    # Some loggers end each record with a semicolon, and now and then lose the line break after it.
+    first_lines = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD))
+    terminated = spaces and 2 * sum(map(bool, map(_TERMINATED.fullmatch, first_lines))) > len(first_lines)
+
     def parse(separator: str, quotes: bool = True, strict: bool = True) -> Iterator[Row]:
-        lines = islice(enumerate(read_lines(path, encoding), 1), 1 if stated else 0, None)
+        lines: Iterator[tuple[int, str]] = islice(enumerate(read_lines(path, encoding), 1), 1 if stated else 0, None)
+        if terminated:
+            lines = ((number, record) for number, line in lines for record in line.split(";"))
         return _parse(path, lines, separator, quotes, strict)
 
     # On a tie, as in a table of one column, the tab wins, so that a cell is the whole line.

@@ -6,10 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from feedline.engine.errors import DataError
-from feedline.engine.readers.cells import read_rows
+from feedline.engine.readers.cells import parquet_blocks, read_rows
 from feedline.engine.readers.header import Header, Wanted, fit, locate, plain
 from feedline.engine.readers.separated import HEAD, Row, is_empty
 from feedline.engine.samples.columns import Column, cells, column_of, end_to_end, strings, text
@@ -87,6 +88,9 @@ class TableFile:
             if len(head) == HEAD:
                 break
         header = self.locate(head)
+        if self.path.suffix.lower() == ".parquet":  # the first rows tell which columns are short
+            first = next(parquet_blocks(self.path, range(header.width)), [])
+            head += enumerate(map(list, zip(*(column[:HEAD].to_pylist() for column in first), strict=True)), 1)
         head = [row for row in head if row[0] > header.line]
         seen = [row for row in seen if row[0] > header.line]
         return header, head, chain(seen, rows)
@@ -95,6 +99,12 @@ class TableFile:
         self, header: Header, rows: Iterator[Row], places: Sequence[int], spacers: list[int]
     ) -> Iterator[list[Part]]:
         """Yield blocks of rows, as one `Part` for each column index in `places`. Appends to `spacers` as it goes."""
+        if self.path.suffix.lower() == ".parquet":
+            blocks = (list(map(_from_arrow, block)) for block in parquet_blocks(self.path, places))
+            if (first := next(blocks, None)) is None:
+                raise DataError(f"{self.path} has a header but no rows.")
+            yield from chain([first], blocks)
+            return
         values: list[Any] = []  # the block's cells, in row-major order
         count = 0
         width = header.width
@@ -149,6 +159,17 @@ def _pad_row(path: Path, line: int, row: list[Any], width: int) -> list[Any]:
             "that holds the separator in quotes."
         )
     return row + [None] * (width - len(row))
+
+
+def _from_arrow(column: pa.Array) -> Part:
+    """Text and numbers stay in Arrow, in the types that other formats give. The rest goes by its Python values."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return column.cast(pa.large_string()).fill_null("")
+    if pa.types.is_floating(column.type):
+        return pa.array(np.asarray(column, np.float64), from_pandas=True)
+    return column.cast(pa.int64()) if pa.types.is_signed_integer(column.type) else list(column.to_pylist())
 
 
 def _pack_block(values: list[Any]) -> Part:

@@ -120,6 +120,8 @@ class Tree:
             else finder.find(entry, meanings.get(key(split)) if table_split is None else table_split)
             for entry, split, done in zip(cells(rows["id"]), splits, known, strict=True)
         ]
+        if not any(found) and not any(known):  # a sheet may know walk_7.csv as 7
+            found = list(map(finder.by_number, cells(rows["id"])))
         if "label" not in rows.column_names or all(len(matches) < 2 for matches in found):
             return found
         labels = list(map(loose_key, cells(as_text(rows["label"]))))

@@ -4,9 +4,11 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import yaml
 from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 from lightning import LightningDataModule, LightningModule, Trainer
@@ -18,7 +20,7 @@ from torch import nn
 import feedline
 from feedline.engine.contract import BringsModel, SetsPreprocessing, SizedByData
 from feedline.engine.errors import DataError, needs_extra, some
-from feedline.engine.evaluation.data_info import declared_sizes
+from feedline.engine.evaluation.data_info import data_target, declared_sizes
 from feedline.engine.options import Options
 from feedline.engine.program import COMMANDS
 from feedline.engine.runs.line import Line
@@ -87,7 +89,19 @@ class Cli:
         for name in changes.keys() & set(spec.get("init_args", {}).keys()):
             spec.init_args[name] = changes[name]
         data: LightningDataModule = self._make("data", spec)
+        if isinstance(data, Options):
+            data.inherited = self._inherited(vars(spec.get("init_args", Namespace())))
         return data
+
+    def _inherited(self, options: dict[str, Any]) -> frozenset[str]:
+        """The data's options that the user did not choose: a checkpoint's, a model's, and our own configs' values."""
+        presets = [_data_options_in(path) for path in _our_configs()]
+
+        def is_preset(name: str) -> bool:
+            return any(np.array_equal(preset[name], options[name]) for preset in presets if name in preset)
+
+        untyped = (name for name in options if f"data.{name}" not in self.typed)
+        return frozenset(name for name in untyped if self._restored or is_preset(name))
 
     def make_model(self, data: LightningDataModule | None = None) -> LightningModule:
         if self._unread:
@@ -102,7 +116,7 @@ class Cli:
         model: LightningModule = made if isinstance(made, LightningModule) else class_at(DEFAULT_MODEL)(made)
         optimizer, scheduler = (self.config.as_dict().get(key) for key in ("optimizer", "lr_scheduler"))
         if isinstance(model, SizedByData):
-            self._refuse_idle_options(replaces_optimizer=bool(optimizer))
+            self._refuse_idle_options(data, replaces_optimizer=bool(optimizer))
         if optimizer or scheduler:
             replace_optimizers(model, optimizer, scheduler)
         return model
@@ -112,13 +126,16 @@ class Cli:
             if spec and spec.class_path in SIZED_BY_KEYWORD:
                 spec.dict_kwargs = {"num_classes": num_classes} | dict(spec.get("dict_kwargs") or {})
 
-    def _refuse_idle_options(self, replaces_optimizer: bool) -> None:
+    def _refuse_idle_options(self, data: LightningDataModule | None, replaces_optimizer: bool) -> None:
         """Those that would have no effect, as they belong to an optimiser or a loss that has been replaced."""
         for name in ("lr", "weight_decay"):
             if replaces_optimizer and f"model.{name}" in self.typed:
                 raise DataError(f"--optimizer replaces the model's own. Give --optimizer.{name}, not --model.{name}.")
         if self.config.get("model.init_args.loss") and "model.label_smoothing" in self.typed:
             raise DataError("--model.loss replaces the model's own, so --model.label_smoothing would do nothing.")
+        for name in ("mix", "label_smoothing") if data_target(data).name != "classes" else ():
+            if f"model.{name}" in self.typed and self.config.model.init_args[name]:
+                raise DataError(f"Leave out --model.{name}. It would do nothing, as target is not class.")
 
     def make_trainer(self, callbacks: Sequence[Any] = (), **overrides: Any) -> Trainer:
         """A Trainer with the `--trainer` options. `callbacks` follow the user's. An override of None is ignored."""
@@ -295,10 +312,19 @@ def _words(line: Line, stored: str | None) -> list[str]:
 def _find_config(value: str) -> str:
     """An installed Feedline has its configs with it, so configs/NAME.yaml works from any folder."""
     if str(Path(value).parent) in (".", "configs") and not os.path.exists(value):
-        for folder in (PACKAGE / "configs", PACKAGE.parents[1] / "configs"):
-            if os.path.isfile(packaged := folder / f"{Path(value).stem}.yaml"):
-                return str(packaged)
+        return next((str(path) for path in _our_configs() if path.stem == Path(value).stem), value)
     return value
+
+
+def _our_configs() -> list[Path]:
+    return [path for folder in (PACKAGE, PACKAGE.parents[1]) for path in folder.glob("configs/*.yaml")]
+
+
+def _data_options_in(config: Path) -> dict[str, Any]:
+    """Nothing, for a config of the user's own in that folder which has another form."""
+    with suppress(yaml.YAMLError, KeyError, TypeError, ValueError):
+        return dict(yaml.safe_load(config.read_text("utf-8"))["data"]["init_args"])
+    return {}
 
 
 def _migrated(config: str) -> str:

@@ -14,6 +14,7 @@ from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.datamodule.preparing import review
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.data_info import data_target, ours
+from feedline.engine.features import feature_layout
 from feedline.engine.runs import checkpoint
 from feedline.engine.runs.cli import SIZES, Cli
 from feedline.engine.runs.data import RunData, opened, prepared_for
@@ -98,6 +99,11 @@ class WarmStart(Callback):
         names = data_target(module).names
         own = ours(module)
         words = _vocabulary(self.data.get("fitted", {})), _vocabulary(own.for_training().statistics if own else {})
+        before = self.data.get("fitted", {})
+        if feature_layout(before) != feature_layout(own.for_training().statistics if own else {}):
+            # The layers that take the features start anew, as each of their inputs now means something else.
+            width = before.get("num_features")
+            self.weights = {key: one for key, one in self.weights.items() if one.shape[1:] != (width,)}
         try:
             summary = transfer_weights(pl_module, self.weights, (self.data.get("classes", ()), names), words)
         except DataError as error:

@@ -14,6 +14,7 @@ from feedline.engine.digests import Array
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+PART_MARK = "\ufdd0"  # between the texts of several columns. Unicode keeps this character out of real text
 _NATIVE_TYPES: list[set[type]] = [{int}, {float}, {int, float}, {bool}, {list}]
 
 
@@ -113,6 +114,11 @@ def text(cell: object) -> str:
         return str(int(cell)) if float(cell).is_integer() else str(cell)
     written = str(cell)
     return "" if cell is None or written in ("<NA>", "NaT") else written
+
+
+def join_parts(texts: Sequence[str]) -> str:
+    """Join the texts of several columns, with a mark between them that becomes a token. Empty if all are."""
+    return f" {PART_MARK} ".join(texts) if "".join(texts).strip() else ""
 
 
 def tidy(name: str) -> str:

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from feedline.engine.digests import Array
-from feedline.engine.errors import DataError
+from feedline.engine.errors import DataError, counted, some
 from feedline.engine.samples.columns import factorize, is_blank
 from feedline.engine.samples.table import DESCRIBING, UNREADABLE, Note, Reason, Samples
 
 MAX_UNREADABLE_FRACTION = 0.1
+FILLED = Reason("has a value that stands for a missing one", grave=True)
 NO_TIME = Reason("no time")
 REPEATED = Reason("repeats an earlier row")
 NO_GROUP = Reason("no group, so it is a group of its own", skips=False)
@@ -58,6 +59,18 @@ def refuse_mostly_unsuited(before: Samples, after: Samples) -> None:
         lost = np.intersect1d(rows, before.used)
         if reason.grave and reason.skips and 2 * len(lost) > len(before.used):
             raise broken_rows_error(after, lost, f"{len(lost):,} of {len(before.used):,} rows would be skipped")
+
+
+def note_filled(samples: Samples, values: dict[int, str], among: int | None) -> Note:
+    """Skip the rows that hold a sentinel, given with that value. Raise if they are over a tenth of `among` rows."""
+    if among is not None and len(values) > MAX_UNREADABLE_FRACTION * among:
+        listed = some(sorted(set(values.values())), 20)
+        raise DataError(
+            f"{counted(len(values), 'row')} of {among:,}, such as {samples.cell('id', min(values))}, hold "
+            f"{listed}, far from all other values. If that stands for a missing value, set fill_values to [{listed}] "
+            "to leave those rows out. If it is real, set fill_values to []."
+        )
+    return FILLED.at(np.array(list(values), np.int64), values.values())
 
 
 def broken_rows_error(samples: Samples, rows: Array, what: str) -> DataError:

@@ -25,7 +25,8 @@ from feedline.engine.samples.columns import (
 
 SPLITS = ("train", "val", "test", "skipped")
 TRAIN, VAL, TEST, SKIPPED = range(4)
-DESCRIBING = ("id", "label", "group", "split", "time", "features", "weight")  # a checkpoint hashes them in this order
+FURTHER = ("features", "weight", "unknown")  # columns that only some tables have, which shards keep
+DESCRIBING = ("id", "label", "group", "split", "time", *FURTHER)  # a checkpoint hashes them in this order
 _STATE = ("table", "classes", "unused", "notes", "skipped")  # what a modified copy inherits: no cached property
 
 

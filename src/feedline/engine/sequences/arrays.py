@@ -44,6 +44,10 @@ class Arrays(Modality):
     measured: ClassVar[bool] = True  # the steps are the user's raw numbers (or tokens), not derived features
     facts: ClassVar[Fields] = [("length", "i8"), ("cut_digest", "u8")]  # 0.1.0 hashed only the first window
 
+    @property
+    def reads_series(self) -> bool:
+        return self.measured and not self.inline
+
     def read_file(self, path: Path) -> Any:
         if not isinstance(path, Path):  # the bytes in a table's cell
             return np.load(path, allow_pickle=False)
@@ -57,9 +61,10 @@ class Arrays(Modality):
                 f"expected numbers of shape [T]{'' if self.tokens else ' or [T,F]'}, "
                 f"not {array.dtype} {list(array.shape)}"
             )
+        refuse_large(array.shape)
+        array = without_padding(array)
         if not array.size:
             raise DataError("it is empty")
-        refuse_large(array.shape)
         if not -LARGEST < float(array.min()) <= float(array.max()) < LARGEST:
             raise DataError("it has values that are NaN or infinite")
         if self.tokens and not np.all((array >= 0) & (array <= MAX_TOKEN) & (array == np.floor(array))):
@@ -127,6 +132,13 @@ class Arrays(Modality):
 
     def sizes(self, store: Store, rows: Array) -> dict[str, Array]:
         return {"Length": store.index["length"][rows]}
+
+
+def without_padding(array: Array) -> Array:
+    """Drop the steps at the end that are all NaN."""
+    if not (array.size and np.isnan(array[-1]).all()):
+        return array
+    return array[: np.flatnonzero(~np.isnan(array).reshape(len(array), -1).all(axis=1)).max(initial=-1) + 1]
 
 
 def refuse_large(shape: tuple[int, ...]) -> None:

@@ -19,6 +19,7 @@ from feedline.engine.digests import Array, digest_code
 from feedline.engine.errors import needs_extra
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
+from feedline.engine.samples.columns import PART_MARK
 from feedline.engine.sequences import words
 from feedline.engine.sequences.clips import HISS, Clips
 from feedline.engine.sequences.draw import draw
@@ -72,6 +73,8 @@ def _load_tokenizer(tokenizer: str) -> Any:
 def _pieces(tokenizer: str, stored: Array) -> Array:
     """Tokenise UTF-8 bytes into ids `[T]`, with no special tokens."""
     text = words.to_string(words.from_bytes(stored))
+    if PART_MARK in text:  # the tokeniser's own separator is what ends any text
+        text = text.replace(f" {PART_MARK} ", "".join(_load_tokenizer(tokenizer).encode("").tokens[-1:]) or "\n")
     return np.array(_load_tokenizer(tokenizer).encode(text, add_special_tokens=False).ids or [0], np.int64)
 
 

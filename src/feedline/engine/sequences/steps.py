@@ -6,27 +6,12 @@ import numpy as np
 
 from feedline.engine.cache import Store
 from feedline.engine.digests import Array
-from feedline.engine.errors import DataError, counted, some
-from feedline.engine.samples import Note, Reason, Samples
+from feedline.engine.errors import DataError
+from feedline.engine.samples import Note, Samples
+from feedline.engine.samples.numbers import FILLS
+from feedline.engine.samples.screen import note_filled
 
 Block = tuple[Array, Array, Array]  # rows [N], the offset at which each starts [N], and their concatenated steps [T,F]
-FILLED = Reason("has a value that stands for a missing one", grave=True)
-_NINES = [float("9" * whole + "." + "9" * part) for whole in range(3, 11) for part in range(4)]
-# Sentinels that instruments and file formats write for a missing reading.
-FILLS = [
-    *_NINES,
-    *np.negative(_NINES),
-    -99,
-    -99.9,
-    -99.99,
-    -200,
-    -888,
-    -7777,
-    -8888,
-    *(-(10.0**n) for n in range(3, 11)),
-]
-FILLS += [sign * value for sign in (1, -1) for value in (32767, 32768, 65535, 2**31 - 1, 2**31, 2**32 - 1, 1e20, 1e30)]
-FILLS += [9.969209968386869e36, float(np.finfo(np.float32).max), float(np.finfo(np.float32).min)]
 
 
 def in_blocks(store: Store, rows: Array) -> Iterator[Block]:
@@ -101,11 +86,4 @@ def note_sentinels(
         bottom, top = float(lowest[int(column)]), float(highest[int(column)])
         if given is not None or (bottom <= top and max(bottom - value, value - top) > top - bottom):
             values[int(row)] = f"{value:.10g}"
-    if given is None and usual is None and len(values) > 0.1 * len(rows):
-        listed = some(sorted(set(values.values())), 20)
-        raise DataError(
-            f"{counted(len(values), 'row')} of {len(rows):,}, such as {samples.cell('id', min(values))}, hold "
-            f"{listed}, far from all other values. If that stands for a missing value, set fill_values to [{listed}] "
-            "to leave those rows out. If it is real, set fill_values to []."
-        )
-    return FILLED.at(np.array(list(values), np.int64), values.values())
+    return note_filled(samples, values, len(rows) if given is None and usual is None else None)

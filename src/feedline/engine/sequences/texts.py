@@ -19,6 +19,7 @@ from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch
 from feedline.engine.readers.separated import read_lines
 from feedline.engine.samples import Note, Samples
+from feedline.engine.samples.columns import PART_MARK
 from feedline.engine.samples.usual import UNUSUAL
 from feedline.engine.sequences import words
 from feedline.engine.sequences.arrays import Arrays, refuse_large
@@ -26,6 +27,7 @@ from feedline.engine.sequences.pad import Tokens
 from feedline.engine.sequences.steps import in_blocks
 
 PADDING, UNKNOWN, FIRST_WORD = range(3)
+PART_MARK_HASH = int(words.word_digests(PART_MARK)[0])
 SHOWN = 240  # characters of each text, or words of a list, that the store keeps for the report
 CODE = digest_code(__file__, words.__file__)
 
@@ -85,7 +87,7 @@ class Texts(Arrays):
         ids = Words.of(statistics).ids(stored["input"][: SHOWN + 1]).tolist()
         opening = words.tokenize(words.from_bytes(stored["opening"]))
         shown = [f"⟨{word}?⟩" if id == UNKNOWN else word for word, id in zip(opening, ids, strict=False)]
-        return " · ".join(shown) + (" …" if len(shown) < len(ids) else "")
+        return " · ".join(shown).replace(PART_MARK, "‖") + (" …" if len(shown) < len(ids) else "")
 
 
 @dataclass(frozen=True)

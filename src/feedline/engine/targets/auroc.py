@@ -11,7 +11,7 @@ def macro_auroc(scores: Array, is_positive: Callable[[int], Array]) -> float | N
     """The mean one-vs-rest AUROC, by the Mann-Whitney statistic. A tie counts as a half.
 
     Args:
-        scores: [rows, classes].
+        scores: [rows, classes], with NaN where the label is unknown.
         is_positive: For a class's number, a mask of the rows that have it.
 
     Returns:
@@ -19,7 +19,8 @@ def macro_auroc(scores: Array, is_positive: Callable[[int], Array]) -> float | N
     """
     areas = []
     for column, values in enumerate(scores.T):
-        positive = is_positive(column)
+        known = ~np.isnan(values)
+        positive, values = is_positive(column)[known], values[known]
         if positive.any() and not positive.all():
             negatives = np.sort(values[~positive])
             below = np.searchsorted(negatives, values[positive], "left")

@@ -6,6 +6,7 @@ import torch
 from feedline.engine.digests import Array
 
 TEMPERATURES = 2 ** np.linspace(-3, 3, 73)  # each 6% above the one before, with 1 in the middle
+AT_ONCE = 1 << 18  # values
 BINS = 15  # for the expected calibration error
 
 
@@ -15,7 +16,10 @@ def confidences_by_temperature(logits: torch.Tensor) -> torch.Tensor:
     With these, a temperature can be chosen later without keeping the logits.
     """
     gaps = logits - logits.amax(dim=1, keepdim=True)
-    return 1 / (gaps[:, None] / gaps.new_tensor(TEMPERATURES)[:, None]).exp().sum(dim=2)
+    scales = gaps.new_tensor(1 / TEMPERATURES)[:, None]
+    # A few rows at a time stay in the CPU's cache. Below the bound, exp is slow and adds nothing.
+    chunks = gaps.split(max(1, AT_ONCE // (len(scales) * gaps.shape[1])) if gaps.is_cpu else max(1, len(gaps)))
+    return 1 / torch.cat([(chunk[:, None] * scales).clamp_(min=-40).exp_().sum(dim=2) for chunk in chunks])
 
 
 def best_temperature(confidences: Array, correct: Array) -> float:

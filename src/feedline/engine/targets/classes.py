@@ -15,8 +15,7 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.loading.collate import Batch
 from feedline.engine.options import Options
-from feedline.engine.readers.names import key, split_names
-from feedline.engine.samples import TEST, TRAIN, UNREADABLE, VAL, Note, Reason, Samples
+from feedline.engine.samples import UNREADABLE, Note, Reason, Samples
 from feedline.engine.samples.columns import factorize, is_blank, legible, map_text, strings
 from feedline.engine.samples.screen import broken_rows_error
 from feedline.engine.samples.tags import Tags
@@ -30,9 +29,19 @@ from feedline.engine.targets.calibration import (
 from feedline.engine.targets.counts import macro_f1, per_class
 from feedline.engine.targets.interval import accuracy_interval, fraction_correct, tries
 from feedline.engine.targets.sheet import Sheet, rounded
-from feedline.engine.targets.written import NO_LABEL, columns_of, marks_of, refuse_other_targets, respellings
+from feedline.engine.targets.withheld import given_parts
+from feedline.engine.targets.written import (
+    NO_LABEL,
+    columns_of,
+    marks_of,
+    refuse_marks_for_no_class,
+    refuse_other_targets,
+    relabelled,
+    respellings,
+)
 
 UNKNOWN_CLASS = Reason("a class that the run does not know")
+NO_CLASS_MARKS = {"?", "-", "--", "#n/a"}  # words such as NA and None are often classes
 SEVERAL = Reason("marked for several classes")
 WITHHELD = Reason("no label, as its part shares no class with training", grave=True)
 
@@ -46,7 +55,10 @@ class Classes(Target):
     headline = "accuracy", "accuracy", ".1%"
 
     def screen(self, samples: Samples, options: Options) -> Samples:
-        samples = _from_one_hot(samples) if columns_of(samples["label"]) else samples
+        if columns_of(samples["label"]):
+            samples = _from_one_hot(samples, options)
+        else:
+            samples = samples.with_column("label", relabelled({"label": samples["label"]}, options)["label"])
         samples = samples.with_notes(NO_LABEL.at(is_blank(samples["label"])))
         if spellings := respellings(_class_counts(samples, samples.used), options):
             samples = samples.with_column("label", map_text(samples["label"], lambda name: spellings.get(name, name)))
@@ -56,6 +68,7 @@ class Classes(Target):
         class_counts = _class_counts(self.inspect(samples, store, modality, options), samples.used)
         if not samples.classes and options.similar_classes != "keep":
             refuse_other_targets(class_counts, options)
+            refuse_marks_for_no_class(class_counts, options, NO_CLASS_MARKS)
         names = samples.classes or tuple(class_counts)
         if len(names) < 2:
             raise DataError(f"{options.root} has the one class {names[0]!r}, and training needs two. Check root.")
@@ -174,11 +187,11 @@ class Classes(Target):
         return self.names[number] if number < len(self.names) else str(number)
 
 
-def _from_one_hot(samples: Samples) -> Samples:
+def _from_one_hot(samples: Samples, options: Options) -> Samples:
     """Turn one-hot label columns into one column of class names. Rows marked for several classes are skipped."""
     columns = columns_of(samples["label"])
     names = [*map(legible, columns), ""]
-    one_hot = marks_of(columns)
+    one_hot = marks_of(columns, options) == 1
     several = one_hot.sum(axis=1) > 1
     if several[samples.used].mean() > 0.1:
         raise DataError(
@@ -195,12 +208,9 @@ def _placeholder_label_notes(samples: Samples, options: Options) -> Iterator[Not
     Such labels are placeholders: a competition fills its test labels with -1, or puts the files in a folder named
     `unknown`.
     """
-    split_by_name = split_names(options.split_folders)
-    names, codes = factorize(samples["split"])
-    given = np.array([split_by_name.get(key(name), -1) if name else TRAIN for name in names])[codes]
-    train_classes = _class_counts(samples, np.flatnonzero((given == TRAIN) & ~samples.skipped))
-    for part in (VAL, TEST):
-        rows = np.flatnonzero((given == part) & ~samples.skipped)
+    training, *parts = given_parts(samples, options)
+    train_classes = _class_counts(samples, training)
+    for rows in parts:
         held_out = _class_counts(samples, rows) if len(rows) else Counter()
         # With `resplit`, a split that has several other classes is simply more data.
         if (

@@ -18,7 +18,7 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch
 from feedline.engine.samples import Reason, Samples
-from feedline.engine.samples.columns import strings
+from feedline.engine.samples.columns import repeated, strings
 from feedline.engine.samples.screen import broken_rows_error
 from feedline.engine.samples.tags import Tags, joined
 from feedline.engine.targets import counts
@@ -41,35 +41,38 @@ class Dense(Target):
     def tags(self, samples: Samples) -> Tags:
         """Stratify by the user's row labels if there are any, or else by the classes present in each row."""
         given = given_tags(samples)
-        return given if len(given.names) > 1 or "holds" not in samples else self.present_classes(samples)
+        return given if len(given.names) > 1 or "holds" not in samples else self.class_tags(samples)
 
-    def present_classes(self, samples: Samples) -> Tags:
-        return Tags.several(samples["holds"], samples.skipped)
+    def class_tags(self, samples: Samples) -> Tags:
+        holds = samples["holds"] if "holds" in samples else repeated("", len(samples))  # shards do not keep it
+        return Tags.several(holds, samples.skipped)
 
     def fit(self, samples: Samples, rows: Array) -> Any:
-        return self, {"class_weights": self.present_classes(samples).weights(self.names, rows)}
+        return self, {"class_weights": self.class_tags(samples).weights(self.names, rows)}
 
     def extents(self, store: Store, modality: Modality, rows: Array) -> dict[int, list[int]]:
         """Each row's input size, `[H,W]` or `[T]`. Raises `DataError` if the data does not suit this target."""
         extents = modality.extents(store, rows)
         if "target" not in store.parts or extents.shape[1] != self.axes:
             what = "images, and masks or read_target" if self.axes == 2 else "sequences, and a read_target"
-            raise DataError(f"This target needs {what} to give each row's. See docs/targets.md.")
+            raise DataError(f"This target needs {what} to give each row's. See docs/targets.md and examples/.")
         return dict(zip(rows.tolist(), extents.tolist(), strict=True))
 
     def with_present_classes(
-        self, samples: Samples, present: dict[int, list[int]], problems: dict[Reason, dict[int, str]]
+        self, samples: Samples, present: dict[int, Array], problems: dict[Reason, dict[int, str]]
     ) -> Samples:
-        """Add the column `holds`, which lists the classes present in each row, and note the rows with problems.
+        """Add the columns `holds` and `main`, each row's classes and its largest, and note the rows with problems.
 
         Args:
             samples: The table of samples.
-            present: For each usable row, the indices of its classes. A row with none is skipped.
+            present: For each usable row, how many pixels or steps each class has, `[K]`. A row with none is skipped.
             problems: For each reason, the rows that it applies to, each with a detail for the user.
         """
         notes = [reason.at(np.array(list(rows), np.int64), rows.values()) for reason, rows in problems.items()]
-        empty = np.array([row for row, classes in present.items() if not classes], np.int64)
-        cells = (joined(self.names[n] for n in present.get(row, ())) for row in range(len(samples)))
+        empty = np.array([row for row, sizes in present.items() if not sizes.any()], np.int64)
+        cells = (joined(self.names[n] for n in np.flatnonzero(present.get(row, ()))) for row in range(len(samples)))
+        main = (self.names[present[row].argmax()] if row in present else "" for row in range(len(samples)))
+        samples = samples.with_column("main", strings(main))
         noted = samples.with_notes(*notes, UNLABELLED.at(empty)).with_column("holds", strings(cells))
         if not len(noted.used):
             raise broken_rows_error(noted, samples.used, "No row has a target that suits it")

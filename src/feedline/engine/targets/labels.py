@@ -1,12 +1,10 @@
 """Multi-label classification: any number of labels for each row, including none."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch.nn import functional
 
@@ -17,23 +15,27 @@ from feedline.engine.errors import DataError, some
 from feedline.engine.loading.collate import Batch
 from feedline.engine.options import Options
 from feedline.engine.samples import Note, Reason, Samples
-from feedline.engine.samples.columns import factorize, is_blank, legible, strings
-from feedline.engine.samples.tags import Tags, joined
+from feedline.engine.samples.columns import strings
+from feedline.engine.samples.numbers import MISSING_WORDS
+from feedline.engine.samples.tags import Tags, joined, parted
 from feedline.engine.targets import counts
 from feedline.engine.targets.auroc import macro_auroc
 from feedline.engine.targets.interval import proportion_interval
+from feedline.engine.targets.label_lists import with_label_lists
 from feedline.engine.targets.sheet import Sheet, rounded
-from feedline.engine.targets.written import NO_LABEL, columns_of, marks_of, respellings, split_labels
+from feedline.engine.targets.written import refuse_marks_for_no_class
+from feedline.engine.unlabelled import IGNORE
 
 UNKNOWN = Reason("has a label that the run does not know, which is not scored", skips=False)
+SURE_NO = -50.0  # a logit
 THRESHOLDS = np.arange(1, 50) / 50  # the candidates that `calibrate` tries
 MIN_SUPPORT = 20  # positive validation rows that a label needs to get a threshold of its own
-MAX_CELLS = 1 << 30  # rows times labels
+MAX_CELLS = 1 << 28  # rows times labels
 
 
 @dataclass(frozen=True)
 class Labels(Target):
-    """A batch's `label` is multi-hot, `[B,K]`: 1 for each of `names` that the row has. Logits are `[B,K]`."""
+    """A batch's `label` is multi-hot, `[B,K]`: 1 for each of `names` that the row has, and NaN if that is unknown."""
 
     name = "labels"
     calibrated = True
@@ -45,25 +47,7 @@ class Labels(Target):
         return 1500, 4, 80
 
     def screen(self, samples: Samples, options: Options) -> Samples:
-        """Write each row's labels as one cell of sorted names, from 0/1 columns, lists or separated text."""
-        column = samples["label"]
-        if columns := columns_of(column):
-            multi_hot, codes = np.unique(marks_of(columns), axis=0, return_inverse=True)
-            lists = [[legible(name) for name, mark in zip(columns, row, strict=True) if mark] for row in multi_hot]
-            missing = np.all([is_blank(one) for one in columns.values()], axis=0)
-            missing &= any("0" in factorize(one)[0] for one in columns.values())  # with no 0s, empty means 0
-        else:
-            cells, codes = factorize(column)
-            lists = [split_labels(cell, options.label_separator) for cell in cells]
-            missing = np.asarray(column.is_null()) & pa.types.is_list(column.type)  # unlike an empty list
-        samples = samples.with_notes(NO_LABEL.at(missing))
-        label_counts: Counter[str] = Counter()
-        for names, count in zip(lists, np.bincount(codes[samples.used], minlength=len(lists)).tolist(), strict=True):
-            label_counts.update(dict.fromkeys(names, count))
-        spellings = respellings(+label_counts, options)
-        cells = [joined(sorted({spellings.get(name, name) for name in names})) for names in lists]
-        samples = samples.with_column("label", strings(cells).take(codes))
-        return samples.with_classes(samples.classes or tuple(map(legible, columns)))
+        return with_label_lists(samples, options)
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         names = samples.classes or tuple(self.tags(samples).names)
@@ -72,6 +56,8 @@ class Labels(Target):
                 f"{options.root} has {len(names):,} labels for {len(samples):,} rows. There must be one at least, and "
                 f"the product must be under {MAX_CELLS:,}. Check label_column and label_separator."
             )
+        if not samples.classes:
+            refuse_marks_for_no_class(names, options, MISSING_WORDS, for_none=True)
         return replace(self, names=names)
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
@@ -79,6 +65,8 @@ class Labels(Target):
         position = {name: n for n, name in enumerate(self.names)}
         codes = np.array([position.get(name, -1) for name in tags.names], np.int64)[tags.which]
         labels = np.zeros((len(samples), len(self.names)), np.float32)
+        for row, cell in enumerate(samples.texts("unknown") if "unknown" in samples else ()):
+            labels[row, [position[name] for name in parted(cell) if name in position]] = np.nan
         labels[tags.rows[codes >= 0], codes[codes >= 0]] = 1
         return labels, [UNKNOWN.at(np.unique(tags.rows[codes < 0]))]
 
@@ -86,10 +74,13 @@ class Labels(Target):
         return Tags.several(samples["label"], samples.skipped)
 
     def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        return self._check_shape(logits), batch["label"].float()
+        """An unknown label becomes a sure and right 0, which adds nothing to any loss, and has no gradient."""
+        labels = batch["label"].float()
+        return self._check_shape(logits).masked_fill(labels.isnan(), SURE_NO), labels.nan_to_num()
 
     def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        yield self.predict(logits, batch), batch["label"].long()
+        labels = batch["label"].float()
+        yield self.predict(logits, batch).masked_fill(labels.isnan(), 0), labels.nan_to_num(IGNORE).long()
 
     def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
         return self._check_shape(logits).sigmoid()
@@ -100,9 +91,10 @@ class Labels(Target):
         return logits.float()
 
     def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
-        probabilities = self.predict(logits, batch)
+        """Where a label is unknown its probability is NaN, which reaches no threshold, and so is in no count."""
         labels = batch["label"].float()
-        loss = functional.binary_cross_entropy_with_logits(logits.float(), labels, reduction="none").mean(dim=1)
+        probabilities = self.predict(logits, batch).masked_fill(labels.isnan(), torch.nan)
+        loss = functional.binary_cross_entropy_with_logits(*self.loss_inputs(logits, batch), reduction="none").mean(1)
         return {"label": labels > 0, "probabilities": probabilities, "loss": loss}
 
     def calibrate(self, results: Results) -> Calibration:
@@ -147,7 +139,8 @@ class Labels(Target):
             for key in ("label", "prediction")
             if key in results
         }
-        confidence = np.where(results["prediction"], results["probabilities"], 1 - results["probabilities"]).min(axis=1)
+        confidence = np.where(results["prediction"], results["probabilities"], 1 - results["probabilities"])
+        confidence = np.nan_to_num(confidence, nan=1).min(axis=1)
         return named | {"confidence": rounded(confidence)}
 
     def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:

@@ -22,19 +22,22 @@ from feedline.engine.samples import Reason, Samples
 from feedline.engine.targets import counts, packing, palette
 from feedline.engine.targets.dense import OTHER_SIZE, UNKNOWN, Dense
 from feedline.engine.targets.interval import proportion_interval
+from feedline.engine.targets.mask_names import named_values, other_class
 from feedline.engine.targets.packing import unpack
 from feedline.engine.targets.palette import (
     COLOUR,
     GREY,
+    MIN_AREA,
     MOST_CLASSES,
     NEAR,
+    NOISE,
     NUMBER,
     PIXELS,
     RGB,
+    SOLID,
     Found,
     describe,
     name_of,
-    named_values,
     points,
     table_indices,
 )
@@ -43,6 +46,7 @@ from feedline.engine.targets.stored import WithTargets, stored_targets
 from feedline.engine.unlabelled import IGNORE, NO_CLASS
 
 SOFT = Reason("its mask has soft edges, which go to the nearest class", skips=False)
+MASKS_LOOKED_AT = 200  # for what their values mean, beyond which values there are
 CODE = digest_code(palette.__file__, packing.__file__)
 
 
@@ -54,6 +58,7 @@ class Masks(Dense):
     classes: list[int] = field(default_factory=list)  # each value's class index, or NO_CLASS
     colours: list[int] = field(default_factory=list)  # each value's colour in the mask files
     soft: bool = False  # anti-aliasing or lossy compression has blended the values along edges
+    other: int | None = None  # the class of any value that is not among `values`
 
     name = "mask"
     axes = 2
@@ -75,7 +80,9 @@ class Masks(Dense):
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         self.extents(store, modality, samples.used)
         found = Found.among(mask for _, mask in stored_targets(store, samples.used))
-        named = named_values(found, options.mask_classes, options.mask_ignore)
+        spread = samples.used[:: -(-len(samples.used) // MASKS_LOOKED_AT)]
+        named = named_values(found, [mask for _, mask in stored_targets(store, spread)], options)
+        other = other_class(options.mask_classes)
         names = tuple(dict.fromkeys(name for name in named.values() if name is not None))
         unmatched = _nearest(found.values, np.array(list(named)))[1] > NEAR if named else True
         if not 2 <= len(names) <= MOST_CLASSES or found.pixels[unmatched].sum() > found.pixels.sum() / 4:
@@ -91,6 +98,7 @@ class Masks(Dense):
             classes=[NO_CLASS if name is None else names.index(name) for name in named.values()],
             colours=[colours.get(value, value if value >= RGB else RGB + value % 256 * GREY) for value in named],
             soft=bool(found.soft),
+            other=names.index(other) if other in names and not found.soft else None,
         )
 
     def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
@@ -102,13 +110,16 @@ class Masks(Dense):
             classes, values, unknown = self._classes_of(mask)
             if mask["shape"] != sizes[row]:
                 problems[OTHER_SIZE][row] = "{1}x{0}, for an image of {3}x{2}".format(*mask["shape"], *sizes[row])
-            elif unknown.any() and not (self.soft or Found.among([mask]).soft):
-                problems[UNKNOWN][row] = name_of(int(values[unknown][0]))
+            elif (new := unknown & (_fills_area(mask) if self._may_be_soft(mask, unknown) else True)).any():
+                problems[UNKNOWN][row] = name_of(int(values[new][0]))
             else:
-                present[row] = sorted(set(classes.tolist()) - {NO_CLASS})
+                present[row] = np.bincount(classes, mask["table"][PIXELS], NO_CLASS + 1)[: len(self.names)]
                 if unknown.any():
                     problems[SOFT][row] = f"{mask['table'][PIXELS, unknown].sum():,} pixels"
         return self.with_present_classes(samples, present, problems)
+
+    def _may_be_soft(self, mask: dict[str, Any], unknown: Array) -> bool:
+        return self.soft or (bool(unknown.any()) and Found.among([mask]).soft)
 
     def _classes_of(self, mask: dict[str, Any]) -> tuple[Array, Array, Array]:
         """Match each of a mask's V distinct values to the nearest of the run's `values`.
@@ -118,8 +129,17 @@ class Masks(Dense):
         numbers, colours = mask["table"][NUMBER], mask["table"][COLOUR]
         by_colour = self.values[0] >= RGB or numbers.min() < -RGB
         values = colours if by_colour else numbers
-        nearest, distance = _nearest(values, np.array(self.colours if by_colour else self.values))
-        classes = np.where(numbers == IGNORE, NO_CLASS, np.array(self.classes)[nearest])
+        candidates = np.array(self.colours if by_colour else self.values)
+        usable = np.ones(len(candidates), bool)
+        if self.soft and not mask["lossy"] and not np.isin(values, candidates).all():
+            # Among masks of 0 and 255 with soft edges and others of 0 and 1, a blend is never one of 1.
+            solid = np.isin(candidates, values[mask["table"][SOLID] >= MIN_AREA])
+            usable = solid | (_nearest(candidates, candidates[solid])[1] > NOISE) if solid.any() else usable
+        nearest, distance = _nearest(values, candidates[usable])
+        classes = np.array(self.classes)[usable][nearest]
+        if self.other is not None:
+            classes, distance = np.where(distance > 0, self.other, classes), 0 * distance
+        classes = np.where(numbers == IGNORE, NO_CLASS, classes)
         return classes.astype(np.uint8), values, (distance > 0) & (numbers != IGNORE)
 
     def _pixel_classes(self, packed: Array) -> Array:
@@ -222,6 +242,12 @@ def upsampled_argmax(probabilities: torch.Tensor, size: Sequence[int]) -> torch.
         predicted.masked_fill_(plane > best, number)
         torch.maximum(best, plane, out=best)
     return predicted
+
+
+def _fills_area(mask: dict[str, Any]) -> Array:
+    """Which of a mask's values are too solid to be a blend along an edge. In a lossy mask that cannot be told."""
+    table = mask["table"]
+    return np.asarray((table[SOLID] >= np.maximum(4 * MIN_AREA, table[PIXELS] / 2)) & (not mask["lossy"]))
 
 
 def _nearest(values: Array, candidates: Array) -> tuple[Array, Array]:

@@ -14,12 +14,14 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.loading.collate import Batch
 from feedline.engine.options import Options
+from feedline.engine.readers.header import plain
 from feedline.engine.samples import Note, Reason, Samples
 from feedline.engine.samples.columns import Column, column_of, factorize, legible, strings, text
+from feedline.engine.samples.numbers import STAND_IN, find_sentinels, read_numbers, without_sentinels
 from feedline.engine.samples.tags import Tags
 from feedline.engine.targets.interval import error_interval
 from feedline.engine.targets.sheet import Sheet
-from feedline.engine.targets.written import NO_LABEL, columns_of, parse_numbers
+from feedline.engine.targets.written import NO_LABEL, columns_of, relabelled
 
 NO_NUMBER = Reason("a label that is no number, and counts as missing", skips=False, grave=True)
 PARTLY = Reason("lacks one of its numbers, so only the others count", skips=False)
@@ -48,15 +50,23 @@ class Numbers(Target):
 
     def screen(self, samples: Samples, options: Options) -> Samples:
         columns = _label_columns(samples, options)
-        parsed = [parse_numbers(column, name, options.decimal) for name, column in columns.items()]
-        numbers, invalid = (np.stack(part, axis=1) for part in zip(*parsed, strict=True))
+        parsed = read_numbers(relabelled(columns, options), options.decimal, samples.unused.values())
+        numbers = np.stack([column.values for column in parsed.values()], axis=1)
+        invalid = np.stack([column.stray for column in parsed.values()], axis=1)
         invalid_rows = np.flatnonzero(invalid.any(axis=1) & ~samples.skipped)
         if len(invalid_rows) > 0.1 * len(samples.used):
             example = some(samples.texts("label", invalid_rows[:3]), 3)
             raise DataError(
-                f"{counted(len(invalid_rows), 'label')}, such as {example}, are no numbers. Check label_column."
+                f"{counted(len(invalid_rows), 'label')}, such as {example}, are no numbers. Check label_column "
+                "and decimal."
             )
         samples = samples.with_notes(NO_NUMBER.at(invalid_rows, samples.texts("label", invalid_rows)))
+        known = ~np.isnan(numbers)
+        fills = find_sentinels(dict(zip(columns, numbers[samples.used].T, strict=True)), options.fill_values, {})
+        for name, values in zip(columns, numbers.T, strict=True):
+            without_sentinels(values, fills.get(name, []))
+        filled_rows = np.flatnonzero((known & np.isnan(numbers)).any(axis=1))
+        samples = samples.with_notes(STAND_IN.at(filled_rows, samples.texts("label", filled_rows)))
         samples = samples.with_notes(NO_LABEL.at(np.isnan(numbers).all(axis=1)))
         samples = samples.with_notes(PARTLY.at(np.isnan(numbers).any(axis=1) & ~samples.skipped))
         return samples.with_column("label", strings(map(_format_cell, numbers.tolist()))).with_classes(tuple(columns))
@@ -66,9 +76,22 @@ class Numbers(Target):
             raise DataError("Numbers have no classes to weight. Set balance to none.")
         return replace(self, names=samples.classes)
 
-    def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
-        if samples.classes and len(samples.classes) != len(self.names):
+    def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
+        """Put the numbers in the run's order. A single column, or ones with no header, have no names to go by."""
+        found = list(map(plain, samples.classes))
+        wanted = list(map(plain, self.names))
+        unnamed = len(found) == len(wanted) and (len(found) == 1 or all(map(str.isdecimal, found + wanted)))
+        if found == wanted or (unnamed and set(found) != set(wanted)):
+            return samples
+        if sorted(found) != sorted(wanted):
             raise DataError(f"The run learnt {some(self.names)}, and not {some(samples.classes)}. Check label_column.")
+        numbers = self._numbers(samples)[:, [found.index(name) for name in wanted]]
+        return samples.with_column("label", strings(map(_format_cell, numbers.tolist()))).with_classes(self.names)
+
+    def class_tags(self, samples: Samples) -> None:
+        """The bins of `tags` are no classes."""
+
+    def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
         return ((self._numbers(samples) - (self.means or 0)) / (self.deviations or 1)).astype(np.float32), []
 
     def tags(self, samples: Samples) -> Tags:
@@ -201,9 +224,9 @@ def _label_columns(samples: Samples, options: Options) -> dict[str, Column]:
         width = max(map(len, lists))
         columns = {f"{name}_{n}": column_of([row[n] if n < len(row) else None for row in lists]) for n in range(width)}
     elif len(samples.classes) > 1 and len(columns) == 1:  # as `screen` writes them
-        cells = [cell.split(";") for cell in samples.texts("label")]
+        cells = [_parse_cell(cell) for cell in samples.texts("label")]
         columns = {
-            one: strings(row[n] if n < len(row) else "" for row in cells) for n, one in enumerate(samples.classes)
+            one: column_of(row[n] if n < len(row) else None for row in cells) for n, one in enumerate(samples.classes)
         }
     names = samples.classes if len(samples.classes) == len(columns) else map(legible, columns)
     return dict(zip(names, columns.values(), strict=True))

@@ -89,6 +89,9 @@ class Own(Target):
     def tags(self, samples: Samples) -> Tags:
         return given_tags(samples)
 
+    def class_tags(self, samples: Samples) -> None:
+        """A label only stratifies."""
+
     def fit(self, samples: Samples, rows: Array) -> tuple[Self, Statistics]:
         return self, {"geometry": self.moves}
 

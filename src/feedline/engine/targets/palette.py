@@ -4,9 +4,9 @@ A pixel's "value" is either a number (a grey level or a palette index) or a colo
 are "soft" if anti-aliasing or lossy compression has blended the values along edges.
 """
 
-import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from feedline.engine.digests import Array
-from feedline.engine.errors import DataError, some
-from feedline.engine.samples.columns import legible, text
+from feedline.engine.errors import DataError
 from feedline.engine.targets.packing import pack
 from feedline.engine.unlabelled import IGNORE
 
@@ -28,7 +27,9 @@ GREY = 0x010101  # a grey's 0xRRGGBB is its level times GREY
 NO_NUMBER = -(1 << 40)  # the number of a colour that is neither a grey nor in a palette
 MAX_VALUES = 4096
 MOST_CLASSES = 255
-NEAR = 40  # levels of 255 within which a soft mask's values are one class
+NEAR = 40  # levels of 255 within which a blend along an edge may be a class's value
+NOISE = 8  # levels by which lossy compression may move the value of an area
+MIN_AREA = 16  # solid pixels
 
 
 def describe(raw: Any) -> Array:
@@ -119,18 +120,14 @@ def points(values: Array) -> Array:
     return np.where(values[..., None] >= RGB, channels, values[..., None])
 
 
+def distance(value: int, others: Iterable[int]) -> float:
+    """The fewest levels by which a value differs from any of the others, in its most different channel."""
+    gaps = np.abs(points(np.array(list(others), np.int64)) - points(np.array(value))).max(axis=1)
+    return float(gaps.min()) if len(gaps) else np.inf
+
+
 def name_of(value: int) -> str:
     return f"#{value - RGB:06x}" if value >= RGB else str(value)
-
-
-def value_of(written: Any) -> int | None:
-    """Parse a value written as 255, '#ff0000' or [255, 0, 0]. None if it is in no such form."""
-    written = ",".join(map(str, written)) if isinstance(written, list | tuple) else text(written).strip()
-    if re.fullmatch(r"#[0-9a-fA-F]{6}", written):
-        return RGB + int(written[1:], 16)
-    if channels := re.fullmatch(r"[\[(]?(\d{1,3})[, ]+(\d{1,3})[, ]+(\d{1,3})[\])]?", written):
-        return int(_pack_rgb(np.array(channels.groups(), np.int64)))
-    return int(written) if re.fullmatch(r"-?\d+", written) else None
 
 
 @dataclass(frozen=True)
@@ -169,17 +166,37 @@ class Found:
     def soft(self) -> bool:
         """Whether some values are only blends along edges. Those are many, and seldom fill a 2x2 block of pixels."""
         thin = int(np.sum(self.solid < self.pixels / 4))
-        return (self.lossy or thin >= max(3, len(self.values) - thin)) and points(self.values).max() >= NEAR
+        return self.lossy or (thin >= max(3, len(self.values) - thin) and points(self.values).max() >= NEAR)
 
-    def classes(self) -> list[int]:
+    def areas(self, masks: Iterable[dict[str, Any]]) -> list[int]:
+        """The values that fill areas. Each is a class, however close it is to another.
+
+        Lossy compression makes nearly even patches of its own. So then only a value of wholly even blocks counts, and
+        not one within `NOISE` of a commoner one.
+        """
+        if not self.lossy:
+            return list(self.values[(self.solid >= self.pixels / 4) & (self.solid >= MIN_AREA)].tolist())
+        even: Counter[int] = Counter()
+        for mask in masks:
+            indices = table_indices(mask)
+            is_even = cv2.morphologyEx(indices, cv2.MORPH_GRADIENT, np.ones((7, 7), np.uint8)) == 0
+            numbers, counts = np.unique(indices[is_even], return_counts=True)
+            even.update(dict(zip(mask["table"][self.column, numbers].tolist(), counts.tolist(), strict=True)))
+        chosen: list[int] = []
+        for value, pixels in zip(self.values.tolist(), self.pixels.tolist(), strict=True):
+            if even[value] >= max(MIN_AREA, pixels / 50) and distance(value, chosen) > NOISE:
+                chosen.append(value)
+        return chosen
+
+    def classes(self, areas: list[int]) -> list[int]:
         """The values that stand for a class, rather than for a blend of classes along an edge."""
         if not self.soft:
             return sorted(self.values.tolist())
         colours = points(self.values)
         is_solid = self.solid >= self.pixels / 4
-        chosen: list[int] = []
-        for at in np.flatnonzero(is_solid & (self.solid >= 16)).tolist():
-            if all(np.abs(colours[at] - colours[other]).max() > NEAR for other in chosen):
+        chosen: list[int] = np.flatnonzero(np.isin(self.values, areas)).tolist()
+        for at in np.flatnonzero(is_solid & (self.solid >= MIN_AREA)).tolist():
+            if distance(self.values[at], self.values[chosen]) > NEAR:
                 chosen.append(at)
         # A thin line has no solid pixels. Its value is the far end of the blur, or a common one that is no blend of
         # others.
@@ -200,64 +217,3 @@ def _distance_to_blends(colours: Array, class_colours: Array) -> Array:
             share = np.clip((colours - start) @ step / max(step @ step, 1), 0, 1)
             distances = np.minimum(distances, np.abs(colours - start - share[:, None] * step).max(axis=1))
     return distances
-
-
-def named_values(found: Found, given: Any, ignored: Any) -> dict[int, str | None]:
-    """Map each mask value to the name of its class, or to None if it marks unlabelled pixels.
-
-    `given` is the option `mask_classes` (a mapping either way round, a list of names, or None), and `ignored` is
-    `mask_ignore`. Raises `DataError` if they do not fit the values that were found.
-    """
-    ignored_values = [] if ignored is None else [_option_value(found, ignored, "mask_ignore")]
-    near = NEAR if found.soft else 0
-    values = [
-        value
-        for value in found.classes()
-        if all(np.abs(np.diff(points(np.array([value, other])), axis=0)).max() > near for other in ignored_values)
-    ]
-    if isinstance(given, Mapping):
-        by_value = all(value_of(name) is not None for name in given)
-        pairs = given.items() if by_value else ((value, name) for name, value in given.items())
-        names = {_option_value(found, value, "mask_classes"): legible(text(name)) for value, name in pairs}
-    elif given:
-        by_index = found.column == NUMBER and all(0 <= value < len(given) for value in values)
-        if not by_index and len(given) != len(values):
-            raise DataError(
-                f"mask_classes has {len(given)} names, and the masks have the values {some(map(name_of, values), 30)}. "
-                "Name each, or give one as mask_ignore."
-            )
-        names = {
-            value: legible(text(name))
-            for value, name in zip(range(len(given)) if by_index else values, given, strict=True)
-        }
-    else:
-        _refuse_ambiguous(values if ignored is None and found.column == NUMBER else [])
-        names = {value: name_of(value) for value in values}
-    if not found.soft and (unnamed := [value for value in values if value not in names]):
-        raise DataError(
-            f"The masks also have {some(map(name_of, unnamed), 30)}. Add that to mask_classes or to mask_ignore."
-        )
-    return {**dict(sorted(names.items())), **dict.fromkeys(ignored_values)}
-
-
-def _option_value(found: Found, written: Any, option: str) -> int:
-    """Parse an option's value into the form that this dataset uses: a colour as its number, or the reverse."""
-    if (value := value_of(written)) is None:
-        raise DataError(f"{option} has {written!r}, where a number or a colour such as '#ff0000' is expected.")
-    if found.column == COLOUR:
-        return value if value >= RGB else RGB + value * GREY
-    if value >= RGB and value in found.colours:
-        return int(found.values[found.colours == value][0])
-    return value & 255 if value >= RGB and value - RGB == (value & 255) * GREY else value
-
-
-def _refuse_ambiguous(values: list[int]) -> None:
-    """Raise `DataError` at a lone 255 or -1 beside classes counted from 0: it usually marks unlabelled pixels."""
-    odd = [value for value in values if value < 0 or value in (255, 65535)]
-    rest = [value for value in values if value not in odd]
-    if odd and (odd[0] < 0 or (rest and 0 < max(rest) < max(NEAR, 2 * len(rest)))):
-        named = ", ".join(f"{value}: c{value}" for value in values)
-        raise DataError(
-            f"The masks have the values {some(values, 30)}, and {odd[0]} could be a class or mark unlabelled pixels. "
-            f"Set mask_ignore to {odd[0]}, or mask_classes to '{{{named}}}'. Two values may have one name."
-        )

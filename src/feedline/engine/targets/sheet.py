@@ -11,6 +11,8 @@ from PIL import Image
 from feedline.engine.core import Calibration, Prepared
 from feedline.engine.digests import Array
 
+PROBABILITY = "\0"  # no name of a class or a number has this character
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -43,10 +45,10 @@ class Sheet:
     def probability_columns(self, names: tuple[str, ...], values: Array) -> dict[str, list[Any]]:
         """The columns that `--probabilities` adds, one for each class, from `values` `[B,K]`.
 
-        They come last, and the `+` in their keys keeps a class named `note` apart from the column of that name.
+        They come last, and the prefix of their keys keeps a class named `note` apart from the column of that name.
         """
         pairs = zip(names, values.T, strict=False) if self.probabilities else ()
-        return {f"+{name}": rounded(column) for name, column in pairs}
+        return {PROBABILITY + name: rounded(column) for name, column in pairs}
 
 
 def rounded(values: Array) -> list[float]:

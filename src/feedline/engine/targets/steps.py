@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.options import Options
 from feedline.engine.samples import Reason, Samples
 from feedline.engine.samples.columns import legible, text
+from feedline.engine.samples.numbers import MISSING_WORDS
 from feedline.engine.samples.tags import joined
 from feedline.engine.targets import counts
 from feedline.engine.targets.dense import OTHER_SIZE, UNKNOWN, Dense
@@ -23,6 +24,7 @@ from feedline.engine.targets.interval import proportion_interval
 from feedline.engine.targets.packing import pack, unpack
 from feedline.engine.targets.sheet import Sheet
 from feedline.engine.targets.stored import WithTargets, stored_targets
+from feedline.engine.targets.written import UNKNOWN_LABEL, label_meanings, refuse_marks_for_no_class, respellings
 from feedline.engine.unlabelled import IGNORE
 
 MAX_CLASSES = 1000
@@ -36,6 +38,9 @@ class Steps(Dense):
 
     Logits are `[B,T,K]` or `[B,K,T]`.
     """
+
+    # What a class is called in the run, where `label_values` or a respelling changes that. "" is unlabelled.
+    renamed: dict[str, str] = field(default_factory=dict)
 
     name = "steps"
     axes = 1
@@ -56,10 +61,20 @@ class Steps(Dense):
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         self.extents(store, modality, samples.used)
         found = Counter(name for _, target in stored_targets(store, samples.used) for name in target["names"] if name)
+        renamed = {
+            name: "" if meant == UNKNOWN_LABEL else meant for name, meant in label_meanings(found, options).items()
+        }
+        meant = Counter(renamed.get(name, name) for name in found.elements())
+        del meant[""]
+        spellings = respellings(meant, options)
+        final = {name: spellings.get(one := renamed.get(name, name), one) for name in found}
+        found = Counter(filter(None, final.values()))
+        refuse_marks_for_no_class(found, options, MISSING_WORDS - {".", "-", "--"})  # those are tags of punctuation
         if not 2 <= len(found) <= MAX_CLASSES:
             raise DataError(f"The steps have {len(found):,} classes, and need from 2 to {MAX_CLASSES:,}.")
         numbered = all(name.removeprefix("-").isdecimal() for name in found)
-        return replace(self, names=tuple(sorted(found, key=int if numbered else str)))
+        renamed = {name: new for name, new in final.items() if new != name}
+        return replace(self, names=tuple(sorted(found, key=int if numbered else str)), renamed=renamed)
 
     def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
         """Skip rows of the wrong length, too long or with unknown classes. Record the classes present in the rest."""
@@ -71,11 +86,19 @@ class Steps(Dense):
                 problems[OTHER_SIZE][row] = f"{len(target['steps']):,} steps, for an input of {lengths[row][0]:,}"
             elif lengths[row][0] * len(self.names) > MOST_LOGITS:
                 problems[TOO_LONG][row] = f"{lengths[row][0]:,} steps"
-            elif unknown := set(target["names"]) - {"", *self.names}:
+            elif unknown := {self.renamed.get(name, name) for name in target["names"]} - {"", *self.names}:
                 problems[UNKNOWN][row] = min(unknown)
             else:
-                present[row] = [self.names.index(name) for name in target["names"] if name]
+                classes = self._classes_of(target)
+                present[row] = np.bincount(classes[classes != IGNORE], minlength=len(self.names))
         return self.with_present_classes(samples, present, problems)
+
+    def _classes_of(self, target: dict[str, Any]) -> Array:
+        """Each step's index into `names`, or IGNORE."""
+        names = (self.renamed.get(name, name) for name in target["names"])
+        return np.asarray(
+            np.array([self.names.index(name) if name in self.names else IGNORE for name in names])[target["steps"]]
+        )
 
     def collate(self, inputs: Collate, training: bool) -> Collate:
         return WithTargets(inputs, self._with_padded_labels)
@@ -87,9 +110,7 @@ class Steps(Dense):
         lengths = _whole(batch, "length").tolist()
         labels = np.full(input.shape[:2], IGNORE, np.int64)
         for sample, start, length, out in zip(samples, starts, lengths, labels, strict=True):
-            target = unpack(sample["target"])
-            classes = np.array([self.names.index(name) if name in self.names else IGNORE for name in target["names"]])
-            steps = classes[target["steps"][start : start + length]]
+            steps = self._classes_of(unpack(sample["target"]))[start : start + length]
             out[: len(steps)] = steps
         if "whole_input" in batch:
             batch["whole_label"] = torch.from_numpy(labels)

@@ -1,7 +1,12 @@
-"""Parse labels as people write them: lists in a cell, a 0/1 column for each label, numbers with a decimal comma."""
+"""Parse labels as people write them: lists in a cell, a column of marks for each label, and marks for no class."""
 
+import ast
+import json
 import re
+import shlex
 from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +16,22 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
 from feedline.engine.options import Options
 from feedline.engine.samples import Reason
-from feedline.engine.samples.columns import NUMBER, Column, alike, factorize, legible, loose_key
+from feedline.engine.samples.columns import (
+    NUMBER,
+    Column,
+    alike,
+    factorize,
+    legible,
+    loose_key,
+    map_text,
+    strings,
+    text,
+)
 
 NO_LABEL = Reason("no label")
 SEPARATORS = ",;|"
-_YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "--"}
-_GROUPED = r"[+-]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?"  # digits grouped in thousands, as in 1,234.5
+UNKNOWN_LABEL = "unknown"  # in `label_values`
+_MARKS = dict.fromkeys(["1", "true", "yes", "x"], 1) | dict.fromkeys(["0", "false", "no", ""], 0)
 
 
 def columns_of(labels: Column) -> dict[str, Column]:
@@ -26,63 +40,115 @@ def columns_of(labels: Column) -> dict[str, Column]:
     return {field.name: pc.struct_field(labels, [at]) for at, field in enumerate(fields)}
 
 
-def marks_of(columns: dict[str, Column]) -> Array:
-    """Parse yes/no columns into a boolean multi-hot matrix `[rows,columns]`."""
-    multi_hot = []
-    for name, column in columns.items():
-        values, codes = factorize(column)
-        if invalid := [value for value in values if loose_key(value) not in _YES | _NO]:
+def label_meanings(written: Iterable[str], options: Options) -> dict[str, str]:
+    """For those of these labels that `label_values` names, what they mean. Each of its keys must occur."""
+    given = {loose_key(text(key)): legible(text(value)) for key, value in (options.label_values or {}).items()}
+    meanings = {label: given[loose_key(label)] for label in written if loose_key(label) in given}
+    if options.is_given("label_values") and (absent := given.keys() - set(map(loose_key, meanings))):
+        raise DataError(f"label_values names {some(map(repr, sorted(absent)))}, which no label is. Leave that out.")
+    return meanings
+
+
+def relabelled(columns: dict[str, Column], options: Options) -> dict[str, Column]:
+    """Apply `label_values` to columns of classes or numbers. An unknown cell becomes empty."""
+    if not options.label_values:
+        return columns
+    meanings = label_meanings((cell for column in columns.values() for cell in factorize(column)[0]), options)
+    meanings = {cell: "" if meaning == UNKNOWN_LABEL else meaning for cell, meaning in meanings.items()}
+    return {name: map_text(column, lambda cell: meanings.get(cell, cell)) for name, column in columns.items()}
+
+
+def marks_of(columns: dict[str, Column], options: Options) -> Array:
+    """Parse columns of yes and no into an int8 matrix `[rows,columns]` of 1, 0, and -1 for unknown."""
+    factorized = {name: factorize(column) for name, column in columns.items()}
+    meanings = label_meanings((cell for cells, _ in factorized.values() for cell in cells), options)
+    marks = []
+    for name, (cells, codes) in factorized.items():
+        meant = [
+            -1 if meanings.get(cell) == UNKNOWN_LABEL else _MARKS.get(loose_key(meanings.get(cell, cell)))
+            for cell in cells
+        ]
+        if invalid := [cell for cell, mark in zip(cells, meant, strict=True) if mark is None]:
             raise DataError(
-                f"The column {name!r} has {some(invalid, 3)}, where 0 or 1 is expected. Check label_column or, to "
+                f"The column {name!r} has {some(invalid, 3)}, where 0 or 1 is expected. Say whether each means 0, 1 or "
+                f"unknown: set label_values to {_as_option(invalid[:3], UNKNOWN_LABEL)}. Or check label_column or, to "
                 "learn measurements, set target to numbers."
             )
-        multi_hot.append(np.array([loose_key(value) in _YES for value in values])[codes])
-    return np.stack(multi_hot, axis=1)
+        marks.append(np.array(meant, np.int8)[codes])
+    return np.stack(marks, axis=1)
+
+
+def columns_in_cells(column: Column) -> dict[str, Column]:
+    """A column of marks for each label, if every cell is a dict of marks or a vector of 0 and 1. Otherwise empty."""
+    cells, codes = factorize(column)
+    rows: list[dict[str, str]] = []
+    for cell in map(str.strip, cells):
+        if pairs := _dict_in(cell):
+            rows.append({legible(text(name)): text(mark) for name, mark in pairs.items()})
+            continue
+        marks = re.findall(r"[^\s,;|\[\]()]+", cell)
+        if len(marks) == 1 or not all(loose_key(mark) in ("0", "1", "-1", "true", "false") for mark in marks):
+            return {}
+        rows.append({str(number): mark for number, mark in enumerate(marks)})
+    if not any(cell.startswith("{") for cell in cells) and len({len(row) for row in rows if row}) != 1:
+        return {}  # lists of the labels 0 and 1
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: strings(row.get(name, "") for row in rows).take(codes) for name in names}
+
+
+def _dict_in(cell: str) -> dict[object, object] | None:
+    for parse in (json.loads, ast.literal_eval) if cell.startswith("{") else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            parsed = parse(cell)
+            return parsed if isinstance(parsed, dict) else None
+    return None
+
+
+def _unquoted(name: str) -> str:
+    """A quoted name, with the escapes of JSON or Python undone."""
+    for parse in (json.loads, ast.literal_eval) if "\\" in name else ():
+        with suppress(ValueError, SyntaxError):
+            return legible(parse(name))
+    return legible(name[1:-1])
+
+
+def _as_option(cells: Iterable[str], meaning: str) -> str:
+    return shlex.quote(json.dumps(dict.fromkeys(cells, meaning), ensure_ascii=False))
+
+
+def refuse_marks_for_no_class(
+    names: Collection[str], options: Options, marks: Collection[str], for_none: bool = False
+) -> None:
+    """Ask about a name such as `?`, or a lone -1 beside classes that count from 0, unless an option vouches for it.
+
+    Args:
+        marks: The names to ask about, in lower case.
+        for_none: A mark may also mean that the row has no label, as it may among several labels.
+    """
+    keys = set(map(loose_key, names))
+    vouched = {loose_key(text(meaning)) for meaning in (options.label_values or {}).values()}
+    asked = set(marks) - vouched - ({"-", "--"} if "+" in keys else set())
+    if keys >= {"0", "1", "2"} and "-2" not in keys and "-1" not in vouched:
+        asked.add("-1")
+    if options.similar_classes != "keep" and (odd := sorted(name for name in names if loose_key(name) in asked)):
+        for_none_advice = f" If it means that no label holds, set it to {_as_option(odd, '')}." if for_none else ""
+        raise DataError(
+            f"{options.root}: the label {odd[0]!r} may be no class. If it marks an unknown one, set label_values to "
+            f"{_as_option(odd, UNKNOWN_LABEL)}.{for_none_advice} If it is a class, set similar_classes to keep."
+        )
 
 
 def split_labels(cell: str, separator: str | None = None) -> list[str]:
     """Split a cell into label names. It may be `a, b`, or a list as Python, NumPy or JSON print it."""
     cell = cell.strip()
     if bracketed := re.fullmatch(r"[\[({](.*)[\])}]", cell, re.DOTALL):
-        quoted = re.findall(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""", bracketed[1])
+        quoted = re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", bracketed[1])
         if quoted:
-            return [legible(one or other) for one, other in quoted if (one or other).strip()]
+            return [name for name in map(_unquoted, quoted) if name]
         separator = separator or ("," if "," in cell else " ")
         cell = bracketed[1]
     parts = cell.split(separator) if separator else re.split(f"[{SEPARATORS}]", cell)
     return [legible(part) for part in parts if part.strip()]
-
-
-def parse_numbers(column: Column, name: str, decimal: str | None) -> tuple[Array, Array]:
-    """Parse a column as numbers. `decimal` is the decimal separator, or None to infer it.
-
-    Returns each cell's number or NaN, and a mask of the cells that are neither a number nor a missing value.
-    """
-    values, codes = factorize(column)
-    values = [re.sub(r"[\s'’]", "", value).replace("−", "-") for value in values]
-    point = decimal or _decimal_sign(values, name)
-    thousands = "," if point == "." else "."
-    numbers = np.full(len(values), np.nan)
-    for at, value in enumerate(values):
-        if re.fullmatch(_GROUPED.format(thousands, point), value):
-            value = value.replace(thousands, "")
-        value = value.replace(point, ".")
-        if NUMBER.fullmatch(value) and abs(float(value)) < 1e100:
-            numbers[at] = float(value)
-    invalid = np.isnan(numbers) & np.array([value.casefold() not in _MISSING for value in values])
-    return numbers[codes], invalid[codes]
-
-
-def _decimal_sign(values: list[str], name: str) -> str:
-    """Infer whether a column's decimal separator is a comma or a point. Raises `DataError` if it is ambiguous."""
-    commas = [value for value in values if re.fullmatch(r"[+-]?[\d.]*,[\d,.]+([eE][+-]?\d+)?", value)]
-    if not all(re.fullmatch(_GROUPED.format(",", "."), value) for value in commas):
-        return ","
-    if commas and not any(re.search(r"\d\.\d|,\d+,", value) for value in values):
-        raise DataError(
-            f"In {name}, the comma of {commas[0]!r} could mark decimals or thousands. Set decimal to ',' or to '.'."
-        )
-    return "."
 
 
 def respellings(uses: Counter[str], options: Options) -> dict[str, str]:

@@ -8,9 +8,9 @@ import torch
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
-from feedline.engine.sequences.arrays import LARGEST, Arrays, refuse_large
+from feedline.engine.samples.numbers import FILLS
+from feedline.engine.sequences.arrays import LARGEST, Arrays, refuse_large, without_padding
 from feedline.engine.sequences.pad import MAX_Z_SCORE
-from feedline.engine.sequences.steps import FILLS
 from feedline.extras.export.parts import Parts
 from feedline.extras.export.program import Model, in_windows
 
@@ -18,12 +18,13 @@ from feedline.extras.export.program import Model, in_windows
 def score_array(path: Path, model: Model) -> Array:
     """Read and validate a .npy file, `[T]` or `[T,F]`, and return its scores."""
     settings = model.settings
-    array = np.lib.format.open_memmap(path, "r")  # this reader cannot unpickle
+    array: Array = np.lib.format.open_memmap(path, "r")  # this reader cannot unpickle
     array = array.T if settings["transposed"] else array
     features = np.shape(settings["mean"])
     refuse_large(array.shape)
     if array.dtype.kind not in "buif" or array.ndim not in (1, 2) or array[:1].size != np.prod(features):
         raise DataError(f"expected numbers of shape {['T', *features]}, not {array.dtype} {list(array.shape)}")
+    array = without_padding(array)
     if not -LARGEST < float(array.min()) <= float(array.max()) < LARGEST:
         raise DataError("it has values that are NaN or infinite")
     steps = array.reshape(-1, *features).astype(np.float64)

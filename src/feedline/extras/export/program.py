@@ -111,13 +111,14 @@ def main(list_inputs: Callable[..., Any], score: Callable[..., Array], to_cells:
         sys.exit(f"Error: {error}")
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
     table = csv.writer(sys.stdout, lineterminator="\n")
-    table.writerow(map(escaped, ["id", *model.settings["columns"]]))
+    columns = model.settings["columns"]
+    table.writerow(map(escaped, ["feedline_id" if "id" in columns else "id", *columns]))
     for id, source in inputs:
         try:
             cells = to_cells(score(source, model), source, model.settings)
             any_predicted = True
         except Exception as error:  # decoders raise whatever they like at a broken file
-            cells = [""] * len(model.settings["columns"])
+            cells = [""] * len(columns)
             print(f"{id}: {cause(error)}", file=sys.stderr)
         table.writerow(map(escaped, [id, *cells]))
     if not any_predicted:

@@ -22,6 +22,7 @@ from feedline.engine.evaluation.hooks import own_hooks
 from feedline.engine.evaluation.pooling import usual_logits
 from feedline.engine.evaluation.scorer import calibrated_outputs
 from feedline.engine.images.modality import Images
+from feedline.engine.options import listed
 from feedline.engine.sequences.arrays import Arrays
 from feedline.engine.sequences.clips import Clips
 from feedline.engine.sequences.pretrained_inputs import Pieces, Waves
@@ -58,6 +59,8 @@ def parts_of(data: ManagedData, model: LightningModule) -> Parts:
         raise DataError(f"{type(data).__name__} cannot be exported. Images, texts, clips and arrays can.")
     if "feature_columns" in run.statistics:
         raise DataError(f"A run with feature_columns cannot be exported, as predict.py reads no columns. {INSTEAD}")
+    if len(listed(data.input_column)) > 1:
+        raise DataError(f"A run on several columns of text cannot be exported, as predict.py reads one. {INSTEAD}")
     user_steps = [*filter(data.reading_module().user_code().has, ("read", "read_file")), *own_hooks(model, data)]
     if data.make_transforms(run.statistics).test.runs_user_code:
         user_steps.append("eval_transform")
@@ -156,7 +159,7 @@ def _settings(loaded: Any) -> dict[str, Any]:
     name = target.name
     settings = {"target": name, "names": target.names, "temperature": 1, "thresholds": 0.5, **loaded.calibration}
     settings["columns"] = target.names if name == "numbers" else ["prediction", "confidence"]
-    settings["column"] = "text" if data.input_column is None else data.input_column
+    settings["column"] = next(iter(listed(data.input_column)), "text")
     if max_length := getattr(data.make_modality(), "max_length", None):
         settings |= {"max_length": max_length, "usual": usual_logits(data).tolist()}
     return settings | (images.mask_settings(target) if name == "mask" else {})

@@ -14,7 +14,15 @@ from feedline.engine.digests import digest, digest_code
 from feedline.engine.loading.collate import Batch
 
 CODE = digest_code(*map(str, sorted(Path(__file__).parent.rglob("*.py"))))
-NOT_OF_THE_BACKBONE = {"shape", "dtype", "num_classes", "vocab_size", "target", "num_features"}  # among the sizes
+NOT_OF_THE_BACKBONE = {
+    "shape",
+    "dtype",
+    "num_classes",
+    "vocab_size",
+    "target",
+    "num_features",
+    "part_mark",
+}  # among the sizes
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The DataModule that streams shards. Their manifest names the DataModule whose transforms apply."""
 
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 
 from feedline.data.base import DataModule
 from feedline.engine.cache import Store
+from feedline.engine.contract import Idle
 from feedline.engine.core import DecodedDataset, FittedSplit, Modality, Statistics
 from feedline.engine.datamodule.decoding import Source
 from feedline.engine.digests import Array
@@ -41,6 +43,7 @@ class ShardDataModule(DataModule):
         url = str(self.root)
         super().__post_init__()
         self.root = url if "://" in url else str(self.root)
+        self._modules: dict[str, DataModule] = {}
         self._remote = Remote(self.root, self.retries)
 
     def check_options(self) -> None:
@@ -74,13 +77,21 @@ class ShardDataModule(DataModule):
     def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
         return self.transform_module().fit_statistics(store, train_rows)
 
+    def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        for names, why in self.transform_module().idle_options(fitted):
+            if given := [name for name in names if (self.kind_options or {}).get(name)]:
+                yield Idle(("kind_options",), f"it sets {given[0]}, and {why}")
+
     def transform_module(self) -> DataModule:
-        return _module(self._packed_class, self.kind_options)
+        return self._shared_module(self._packed_class, self.kind_options)
 
     def decode_samples(self) -> DecodedDataset:
         self.check_options()
         modality = self.make_modality()
-        if not self.shards and modality.recipe() != _module(self._manifest["kind"], None).make_modality().recipe():
+        if (
+            not self.shards
+            and modality.recipe() != self._shared_module(self._manifest["kind"], None).make_modality().recipe()
+        ):
             if self.restored_run():
                 raise DataError(
                     f"{self.root} was packed with other preprocessing than the run had. Pack it with the run's."
@@ -107,6 +118,13 @@ class ShardDataModule(DataModule):
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         return state | {"fitted": state["fitted"] | {"kind": self._packed_class}}
+
+    def _shared_module(self, stored: dict[str, Any], overrides: dict[str, Any] | None) -> DataModule:
+        """Making a module parses its options, which is slow. This one must not be changed."""
+        key = repr((stored, overrides))
+        if key not in self._modules:
+            self._modules[key] = _module(stored, overrides)
+        return self._modules[key]
 
     @cached_property
     def _manifest(self) -> dict[str, Any]:

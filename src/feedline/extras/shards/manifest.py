@@ -32,7 +32,7 @@ MANIFEST = "manifest.json"
 INDEX = "index.npz"
 SPLIT = "split.csv"
 NOTES = "notes.json"
-FURTHER_COLUMNS = "columns.parquet"  # the feature columns and the weights, if there are any
+FURTHER_COLUMNS = "columns.parquet"  # the feature columns, weights and unknown labels, if there are any
 # The columns of index.npz, besides the modality's `facts`. `side` is the split, and `size` is 0 for a row that could
 # not be read.
 ON_DISK: Fields = [

@@ -24,6 +24,7 @@ from feedline.engine.errors import DataError
 from feedline.engine.files import written
 from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, SPLITS
+from feedline.engine.samples.table import FURTHER
 from feedline.engine.split.split_csv import write_split
 from feedline.engine.targets.classes import Classes
 from feedline.engine.workers import cores, thread_map
@@ -103,7 +104,7 @@ def _write(
     write_split(folder / SPLIT, prepared.samples, prepared.split, prepared.groups)
     (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")
     files = [INDEX, SPLIT, NOTES]
-    if further := [name for name in ("features", "weight") if name in prepared.samples]:
+    if further := [name for name in FURTHER if name in prepared.samples]:
         pq.write_table(prepared.samples.table.select(further), folder / FURTHER_COLUMNS)
         files.append(FURTHER_COLUMNS)
     tensors = [name for name, value in prepared.statistics.items() if torch.is_tensor(value)]

@@ -10,16 +10,14 @@ import pyarrow.compute as pc
 
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
-from feedline.engine.features import MAX_STRAY
 from feedline.engine.readers.header import plain
 from feedline.engine.samples.columns import Column, as_text, is_blank, is_text
-from feedline.engine.targets.written import parse_numbers
+from feedline.engine.samples.numbers import MAX_STRAY, decimal_signs, parse_numbers, row_of_totals, table_sign
 from feedline.extras.windows.header import CLOCK_OF, StepFile
 
+TELLING_ROWS = 200  # of a block, from which its decimal signs are told
 ABSENT = "not in every table"
 MAX_VALUES = 1 << 29  # in all tables together
-# Matches the numbers in which {0} can only be the decimal sign. {1} is the thousands separator.
-_DECIMALS = r"^\s*[+\-−]?(\d*[{0}](\d{{1,2}}|\d{{4,}})|(0|\d{{4,}})[{0}]\d+|[\d{1}]+[{1}]\d{{3}}[{0}]\d+)([eE].*)?\s*$"
 
 
 @dataclass
@@ -35,7 +33,8 @@ class Columns:
     numbers: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))  # each column's blocks
     texts: dict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))  # its mostly non-numeric blocks
     non_numeric: Counter[str] = field(default_factory=Counter)  # its count of cells that are neither numbers nor empty
-    decimal_sign: str | None = None  # as given, or as detected so far
+    usual_sign: str | None = None  # the decimal sign of the latest table that showed one
+    totals: list[str] = field(default_factory=list)  # the tables whose last row was one of totals
 
     def name(self, written: str) -> str:
         """Return the first spelling of this column name, ignoring case and spacing."""
@@ -59,9 +58,11 @@ class Columns:
             )
         roles: dict[str, list[Column]] = {role: [] for role in places}
         self.counts.append(0)
+        block_count = 0
         for block in blocks:
-            if not self.counts[-1]:
-                self.decimal_sign = self.decimal or _decimal_sign(block) or self.decimal_sign
+            block_count += 1
+            if not self.counts[-1] and not self.decimal:
+                self.usual_sign = table_sign(column[:TELLING_ROWS] for column in block) or self.usual_sign
             self.counts[-1] += len(block[0])
             if sum(self.counts) * len(unassigned) > MAX_VALUES:
                 raise DataError(f"{file.path} takes the tables past the limit of {MAX_VALUES:,} values. Use fewer.")
@@ -76,6 +77,19 @@ class Columns:
                 if 2 * non_numeric > len(values):
                     self.texts[names[at]].append(as_text(block[at]))
         self.roles.append({role: pa.chunked_array(parts) for role, parts in roles.items()})
+        self._drop_totals(file, [names[at] for at in unassigned], block_count)
+
+    def _drop_totals(self, file: StepFile, names: list[str], block_count: int) -> None:
+        """Remove the last row of the table that was just read, if it is one of totals."""
+        if row_of_totals(np.concatenate(self.numbers[name][-block_count:]) for name in names) != -1:
+            return
+        self.totals.append(file.path.name)
+        self.counts[-1] -= 1
+        self.roles[-1] = {role: column[:-1] for role, column in self.roles[-1].items()}
+        for name in names:
+            self.numbers[name][-1] = self.numbers[name][-1][:-1]
+            if name in self.categories:
+                self.categories[name][-1] = self.categories[name][-1][:-1]
 
     def read(self, column: Column, name: str) -> tuple[Array, int]:
         """Parse a block as `read_float64` does, but narrow it to float32 where that loses little."""
@@ -90,16 +104,18 @@ class Columns:
     def read_float64(self, column: Column, name: str) -> tuple[Array, int]:
         """Parse cells into float64 values or NaN, and count the cells that are neither a number nor empty."""
         cells = column
+        sign = self.decimal or decimal_signs({name: column[:TELLING_ROWS]}, (), self.usual_sign)[name]
         if is_text(column):
             cells = pc.if_else(is_blank(column), None, column)
-            if self.decimal_sign == ",":  # make any point fail the fast cast, so that `parse_numbers` looks at it
+            if sign == ",":  # make any point fail the fast cast, so that `parse_numbers` looks at it
                 cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
         for dtype in (pa.float64(), pa.bool_()):
             with suppress(pa.ArrowException):
                 values = np.asarray(cells.cast(dtype).cast(pa.float64()))
                 return np.where(np.abs(values) < 1e100, values, np.nan), 0
-        values, non_numeric = parse_numbers(column, name, self.decimal or _decimal_sign([column]) or self.decimal_sign)
-        return values, int(non_numeric.sum())
+        sign = self.decimal or decimal_signs({name: column}, (), self.usual_sign)[name]
+        parsed = parse_numbers(column, sign, trusts_thousands=bool(self.decimal))
+        return parsed.values, int(parsed.stray.sum())
 
     def count_numbers(self, name: str) -> int:
         return sum(int(np.count_nonzero(~np.isnan(block))) for block in self.numbers[name])
@@ -112,16 +128,3 @@ class Columns:
         if self.non_numeric[name] > MAX_STRAY * (known + self.non_numeric[name]):
             return "not numbers"
         return "" if known else "empty"
-
-
-def _decimal_sign(columns: list[Column]) -> str | None:
-    """Detect the decimal sign by a vote of the unambiguous numbers in the first 200 rows. None if there are none."""
-    texts = pa.chunked_array(
-        [column[:200] for column in columns if column.type == pa.large_string()], pa.large_string()
-    )
-    points, commas = (
-        np.sum(pc.match_substring_regex(texts, _DECIMALS.format(*signs)).to_numpy()) for signs in (".,", ",.")
-    )
-    if commas > points:
-        return ","
-    return "." if points else None

@@ -1,5 +1,6 @@
 """The DataModule for time series in tables, with one time step in each row."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -11,7 +12,8 @@ import pyarrow.compute as pc
 
 from feedline.data.base import DataModule
 from feedline.engine.cache import Store
-from feedline.engine.core import DecodedDataset, Modality, Statistics, Target
+from feedline.engine.contract import Idle
+from feedline.engine.core import DecodedDataset, FittedSplit, Modality, Statistics, Target
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Collate
@@ -48,6 +50,17 @@ class WindowDataModule(WindowOptions, DataModule):
     def find_samples(self) -> Samples:
         """List the tables, each with any label, group or split that applies to all its steps."""
         return find_tables(self, needs_labels=True)
+
+    def used_layout(self) -> bool:
+        return True
+
+    def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        if self.root.is_file():
+            yield Idle(("table", "pattern", "include", "conflicts"), "root is one table")
+        if self.window is None:
+            yield Idle(("stride",), "each series is one row")
+        if cast(Steps, fitted.decoded.store).order.times is None:
+            yield Idle(("max_gap", "time_format"), "the steps have no times")
 
     def make_modality(self) -> Modality:
         """Return a placeholder that needs no data. The decoded dataset has the real `Windows`, with its steps."""
@@ -108,8 +121,13 @@ def open_windows(files: Samples, target: Target | None, options: WindowOptions, 
     per_step = Samples(repeated("", len(roles)), group=roles["group"], split=roles["split"])
     if target:
         per_step = per_step.with_column("label", _label_column(features.numbers or labels, options))
-        per_step = target.screen(per_step, pick(Options, options, decimal="."))
+        per_step = target.screen(per_step, pick(Options, options, decimal=".", fill_values=[]))
     spans = cut(order, options, target is not None)
+    if target and options.window is None and spans.windows == 1:
+        raise DataError(
+            f"{options.root} is one series, with a step on each line. Set series_column or window. If each line is a "
+            "whole series, give --config configs/series.yaml, with no window."
+        )
     values = (int((spans.last - spans.first)[: spans.windows].max()) + 1) * len(features.values)
     if values > MAX_WINDOW_VALUES:
         raise DataError(

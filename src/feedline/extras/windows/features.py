@@ -9,9 +9,10 @@ import pyarrow as pa
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
-from feedline.engine.features import Fills, find_sentinels, holds_categories, is_declared_category, without_sentinels
+from feedline.engine.features import holds_categories, is_declared_category
 from feedline.engine.readers.header import plain
 from feedline.engine.samples.columns import Column, end_to_end, factorize, is_blank
+from feedline.engine.samples.numbers import Fills, find_sentinels, without_sentinels
 from feedline.extras.windows.columns import ABSENT, Columns
 from feedline.extras.windows.options import WindowOptions
 from feedline.extras.windows.order import Order
@@ -93,6 +94,8 @@ def choose(
         for name, fault in faults.items():
             if _SERIES_COLUMN_NAME.fullmatch(plain(name)) and fault != "a row number":
                 messages.append(f"If {name} tells series apart, set group_column or series_column to it.")
+    if columns.totals:
+        messages.append(f"The last row of {some(columns.totals)} is one of totals, and is no step.")
     if fills:
         messages.append(
             f"Taken for missing: {some(sorted({f'{value:.10g}' for one in fills.values() for value in one}))} in "

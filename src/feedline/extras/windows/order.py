@@ -123,7 +123,7 @@ def _times(roles: pa.Table, paths: list[str], columns: Columns, options: WindowO
         # A time of day with no date. A jump back by more than an hour starts the next day.
         seconds = pd.to_timedelta(cells(written)).total_seconds().to_numpy()
         return np.asarray(seconds + DAY * np.cumsum(np.diff(seconds, prepend=0) < -DAY / 24))
-    if columns.decimal_sign == "," and _all_match(written, r"-?[\d,]+"):
+    if (columns.decimal or columns.usual_sign) == "," and _all_match(written, r"-?[\d,]+"):
         written = pc.replace_substring(written, ",", ".")
 
     def place(row: int) -> str:
