@@ -1,5 +1,6 @@
 """Fixtures for all tests. Those in this folder itself are yours. `engine/`, `extras/` and `released/` test the rest."""
 
+import gc
 import logging
 import sys
 from pathlib import Path
@@ -7,6 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+
+
+@pytest.fixture(scope="session", autouse=True)
+def without_collecting_imports():
+    """What torch and the like made at import never dies, and searching it for garbage slows every test."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,11 @@
 program, this file runs a command with those: python tests/support/pinned.py train OPTIONS
 """
 
+import gc
 import sys
+
+if __name__ == "__main__":
+    gc.disable()  # while torch is imported, as Feedline's own program does. It saves two seconds of each start
 
 import pytest
 import torch
@@ -109,5 +113,6 @@ def with_a_pinned_model(monkeypatch):
 
 
 if __name__ == "__main__":
+    gc.freeze()
     pin()
     run(sys.argv[1], sys.argv[2:])

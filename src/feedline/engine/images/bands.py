@@ -1,5 +1,6 @@
 """Tell a band of measurements, such as infrared, from transparency. A photo has no place for such a band."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ USE_ARRAYS = "ArrayDataModule reads all bands, at their full depth: give --confi
 EXTRA_BAND = Reason(f"its last band is no transparency, and would be lost. {USE_ARRAYS}", grave=True)
 LOST_BAND = Reason("its last band is no transparency, and is lost", skips=False, grave=True)
 EXTRA_SAMPLES = 338  # the TIFF tag that says what each band beyond the colours is. 0 stands for other data
+
+logging.getLogger("PIL.TiffImagePlugin").setLevel(logging.CRITICAL)  # it logs a line for each TIFF of many bands
 
 
 def declares_extra_band(image: Image.Image) -> bool:

@@ -4,7 +4,6 @@
 """
 
 import io
-import logging
 import re
 from pathlib import Path
 from typing import IO, Any, cast
@@ -16,7 +15,7 @@ from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
-from feedline.engine.images import bands
+from feedline.engine.images.bands import USE_ARRAYS, alpha_is_a_band, declares_extra_band
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
 MAX_PIXELS = 300_000_000
@@ -25,7 +24,6 @@ BACKDROP = 128  # behind transparent pixels: on grey, neither black nor white dr
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo
-logging.getLogger("PIL.TiffImagePlugin").setLevel(logging.CRITICAL)  # it logs a line for each TIFF of many bands
 cv2.setNumThreads(1)  # samples are already spread over threads, and OpenCV's pool does not survive a fork
 
 Range = tuple[float, float]
@@ -39,8 +37,6 @@ def open_image(path: Path | io.BytesIO) -> Image.Image:
         image = None
     except UnidentifiedImageError:
         empty = isinstance(path, Path) and not path.stat().st_size
-        if isinstance(path, Path) and (count := bands.tiff_bands(path)) not in (0, 1, 3):
-            raise DataError(f"a TIFF of {count} bands. {bands.USE_ARRAYS}") from None
         raise DataError("the file is empty" if empty else "not an image in a format that can be read") from None
     if image is None or image.width * image.height > MAX_PIXELS:
         raise DataError(f"past the limit of {MAX_PIXELS // 10**6} megapixels")
@@ -71,13 +67,13 @@ def upright(sample: Any, at_least: int, pixel_range: Range | None) -> tuple[Imag
         stated = sample.size
         with sample:
             facts["pages"] = sample.format != "MPO" and getattr(sample, "is_animated", False)
-            declared = bands.declares_extra_band(sample)
+            declared = declares_extra_band(sample)
             pixels = load(sample, at_least)
         # Other formats have no way to keep a band, so their alpha is what it says.
-        facts["extra_band"] = declared or (sample.format == "TIFF" and bands.alpha_is_a_band(pixels))
+        facts["extra_band"] = declared or (sample.format == "TIFF" and alpha_is_a_band(pixels))
     else:
         pixels = from_array(sample)
-        facts["extra_band"] = bands.alpha_is_a_band(pixels)
+        facts["extra_band"] = alpha_is_a_band(pixels)
         stated = None
     if not isinstance(pixels, Image.Image):
         facts["range"] = type_range(pixels.dtype)
@@ -150,7 +146,7 @@ def from_array(pixels: Any) -> Image.Image | Array:
     if array.dtype.kind not in "buif" or array.ndim not in (2, 3) or not array.size or array.shape[2:] > (4,):
         raise DataError(
             f"read must return [H,W] or [H,W,C] pixels with C up to 4, not {array.dtype} {list(array.shape)}. "
-            f"{bands.USE_ARRAYS}"
+            f"{USE_ARRAYS}"
         )
     if array.shape[0] * array.shape[1] > MAX_PIXELS:
         raise DataError(f"past the limit of {MAX_PIXELS // 10**6} megapixels")

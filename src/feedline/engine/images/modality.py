@@ -86,7 +86,12 @@ class Images(Modality):
             return False
 
     def read_file(self, path: Path) -> Any:
-        return decode.open_pixels(path)
+        try:
+            return decode.open_pixels(path)
+        except DataError:
+            if isinstance(path, Path) and (count := bands.tiff_bands(path)) not in (0, 1, 3):
+                raise DataError(f"a TIFF of {count} bands. {bands.USE_ARRAYS}") from None
+            raise
 
     def read_whole(self, path: Path) -> Any:
         if not isinstance(image := self.read_file(path), Image.Image):

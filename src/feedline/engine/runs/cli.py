@@ -56,7 +56,8 @@ class Cli:
     def __init__(
         self, command: str, line: Line, add_arguments: Callable[[ArgumentParser], object], stored: str | None = None
     ) -> None:
-        set_parsing_settings(docstring_parse_attribute_docstrings=True)
+        # The options' help texts are slow to find, and only these two show them.
+        set_parsing_settings(docstring_parse_attribute_docstrings=bool(line.given.keys() & {"help", "print_config"}))
         for name in feedline.__all__:  # so that `--data ImageDataModule` finds its class
             getattr(feedline, name)
         self._add, self.typed, self._restored = add_arguments, line.given, stored is not None

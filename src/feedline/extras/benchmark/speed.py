@@ -41,7 +41,8 @@ def feedline(setting: Setting, work: Work, **changes: Any) -> ImageDataModule:
     options: dict[str, Any] = {"size": setting.size, "normalize": "loader" if work.floats else "device"}
     options |= {"batch_size": setting.batch_size, "num_workers": setting.workers, "pin_memory": False}
     options |= {"cache_dir": setting.scratch / "cache", "val_fraction": 0, "test_fraction": 0}
-    module = ImageDataModule(setting.root, **work.options | options | changes)
+    steps = {} if "train_transform" in changes else work.options
+    module = ImageDataModule(setting.root, **steps | options | changes)
     module.setup("fit")
     return module
 
@@ -75,7 +76,8 @@ def _cold_cache(setting: Setting, work: Work) -> tuple[str, Epoch]:
 def _user_transform(setting: Setting, work: Work) -> tuple[str, Epoch]:
     """The title and the epoch of the comparison that gives Feedline a torchvision `train_transform`."""
     eval_transform = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
-    own = feedline(setting, work, train_transform=work.pipeline(setting), eval_transform=eval_transform)
+    transforms = {"train_transform": work.pipeline(setting), "eval_transform": eval_transform}
+    own = feedline(setting, work, **transforms)
     return "a user's own v2 pipeline", epoch_of(own.train_dataloader())
 
 
