@@ -97,6 +97,8 @@ def test_nor_is_it_a_step_and_a_semicolon_ends_a_record():
     lines = [f"{row % 2},{value / 7:.2f},{value};" for row, value in enumerate(VALUES)]
     Path("log.txt").write_text("\n".join(["label,b,a", *lines[:9], lines[9] + lines[10], *lines[11:]]))
     assert as_steps("log.txt").tolist() == list(VALUES)
+    wide = pd.DataFrame(np.tile(VALUES, (600, 1)).T).add_prefix("x").assign(a=VALUES, label=np.arange(60) % 2)
+    assert as_steps(table(wide)).tolist() == list(VALUES)
 
 
 @pytest.mark.slow

@@ -16,7 +16,6 @@ MAX_BYTES = 1 << 30
 HEAD = 100  # the header is among this many rows
 FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")  # the start of a cell that a spreadsheet may run as a formula
 _LINE_BREAK = re.compile(r"\r\n?|\n")
-_TERMINATED = re.compile(r"[^;]*[,\t ][^;]*[,\t ][^;]*\d,?;\s*")
 _QUOTING_ADVICE = 'Put such a cell in quotes, and write each " inside it twice.'
 
 # A line number as an editor shows it, and the cells: text, unless the format has types. A row with no cells is a
@@ -67,7 +66,7 @@ def read_separated(path: Path, encoding: str, fit: Fit, spaces: bool) -> Iterato
 
     # Some loggers end each record with a semicolon, and now and then lose the line break after it.
     first_lines = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD))
-    terminated = spaces and 2 * sum(map(bool, map(_TERMINATED.fullmatch, first_lines))) > len(first_lines)
+    terminated = spaces and 2 * sum(map(_ends_in_semicolon, first_lines)) > len(first_lines)
 
     def parse(separator: str, quotes: bool = True, strict: bool = True) -> Iterator[Row]:
         lines: Iterator[tuple[int, str]] = islice(enumerate(read_lines(path, encoding), 1), 1 if stated else 0, None)
@@ -87,6 +86,13 @@ def read_separated(path: Path, encoding: str, fit: Fit, spaces: bool) -> Iterato
     if separator != "\t":
         return rows
     return parse("\t", quotes=not _quotes_are_text(rows, parse("\t", quotes=False)))
+
+
+def _ends_in_semicolon(line: str) -> bool:
+    """Whether a line of three or more cells has its only semicolon at its end, after a number."""
+    record, semicolon, rest = line.partition(";")
+    has_cells = sum(map(record.count, ",\t ")) > 1
+    return bool(semicolon and not rest.strip() and has_cells and record.removesuffix(",")[-1:].isdigit())
 
 
 def _parse(path: Path, lines: Iterator[tuple[int, str]], separator: str, quotes: bool, strict: bool) -> Iterator[Row]:

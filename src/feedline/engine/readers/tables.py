@@ -17,6 +17,7 @@ from feedline.engine.samples.columns import Column, cells, column_of, end_to_end
 
 BLOCK = 20_000  # rows held as Python objects at one time
 BLOCK_CELLS = 100_000  # the same limit, in cells
+MIN_BLOCK_ROWS = 500  # each column of a block has a fixed cost, which with fewer would grow as the width squared
 UNUSED = "unused:"  # prefix for the name of a column that has no role
 # Such columns are kept because they could be undeclared groups, within these limits.
 MAX_UNUSED_COLUMNS = 24
@@ -113,7 +114,7 @@ class TableFile:
             if not row or (row == [""] and width > 1):
                 spacers.append(count)
             elif not is_header(row):
-                if len(values) >= BLOCK_CELLS:
+                if len(values) >= max(BLOCK_CELLS, MIN_BLOCK_ROWS * len(places)):
                     yield [_pack_block(values[n :: len(places)]) for n in range(len(places))]
                     values = []
                 row = row if len(row) == width else _pad_row(self.path, line, row, width)

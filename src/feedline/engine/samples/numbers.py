@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ Fills = dict[str, list[float]]  # each column's sentinel values, such as -9999, 
 
 # A number with the decimal sign {0}, whose thousands may be parted by {1}, a space or an apostrophe.
 _FORM = r"[+\-−]?(?:[1-9]\d{{0,2}}(?:[{1}\s'’]\d{{3}})+(?:[{0}]\d*)?|\d+(?:[{0}]\d*)?|[{0}]\d+)(?:[eE][+\-−]?\d+)?"
+_ONES = str.maketrans("23456789", "1" * 8)  # so that numbers of one shape are looked at once
 _OTHER = {".": ",", ",": "."}
 _NUMBER_WITH = {sign: re.compile(_FORM.format(sign, other)) for sign, other in _OTHER.items()}
 
@@ -90,7 +91,11 @@ def table_sign(columns: Iterable[Column]) -> str | None:
 
 def _form(cell: str) -> str:
     """What a cell tells: the decimal sign that it needs, or `either` with the sign that it could mean in two ways."""
-    cell = cell.strip()
+    return _form_of_shape(cell.strip().translate(_ONES))
+
+
+@lru_cache(maxsize=4096)
+def _form_of_shape(cell: str) -> str:
     fits = [sign for sign, number in _NUMBER_WITH.items() if number.fullmatch(cell)]
     if len(fits) < 2:
         return fits[0] if fits else "missing" if cell.casefold() in MISSING_WORDS else "text"

@@ -20,12 +20,7 @@ from feedline.engine.samples.columns import factorize, is_blank, legible, map_te
 from feedline.engine.samples.screen import broken_rows_error
 from feedline.engine.samples.tags import Tags
 from feedline.engine.targets.auroc import macro_auroc
-from feedline.engine.targets.calibration import (
-    at_temperature,
-    best_temperature,
-    calibration_error,
-    confidences_by_temperature,
-)
+from feedline.engine.targets.calibration import best_temperature, calibration_error, confidences
 from feedline.engine.targets.counts import macro_f1, per_class
 from feedline.engine.targets.interval import accuracy_interval, fraction_correct, tries
 from feedline.engine.targets.sheet import Sheet, rounded
@@ -118,19 +113,16 @@ class Classes(Target):
             "label": labels,
             "prediction": probabilities.argmax(dim=1),
             "probabilities": probabilities,
-            "confidences": confidences_by_temperature(logits.float()),
             "loss": functional.cross_entropy(logits.float(), labels, reduction="none", ignore_index=-1),
         }
 
     def calibrate(self, results: Results) -> Calibration:
         correct = results["label"] == results["prediction"]
-        return {"temperature": best_temperature(results["confidences"], correct)}
+        return {"temperature": best_temperature(results["probabilities"], correct)}
 
     def finish(self, results: Results, calibration: Calibration) -> Results:
-        results = dict(results)
-        confidences = results.pop("confidences")
-        results["confidence"] = at_temperature(confidences, calibration.get("temperature", 1))
-        return results | {"raw_confidence": at_temperature(confidences, 1)}
+        calibrated, raw = confidences(results["probabilities"], [calibration.get("temperature", 1), 1]).T
+        return results | {"confidence": calibrated.copy(), "raw_confidence": raw.copy()}
 
     def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
         labels, predictions = results["label"], results["prediction"]

@@ -15,7 +15,7 @@ from feedline.engine.samples.columns import Column, as_text, is_blank, is_text
 from feedline.engine.samples.numbers import MAX_STRAY, decimal_signs, parse_numbers, row_of_totals, table_sign
 from feedline.extras.windows.header import CLOCK_OF, StepFile
 
-TELLING_ROWS = 200  # of a block, from which its decimal signs are told
+TELLING_ROWS = 200  # of a table, from which its decimal signs are told
 ABSENT = "not in every table"
 MAX_VALUES = 1 << 29  # in all tables together
 
@@ -34,6 +34,7 @@ class Columns:
     texts: dict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))  # its mostly non-numeric blocks
     non_numeric: Counter[str] = field(default_factory=Counter)  # its count of cells that are neither numbers nor empty
     usual_sign: str | None = None  # the decimal sign of the latest table that showed one
+    signs: dict[str, str] = field(default_factory=dict)  # each column's, by the first rows of the latest table
     totals: list[str] = field(default_factory=list)  # the tables whose last row was one of totals
 
     def name(self, written: str) -> str:
@@ -49,15 +50,16 @@ class Columns:
         # A space-separated table splits "date clock" into two columns. Give the second a role too.
         for role in [role for role in places if role.startswith("time:") and CLOCK_OF + names[places[role]] in names]:
             places[f"{role} clock"] = places[role] + 1
-        unassigned = [
-            at for at, name in enumerate(names) if name and at not in places.values() and name in (only or names)
-        ]
-        if duplicated := {names[at] for at in unassigned if names.count(names[at]) > 1}:
+        wanted = set(only or names)
+        unassigned = [at for at, name in enumerate(names) if name and at not in places.values() and name in wanted]
+        uses = Counter(names)
+        if duplicated := {names[at] for at in unassigned if uses[names[at]] > 1}:
             raise DataError(
                 f"{file.path}: several columns are named {some(map(repr, duplicated))}. Rename all but one."
             )
         roles: dict[str, list[Column]] = {role: [] for role in places}
         self.counts.append(0)
+        self.signs = {}
         block_count = 0
         for block in blocks:
             block_count += 1
@@ -104,7 +106,9 @@ class Columns:
     def read_float64(self, column: Column, name: str) -> tuple[Array, int]:
         """Parse cells into float64 values or NaN, and count the cells that are neither a number nor empty."""
         cells = column
-        sign = self.decimal or decimal_signs({name: column[:TELLING_ROWS]}, (), self.usual_sign)[name]
+        if not self.decimal and name not in self.signs:
+            self.signs |= decimal_signs({name: column[:TELLING_ROWS]}, (), self.usual_sign)
+        sign = self.decimal or self.signs[name]
         if is_text(column):
             cells = pc.if_else(is_blank(column), None, column)
             if sign == ",":  # make any point fail the fast cast, so that `parse_numbers` looks at it
