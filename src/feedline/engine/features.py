@@ -17,7 +17,15 @@ from feedline.engine.options import Options, listed
 from feedline.engine.readers.header import plain
 from feedline.engine.samples import Note, Reason, Samples
 from feedline.engine.samples.columns import Column, as_text, cells, factorize, loose_key
-from feedline.engine.samples.numbers import MAX_STRAY, STAND_IN, find_sentinels, read_numbers, without_sentinels
+from feedline.engine.samples.numbers import (
+    MAX_STRAY,
+    STAND_IN,
+    decimal_signs,
+    find_sentinels,
+    parse_numbers,
+    read_numbers,
+    without_sentinels,
+)
 from feedline.engine.samples.usual import UNUSUAL
 from feedline.engine.sequences.pad import MAX_Z_SCORE
 from feedline.engine.targets.written import columns_of
@@ -59,7 +67,7 @@ def fit_features(samples: Samples, train_rows: Array, options: Options) -> Stati
         if read is None or holds_categories(name, int(np.sum(~np.isnan(read.values))), int(read.stray.sum())):
             fitted[name] = {"categories": fit_categories(name, factorize(column)[0])}
         else:
-            fitted[name] = {"decimal": read.decimal}
+            fitted[name] = {"decimal": read.decimal, "thousands": read.has_thousands}
             numbers[name] = read.values
     fills = find_sentinels(numbers, options.fill_values, {})
     for name, values in numbers.items():
@@ -94,7 +102,8 @@ def encode_features(
             values[:, at] = codes >= 0
             faults = {NEW_CATEGORY: codes < 0}
         else:
-            read = read_numbers({name: column}, options.decimal, samples.unused.values(), fit["decimal"])[name]
+            decimal = options.decimal or decimal_signs({name: column}, samples.unused.values(), fit["decimal"])[name]
+            read = parse_numbers(column, decimal, trusts_thousands=fit["thousands"] or bool(options.decimal))
             numbers = read.values
             blank = np.isnan(numbers)
             missing = np.isnan(without_sentinels(numbers, fit["fills"]))

@@ -89,6 +89,11 @@ def test_a_row_of_totals_is_no_sample():
     for options in ({"target": "numbers", "label_column": "a"}, {"feature_columns": ["a"]}):
         assert notes(ready(TextDataModule(root, **options))) == {"t.csv:61": "a row of totals"}
     assert not notes(ready(TextDataModule(table({"label": VALUES}), target="numbers")))
+    assert not notes(ready(TextDataModule(table({"label": [1, -1] * 20 + [1, 1]}))))
+    marks = table({"a": [*VALUES % 2, sum(VALUES % 2)], "b": [*VALUES % 3 // 2, ""], "label": [*["x;y"] * 60, ""]})
+    for label_column in (["a", "b"], "label"):
+        module = ready(TextDataModule(marks, target="labels", label_column=label_column))
+        assert notes(module) == {"t.csv:61": "a row of totals"}
 
 
 @needs("windows")

@@ -1,7 +1,8 @@
 """Read one table file as rows of samples: choose its columns from the options, and give each row an id."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, cause, some
 from feedline.engine.options import Options, listed
 from feedline.engine.readers.header import Wanted
@@ -70,7 +72,7 @@ class Rows:
         required = [role for role in named if role != "split" or not split]
         file = self._table_file(path, needs_label, required, expected)
         table = self._read(file, "all" if self.options.has_own_sampler() else "short")[0]
-        numbers = [table[name] for name in table.column_names if name.startswith(("label", "feature:"))]
+        numbers = [table[name] for name in table.column_names if name.startswith(("label", "feature:", UNUSED))]
         if label_columns := [name for name in table.column_names if name.startswith("label:")]:
             columns = [as_exact_text(table[name]) for name in label_columns]
             labels = pc.make_struct(*columns, field_names=[name.partition(":")[2] for name in label_columns])
@@ -186,15 +188,20 @@ def _embedded_file_columns(path: Path) -> list[str]:
 
 
 def _without_totals(rows: pa.Table, columns: list[Column]) -> pa.Table:
-    """Skip a first or last row whose labels and features are the sums of their columns."""
-    columns = [column for column in columns if not pa.types.is_nested(column.type)]
-    ends = end_to_end([as_text(column.take([0, len(column) - 1])) for column in columns] or [strings([])])
-    for sign in ".," if re.search(r"\d", "".join(cells(ends))) else ():
-        if (row := row_of_totals(parse_numbers(column, sign).values for column in columns)) is not None:
-            reasons = [""] * len(rows)
-            reasons[row] = "a row of totals"
-            return skipping(rows, reasons)
-    return rows
+    """Skip a first or last row that has the sum of one of these columns."""
+
+    def candidates() -> Iterator[Array]:
+        for column, sign in product(columns, ".,"):
+            if not pa.types.is_nested(column.type):  # a look at both ends spares most columns from being parsed
+                ends = np.abs(np.nan_to_num(parse_numbers(end_to_end([column[:50], column[-50:]]), sign).values))
+                if len(ends) > 2 and max(ends[0], ends[-1]) > 2 * np.median(ends):
+                    yield parse_numbers(column, sign).values
+
+    if (row := row_of_totals(candidates())) is None:
+        return rows
+    reasons = [""] * len(rows)
+    reasons[row] = "a row of totals"
+    return skipping(rows, reasons)
 
 
 def _refuse_split_names(labels: Column, path: Path) -> None:

@@ -38,10 +38,11 @@ class ParsedColumn:
     values: Array  # [N] float64, with NaN for a cell that is missing or no number
     stray: Array  # [N] whether a cell is neither a number nor a mark for a missing one
     decimal: str
+    has_thousands: bool = False  # some of its numbers have the other sign between their thousands
 
 
 def read_numbers(
-    columns: Mapping[str, Column], decimal: str | None, others: Iterable[Column] = (), usual: str | None = None
+    columns: Mapping[str, Column], decimal: str | None, others: Iterable[Column] = ()
 ) -> dict[str, ParsedColumn]:
     """Parse a table's columns as numbers.
 
@@ -49,14 +50,16 @@ def read_numbers(
         columns: By name.
         decimal: The decimal sign, if the user gave it.
         others: The table's other columns. Those of numbers help to tell the sign.
-        usual: The sign to take if the table does not tell, such as that of a run's training rows.
     """
-    signs = dict.fromkeys(columns, decimal) if decimal else decimal_signs(columns, others, usual)
-    return {name: parse_numbers(column, signs[name], bool(decimal or usual)) for name, column in columns.items()}
+    signs = dict.fromkeys(columns, decimal) if decimal else decimal_signs(columns, others, None)
+    return {name: parse_numbers(column, signs[name], bool(decimal)) for name, column in columns.items()}
 
 
 def decimal_signs(columns: Mapping[str, Column], others: Iterable[Column], usual: str | None) -> dict[str, str]:
     """Each column's decimal sign: as many of its own cells show, else as the whole table does. One cell never decides.
+
+    Args:
+        usual: The sign to take if the table does not tell, such as that of a run's training rows.
 
     Raises:
         DataError: If a column has cells such as 1,234 or 1.234, and the table does not show what they mean.
@@ -142,7 +145,7 @@ def parse_numbers(column: Column, decimal: str, trusts_thousands: bool = True) -
     values[fits] = [float("".join(cell.translate(plain).split())) for cell, ok in zip(cells, fits, strict=True) if ok]
     values[np.abs(values) >= 1e100] = np.nan
     stray = np.isnan(values) & np.array([cell.casefold() not in MISSING_WORDS for cell in cells], bool)
-    return ParsedColumn(values[codes], stray[codes], decimal)
+    return ParsedColumn(values[codes], stray[codes], decimal, bool((grouped & fits).any()))
 
 
 def as_exact_text(column: Column) -> Column:
@@ -153,13 +156,16 @@ def as_exact_text(column: Column) -> Column:
 
 
 def row_of_totals(columns: Iterable[Array]) -> int | None:
-    """The position of a first or last row in which each number is the sum of the rest of its column, or None."""
-    verdicts: dict[int, list[bool]] = {-1: [], 0: []}
-    for values in columns:
-        for end, found in verdicts.items():
-            if np.count_nonzero(np.nan_to_num(values)) > MIN_SUMMANDS and np.nan_to_num(values[end]):
-                found.append(bool(np.isclose(2 * values[end], np.nansum(values, dtype=np.float64), rtol=1e-4)))
-    return next((end for end, found in verdicts.items() if found and all(found)), None)
+    """The position of a first or last row that sums up the rest of some column, or None.
+
+    A sum that is no larger than the other values may be chance, as among labels of 1 and -1, so it does not count.
+    """
+    for values in map(np.nan_to_num, columns):
+        for end, rest in ((-1, values[:-1]), (0, values[1:])):
+            stands_out = np.count_nonzero(rest) >= MIN_SUMMANDS and abs(values[end]) > 2 * np.abs(rest).max()
+            if stands_out and np.isclose(values[end], rest.sum(dtype=np.float64), rtol=2e-4):
+                return end
+    return None
 
 
 def without_sentinels(values: Array, sentinels: list[float]) -> Array:

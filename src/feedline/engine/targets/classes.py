@@ -183,7 +183,7 @@ def _from_one_hot(samples: Samples, options: Options) -> Samples:
     """Turn one-hot label columns into one column of class names. Rows marked for several classes are skipped."""
     columns = columns_of(samples["label"])
     names = [*map(legible, columns), ""]
-    one_hot = marks_of(columns, options) == 1
+    one_hot = marks_of(columns, samples.used, options) == 1
     several = one_hot.sum(axis=1) > 1
     if several[samples.used].mean() > 0.1:
         raise DataError(

@@ -38,7 +38,7 @@ def with_label_lists(samples: Samples, options: Options) -> Samples:
 def _from_marks(samples: Samples, columns: dict[str, Column], options: Options) -> Samples:
     """From a column for each label. The labels that a row leaves unknown go into the column `unknown`."""
     names = np.array(list(map(legible, columns)), object)
-    marks, codes = np.unique(marks_of(columns, options), axis=0, return_inverse=True)
+    marks, codes = np.unique(marks_of(columns, samples.used, options), axis=0, return_inverse=True)
     missing = np.all([is_blank(one) for one in columns.values()], axis=0)
     missing &= any("0" in factorize(one)[0] for one in columns.values())  # with no 0s, empty means 0
     missing &= "" not in (options.label_values or {})

@@ -58,24 +58,30 @@ def relabelled(columns: dict[str, Column], options: Options) -> dict[str, Column
     return {name: map_text(column, lambda cell: meanings.get(cell, cell)) for name, column in columns.items()}
 
 
-def marks_of(columns: dict[str, Column], options: Options) -> Array:
-    """Parse columns of yes and no into an int8 matrix `[rows,columns]` of 1, 0, and -1 for unknown."""
+def marks_of(columns: dict[str, Column], used: Array, options: Options) -> Array:
+    """Parse columns of yes and no into an int8 matrix `[rows,columns]` of 1, 0, and -1 for unknown.
+
+    Only the rows `used` must have such marks.
+    """
     factorized = {name: factorize(column) for name, column in columns.items()}
     meanings = label_meanings((cell for cells, _ in factorized.values() for cell in cells), options)
     marks = []
     for name, (cells, codes) in factorized.items():
-        meant = [
-            -1 if meanings.get(cell) == UNKNOWN_LABEL else _MARKS.get(loose_key(meanings.get(cell, cell)))
-            for cell in cells
-        ]
-        if invalid := [cell for cell, mark in zip(cells, meant, strict=True) if mark is None]:
+        meant = [_mark_of(meanings.get(cell, cell), cell in meanings) for cell in cells]
+        if invalid := [cells[code] for code in np.unique(codes[used]).tolist() if meant[code] is None]:
             raise DataError(
                 f"The column {name!r} has {some(invalid, 3)}, where 0 or 1 is expected. Say whether each means 0, 1 or "
                 f"unknown: set label_values to {_as_option(invalid[:3], UNKNOWN_LABEL)}. Or check label_column or, to "
                 "learn measurements, set target to numbers."
             )
-        marks.append(np.array(meant, np.int8)[codes])
+        marks.append(np.array([mark or 0 for mark in meant], np.int8)[codes])
     return np.stack(marks, axis=1)
+
+
+def _mark_of(cell: str, is_from_option: bool) -> int | None:
+    if is_from_option and cell == UNKNOWN_LABEL:
+        return -1
+    return _MARKS.get(text(float(cell)) if NUMBER.fullmatch(cell) else loose_key(cell))
 
 
 def columns_in_cells(column: Column) -> dict[str, Column]:
