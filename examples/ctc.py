@@ -19,6 +19,7 @@ from torchmetrics.text import CharErrorRate
 from feedline import AudioDataModule
 
 ALPHABET = "_ 'abcdefghijklmnopqrstuvwxyz"  # the first is CTC's blank
+STRIDE = 3  # frames for each output
 
 
 class Transcripts(AudioDataModule):
@@ -32,14 +33,15 @@ class Transcripts(AudioDataModule):
 class Recogniser(LightningModule):
     def __init__(self, bands: int = 40, width: int = 128):
         super().__init__()
-        self.embed = nn.Linear(bands, width)
+        self.embed = nn.Conv1d(bands, width, STRIDE, STRIDE)
         self.recurrent = nn.GRU(width, width, num_layers=2, batch_first=True, bidirectional=True)
         self.head = nn.Linear(2 * width, len(ALPHABET))
         self.errors = nn.ModuleDict({"val": CharErrorRate(), "test": CharErrorRate()})
 
     def forward(self, input, length):
-        """Map log-mel frames [B,T,F] to log probabilities [B,T,K]."""
-        packed = pack_padded_sequence(self.embed(input), length.cpu(), batch_first=True, enforce_sorted=False)
+        """Map log-mel frames [B,T,F] to log probabilities [B,T/STRIDE,K]."""
+        steps = self.embed(input.transpose(1, 2)).transpose(1, 2)
+        packed = pack_padded_sequence(steps, (length // STRIDE).cpu(), batch_first=True, enforce_sorted=False)
         steps, _ = pad_packed_sequence(self.recurrent(packed)[0], batch_first=True)
         return self.head(steps).log_softmax(dim=2)
 
@@ -47,12 +49,14 @@ class Recogniser(LightningModule):
         texts = batch["label"]
         letters = torch.tensor([ALPHABET.index(letter) for letter in "".join(texts)], device=self.device)
         log_probabilities = self(batch["input"], batch["length"]).transpose(0, 1)
-        return functional.ctc_loss(log_probabilities, letters, batch["length"].tolist(), list(map(len, texts)))
+        return functional.ctc_loss(
+            log_probabilities, letters, (batch["length"] // STRIDE).tolist(), list(map(len, texts))
+        )
 
     def predict_step(self, batch):
         """Greedy decoding: take the likeliest letters, merge repeats, and drop the blanks."""
         likeliest = self(batch["input"], batch["length"]).argmax(dim=2).tolist()
-        paths = [path[:length] for path, length in zip(likeliest, batch["length"].tolist(), strict=True)]
+        paths = [path[:length] for path, length in zip(likeliest, (batch["length"] // STRIDE).tolist(), strict=True)]
         return ["".join(ALPHABET[letter] for letter, _ in groupby(path) if letter) for path in paths]
 
     def validation_step(self, batch):

@@ -12,32 +12,42 @@
 
 import json
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from feedline import ImageDataModule, Samples
+from feedline import DataError, ImageDataModule, Samples
 
 
+@dataclass(eq=False)
 class RunLengths(ImageDataModule):
     """A table as Kaggle has them. An image has a row for each object, or one with no runs or -1."""
 
+    relative: bool = False
+    """Each run starts so many pixels after the end of the one before, as in SIIM's pneumothorax set."""
+
     def find_samples(self):
         rows = super().find_samples()  # the usual reader finds each row's file
-        self.runs = defaultdict(list)
+        self.objects = defaultdict(list)
         for file, runs in zip(rows.texts(rows.path_column), rows.texts("label"), strict=True):
-            self.runs[file] += [] if runs.strip() == "-1" else map(int, runs.split())
-        return Samples(id=list(self.runs))
+            self.objects[file].append([] if runs.strip() == "-1" else list(map(int, runs.split())))
+        return Samples(id=list(self.objects))
 
     def read_target(self, id):
         """Runs are pairs of a start and a length. Pixels are counted from 1, down each column in turn."""
         with Image.open(self.base_folder / id) as image:
             width, height = image.size
         mask = np.zeros(width * height, np.uint8)
-        for start, length in np.reshape(self.runs[id], (-1, 2)):
-            mask[start - 1 : start - 1 + length] = 1
+        for runs in self.objects[id]:
+            starts, lengths = np.array(runs, int).reshape(-1, 2).T
+            starts = np.cumsum(starts + lengths) - lengths if self.relative else starts - 1
+            if np.any(np.diff(starts) <= 0) or np.any(starts + lengths > len(mask)):
+                raise DataError("its runs go back, or past its end. If the starts are offsets, set relative to true")
+            for start, length in zip(starts, lengths, strict=True):
+                mask[start : start + length] = 1
         return mask.reshape(width, height).T
 
 
@@ -47,6 +57,8 @@ class Polygons(ImageDataModule):
     def find_samples(self):
         if self.predicting:
             return super().find_samples()
+        if self.table is None:
+            raise DataError("Give the folder of the images as root, and COCO's JSON file as table.")
         coco = json.loads(self.table.read_text("utf-8"))
         self.images = {image["file_name"]: image for image in coco["images"]}
         self.objects = defaultdict(list)
@@ -71,4 +83,6 @@ class ObjectFiles(ImageDataModule):
 
     def read_target(self, id):
         files = self.root.glob(self.masks.format(stem=Path(id).stem, folder=Path(id).parent))
+        if self.include is None:
+            raise DataError("Set include to the images, so that their masks are no samples")
         return np.any([np.array(Image.open(file).convert("L")) > 127 for file in files], axis=0).astype(np.uint8)

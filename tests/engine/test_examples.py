@@ -124,11 +124,16 @@ def test_masks():
     classes = example("masks")
     runs = classes["RunLengths"]("ships/masks.csv", target="mask", input_column="ImageId", label_column="EncodedPixels")
     polygons = classes["Polygons"]("rooms/images", table="rooms/annotations.json")
-    files = classes["ObjectFiles"]("nuclei", target="mask", masks="{stem}/masks/*.png")
+    files = classes["ObjectFiles"]("nuclei", target="mask", masks="{stem}/masks/*.png", include="*/images/*")
     assert np.flatnonzero(files.read_target("3/images/3.png")[:, 0]).tolist() == [2, 7]
     runs.find_samples(), polygons.find_samples()
     places = [[0, 0], [0, 1], [1, 0], [1, 1], [2, 0], [2, 1], [19, 23]]
     assert np.argwhere(runs.read_target("images/1.png")).tolist() == places
+    runs.objects["images/1.png"] = [[9, 2, 5, 1]]
+    with pytest.raises(feedline.DataError, match="set relative"):
+        runs.read_target("images/1.png")
+    runs.relative = True
+    assert np.argwhere(runs.read_target("images/1.png")).tolist() == [[9, 0], [10, 0], [16, 0]]
     assert polygons.read_target("1.png")[4:8, 2:12].sum() == polygons.read_target("1.png").sum() == 280
 
 

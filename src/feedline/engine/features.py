@@ -3,6 +3,7 @@
 Windows take the same rules for what is a number, a category and a missing value.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,7 @@ from feedline.engine.sequences.pad import MAX_Z_SCORE
 from feedline.engine.targets.written import columns_of
 
 MAX_CATEGORIES = 1000
+MANY_AMOUNTS = 20  # fewer cells such as 3a or 16gb may well be categories
 FAR = 50  # standard deviations, beyond which a number is pointed out
 MISSING = Reason("a feature is missing, so it counts as the training mean", skips=False)
 NOT_A_NUMBER = Reason("a feature is no number, so it counts as missing", skips=False, grave=True)
@@ -66,6 +68,8 @@ def fit_features(samples: Samples, train_rows: Array, options: Options) -> Stati
         read = parsed.get(name)
         if read is None or holds_categories(name, int(np.sum(~np.isnan(read.values))), int(read.stray.sum())):
             fitted[name] = {"categories": fit_categories(name, factorize(column)[0])}
+            if read is not None:
+                _refuse_units(name, fitted[name]["categories"])
         else:
             fitted[name] = {"decimal": read.decimal, "thousands": read.has_thousands}
             numbers[name] = read.values
@@ -151,6 +155,15 @@ def holds_categories(name: str, numbers: int, texts: int) -> bool:
             "each as a plain number or, if they are categories, add the column to category_columns."
         )
     return texts > numbers
+
+
+def _refuse_units(name: str, categories: list[str]) -> None:
+    amounts = [one for one in categories if re.fullmatch(r"[$€£¥] ?-?[\d.,]+|-?[\d.,]+ ?[^\d\s.,]{1,4}", one)]
+    if len(amounts) > max(MANY_AMOUNTS, (1 - MAX_STRAY) * len(categories)):
+        raise DataError(
+            f"The feature {name!r} has cells such as {amounts[0]!r}, which look like numbers with a unit. Write them "
+            "without it or, if they are categories, add the column to category_columns."
+        )
 
 
 def fit_categories(name: str, values: Iterable[str]) -> list[str]:

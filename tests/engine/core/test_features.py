@@ -90,6 +90,12 @@ def test_a_column_that_cannot_be_a_feature_is_refused(options, message):
         images(clinic(12), **options)
 
 
+def test_numbers_with_a_unit_are_not_taken_for_categories():
+    write_table("t.csv", [["text", "label", "share"], *([f"text {n}", n % 2, f"{n}.5%"] for n in range(40))])
+    with pytest.raises(DataError, match="numbers with a unit"):
+        ready(TextDataModule("t.csv", feature_columns=["share"]))
+
+
 def test_a_split_table_that_lacks_the_column_is_refused():
     write_table("train.csv", [["text", "label", "age"], *([f"text {n}", n % 2, n] for n in range(20))])
     write_table("test.csv", [["text", "label"], *([f"other {n}", n % 2] for n in range(4))])

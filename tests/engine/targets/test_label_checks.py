@@ -50,6 +50,7 @@ def advised(make, number=0):
         frame(list(map(json.dumps, LISTS))),
         frame([json.dumps(dict(zip(NAMES, row, strict=True))) for row in MARKS.tolist()]),
         frame([str(dict.fromkeys(NAMES, False) | dict.fromkeys(names, True)) for names in LISTS]),
+        frame([str(dict(zip(NAMES, row, strict=True))) for row in MARKS]),  # of NumPy's integers
         frame(LISTS).explode("label"),
         frame(LISTS).explode("label").sort_values("label", kind="stable"),
     ],
@@ -65,6 +66,21 @@ def test_a_vector_of_0_and_1_is_multi_hot(form):
     assert texts(["0;1", "1", "0"] * 9).classes == ["0", "1"]
 
 
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ("{'a': 1.0, 'b': 0.0}", "{'a': 1.0, 'b': nan}"),
+        ('{"a": 1, "b": 0}', '{"a": 1, "b": null}'),
+        ("[1, 0]", "[1, None]"),
+    ],
+)
+def test_another_mark_in_a_dict_or_a_vector_is_asked_about(usual, odd):
+    cells = [odd, *[usual] * 20]
+    assert np.array_equal(used_labels(texts(cells, **advised(lambda: texts(cells))))[:2], [[1, np.nan], [1, 0]], True)
+    with pytest.raises(DataError, match="where 0 or 1 is expected"):
+        texts(["[0.9, 0.1, 0.9]", "[0.1, 0.1, 0.9]"] * 9)
+
+
 def test_a_file_on_several_rows_is_one_sample_and_a_text_that_two_people_wrote_is_two():
     rows = [[save(f"photos/{n}.png", pixels(n)).name, name] for n in range(21) for name in LISTS[n] * 2]
     pd.DataFrame(rows, columns=["path", "label"]).to_csv("photos/t.csv", index=False)
@@ -75,7 +91,8 @@ def test_a_file_on_several_rows_is_one_sample_and_a_text_that_two_people_wrote_i
 def test_spaces_are_asked_about():
     cells = list(map(" ".join, LISTS))
     assert used_labels(texts(cells, **advised(lambda: texts(cells)))) == MARKS.tolist()
-    assert texts(cells, **advised(lambda: texts(cells), 0) | {"label_separator": ";"}).num_classes == 7
+    assert texts(cells, label_separator=";").num_classes == 7
+    assert advised(lambda: texts(["big,wet", *cells])) == {"label_separator": " "}
 
 
 @pytest.mark.parametrize(("target", "mark"), [("class", "?"), ("class", "-1"), ("labels", "None"), ("labels", "-")])

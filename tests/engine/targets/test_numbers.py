@@ -61,6 +61,7 @@ HOLED = with_first(np.nan, VALUES / 1000)
         ({"a": grouped(VALUES, ","), "b": [f"{value}.5" for value in VALUES]}, VALUES),
         ({"a": grouped(VALUES**2 // 3, ".")}, VALUES**2 // 3),
         ({"a": grouped(VALUES, "'")}, VALUES),
+        ({"a": with_first(-9999, VALUES * 30)}, with_first(np.nan, VALUES * 30)),
         ({"a": [f"{value / 100:.2f}" for value in VALUES], "b": [f"{value},5" for value in VALUES]}, VALUES / 100),
     ],
 )
@@ -90,6 +91,8 @@ def test_a_row_of_totals_is_no_sample():
         assert notes(ready(TextDataModule(root, **options))) == {"t.csv:61": "a row of totals"}
     assert not notes(ready(TextDataModule(table({"label": VALUES}), target="numbers")))
     assert not notes(ready(TextDataModule(table({"label": [1, -1] * 20 + [1, 1]}))))
+    write_table("named.csv", [["text", "label"], *([f"w{n}", n] for n in range(20)), ["Total", 190], ["Average", 9.5]])
+    assert list(notes(ready(TextDataModule("named.csv", target="numbers")))) == ["named.csv:21", "named.csv:22"]
     marks = table({"a": [*VALUES % 2, sum(VALUES % 2)], "b": [*VALUES % 3 // 2, ""], "label": [*["x;y"] * 60, ""]})
     for label_column in (["a", "b"], "label"):
         module = ready(TextDataModule(marks, target="labels", label_column=label_column))

@@ -27,7 +27,7 @@ _BY_EXTENSION = {
 }
 COCO = (
     "holds annotations in COCO's format, and is no table. For masks, give --data examples.masks.Polygons, whose "
-    "read_target draws them. For boxes, see examples/boxes.py."
+    "read_target draws them, with the images' folder as root and this file as table. For boxes, see examples/boxes.py."
 )
 
 
@@ -62,7 +62,8 @@ def refuse_unread_masks(entries: list[str], template: str | None) -> None:
     if template and "*" in template:
         raise DataError(
             "masks is the path of one file for each image, and takes no *. To join a file for each object into one "
-            "mask, give --data examples.masks.ObjectFiles, which has a read_target for that."
+            "mask, give --data examples.masks.ObjectFiles, which has a read_target for that, and set include to "
+            "the images, as in '*/images/*'."
         )
     if any(re.fullmatch(r"\s*\d+ \d+( \d+ \d+)*\s*", entry) for entry in entries):
         raise DataError(

@@ -30,7 +30,10 @@ def with_masks(rows: pa.Table, tree: Tree) -> pa.Table:
         masks = _paths_from_entries(cells(as_text(rows["label"])), tree)
         rows = rows.drop_columns("label")
     else:
-        raise DataError(f"{options.root}: the target mask needs masks. {_ADVICE} Or name a table's label_column.")
+        raise DataError(
+            f"{options.root}: the target mask needs masks. {_ADVICE} Or name a table's label_column. For polygons, run "
+            "lengths or a file for each object, see examples/masks.py."
+        )
     used = is_blank(rows["skip"])
     found = [
         bool(usable) and mask != path and os.path.isfile(options.base_folder / mask)

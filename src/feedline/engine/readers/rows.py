@@ -34,6 +34,7 @@ from feedline.engine.samples.columns import (
 )
 from feedline.engine.samples.numbers import as_exact_text, parse_numbers, row_of_totals
 
+TOTALS = r"^\s*((Grand [Tt]|Sub-?[Tt]|T)otals?|(GRAND |SUB-?)?TOTALS?|Sum|Average):?\s*$"
 PATH_COLUMNS = ("path", "file_name", "filename", "file", "image", "audio")
 
 
@@ -84,7 +85,7 @@ class Rows:
             if "split" in table.column_names:
                 splits = filled(table["split"], splits)
             table = with_columns(table, split=splits)
-        return _without_totals(self._with_ids(table, path), numbers)
+        return _without_totals(self._with_ids(table, path), numbers, self.options.target == "numbers")
 
     def unlabelled(self, path: Path, spacers: bool = False) -> pa.Table:
         """Read a table's inputs without labels, as for prediction.
@@ -187,8 +188,8 @@ def _embedded_file_columns(path: Path) -> list[str]:
     ]
 
 
-def _without_totals(rows: pa.Table, columns: list[Column]) -> pa.Table:
-    """Skip a first or last row that has the sum of one of these columns."""
+def _without_totals(rows: pa.Table, columns: list[Column], by_name: bool) -> pa.Table:
+    """Skip a first or last row that has the sum of one of these columns and, `by_name`, any row called Total."""
 
     def candidates() -> Iterator[Array]:
         for column, sign in product(columns, ".,"):
@@ -197,11 +198,13 @@ def _without_totals(rows: pa.Table, columns: list[Column]) -> pa.Table:
                 if len(ends) > 2 and max(ends[0], ends[-1]) > 2 * np.median(ends):
                     yield parse_numbers(column, sign).values
 
-    if (row := row_of_totals(candidates())) is None:
-        return rows
-    reasons = [""] * len(rows)
-    reasons[row] = "a row of totals"
-    return skipping(rows, reasons)
+    is_total = np.zeros(len(rows), bool)
+    if by_name:
+        inputs = rows["inline" if "inline" in rows.column_names else "id"]
+        is_total |= np.asarray(pc.match_substring_regex(inputs, TOTALS))
+    if (row := row_of_totals(candidates())) is not None:
+        is_total[row] = True
+    return skipping(rows, np.where(is_total, "a row of totals", "").tolist()) if is_total.any() else rows
 
 
 def _refuse_split_names(labels: Column, path: Path) -> None:

@@ -178,9 +178,9 @@ def without_sentinels(values: Array, sentinels: list[float]) -> Array:
 def find_sentinels(values: dict[str, Array], given: list[float] | None, known: Fills) -> Fills:
     """Find each column's sentinel values, such as -9999.
 
-    A customary sentinel counts once it is far from all other values of some column. It then means "missing" in every
-    column where it is outside the range of the others. Values `given` by the user replace the customary ones, and count
-    wherever they occur. Those `known` from a restored run are kept.
+    A customary sentinel counts once it is far from all other values of some column, or its only negative one. It then
+    means "missing" in every column where it is outside the range of the others. Values `given` by the user replace the
+    customary ones, and count wherever they occur. Those `known` from a restored run are kept.
     """
     found = {}
     confirmed = set(given or ()) | {value for one in known.values() for value in one}
@@ -192,6 +192,7 @@ def find_sentinels(values: dict[str, Array], given: list[float] | None, known: F
             present = sought[np.isin(sought.astype(np.float32), column[hits])].tolist()
             low, high = (0, 0) if hits.all() else (float(column[~hits].min()), float(column[~hits].max()))
             found[name] = [value for value in present if given or not low <= value <= high]
-            confirmed |= {value for value in found[name] if max(low - value, value - high) > high - low > 0}
+            far = [value for value in found[name] if max(low - value, value - high) > high - low or value < 0 <= low]
+            confirmed.update(far if high > low else ())
     fills = {name: sorted({*known.get(name, ()), *confirmed.intersection(found.get(name, ()))}) for name in values}
     return {name: one for name, one in fills.items() if one}

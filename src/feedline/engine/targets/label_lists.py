@@ -55,6 +55,7 @@ def _from_lists(samples: Samples, options: Options) -> Samples:
     cells, codes = factorize(column)
     lists = [split_labels(cell, options.label_separator) for cell in cells]
     meanings = label_meanings((name for names in lists for name in names), options)
+    meanings = {name: "" if meaning == "0" else meaning for name, meaning in meanings.items()}
     unknown = np.array([UNKNOWN_LABEL in map(meanings.get, names) for names in lists])[codes]
     lists = [list(filter(None, (meanings.get(name, name) for name in names))) for names in lists]
     missing = np.asarray(column.is_null()) & pa.types.is_list(column.type)  # unlike an empty list
@@ -92,10 +93,14 @@ def _gathered(samples: Samples, by_text: bool) -> Samples:
 
 
 def _refuse_spaces(samples: Samples, options: Options) -> None:
-    """If no row has several labels, spaces may be what parts them."""
+    """Spaces may be what parts the labels, if no row has several, or if some names are made of other names."""
     lists = [parted(cell) for cell in factorize(samples["label"].take(samples.used))[0]]
-    if max(map(len, lists), default=0) == 1 and (spaced := [one[0] for one in lists if one and " " in one[0]]):
+    names = {name for names in lists for name in names}
+    spaced = sorted(name for name in names if " " in name)
+    if max(map(len, lists), default=0) > 1:
+        spaced = [name for name in spaced if names.issuperset(name.split())]
+    if spaced:
         raise DataError(
             f"{options.root}: {spaced[0]!r} could be one label or several. If spaces part the labels, set "
-            "label_separator to ' '. If they do not, set it to ';'."
+            "label_separator to ' '. If they do not, set it to the sign that does, such as ';'."
         )

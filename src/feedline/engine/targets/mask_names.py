@@ -14,7 +14,7 @@ from feedline.engine.samples.columns import legible, text
 from feedline.engine.targets.palette import COLOUR, GREY, NEAR, NOISE, NUMBER, RGB, Found, distance, name_of, points
 
 OTHER = "other"  # the key in `mask_classes` for all values that it does not name
-MIN_OBJECTS = 5  # fewer values that count up from 1 may well be grades or nested classes
+MIN_OBJECTS = 4  # fewer values that count up from 1 may well be grades or nested classes
 
 
 def named_values(found: Found, masks: list[dict[str, Any]], options: Options) -> dict[int, str | None]:

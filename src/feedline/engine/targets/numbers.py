@@ -57,8 +57,8 @@ class Numbers(Target):
         if len(invalid_rows) > 0.1 * len(samples.used):
             example = some(samples.texts("label", invalid_rows[:3]), 3)
             raise DataError(
-                f"{counted(len(invalid_rows), 'label')}, such as {example}, are no numbers. Check label_column "
-                "and decimal."
+                f"{counted(len(invalid_rows), 'label')}, such as {example}, are no numbers. Check label_column, "
+                "and write the cells with no unit, and with one decimal sign."
             )
         samples = samples.with_notes(NO_NUMBER.at(invalid_rows, samples.texts("label", invalid_rows)))
         known = ~np.isnan(numbers)

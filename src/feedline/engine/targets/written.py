@@ -27,10 +27,13 @@ from feedline.engine.samples.columns import (
     strings,
     text,
 )
+from feedline.engine.samples.numbers import MISSING_WORDS
 
 NO_LABEL = Reason("no label")
 SEPARATORS = ",;|"
 UNKNOWN_LABEL = "unknown"  # in `label_values`
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_PAIR = rf"[{{,]\s*({_QUOTED}|[\w ]+?)\s*:([^,}}]*)"  # a key of a dict, and its value
 _MARKS = dict.fromkeys(["1", "true", "yes", "x"], 1) | dict.fromkeys(["0", "false", "no", ""], 0)
 
 
@@ -85,29 +88,33 @@ def _mark_of(cell: str, is_from_option: bool) -> int | None:
 
 
 def columns_in_cells(column: Column) -> dict[str, Column]:
-    """A column of marks for each label, if every cell is a dict of marks or a vector of 0 and 1. Otherwise empty."""
-    cells, codes = factorize(column)
-    rows: list[dict[str, str]] = []
-    for cell in map(str.strip, cells):
-        if pairs := _dict_in(cell):
-            rows.append({legible(text(name)): text(mark) for name, mark in pairs.items()})
-            continue
-        marks = re.findall(r"[^\s,;|\[\]()]+", cell)
-        if len(marks) == 1 or not all(loose_key(mark) in ("0", "1", "-1", "true", "false") for mark in marks):
+    """A column of marks for each label, if the cells are dicts, or vectors of one length. Otherwise empty."""
+    written, codes = factorize(column)
+    cells = [re.sub(r"np\.\w+\(([^()]*)\)|np\.(True|False)_", r"\1\2", cell.strip()) for cell in written]
+    dicts = [re.findall(_PAIR, cell) if cell.startswith("{") else [] for cell in cells]
+    if any(dicts):
+        if odd := [cell for cell, pairs in zip(cells, dicts, strict=True) if cell.strip("{}") and not pairs]:
+            raise DataError(f"Some labels are dicts, but {odd[0]!r:.60} is not. Write all of them in one way.")
+        rows = [{_unquoted(name): mark.strip(" '\"") for name, mark in pairs} for pairs in dicts]
+    else:
+        vectors = [re.findall(r"[^\s,;|\[\]()]+", cell) for cell in cells]
+        if not _are_vectors([vector for vector in vectors if vector]):
             return {}
-        rows.append({str(number): mark for number, mark in enumerate(marks)})
-    if not any(cell.startswith("{") for cell in cells) and len({len(row) for row in rows if row}) != 1:
-        return {}  # lists of the labels 0 and 1
+        rows = [{str(place): mark for place, mark in enumerate(vector)} for vector in vectors]
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: strings(row.get(name, "") for row in rows).take(codes) for name in names}
 
 
-def _dict_in(cell: str) -> dict[object, object] | None:
-    for parse in (json.loads, ast.literal_eval) if cell.startswith("{") else ():
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            parsed = parse(cell)
-            return parsed if isinstance(parsed, dict) else None
-    return None
+def _are_vectors(lists: list[list[str]]) -> bool:
+    """A list of numbered labels never repeats one, and has no fractions."""
+    if len(set(map(len, lists))) != 1 or len(lists[0]) < 2:
+        return False
+    entries = {loose_key(entry) for entries in lists for entry in entries} - MISSING_WORDS - {"true", "false"}
+    if not all(map(NUMBER.fullmatch, entries)):
+        return False
+    numbers = set(map(float, entries))
+    repeats = any(len(set(entries)) < len(entries) for entries in lists)
+    return repeats or numbers <= {-1, 0, 1} or not all(map(float.is_integer, numbers))
 
 
 def _unquoted(name: str) -> str:
@@ -115,7 +122,7 @@ def _unquoted(name: str) -> str:
     for parse in (json.loads, ast.literal_eval) if "\\" in name else ():
         with suppress(ValueError, SyntaxError):
             return legible(parse(name))
-    return legible(name[1:-1])
+    return legible(name[1:-1] if name[0] in "'\"" else name)
 
 
 def _as_option(cells: Iterable[str], meaning: str) -> str:
@@ -146,9 +153,9 @@ def refuse_marks_for_no_class(
 
 def split_labels(cell: str, separator: str | None = None) -> list[str]:
     """Split a cell into label names. It may be `a, b`, or a list as Python, NumPy or JSON print it."""
-    cell = cell.strip()
+    cell = "" if cell == "set()" else cell.strip()
     if bracketed := re.fullmatch(r"[\[({](.*)[\])}]", cell, re.DOTALL):
-        quoted = re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", bracketed[1])
+        quoted = re.findall(_QUOTED, bracketed[1])
         if quoted:
             return [name for name in map(_unquoted, quoted) if name]
         separator = separator or ("," if "," in cell else " ")
