@@ -58,6 +58,7 @@ VALUES = {
     "feature_columns": (["age"], {}),
     "category_columns": (["age"], {"feature_columns": ["age"]}),
     "fill_values": ([3], {"feature_columns": ["age"]}),
+    "clip_spikes": (False, {"feature_columns": ["spiked"]}),
     "group_column": ("age", {}),
     "split_column": ("given", {}),
     "time_column": ("day", {}),
@@ -115,6 +116,9 @@ VALUES = {
     "waves": (True, {}),
     # Windows and shards.
     "series_column": ("site", {}),
+    "whole_series": (True, {"series_column": "age"}),
+    "shared_clock": (True, {"group_column": "age"}),
+    "linear_rules": (False, {}),
     "window": (3, {}),
     "stride": (2, {}),
     "horizon": (1, {}),
@@ -166,12 +170,14 @@ def data_of(name):
         return usual | {"root": f"{name}/set"}
     rows = np.arange(COUNT * (4 if name == "WindowDataModule" else 1))
     table = pd.DataFrame({"label": np.where(rows % 3, "cat", "dog"), "age": rows // 3, "site": rows % 2})
+    table["spiked"] = np.where(rows == 5, 8388607, rows % 7)
     table["spelt"] = np.where(rows % 4, table.label, table.label.str.title())
     table["given"], table["part"] = (np.where(rows < 0.7 * len(rows), *two) for two in (("train", "test"), "ab"))
     table["day"] = pd.date_range("2020-01-01", periods=len(rows))[::-1]
     table["unclear"] = [f"{1 + row % 12}/{1 + row // 12}/2020" for row in rows]
     if name == "WindowDataModule":
         table["time"], table["heat"], usual["window"] = rows, np.random.default_rng(0).normal(size=len(rows)), 2
+        usual["series_column"] = []
     elif name == "TextDataModule":
         words = [
             np.random.default_rng(row - (row == 1)).choice(list("abcdefghijklm"), 9 + max(row, 1) % 7) for row in rows
@@ -200,6 +206,7 @@ def outcome(name, options):
         str(module.root),
         *workers,
         loader.pin_memory,
+        len(module.model_callbacks()),
         store.folder is None,
         getattr(getattr(store, "remote", None), "retries", 0),
     ]

@@ -18,10 +18,9 @@ from torchmetrics import MetricCollection
 from torchmetrics.classification import MulticlassAccuracy
 
 from feedline import Classifier
-from feedline.engine.evaluation.data_info import loss_weights, target_of
+from feedline.engine.evaluation.data_info import data_callbacks, loss_weights, target_of
 from feedline.engine.evaluation.scorer import Calibrate
 from feedline.engine.program import run
-from feedline.models.last_step import ChooseRule
 from feedline.models.losses import WeightedLoss, loss_for
 from feedline.models.metrics import F1, metrics_for, named_metrics
 from feedline.models.networks import default_network
@@ -92,7 +91,7 @@ def configure_optimizers(model):
 
 
 def configure_callbacks(model):
-    return [Calibrate(), ChooseRule()]
+    return [Calibrate(), *data_callbacks(model)]
 
 
 def pin(set_attribute=setattr, network=True):

@@ -16,7 +16,7 @@ from PIL import Image
 
 from feedline.data.base import DataModule
 from feedline.engine.cache import Decoded, Fields, Sample, Store
-from feedline.engine.core import Modality, Statistics
+from feedline.engine.core import Metadata, Modality, Statistics
 from feedline.engine.digests import Array, digest_code
 from feedline.engine.errors import DataError
 from feedline.engine.images import grids, similarity
@@ -37,6 +37,7 @@ class Grids(Modality):
     channel_axis: str | None
     fill_values: list[float] | None
 
+    has_measurements = True
     parts = ("input", *similarity.PARTS)
     facts: ClassVar[Fields] = [("axes", "i4", grids.MAX_AXES), *grids.FILL_FACTS, *similarity.FACTS]
 
@@ -60,8 +61,15 @@ class Grids(Modality):
         other_shapes = grids.note_other_shapes(samples, store, statistics.get("array_shape"))
         return [other_shapes, grids.note_fills(samples, store, self.fill_values, asks=not statistics)]
 
+    def note_spikes(self, store: Store, rows: Array, statistics: Statistics) -> list[Note]:
+        return [grids.note_clipped(store, rows, statistics["bounds"])]
+
     def similarity(self) -> similarity.Photos:
         return similarity.Photos()
+
+    def metadata(self, store: Store, rows: Array, statistics: Statistics) -> Metadata:
+        dtypes = store.index["input"]["dtype"][rows]
+        return Metadata({"the number type": dtypes[:, None] == np.unique(dtypes)})
 
     def extents(self, store: Store, rows: Array) -> Array:
         axes = store.index["axes"][rows]
@@ -115,11 +123,13 @@ class ArrayDataModule(DataModule):
         return pick(Grids, self)
 
     def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
-        """Each channel's mean and standard deviation, and the shape that all arrays have."""
-        mean, std = grids.channel_statistics(store, train_rows)
+        """Each channel's mean, standard deviation and bounds for spikes, and the shape that all arrays have."""
+        bounds = grids.channel_bounds(store, train_rows) if self.clip_spikes else None
+        mean, std = grids.channel_statistics(store, train_rows, bounds)
         shape = [size for size in store.index["axes"][train_rows[0]].tolist() if size]
         self.require("vflip", not self.vflip or len(shape) > 2, "false for arrays with one axis after the channels")
-        return {"mean": mean.tolist(), "std": std.tolist(), "array_shape": shape}
+        statistics = {"mean": mean.tolist(), "std": std.tolist(), "array_shape": shape}
+        return statistics if bounds is None else statistics | {"bounds": bounds.tolist()}
 
     def make_train_transform(self, statistics: Statistics) -> Collate:
         flips = [axis for axis, wanted in ((-1, self.flip), (-2, self.vflip)) if wanted]
@@ -134,7 +144,7 @@ class ArrayDataModule(DataModule):
         self, statistics: Statistics, flips: tuple[int, ...], option: str, transform: Transform | None
     ) -> Collate:
         shape = tuple(statistics["array_shape"])
-        collate = ArrayBatches(shape, grids.Standardizer(shape, statistics["mean"], statistics["std"]), flips)
+        collate = ArrayBatches(shape, grids.Standardizer(statistics), flips)
         if transform is None:
             return collate
         return PerSample(option, copy.deepcopy(transform), collate, statistics.get("geometry", ""))

@@ -11,9 +11,10 @@ from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Collate
 from feedline.engine.options import pick
-from feedline.engine.sequences.arrays import Arrays, largest_id, mean_and_std, with_usual_ranges
+from feedline.engine.sequences.arrays import Arrays, feature_bounds, largest_id, mean_and_std, with_usual_ranges
 from feedline.engine.sequences.pad import Frames, Tokens
 from feedline.engine.sequences.steps import in_blocks
+from feedline.engine.spikes import z_bounds
 
 
 @dataclass(eq=False)
@@ -39,14 +40,15 @@ class SequenceDataModule(DataModule):
         """Each feature's mean and standard deviation over all steps or, for tokens, the size of the vocabulary."""
         if self.tokens:
             return {"vocab_size": largest_id(store, train_rows) + 2}  # the last id stands for all unknown ones
-        mean, std = mean_and_std(in_blocks(store, train_rows))
-        return with_usual_ranges(store, train_rows, mean, std)
+        bounds = feature_bounds(store, train_rows) if self.clip_spikes else None
+        mean, std = mean_and_std(in_blocks(store, train_rows), bounds)
+        return with_usual_ranges(store, train_rows, mean, std, bounds)
 
     def make_padder(self, statistics: Statistics) -> Collate:
         """Standardises rows, and pads them with zeros into a batch's `input` and `length`."""
         if self.tokens:
             return Tokens(statistics["vocab_size"])
-        return Frames(np.array(statistics["mean"]), np.array(statistics["std"]))
+        return Frames(np.array(statistics["mean"]), np.array(statistics["std"]), bounds=z_bounds(statistics))
 
     def make_train_transform(self, statistics: Statistics) -> Collate:
         """A row that is longer than `max_length` gives a random window."""

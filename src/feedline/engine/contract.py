@@ -19,6 +19,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import pandas as pd
 import torch
+from lightning import Callback
 from torch import nn
 
 from feedline.engine.cache import Store
@@ -141,6 +142,16 @@ class DataHooks:
     def make_batch_sampler(self, split: str) -> BatchSampler:
         """Which rows of `train`, `val` or `test` go into each batch."""
         raise NotImplementedError
+
+    # Training.
+
+    def model_callbacks(self) -> list[Callback]:
+        """Callbacks that this type of data has for the default networks."""
+        return []
+
+    def describe_network(self, net: nn.Module) -> str | None:
+        """A sentence for the summary, where those callbacks have changed what the trained network is."""
+        return None
 
 
 @runtime_checkable

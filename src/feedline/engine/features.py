@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.cache import pool
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
@@ -28,7 +27,7 @@ from feedline.engine.samples.numbers import (
     without_sentinels,
 )
 from feedline.engine.samples.usual import UNUSUAL
-from feedline.engine.sequences.pad import MAX_Z_SCORE
+from feedline.engine.spikes import clipped_moments, is_spike, note_spikes, z_bounds
 from feedline.engine.targets.written import columns_of
 
 MAX_CATEGORIES = 1000
@@ -79,8 +78,14 @@ def fit_features(samples: Samples, train_rows: Array, options: Options) -> Stati
         known = values[~np.isnan(without_sentinels(values, sentinels))]
         if not len(known):
             raise DataError(f"The feature {name!r} has no value in any training row. Leave it out of feature_columns.")
-        mean, std = pool(np.ones(1), known.mean().reshape(1, 1), known.var().reshape(1, 1))
-        fitted[name] |= {"mean": mean.item(), "std": std.item(), "fills": sentinels, "gaps": len(known) < len(values)}
+        mean, std, bounds = clipped_moments(known, options.clip_spikes)
+        fitted[name] |= {
+            "mean": mean,
+            "std": std,
+            "bounds": bounds,
+            "fills": sentinels,
+            "gaps": len(known) < len(values),
+        }
     return {"feature_columns": fitted, "num_features": sum(map(_width, fitted.values()))}
 
 
@@ -111,12 +116,15 @@ def encode_features(
             numbers = read.values
             blank = np.isnan(numbers)
             missing = np.isnan(without_sentinels(numbers, fit["fills"]))
-            scaled = ((numbers - fit["mean"]) / fit["std"]).clip(-MAX_Z_SCORE, MAX_Z_SCORE)
+            scaled = ((numbers - fit["mean"]) / fit["std"]).clip(*z_bounds(fit))
+            if "bounds" in fit:
+                spikes = np.flatnonzero(is_spike(numbers, fit["bounds"]) & ~samples.skipped)
+                notes.append(note_spikes(spikes, len(spikes), name))
             # A column with gaps in training has a second value, which is 1 where the first is missing.
             places[:, at] = start + (missing & fit["gaps"])
             values[:, at] = np.where(missing, fit["gaps"], scaled)
             faults = {NOT_A_NUMBER: read.stray, MISSING: blank & ~read.stray, STAND_IN: missing & ~blank}
-            faults[UNUSUAL] = np.abs(values[:, at]) > FAR
+            faults[UNUSUAL] = np.abs(numbers - fit["mean"]) > FAR * fit["std"]
         for reason, has_fault in faults.items():
             rows = np.flatnonzero(has_fault & ~samples.skipped)
             notes.append(reason.at(rows, (f"{name} is {cell!r:.40}" for cell in cells(as_text(column.take(rows))))))
@@ -131,6 +139,13 @@ def describe_features(statistics: Statistics) -> list[str]:
         for name, fit in statistics.get("feature_columns", {}).items()
     ]
     return [f"Features: {some(described, 20)}"] if described else []
+
+
+def feature_columns(features: Array, statistics: Statistics) -> dict[str, Array]:
+    """Part encoded features `[B,F]` into the values of each column, by name."""
+    fitted = statistics["feature_columns"]
+    ends = np.cumsum(list(map(_width, fitted.values())))
+    return dict(zip(fitted, np.split(features, ends[:-1], axis=1), strict=True))
 
 
 def feature_layout(statistics: Statistics) -> list[object]:

@@ -49,6 +49,8 @@ class Options:
     """Those of feature_columns that hold categories although they are numbers, such as postcodes."""
     fill_values: list[float] | None = None
     """Values that stand for missing ones, in numbers, features and arrays. By default, a stray -9999 or the like."""
+    clip_spikes: bool = True
+    """Clip numbers that lie far outside those of the training rows, so that one spike does not flatten a feature."""
     group_column: int | str | None = None
     """The column of groups to keep whole, such as patients: group, if there is one."""
     split_column: int | str | None = None

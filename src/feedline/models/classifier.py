@@ -12,7 +12,7 @@ from torchmetrics.classification import MulticlassAccuracy
 from feedline.engine.contract import Sizes
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.batches import as_dict, call_forward, forward_keywords
-from feedline.engine.evaluation.data_info import loss_weights, target_of
+from feedline.engine.evaluation.data_info import data_callbacks, loss_weights, target_of
 from feedline.engine.evaluation.pooling import pooled_logits
 from feedline.engine.evaluation.scorer import Calibrate, calibrated_outputs
 from feedline.engine.evaluation.sizing import (
@@ -24,7 +24,6 @@ from feedline.engine.evaluation.sizing import (
 )
 from feedline.models.cutmix import cutmix_loss
 from feedline.models.fusion import FeatureFusion
-from feedline.models.last_step import ChooseRule
 from feedline.models.losses import CrossEntropy, loss_for, refuse_unweighted
 from feedline.models.metrics import F1, EpochMetrics, MetricOptions, metrics_for, named_metrics
 from feedline.models.networks import default_network
@@ -115,7 +114,7 @@ class Classifier(LightningModule):
         """Add a `ModelCheckpoint(monitor=…)` here, and that value chooses best.ckpt."""
         return [
             Calibrate(),  # after each validation, sets `self.calibration`
-            ChooseRule(),  # only for windows of a table: see last_step.py
+            *data_callbacks(self),  # only windows of a table have any
         ]
 
     # The steps. A batch is a dict of `input`, `label` and perhaps `length` and `features`.

@@ -7,6 +7,7 @@ from makers import column, image_folders, images, notes, photo, ready, save, sid
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from sklearn.datasets import load_digits
 
+from feedline import DataError
 from feedline.data.digits import DigitsDataModule
 from feedline.engine.duplicates.families import ALL_ALIKE
 from feedline.engine.duplicates.nearby import close_pairs
@@ -215,3 +216,47 @@ def test_close_sketches_are_found_among_many():
     sketches[-200:] = sketches[:200] + random.normal(0, 2.5, (200, 96))
     pairs = close_pairs(sketches.clip(-127, 127).astype(np.int8), 0.97)
     assert sorted(pairs.tolist()) == [[n, 4800 + n] for n in range(200)]
+
+
+@pytest.mark.parametrize("copies", [3, 12])
+@pytest.mark.parametrize("fixed_by", ["split", "time"])
+@pytest.mark.parametrize("target", ["numbers", "class"])
+def test_copies_across_a_given_split_or_a_time_are_skipped_whatever_their_labels(copies, fixed_by, target):
+    random = np.random.default_rng(0)
+    rows = [["path", "label", fixed_by]]
+    for n in range(14):
+        for k in range(copies):
+            label = n + random.normal(0, 0.3) if target == "numbers" else random.integers(2)
+            when = random.random() + n / 7
+            path = save(f"photos/{n}-{k}.jpg", photo(n, (64, 64)), quality=95 - 4 * k)
+            rows.append([path, label, when if fixed_by == "time" else ["train", "test"][when > 1.8]])
+    module = images(write_table("t.csv", rows), target=target, **{f"{fixed_by}_column": fixed_by})
+    used = {(id.split("-")[0], side) for id, side in sides(module).items() if side != "skipped"}
+    assert len(used) == len({name for name, _ in used})
+    assert "skipped" in sides(module).values()
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_where_each_class_is_one_recording_it_stops(classes):
+    for n in range(classes):
+        for k in range(12):
+            save(f"photos/{n}/{k}.jpg", shot(photo(n), k))
+    with pytest.raises(DataError, match=r"no fair split.*group_column or pattern.*copies to exact"):
+        images()
+    assert "skipped" not in sides(images(copies="exact")).values()
+    assert "skipped" not in sides(images(pattern=r"(?P<group>\d+)\.jpg")).values()
+
+
+@pytest.mark.parametrize("same_scene", [True, False])
+def test_one_class_of_empty_frames_is_a_fixed_camera_only_if_the_others_show_that_scene(same_scene):
+    scene = photo(99)
+    for n in range(20):
+        save(f"photos/empty/{n}.jpg", shot(scene, n))
+        other = shot(scene if same_scene else photo(n), 50 + n)
+        other.paste(photo(n).crop((0, 0, 90, 80)), (5 * n, 40))
+        save(f"photos/visitor/{n}.jpg", other)
+    if same_scene:
+        assert len({(id.split("/")[0], side) for id, side in sides(images()).items()}) == 6
+    else:
+        with pytest.raises(DataError, match="no fair split"):
+            images()

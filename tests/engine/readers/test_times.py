@@ -45,3 +45,23 @@ def test_a_month_after_the_year_is_no_decimal():
 )
 def test_numbers_that_grow_with_time_are_not_questioned(values):
     assert read_times(column_of(values)).tolist() == list(map(float, values))
+
+
+@pytest.mark.parametrize(
+    ("written", "time_format"),
+    [
+        (["2024-03-31 01:00 CET", "2024-03-31 03:00 CEST", "2024-03-31 04:00 CEST"], None),
+        (["Sun Nov 03 01:00:00 EDT 2024", "Sun Nov 03 01:00:00 EST 2024", "Sun Nov 03 02:00:00 EST 2024"], None),
+        (["1/13/2024 11:00 PM IST", "1/14/2024 12:00 AM IST", "1/14/2024 1:00 AM IST"], None),
+        (["31.12.2024 23:00", "31.12.2024 24:00", "01.01.2025 01:00"], None),
+        (["2024-01-31T23:00:00", "2024-01-31T24:00:00", "2024-02-01T01:00:00"], None),
+        (["2024-01-31 23", "2024-01-31 24", "2024-02-01 1"], "%Y-%m-%d %H"),
+    ],
+)
+def test_zones_and_the_hour_24_are_read(written, time_format):
+    assert np.diff(read_times(column_of(written), time_format)).tolist() == [3600, 3600]
+
+
+def test_several_zones_that_are_not_known_are_named():
+    with pytest.raises(DataError, match=r"several zones \(IDT, IST\)"):
+        read_times(column_of(["2024-03-01 01:00 IST", "2024-06-01 01:00 IDT"]))

@@ -1,11 +1,12 @@
 """Runs beside each other, on the test rows that they share."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from makers import QUICK, command, metrics, needs, write_table
+from makers import QUICK, command, metrics, needs, photo, save, train, write_table
 
 from feedline.engine.targets.interval import difference, fraction_correct, tries
 
@@ -118,3 +119,17 @@ def false_claims(groups, size, trials, seed=0):
 @pytest.mark.parametrize(("groups", "size"), [(400, 1), (30, 10), (6, 100)])
 def test_runs_of_equal_skill_differ_about_once_in_twenty(groups, size):
     assert 0.025 <= false_claims(groups, size, 600) <= 0.07
+
+
+@pytest.mark.slow
+def test_photos_that_only_share_their_names_are_not_paired_and_those_saved_anew_are():
+    for root, first in (("a", 0), ("anew", 0), ("strangers", 100)):
+        for n in range(20):
+            path = f"{root}/{'train' if n < 12 else 'test'}/{n % 2}/{n}.jpg"
+            save(path, photo(first + n, (64, 64)), quality=60 if root == "anew" else 90)
+        train(root=root, out=f"run_{root}")
+    assert compared("run_a", "run_anew")[0]["rows"] == 8
+    for _ in ("by the checkpoints", "by split.csv"):
+        with pytest.raises(SystemExit, match="share no test row"):
+            command("compare", "run_a", "run_strangers")
+        shutil.rmtree("run_strangers/checkpoints", ignore_errors=True)

@@ -79,6 +79,22 @@ def test_mirrored_and_turned_copies_of_seen_photos_are_skipped_without_the_origi
 
 
 @pytest.mark.slow
+def test_cropped_copies_are_skipped_while_the_runs_own_photos_are_there(capsys):
+    for n in range(28):
+        save(f"photos/{n % 2}/{n}.jpg", photo(n))
+        save(f"cropped/{n % 2}/{n}.jpg", photo(n).crop((20, 5, 190, 140)))
+    train()
+    assert evaluate("--data.root", "cropped") == ids_in("run", "test")
+    assert "Could not check" not in capsys.readouterr().out
+    Path("photos", min(ids_in("run", "train"))).unlink()
+    for unchecked in ("1 row", "24 rows"):
+        shutil.rmtree("scored")
+        evaluate("--data.root", "cropped")
+        assert f"altered copies of {unchecked} that the run saw" in capsys.readouterr().out
+        shutil.rmtree("photos", ignore_errors=True)
+
+
+@pytest.mark.slow
 def test_the_rest_of_a_seen_group_is_skipped():
     image_folders(), train("--data.pattern", r"/(?P<group>\d+)")
     seen, also_seen = sorted({id[4:-4] for id in ids_in("run", "train")})[:2]

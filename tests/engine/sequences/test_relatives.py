@@ -8,8 +8,7 @@ import soundfile
 import soxr
 from makers import column, ready
 
-from feedline import AudioDataModule, SequenceDataModule
-from feedline.engine.duplicates.families import ALL_ALIKE
+from feedline import AudioDataModule, DataError, SequenceDataModule
 
 
 def arrays(rows, **options):
@@ -69,10 +68,12 @@ def test_a_preamble_that_all_recordings_share_does_not_hide_their_windows():
     assert_a_family_for_each_original(arrays(rows))
 
 
-def test_the_windows_of_a_single_recording_cannot_be_kept_together_and_it_says_so():
+def test_the_windows_of_a_single_recording_have_no_fair_split():
     recording = walk(0, 1000)
-    prepared = arrays({f"0-{k}": recording[k : k + 60] for k in range(0, 900, 30)}).for_training()
-    assert prepared.findings[0].text.startswith(f"30 rows: {ALL_ALIKE.text}")
+    rows = {f"0-{k}": recording[k : k + 60] for k in range(0, 900, 30)}
+    with pytest.raises(DataError, match=r"no fair split: 30 samples.*time_column.*copies to exact"):
+        arrays(rows)
+    assert len(set(arrays(rows, copies="exact").decode_samples().copies)) == 30
 
 
 def test_token_ids_may_share_a_phrase_but_not_a_passage():

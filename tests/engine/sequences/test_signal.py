@@ -11,7 +11,7 @@ import soundfile
 import soxr
 import torch
 import yaml
-from makers import QUICK, command, notes, read_csv, ready, stored, write_table
+from makers import QUICK, command, notes, read_csv, ready, sides, stored, write_table
 
 from feedline import AudioDataModule, DataError, SequenceDataModule
 
@@ -85,13 +85,21 @@ def test_a_fill_value_in_many_rows_asks():
     with pytest.raises(DataError) as refusal:
         series()
     missing, real = map(yaml.safe_load, re.findall(r"fill_values to (\[.*?\])", str(refusal.value)))
-    assert (len(notes(series(fill_values=missing))), notes(series(fill_values=real))) == (10, {})
+    assert list(sides(series(fill_values=missing)).values()).count("skipped") == 10
+    assert notes(series(fill_values=real, clip_spikes=False)) == {}
 
 
-@pytest.mark.parametrize("spike", [lambda random: 1000, lambda random: random.uniform(50, 5000)])
-def test_real_spikes_stay(spike):
-    arrays(lambda n, random: marked(spike(random), 40 * (n % 2))(n, random))
+def test_peaks_of_many_heights_stay():
+    arrays(lambda n, random: marked(random.uniform(50, 5000), 40 * (n % 2))(n, random))
     assert notes(series()) == {}
+
+
+def test_peaks_of_one_height_are_clipped_and_still_stand_out():
+    arrays(lambda n, random: marked(1000, 40 * (n % 2))(n, random))
+    module = series()
+    assert "skipped" not in sides(module).values()
+    for sample in module.dataset("val"):
+        assert (sample["input"].max() > 5) == bool(sample["label"])
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import feedline
 
 @pytest.mark.slow
 @pytest.mark.parametrize("back", [0, 1])
-def test_a_plain_rule_answers_unless_the_network_is_better(back):
+def test_a_plain_rule_answers_unless_the_network_is_better(back, capsys):
     """The label is the level of x now, or whether it has swung widely since the step before."""
     random = np.random.default_rng(0)
     label = random.integers(0, 2, 60).repeat(15)
@@ -20,6 +20,9 @@ def test_a_plain_rule_answers_unless_the_network_is_better(back):
     command("train", *data, *QUICK, "--trainer.max_epochs", 4, "--model.lr", 0.02, "--out", "run")
     assert weights("run", "best")["net.rule"][:-1].any(dim=1).tolist() == [False, not back]
     assert metrics("run")["test"]["accuracy"] > 0.85
+    assert ("The network answers" if back else "regression on the last step's x answers") in capsys.readouterr().out
+    command("train", *data, *QUICK, "--data.linear_rules", False, "--out", "without")
+    assert not weights("without", "best")["net.rule"].any() and "The network answers" in capsys.readouterr().out
 
     Path("t.csv").rename("new.csv")
     predicted = feedline.load("run/checkpoints/best.ckpt").predict(["new.csv"]).set_index("id").prediction

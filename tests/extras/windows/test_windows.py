@@ -113,16 +113,12 @@ def test_missing_values_are_filled_from_the_past_alone_and_counted():
     assert "-9999" not in findings(windows(frame, fill_values=[]))
 
 
-def test_what_is_no_feature_is_listed_and_a_giveaway_is_pointed_out():
+def test_what_is_no_feature_is_listed():
     frame = sensors().assign(No=range(1, 301), hour=np.arange(300) % 24, remark="fine", blank=None, subject=1)
+    frame["unix"] = 1.7e9 + 60 * np.arange(300)
     said = findings(module := windows(frame))
-    assert module.for_training().statistics["features"] == ["heat", "light", "hour", "subject"]
-    assert "No (a row number), remark (not numbers), blank (empty)" in said
-    assert "If subject tells series apart" in said
-    assert "all but follows" not in said
-    assert "follows from code alone" in findings(windows(frame.assign(code=(frame.label == "in") * 7)))
-    ahead = frame.assign(heat=(walk := (frame.heat - 20).cumsum()), next=walk.shift(-1))
-    assert "follows from next alone" in findings(windows(ahead, target="numbers", label_column="heat", horizon=1))
+    assert module.for_training().statistics["features"] == ["heat", "light", "hour"]
+    assert "No (a row number), remark (not numbers), blank (empty), subject (an id), unix (a time)" in said
 
 
 def test_the_label_is_a_feature_only_with_a_horizon():
@@ -185,8 +181,10 @@ def test_a_recording_with_one_label_stays_whole(window):
         assert id.startswith(module.classes[label])
 
 
-def test_one_recording_for_each_class_is_cut_with_a_warning():
-    module = windows(None, recordings(1))
+def test_one_recording_for_each_class_is_cut_only_on_request():
+    with pytest.raises(DataError, match=r"no fair split.*whole_series to false"):
+        windows(None, recordings(1))
+    module = windows(None, "moves", whole_series=False)
     assert len({(id.split("/")[0], side) for id, side in sides(module).items() if side != "skipped"}) == 6
     assert "says little about new ones" in findings(module)
 
@@ -263,6 +261,8 @@ def test_the_module_keeps_the_promises_and_a_leak_in_its_statistics_would_show(m
     assert same_batches(module.train_dataloader(), windows(None, target="steps", num_workers=2).train_dataloader())
     assert torch.equal(module.dataset("val")[0]["input"], next(iter(module.val_dataloader()))["input"][0])
     fit = Windows.step_statistics
-    monkeypatch.setattr(Windows, "step_statistics", lambda windows, rows: fit(windows, windows.steps.held()))
+    monkeypatch.setattr(
+        Windows, "step_statistics", lambda windows, rows, clip: fit(windows, windows.steps.held(), clip)
+    )
     with pytest.raises(BrokenPromise, match="test steps changes mean"):
         check_datamodule(module)

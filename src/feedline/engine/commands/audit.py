@@ -29,4 +29,4 @@ def main(arguments: list[str]) -> None:
     with folder.cleared_if_unwritten(out):
         data.write_split(out)
         write_report(out, data.name, data.cautions, data.report())
-    summary.show(summary.about_data(data, data.cautions), out)
+    summary.show([*summary.about_shortcut(data), *summary.about_data(data, data.cautions)], out)

@@ -86,7 +86,8 @@ def _conclude(out: Path, options: dict[str, Any], folds: list[PreparedData], fol
     refusals = [refusal for scores in fold_scores for refusal in scores.refusals][:1]
     write_report(out, data.name, data.cautions + refusals, data.report() | {"scope": scope}, view or {"remarks": lines})
     findings = list(dict.fromkeys(text for fold in folds for text in fold.findings))
-    said = [*summary.headed("Data", [about]), *summary.headed("Attention", refusals + findings), *lines]
+    said = summary.about_shortcut(data, fold_scores[0])
+    said += [*summary.headed("Data", [about]), *summary.headed("Attention", refusals + findings), *lines]
     summary.show([*said, *summary.about_scores(whole), *summary.about_next(view)], out)
 
 

@@ -5,7 +5,8 @@ A row's "family" is the column of split.csv that names the rows kept in one spli
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +19,14 @@ from feedline.engine.digests import Array
 from feedline.engine.duplicates.families import components
 from feedline.engine.errors import DataError
 from feedline.engine.readers.tables import read_table
+from feedline.engine.samples import SKIPPED
 from feedline.engine.samples.columns import as_text, cells
+from feedline.engine.split.recall import read_record, read_split_csv
+from feedline.engine.split.split_csv import family_key
 from feedline.engine.targets.registry import target_class
 
 MIN_AGREEING_IDS = 0.75  # ids are trusted if this fraction of those in both runs name the same rows
+MIN_SKETCH_COSINE = 0.95  # between two rows of one name, for one to be the other saved anew
 
 
 class Row(NamedTuple):
@@ -30,6 +35,11 @@ class Row(NamedTuple):
     label: str
     group: str
     family: str
+
+
+class Content(NamedTuple):
+    digest: int
+    sketch: Array  # empty if there is none
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,7 @@ class Finished:
     target: Target
     lines: dict[str, list[str]]  # the columns of predictions.csv, for the test rows
     rows: dict[str, Row]  # every row of split.csv, by id
+    contents: dict[str, Content]  # by id, for the rows whose content is known
 
     @classmethod
     def read(cls, path: Path) -> "Finished":
@@ -64,7 +75,8 @@ class Finished:
             rows |= {id: row for id, row in listed if row.family}  # a skipped row has none
         if not (scores := json.loads((path / "metrics.json").read_text("utf-8")).get("test")):
             raise DataError(f"{path} has no test rows.")
-        return cls(path, options, of_windows, target_class(scores.get("target", "class"))(), lines, rows)
+        target = target_class(scores.get("target", "class"))()
+        return cls(path, options, of_windows, target, lines, rows, {} if of_windows else _contents(path, rows))
 
     @property
     def ids(self) -> list[str]:
@@ -82,7 +94,8 @@ class Finished:
 def shared_rows(one: Finished, other: Finished) -> tuple[list[int], list[int]]:
     """The positions, in each run's `ids`, of the test rows that both runs have.
 
-    Rows are matched by family first and by id second, as files get renamed and the rows of a table shift.
+    Rows are matched by family first and by id second, as files get renamed and the rows of a table shift. Rows whose
+    contents are known to differ are never matched.
     """
     ours, theirs = one.ids_by_family(), other.ids_by_family()
     matched: dict[str, str] = {}  # from an id of `other` to an id of `one`
@@ -100,9 +113,43 @@ def shared_rows(one: Finished, other: Finished) -> tuple[list[int], list[int]]:
         for key, ids in theirs.items():
             if not other.rows[ids[0]].group:
                 matched.update(zip(ids, ours.get(key, ()), strict=False))
+    known = {content.digest for content in one.contents.values()}
+    matched = {
+        id: ours_id
+        for id, ours_id in matched.items()
+        if not _differ(one.contents.get(ours_id), other.contents.get(id), known)
+    }
     position = {id: at for at, id in enumerate(one.ids)}
     other_rows = [at for at, id in enumerate(other.ids) if matched.get(id) in position]
     return [position[matched[other.ids[at]]] for at in other_rows], other_rows
+
+
+def _differ(ours: Content | None, theirs: Content | None, known: set[int]) -> bool:
+    """Whether `theirs` can be told to be another sample: no row of ours has its digest, and the sketches are unlike."""
+    if ours is None or theirs is None or theirs.digest in known:
+        return False
+    if len(ours.sketch) != len(theirs.sketch):
+        return True
+    one, other = ours.sketch.astype(float), theirs.sketch.astype(float)
+    return not one @ other > MIN_SKETCH_COSINE * np.linalg.norm(one) * np.linalg.norm(other)
+
+
+def _contents(path: Path, rows: dict[str, Row]) -> dict[str, Content]:
+    """From the run's checkpoint or, with none, from the family keys of the rows that have no group or duplicate."""
+    for folder in (path, path / "fold-0"):
+        if any(folder.glob("checkpoints/*.ckpt")):
+            with suppress(DataError):
+                samples, families = read_split_csv(folder)
+                record = read_record(folder, samples, families)
+                used = record.split != SKIPPED
+                contents = map(Content, record.raw[used].tolist(), record.sketch[used])
+                return dict(zip(samples.texts("id"), contents, strict=True))
+    sizes = Counter(row.family for row in rows.values())
+    return {
+        id: Content(key, np.zeros(0))
+        for id, row in rows.items()
+        if sizes[row.family] == 1 and not row.group and (key := family_key(row.family))
+    }
 
 
 def _same_label_and_group(one: Row, other: Row) -> bool:

@@ -1,7 +1,7 @@
 """The values that the whole engine passes around. Nothing here knows of pixels, words or sound."""
 
 from feedline.engine.core.decoded import DecodedDataset
-from feedline.engine.core.modality import Modality, Statistics
+from feedline.engine.core.modality import Metadata, Modality, Statistics
 from feedline.engine.core.prepared import FittedSplit, Prepared, Run, Transforms
 from feedline.engine.core.target import Calibration, Metric, Results, Target
 
@@ -9,6 +9,7 @@ __all__ = [
     "Calibration",
     "DecodedDataset",
     "FittedSplit",
+    "Metadata",
     "Metric",
     "Modality",
     "Prepared",

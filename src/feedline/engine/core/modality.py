@@ -16,6 +16,15 @@ Statistics = dict[str, Any]  # all that was fitted on the training rows, as plai
 
 
 @dataclass(frozen=True)
+class Metadata:
+    """What is known of M samples apart from their content, in which to look for a shortcut to the label."""
+
+    columns: dict[str, Array]  # each [M] or [M,D], under a name that fits in a sentence
+    fair: tuple[str, ...] = ()  # those that are no shortcut, as a forecast's own past is not
+    classes: Array | None = None  # [M] to predict in place of a label at each step, or -1
+
+
+@dataclass(frozen=True)
 class Modality:
     """A frozen value whose fields are its options. It keeps nothing of any data.
 
@@ -34,6 +43,11 @@ class Modality:
     @property
     def reads_series(self) -> bool:
         """Whether a table may hold a sample on each line, with a column for each step."""
+        return False
+
+    @property
+    def has_measurements(self) -> bool:
+        """Whether the inputs are the user's own numbers, which may have spikes."""
         return False
 
     # Decoding.
@@ -67,6 +81,10 @@ class Modality:
         """Skip or remark on single rows. `statistics` is empty unless it comes from a checkpoint."""
         return []
 
+    def note_spikes(self, store: Store, rows: Array, statistics: Statistics) -> list[Note]:
+        """Flag those of these rows that have values outside the statistics' `bounds`."""
+        return []
+
     def similarity(self) -> Similarity:
         """The searches for near duplicates."""
         return Similarity()
@@ -74,6 +92,10 @@ class Modality:
     def profile(self, store: Store, rows: Array) -> Array | None:
         """A short feature vector for each of these rows, in which undeclared groups can show."""
         return None
+
+    def metadata(self, store: Store, rows: Array, statistics: Statistics) -> Metadata:
+        """The sizes, depths and the like of these rows."""
+        return Metadata({})
 
     def check_batches(self, training: BatchDataset, scored: BatchDataset, rows: Array) -> None:
         """Try a user's transforms on these training rows, and refuse them if they would spoil the score."""
@@ -83,6 +105,10 @@ class Modality:
         return None
 
     # Batching.
+
+    def for_scoring(self, store: Store, split: Array) -> Store:
+        """Where rows overlap: a store in which no label is in two held-out rows. `split` has each row's."""
+        return store
 
     def lengths(self, store: Store, rows: Array) -> Array | None:
         """The lengths by which these rows are bucketed, or None if they are not."""

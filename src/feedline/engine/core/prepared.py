@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,7 @@ class Run:
     statistics: Statistics
     record: Record
     root: str
+    options: dict[str, Any] = field(default_factory=dict)  # of its DataModule, if it was restored
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,10 @@ class Prepared:
     def batches(self, split: str) -> BatchDataset:
         """A dataset that collates any rows into a batch, with this split's transform."""
         training = split == "train"
-        store = self.decoded.store
+        store = self.decoded.store if training else self.decoded.modality.for_scoring(self.decoded.store, self.split)
+        labels = self.target.training_labels(self.labels) if training else self.labels
         collate = {"train": self.transforms.train, "val": self.transforms.val, "test": self.transforms.test}[split]
-        columns: dict[str, RowValues] = dict(self.decoded.modality.columns(self.samples, self.labels))
+        columns: dict[str, RowValues] = dict(self.decoded.modality.columns(self.samples, labels))
         if self.features is not None:
             columns["features"] = self.features
         if "target" in store.parts:

@@ -82,6 +82,10 @@ class Target:
         """This target with what it learnt from the training rows, and any `class_weights`."""
         return self, {"class_weights": self.tags(samples).weights(self.names, rows)}
 
+    def training_labels(self, labels: Array) -> Array:
+        """What `parse` gave, as training batches have it."""
+        return labels
+
     def collate(self, inputs: Collate, training: bool) -> Collate:
         """Wrap the inputs' transform, so that its batches have the cached targets too."""
         return inputs

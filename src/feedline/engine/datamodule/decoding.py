@@ -36,7 +36,9 @@ class Listed:
         samples = screen_rows(target.screen(with_named_columns(self.find(), options), options), options.root)
         samples, store = self.store(samples, modality, target)
         pa.default_memory_pool().release_unused()  # Arrow would keep what reading the tables took
-        samples, copies = find_families(samples, store, modality.similarity(), options)
+        samples, copies = find_families(
+            samples, store, modality.similarity(), options, target=target.name, new_run=not self.module.is_restored()
+        )
         return DecodedDataset(options.root, modality, samples, store, copies)
 
     def open_inputs(self, modality: Modality) -> DecodedDataset:

@@ -41,7 +41,8 @@ def _shared(fitted: FittedSplit, module: ConfiguredData) -> Iterator[Idle]:
             "encoding",
         )
         yield Idle(
-            (*LAYOUT_OPTIONS, *splitting, *parsing, "fill_values"), "that was settled when the shards were packed"
+            (*LAYOUT_OPTIONS, *splitting, *parsing, "fill_values", "clip_spikes"),
+            "that was settled when the shards were packed",
         )
         if not ("features" in samples or "weight" in samples):
             yield Idle(("decimal",), "no column is read as numbers")
@@ -73,6 +74,8 @@ def _shared(fitted: FittedSplit, module: ConfiguredData) -> Iterator[Idle]:
         yield Idle(("time_format",), "the rows have no time")
     if module.fill_values and not (statistics.get("fills") or samples.reasons.keys() & {STAND_IN, FILLED}):
         yield Idle(("fill_values",), "no number has such a value")
+    if not (target.name == "numbers" or "features" in samples or fitted.decoded.modality.has_measurements):
+        yield Idle(("clip_spikes",), "no numbers are standardised")
     for name, part in (("val_fraction", VAL), ("test_fraction", TEST)):
         is_given_part = part not in fitted.assignment.shares and part in fitted.assignment.split
         if is_given_part and not (module.fold or module.split_from or module.resplit):

@@ -144,7 +144,8 @@ class ManagedData(ConfiguredData):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         statistics = dict(state_dict["fitted"])
         target = restored_target(state_dict["classes"], statistics, self.make_target())
-        self.__run = Run(target, statistics, Record.from_tensors(state_dict["rows"]), state_dict["root"])
+        record = Record.from_tensors(state_dict["rows"])
+        self.__run = Run(target, statistics, record, state_dict["root"], state_dict.get("options", {}))
         self.__training = self.__test = None  # Lightning restores after setup, and the run's values must win
         self.__calls_model_hook = state_dict.get("model_hook", False)
         reopen_cut_epoch(self.trainer)

@@ -11,13 +11,14 @@ import numpy as np
 from feedline.engine.core import DecodedDataset, FittedSplit, Prepared, Run, Statistics, Target
 from feedline.engine.datamodule.configured import ConfiguredData
 from feedline.engine.datamodule.idle import refuse_idle_options
+from feedline.engine.datamodule.own_rows import near_own_rows
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
 from feedline.engine.features import encode_features
 from feedline.engine.loading.collate import BatchDataset
 from feedline.engine.loading.job import Job, digest_batch, is_random, is_reproducible
 from feedline.engine.options import Options
-from feedline.engine.samples import SKIPPED, TEST, TRAIN, Samples
+from feedline.engine.samples import SKIPPED, TEST, TRAIN, Note, Samples
 from feedline.engine.samples.screen import refuse_mostly_unsuited, refuse_widely_broken
 from feedline.engine.split.ancestors import seen_by_ancestors
 from feedline.engine.split.assign import Assignment
@@ -152,14 +153,14 @@ def unseen(decoded: DecodedDataset, run: Run, module: ConfiguredData, new_groups
     if not (own_root or decoded.packed) and run.target.scored:
         samples = samples.with_notes(*withheld_notes(samples, module))
     named_groups = decoded.modality.named_groups and not new_groups
-    assignment = decoded.splitter.unseen(
-        samples, decoded.store.index, decoded.copies, run.record, module, own_root=own_root, named_groups=named_groups
-    )
+    near_seen, unchecked = (None, []) if own_root else near_own_rows(decoded, run, module)
+    how = {"own_root": own_root, "named_groups": named_groups, "near_seen": near_seen}
+    assignment = decoded.splitter.unseen(samples, decoded.store.index, decoded.copies, run.record, module, **how)
     prepared = _assemble(FittedSplit(decoded, samples, assignment, run.target, run.statistics), module, named_groups)
     if not len(prepared.rows_in("test")):
         reasons = "; ".join(reason.text for reason in prepared.samples.reasons if reason.skips)
         raise DataError(f"{decoded.root} has no row left to score. Its rows are skipped as: {reasons}.")
-    return prepared
+    return replace(prepared, findings=[*unchecked, *prepared.findings])
 
 
 def inputs(decoded: DecodedDataset, run: Run, module: ConfiguredData) -> Prepared:
@@ -169,10 +170,14 @@ def inputs(decoded: DecodedDataset, run: Run, module: ConfiguredData) -> Prepare
     split = np.where(samples.skipped, SKIPPED, TEST)
     labels, _ = run.target.parse(samples.unlabelled())
     features, notes = encode_features(samples, run.statistics, module)
-    samples = samples.with_notes(*notes)
+    samples = samples.with_notes(*notes, *_spikes(decoded, samples, run.statistics))
     transforms = module.make_transforms(run.statistics)
     target, statistics = run.target, run.statistics
     return Prepared(decoded, samples, split, decoded.copies, labels, target, statistics, transforms, [], features)
+
+
+def _spikes(decoded: DecodedDataset, samples: Samples, statistics: Statistics) -> list[Note]:
+    return decoded.modality.note_spikes(decoded.store, samples.used, statistics) if "bounds" in statistics else []
 
 
 def _assemble(fitted: FittedSplit, module: ConfiguredData, named_groups: bool = True) -> Prepared:
@@ -183,7 +188,8 @@ def _assemble(fitted: FittedSplit, module: ConfiguredData, named_groups: bool = 
     notes += seen_by_ancestors(decoded, samples, assignment.split, fitted.statistics, module, named_groups)
     samples = samples.with_notes(*notes)
     features, feature_notes = encode_features(samples, fitted.statistics, module)
-    samples = samples if decoded.packed else samples.with_notes(*feature_notes)
+    if not decoded.packed:
+        samples = samples.with_notes(*feature_notes, *_spikes(decoded, samples, fitted.statistics))
     split = assignment.split.astype(np.int8)
     for note in notes:
         if note.reason.skips:

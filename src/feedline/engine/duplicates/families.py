@@ -7,16 +7,14 @@ from scipy.sparse import csgraph
 from feedline.engine.cache import Store
 from feedline.engine.digests import Array
 from feedline.engine.duplicates.nearby import equal_pairs
+from feedline.engine.duplicates.scenes import LARGE_SHARE, Families
 from feedline.engine.duplicates.search import DescriptorsByDigest, find_links
 from feedline.engine.duplicates.similarity import Similarity
+from feedline.engine.errors import DataError, some
 from feedline.engine.options import Options
 from feedline.engine.samples import Reason, Samples
-from feedline.engine.samples.columns import factorize
+from feedline.engine.samples.columns import is_blank
 
-MIN_LARGE_FAMILY = 10  # distinct samples. Fewer are never put down to a uniform dataset
-LARGE_SHARE = 0.2  # the share of all rows that suspect families, such as those with mixed labels, may cover
-GIANT_SHARE = 0.4  # the share of all rows that any one family may cover
-LABEL_NOISE = 0.05  # the share of a family that may simply be mislabelled
 ALL_ALIKE = Reason(
     "too alike as a whole to be searched for altered copies. If they are frames or windows of a few recordings, "
     "declare groups or a time. If they are separate samples, set copies to exact",
@@ -26,7 +24,13 @@ ALL_ALIKE = Reason(
 
 
 def find_families(
-    samples: Samples, store: Store, similarity: Similarity, options: Options, known: DescriptorsByDigest | None = None
+    samples: Samples,
+    store: Store,
+    similarity: Similarity,
+    options: Options,
+    known: DescriptorsByDigest | None = None,
+    target: str = "classes",
+    new_run: bool = False,
 ) -> tuple[Samples, Array]:
     """Find the exact duplicates among N samples and, unless `options.copies` is `exact`, the near duplicates.
 
@@ -36,6 +40,8 @@ def find_families(
         similarity: The modality's searches for near duplicates.
         options: The options of the DataModule.
         known: Descriptors that are already computed, by `raw_digest`.
+        target: The name of the target, which says how to read the labels.
+        new_run: Raise a DataError where the families leave no fair split, rather than dissolve them.
 
     Returns:
         The samples, with a note on any that are too alike to be searched, and each row's family number `[N]`.
@@ -52,8 +58,14 @@ def find_families(
         if 2 * sum(map(len, links[: number + 1])) <= LARGE_SHARE * len(rows) and not alike.any():
             break  # so few links cannot cover much of the dataset
         family = components(len(rows), *np.concatenate(links[: number + 1]).T)
-        verdicts = _assess_families(samples, family, content, options, searches[number].proves)
-        rejected, suspect = (verdict[family] for verdict in verdicts)
+        families = Families(samples, store, family[content], np.bincount(family), target)
+        proves = searches[number].proves
+        recordings = families.recordings(proves, options)
+        declared = "time" in samples or not is_blank(samples["group"]).all()
+        if new_run and not declared and (unfair := recordings[family] & (proves | ~alike)).any():
+            raise _no_fair_split(samples, rows[unfair], options)
+        rejected = (recordings | families.scenes(proves, options))[family]
+        suspect = rejected if proves else (families.large | families.mixed)[family]
         # Among rows that are all alike, trust a stricter search only if none of its families there is suspect.
         dropped = rejected | (alike & suspect[alike].any())
         links[number] = links[number][~dropped[links[number][:, 0]]]
@@ -65,44 +77,14 @@ def find_families(
     return samples.with_notes(ALL_ALIKE.at(used[alike[content]])), copies
 
 
-def _assess_families(
-    samples: Samples, family: Array, content: Array, options: Options, proved: bool
-) -> tuple[Array, Array]:
-    """Decide which families reflect a uniform dataset rather than duplication.
-
-    `content` maps each used row to its distinct content, and `family` maps each content to one of F families. With
-    `proved`, the matches are certain, and only a family's size counts against it.
-
-    Returns:
-        Two masks `[F]`: the rejected families, which alone or together would leave no fair split; and the suspect ones,
-            which are large or have several labels.
-    """
-    contents = np.bincount(family)
-    sizes = np.bincount(family[content])
-    large = contents >= MIN_LARGE_FAMILY
-    shares = sizes / len(content)
-    giant = large & (shares > GIANT_SHARE)
-    if proved:
-        return giant, giant
-
-    def rows_by(column: str) -> sparse.csr_array:
-        """Count the rows of each family with each value of this column, `[F,values]`."""
-        values = factorize(samples[column])[1][samples.used]
-        return sparse.csr_array((np.ones(len(values), np.float32), (family[content], values)))
-
-    def largest(counts: sparse.csr_array) -> Array:
-        return np.asarray(counts.max(axis=1).toarray().ravel())
-
-    labels = rows_by("label")
-    minority = (sizes - largest(labels)) * (contents > 1)  # rows that are not of the family's commonest label
-    mixed = minority > LABEL_NOISE * sizes
-    whole_class = large & (largest(labels / np.maximum(labels.sum(axis=0), 1)) > 0.75)
-    # Mixed families can each go to one split. But if time or a given split fixes the splits, rows would be skipped.
-    fixed_splits = "time" in samples or (not options.resplit) & (largest(rows_by("split")) < sizes)
-    costly = whole_class | (mixed & fixed_splits)
-    too_costly = shares[costly].sum() > LARGE_SHARE and contents[costly].sum() >= MIN_LARGE_FAMILY
-    rejected = giant | (large & mixed & (shares > LARGE_SHARE)) | (costly & too_costly)
-    return rejected, large | (minority > 0)
+def _no_fair_split(samples: Samples, rows: Array, options: Options) -> DataError:
+    examples = some(samples.texts("id", np.sort(rows)[:2]))
+    return DataError(
+        f"{options.root} has no fair split: {len(rows):,} samples, such as {examples}, are near duplicates from one "
+        "recording for a whole class or for the whole set, so a model would be tested on what it was trained on. Add "
+        "other recordings. If there are several already, declare them with group_column or pattern, or give a "
+        "time_column. If these are separate samples that only look alike, set copies to exact."
+    )
 
 
 def components(count: int, one: Array, other: Array) -> Array:

@@ -27,7 +27,7 @@ def find_links(store: Store, rows: Array, similarity: Similarity, known: Descrip
     """
     contents = store.index["raw_digest"][rows]
     searches = similarity.searches()
-    cache = ArrayCache(store, digest([CODE, nearby.CODE, similarity, similarity.code]))
+    cache = _cache_of(store, similarity)
     result = cache.load("links")
     if result.get("of") == digest(contents):
         return [result[f"search_{number}"] for number in range(len(searches))]
@@ -135,6 +135,16 @@ def _descriptors(
     if np.any(at < 0):
         cache.save("marks", contents=contents, marks=joined, starts=starts)
     return joined, starts
+
+
+def cached_descriptors(store: Store, similarity: Similarity) -> DescriptorsByDigest:
+    """Those that an earlier search of this store has left in its cache."""
+    old = _cache_of(store, similarity).load("marks")
+    return dict(zip(old["contents"].tolist(), np.split(old["marks"], old["starts"][1:-1]), strict=True)) if old else {}
+
+
+def _cache_of(store: Store, similarity: Similarity) -> "ArrayCache":
+    return ArrayCache(store, digest([CODE, nearby.CODE, similarity, similarity.code]))
 
 
 class ArrayCache:

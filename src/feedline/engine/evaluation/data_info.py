@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 
 from feedline.engine.contract import HasClassCount, HasClassNames, HasVocabulary, SizedByData, Sizes
 from feedline.engine.core import Target
@@ -48,6 +48,12 @@ def loss_weights(model: LightningModule) -> torch.Tensor | None:
     module = ours(datamodule_of(model))
     weights: torch.Tensor | None = module.class_weights if module and module.balance == "loss" else None
     return weights
+
+
+def data_callbacks(model: LightningModule) -> list[Callback]:
+    """The callbacks that the DataModule has for the default networks."""
+    module = ours(datamodule_of(model))
+    return module.model_callbacks() if module else []
 
 
 def declared_sizes(data: object) -> Sizes:

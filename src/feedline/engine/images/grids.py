@@ -1,7 +1,6 @@
 """Read, check and standardise arrays `[C,...]` at their full depth, for `data/arrays.py`."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,14 @@ from feedline.engine.errors import DataError
 from feedline.engine.samples import UNREADABLE, Note, Samples
 from feedline.engine.samples.numbers import FILLS
 from feedline.engine.samples.screen import note_filled
+from feedline.engine.spikes import is_spike, note_spikes, spike_bounds, z_bounds
 from feedline.engine.workers import cores, thread_map
 
 MAX_AXES = 4  # the channels and up to three more
 MAX_VALUES = 1 << 27  # in one array
 FILL_FACTS: Fields = [("fill", "f8"), ("value_range", "f8", 2)]
 AT_ONCE = 1 << 18  # values that are standardised at a time, which stay in the CPU's cache
+SAMPLED = 20_000  # values of each channel, from which its bounds are taken
 LARGEST = 1e30  # a larger value is a mark for missing data, and its square would overflow
 
 
@@ -109,12 +110,33 @@ def note_fills(samples: Samples, store: Store, given: list[float] | None, asks: 
     return note_filled(samples, values, len(rows) if asks and given is None else None)
 
 
-def channel_statistics(store: Store, rows: Array) -> tuple[Array, Array]:
+def channel_bounds(store: Store, rows: Array) -> Array:
+    """Each channel's bounds for spikes, `[2,C]`, from a sample of these rows' values."""
+    rows = rows[:: len(rows) // 500 + 1]
+    random = np.random.default_rng(0)
+    arrays = (store[row]["input"] for row in rows.tolist())
+    values = [array[:, random.integers(array.shape[1], size=SAMPLED // len(rows))] for array in arrays]
+    return spike_bounds(np.concatenate(values, axis=1).T)
+
+
+def note_clipped(store: Store, rows: Array, bounds: list[list[float]]) -> Note:
+    """Flag the rows with spikes. Only those whose range exceeds some channel's bounds are read."""
+    low, high = store.index["value_range"][rows].T
+    rows = rows[(low < max(bounds[0])) | (high > min(bounds[1]))]
+    counts = np.array([is_spike(store[row]["input"].T, bounds).sum() for row in rows.tolist()], np.int64)
+    store.release_memory()
+    return note_spikes(rows[counts > 0], int(counts.sum()))
+
+
+def channel_statistics(store: Store, rows: Array, bounds: Array | None) -> tuple[Array, Array]:
     """Compute each channel's mean and standard deviation, `[C]`, over all values of these rows."""
-    origin = store[int(rows[0])]["input"][:, :1].astype(np.float64)  # so a constant channel's variance is exactly 0
+    low, high = (-np.inf, np.inf) if bounds is None else bounds[..., None]
+    # Measured from one value, so that a constant channel's variance is exactly 0.
+    origin = store[int(rows[0])]["input"][:, :1].astype(np.float64).clip(low, high)
 
     def moments(row: int) -> Array:
         centred = store[row]["input"] - origin
+        centred.clip(low - origin, high - origin, out=centred)
         return np.stack([centred.mean(axis=1), centred.var(axis=1)])
 
     means, variances = np.stack(list(thread_map(moments, rows.tolist(), cores())), axis=1)
@@ -124,10 +146,12 @@ def channel_statistics(store: Store, rows: Array) -> tuple[Array, Array]:
 
 
 class Standardizer:
-    """Writes `(array - mean) / std`, with a mean and a standard deviation `[C]`, for arrays of the shape `[C,...]`."""
+    """Writes `(array - mean) / std`, clipped to any `bounds`, by the statistics of arrays `[C,...]`."""
 
-    def __init__(self, shape: Sequence[int], mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(self, statistics: dict[str, Any]) -> None:
+        shape, mean, std = (statistics[name] for name in ("array_shape", "mean", "std"))
         by_channel = (-1, *[1] * (len(shape) - 1))
+        self.bounds = z_bounds(statistics).reshape(2, *by_channel).astype(np.float32)
         self.mean = np.reshape(mean, by_channel)
         self.at_once = (AT_ONCE - 1) // math.prod(shape)  # arrays
         # NumPy is twice as fast where it need not broadcast along short rows.
@@ -143,10 +167,17 @@ class Standardizer:
                 chunk = np.stack(arrays[start : start + self.at_once], out=out[start : start + self.at_once])
                 chunk -= self.offset
                 chunk *= self.gain
+                self._clip(chunk)
             return
         for array, row in zip(arrays, out, strict=True):
             np.subtract(array, self.offset if is_exact else self.mean, out=row, casting="same_kind")
             row *= self.gain
+            self._clip(row)
+
+    def _clip(self, values: Array) -> None:
+        low, high = self.bounds
+        if values.min() < low.max() or values.max() > high.min():  # looking is several times faster than clipping
+            values.clip(low, high, out=values)
 
 
 def picture(array: Array) -> Image.Image:

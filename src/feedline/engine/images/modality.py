@@ -15,7 +15,7 @@ from PIL import Image
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from feedline.engine.cache import Decoded, Fields, Sample, Store, pool
-from feedline.engine.core import Modality, Statistics
+from feedline.engine.core import Metadata, Modality, Statistics
 from feedline.engine.digests import Array, digest_code
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.errors import DataError
@@ -134,6 +134,17 @@ class Images(Modality):
 
     def profile(self, store: Store, rows: Array) -> Array | None:
         return image_features(store, rows)
+
+    def metadata(self, store: Store, rows: Array, statistics: Statistics) -> Metadata:
+        index = store.index[rows]
+        width, height = index["original"].T
+        return Metadata(
+            {
+                "the size in pixels": np.stack([width, height, width / np.maximum(height, 1)], axis=1),
+                "being grey or in colour": np.ptp(index["mean"], axis=1) < 1e-3,
+                "the bit depth": index["range"][:, 1],
+            }
+        )
 
     def channel_statistics(
         self, store: Store, rows: Array, mean: Sequence[float] | None, std: Sequence[float] | None

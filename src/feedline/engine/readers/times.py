@@ -17,6 +17,33 @@ from feedline.engine.samples.columns import NUMBER, Column, as_text, cells, fact
 _YEAR_LAST = re.compile(r"(\w+,? )?(\d{1,2})[./_ -] ?(\d{1,2})[./_ -] ?(\d{4}|\d{2})(?!\d)(.*)")
 _YEAR_FIRST = re.compile(r"(\d{4})[._年] ?(\d{1,2})[._月] ?(\d{1,2})日?(.*)")
 _HAS_YEAR = re.compile(r"\d{4}|\d{1,2}[ -][^\W\d]{3,}\.?[ -]\d{2}|[^\W\d]{3,}\.? \d{1,2},? \d{2}")
+_ZONE = re.compile(r"(:\d\d(?:\.\d+)?(?: ?[AP]M)?) \(?(?![AP]M\b)([A-Z]{3,5})\b\)?(?! ?[+-]\d)")
+# Hours ahead of UTC, for the zones whose abbreviation changes in summer.
+_ZONE_HOURS = {
+    "UTC": 0,
+    "GMT": 0,
+    "BST": 1,
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "MEZ": 1,
+    "MESZ": 2,
+    "EET": 2,
+    "EEST": 3,
+    "EST": -5,
+    "EDT": -4,
+    "CST": -6,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+    "AEST": 10,
+    "AEDT": 11,
+    "NZST": 12,
+    "NZDT": 13,
+}
 _ADVICE = "Set time_format, such as '%d/%m/%Y' or '%m/%d/%Y', or write the dates as 2024-01-31."
 
 _YEAR, _SHORT_YEAR = r"(?P<Y>(19|20)\d\d)", r"(?P<y>\d\d)"
@@ -80,9 +107,10 @@ def read_times(
 
     import pandas as pd
 
+    written, shifts = _without_zones_and_hour_24(values, time_format or "")
     try:
         with warnings.catch_warnings(action="ignore"):
-            written = values if time_format else _to_iso_order(values)
+            written = written if time_format else _to_iso_order(written)
             dates = pd.to_datetime(pd.Series(written), format=time_format or "mixed", utc=True, errors="coerce")
     except ValueError as error:
         raise DataError(f"The times cannot be read: {error}. {_ADVICE}") from None
@@ -91,8 +119,30 @@ def read_times(
             if not time_format and NUMBER.fullmatch(value) and 2 * len(non_numbers) <= len(values) + 1:
                 raise DataError(f"{about(non_numbers[0])} is not a number, as the others are.")
             raise DataError(f"{about(value)} is not a date that can be read. {_ADVICE}")
-    seconds = dates.dt.as_unit("us").astype(np.int64) / 1e6
+    seconds = dates.dt.as_unit("us").astype(np.int64) / 1e6 + shifts
     return np.asarray(np.concatenate([empty, seconds])[codes])
+
+
+def _without_zones_and_hour_24(values: list[str], time_format: str) -> tuple[list[str], Array]:
+    """Take out what pandas cannot read: a zone's abbreviation, and 24:00. Also return the seconds to add for them.
+
+    One zone throughout changes neither the order nor the intervals, so it need not be known.
+    """
+    zones = [match[2] if "%Z" not in time_format and (match := _ZONE.search(value)) else "" for value in values]
+    named = sorted(set(zones))
+    if len(named) > 1 and not set(named) <= _ZONE_HOURS.keys():
+        raise DataError(
+            f"The times are in several zones ({', '.join(zone or 'none' for zone in named)}), and not all of their "
+            "offsets are known. Write each as an offset, such as +01:00."
+        )
+    shifts = np.array([-3600.0 * _ZONE_HOURS.get(zone, 0) for zone in zones])
+    hour_24 = re.compile(r"(?<=[ T_])24$" if time_format.endswith("%H") else r"(?<=[ T_])24(?=:00(:00)?(?![:\d]))")
+    written = []
+    for at, (value, zone) in enumerate(zip(values, zones, strict=True)):
+        value, at_midnight = hour_24.subn("00", _ZONE.sub(r"\1", value) if zone else value)
+        shifts[at] += 24 * 3600 * at_midnight
+        written.append(value)
+    return written, shifts
 
 
 def _parse_with_arrow(column: Column, time_format: str | None) -> Array | None:

@@ -1,6 +1,7 @@
 """A command's data. Any LightningDataModule will do, and one of Feedline's can say and promise more."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from feedline.engine.features import describe_features
 from feedline.engine.files import written
 from feedline.engine.report.page import about_data
 from feedline.engine.samples import SPLITS
+from feedline.engine.shortcuts import Shortcut, find_shortcut
 from feedline.engine.split.split_csv import write_split
 from feedline.engine.workers import machine_lock
 
@@ -45,6 +47,10 @@ class RunData:
     @property
     def target(self) -> Target:
         return data_target(self.module)
+
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        return None
 
     def served(self) -> LightningDataModule:
         """The module, for a Trainer."""
@@ -92,6 +98,10 @@ class PreparedData(RunData):
     def target(self) -> Target:
         return self.prepared.target
 
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        return find_shortcut(self.prepared)
+
     def served(self) -> ManagedData:
         self.module.serve_prepared(self.prepared)
         return self.module
@@ -109,7 +119,7 @@ class PreparedData(RunData):
             write_split(draft, self.prepared.samples, self.prepared.split, self.prepared.groups)
 
     def report(self) -> dict[str, Any]:
-        return about_data(self.served(), self.prepared)
+        return about_data(self.served(), self.prepared) | {"shortcut": self.shortcut}
 
 
 def must_be_ours(module: LightningDataModule, otherwise: str) -> ManagedData:

@@ -30,6 +30,11 @@ def cautions(scores: Scores, model: LightningModule) -> list[str]:
     return texts
 
 
+def about_shortcut(data: RunData, scores: Scores | None = None) -> list[str]:
+    validation = scores.scores.get("val") if scores else None
+    return headed("Shortcut", [data.shortcut.describe(validation)] if data.shortcut else [])
+
+
 def about_data(data: RunData, cautions: Sequence[str]) -> list[str]:
     return headed("Data", [data.headline, *data.details]) + headed("Attention", [*cautions, *data.findings])
 
@@ -43,6 +48,13 @@ def about_training(model: LightningModule, trainer: Trainer, saver: Saver, epoch
         kept = "No validation score was logged, so the last is kept"
     net = model.net if isinstance(model, SizedByData) else model
     return f"{type(net).__name__}, {counted(epochs, 'epoch')} on {trainer.strategy.root_device.type}. {kept}."
+
+
+def about_network(model: LightningModule, data: RunData) -> list[str]:
+    module = ours(data.module)
+    net = model.net if isinstance(model, SizedByData) else None
+    text = module.describe_network(net) if module and net is not None else None
+    return [text] if text else []
 
 
 def about_scores(scores: Scores) -> list[str]:

@@ -159,11 +159,13 @@ class TrainingRun:
         if self._trained:
             remarks += self.warm_start.remarks if self.warm_start else []
             remarks.append(summary.about_training(model, trainer, self.saver, len(self.history.epochs)))
+            remarks += summary.about_network(model, data)
             remarks += summary.about_waiting(self.history.waiting_share, data)
         cautions = [self._diverged] if self._diverged else []
         cautions += summary.cautions(scores, model)
         view = self._write_results(trainer, model, scores, cautions, remarks) if trainer.is_global_zero else {}
         lines = [
+            *summary.about_shortcut(data, scores),
             *summary.about_data(data, cautions),
             *summary.headed("Training", remarks),
             *summary.about_scores(scores),

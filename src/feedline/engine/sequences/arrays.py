@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from feedline.engine.cache import Decoded, Fields, Sample, Store, pool
-from feedline.engine.core import Modality, Statistics
+from feedline.engine.core import Metadata, Modality, Statistics
 from feedline.engine.digests import Array, digest, digest_code
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.errors import DataError
@@ -21,6 +21,7 @@ from feedline.engine.sequences.long import Windowed
 from feedline.engine.sequences.profile import sequence_features
 from feedline.engine.sequences.similarity import Stretches
 from feedline.engine.sequences.steps import Block, in_blocks, levels, note_sentinels, refuse_transposed
+from feedline.engine.spikes import is_spike, note_spikes, spike_bounds
 
 MAX_VALUES = 1 << 25  # in one row
 MOST_SCORED = 1 << 25  # input and output values in an evaluation batch of long rows, unless one row has more
@@ -47,6 +48,10 @@ class Arrays(Modality):
     @property
     def reads_series(self) -> bool:
         return self.measured and not self.inline
+
+    @property
+    def has_measurements(self) -> bool:
+        return self.measured and not self.tokens
 
     def read_file(self, path: Path) -> Any:
         if not isinstance(path, Path):  # the bytes in a table's cell
@@ -82,7 +87,7 @@ class Arrays(Modality):
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
         rows = samples.used
-        measured = self.measured and not self.tokens
+        measured = self.has_measurements
         if measured and not statistics and self.time_axis is None:
             refuse_transposed(samples, store)
         steps, features = store.index["input"]["shape"][rows, :2].T
@@ -105,11 +110,22 @@ class Arrays(Modality):
             notes.append(note_unusual(rows, levels(store, rows, *mean_std), statistics))
         return notes
 
+    def note_spikes(self, store: Store, rows: Array, statistics: Statistics) -> list[Note]:
+        counts = [
+            np.add.reduceat(is_spike(steps, statistics["bounds"]).sum(axis=1), starts)
+            for _, starts, steps in in_blocks(store, rows)
+        ]
+        of_rows = np.concatenate([np.zeros(0, int), *counts])
+        return [note_spikes(rows[of_rows > 0], of_rows.sum())]
+
     def similarity(self) -> Similarity:
         return Stretches(least_steps=32 if self.tokens else 8)  # unrelated texts share stock phrases
 
     def profile(self, store: Store, rows: Array) -> Array | None:
         return sequence_features(store, rows, self.tokens)
+
+    def metadata(self, store: Store, rows: Array, statistics: Statistics) -> Metadata:
+        return Metadata({"the length": store.index["length"][rows]})
 
     def in_windows(self, padder: Collate, statistics: Statistics, training: bool) -> Collate:
         """Wrap a collate that pads whole rows, so that the model gets at most `max_length` steps at a time."""
@@ -150,10 +166,18 @@ def largest_id(store: Store, rows: Array) -> int:
     return max(int(values.max()) for _, _, values in in_blocks(store, rows))
 
 
-def mean_and_std(blocks: Iterable[Block]) -> tuple[Array, Array]:
+def feature_bounds(store: Store, rows: Array) -> Array:
+    """Each feature's bounds for spikes, `[2,F]`, from a sample of these rows' steps."""
+    rows = rows[:: len(rows) // 1000 + 1]
+    stride = min(store.index["size"][rows].sum() >> 24, store.index["length"][rows].sum() // 1000) + 1
+    return spike_bounds(np.concatenate([steps[::stride].copy() for _, _, steps in in_blocks(store, rows)]))
+
+
+def mean_and_std(blocks: Iterable[Block], bounds: Array | None = None) -> tuple[Array, Array]:
     """Compute each feature's mean and standard deviation, `[F]`, over all steps of the blocks from `in_blocks`."""
     moments: list[tuple[int, Array, Array]] = []
     for _, _, steps in blocks:
+        steps = steps if bounds is None else steps.clip(*bounds)
         if not moments:  # measured from the first value, so that a constant feature has a variance of exactly 0
             origin = steps[0].astype(np.float64)
         centred = steps - origin
@@ -162,9 +186,11 @@ def mean_and_std(blocks: Iterable[Block]) -> tuple[Array, Array]:
     return mean + origin, std
 
 
-def with_usual_ranges(store: Store, rows: Array, mean: Array, std: Array) -> Statistics:
-    """Return `mean` and `std` as plain values, with the ranges by which out-of-distribution inputs are flagged."""
+def with_usual_ranges(store: Store, rows: Array, mean: Array, std: Array, bounds: Array | None = None) -> Statistics:
+    """Return the statistics as plain values, with the ranges by which out-of-distribution inputs are flagged."""
     has_features = store.index["input"]["shape"][rows, 1].any()
     shape = (-1,) if has_features else ()
     statistics = {"mean": mean.reshape(shape).tolist(), "std": std.reshape(shape).tolist()}
+    if bounds is not None:
+        statistics["bounds"] = bounds.reshape(2, *shape).tolist()
     return statistics | usual_ranges(levels(store, rows, mean, std))

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import soundfile
 import soxr
 
-from feedline.engine.cache import Decoded, Store
+from feedline.engine.cache import Decoded, Fields, Store
+from feedline.engine.core import Metadata, Statistics
 from feedline.engine.digests import Array, digest, digest_code
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.loading.job import Job
@@ -36,6 +37,7 @@ class Clips(Arrays):
 
     extensions = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
     measured = False
+    facts: ClassVar[Fields] = [*Arrays.facts, ("rate", "i4"), ("loudness", "f4")]
 
     def read_file(self, path: Path) -> Any:
         return read_sound(path)
@@ -46,6 +48,7 @@ class Clips(Arrays):
         refuse_long(len(wave), rate)
         refuse_large((round(len(wave) / rate * FRAMES_PER_SECOND), self.bands))
         decoded = super().decode(log_mel(wave, rate, self.sample_rate, self.bands))
+        decoded.facts.update(rate=rate, loudness=np.linalg.norm(wave) / np.sqrt(len(wave)))
         if decoded.facts["cut_digest"]:  # 0.1.0 cut the wave before it resampled it, which shows in the last bits
             opening = wave[: round((self.max_length + 10) / FRAMES_PER_SECOND * rate)]
             frames = log_mel(opening, rate, self.sample_rate, self.bands)
@@ -57,6 +60,11 @@ class Clips(Arrays):
 
     def similarity(self) -> Similarity:
         return Sounds()
+
+    def metadata(self, store: Store, rows: Array, statistics: Statistics) -> Metadata:
+        index = store.index[rows]
+        loudness = np.log(index["loudness"] + 1e-6)
+        return Metadata({"the length": index["length"], "the sample rate": index["rate"], "the loudness": loudness})
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Collates for sequences. Each batch is padded with zeros to its own longest sequence."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,8 +11,8 @@ from feedline.engine.cache import Sample
 from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
+from feedline.engine.spikes import MAX_Z_SCORE
 
-MAX_Z_SCORE = 1e4  # clip at this many standard deviations, so that an outlier cannot overflow the model
 AT_ONCE = 1 << 20  # values that are converted at a time
 
 
@@ -54,18 +54,20 @@ class Frames(Collate):
     Args:
         mean: The mean of each feature on the training split, `[F]`.
         std: The standard deviation of each, `[F]`.
+        bounds: The lowest and the highest standardised value of each.
     """
 
     most_workers: ClassVar[int] = 2
     mean: Array
     std: Array
+    bounds: Any = field(default=(-MAX_Z_SCORE, MAX_Z_SCORE), kw_only=True)
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         arrays = self.vary([sample["input"] for sample in samples], job)
         return converted([array.reshape(-1, *self.mean.shape) for array in arrays], self.scaled, np.float32)
 
     def scaled(self, values: Array) -> Array:
-        return np.asarray(np.clip((values - self.mean) / self.std, -MAX_Z_SCORE, MAX_Z_SCORE))
+        return np.asarray(np.clip((values - self.mean) / self.std, *self.bounds))
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
         """The augmentation hook. It gets the sequences before standardisation, and must draw from `job.random()`."""

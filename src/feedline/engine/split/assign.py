@@ -172,7 +172,7 @@ def _split_by_hash(
         parts = np.where(settled == FREE, FREE, np.searchsorted(splits, settled))[rest]
     # The held-out splits will lose most of their loose rows, whose families stay in training, so ask for more.
     kept = 1 - min(float(loose.mean()), 0.5) * (1 - sum(shares.values()))
-    inflated = _with_train_share({part: share / kept for part, share in shares.items()})
+    inflated = with_train_share({part: share / kept for part, share in shares.items()})
     split[rest] = splits[split_groups(groups[rest], strata[rest], inflated, options.split_seed, parts)]
     return split, shares
 
@@ -193,11 +193,11 @@ def split_by_time(
         later = period > number + 1
         latest = float(np.mean(period[~later] == number + 1))
         shares = {part: share for part, share in ((VAL, options.val_fraction * (1 - latest)), (TEST, latest)) if share}
-    drawn = split_times(times[~later], groups[~later], _with_train_share(shares))
+    drawn = split_times(times[~later], groups[~later], with_train_share(shares))
     split[~later] = np.where(drawn < 0, SKIPPED, np.array([TRAIN, *shares])[drawn])
     return later, split, shares
 
 
-def _with_train_share(shares: dict[int, float]) -> list[float]:
+def with_train_share(shares: dict[int, float]) -> list[float]:
     """List the shares of all parts, starting with what is left for training."""
     return [1 - sum(shares.values()), *shares.values()]

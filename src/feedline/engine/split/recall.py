@@ -1,6 +1,5 @@
 """Match an earlier run's rows to the current ones for `split_from`, even if they were renamed, moved or re-encoded."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from feedline.engine.split.earlier import USED_SPLITS, Earlier
 from feedline.engine.split.groups import group_digests
 from feedline.engine.split.record import Record
 from feedline.engine.split.seeded_hash import FREE
-from feedline.engine.split.split_csv import COLUMNS, FAMILY, FAMILY_PREFIX
+from feedline.engine.split.split_csv import COLUMNS, FAMILY, family_key
 
 MAX_ID_CONFLICTS = 0.1  # if a larger share of the ids now name other rows, no row is matched by id
 
@@ -26,8 +25,8 @@ def recall(samples: Samples, index: Array, options: Options) -> Earlier | None:
     """Load the run that `split_from` names, if any, and return its constraints on the current rows."""
     if (folder := options.split_from) is None:
         return None
-    old_samples, families = _read_split_csv(folder)
-    old_run = _read_record(folder, old_samples, families)
+    old_samples, families = read_split_csv(folder)
+    old_run = read_record(folder, old_samples, families)
     now = Record.of(samples, index)
     if options.fold:  # each fold has its own validation rows
         old_run = replace(old_run, split=np.where(old_run.split == VAL, TRAIN, old_run.split))
@@ -103,7 +102,7 @@ def _names(samples: Samples, rows: Array, inline: bool) -> Array:
     return mix(mix(names, digest_each(samples.texts("label", rows))), group_digests(samples)[rows]) if inline else names
 
 
-def _read_split_csv(folder: Path) -> tuple[Samples, list[str]]:
+def read_split_csv(folder: Path) -> tuple[Samples, list[str]]:
     """Read the rows of a run's split.csv that were not skipped, and each one's `family` cell ("" if there is none)."""
     if not (path := folder / "split.csv").is_file():
         raise DataError(f"{folder} has no split.csv. Set split_from to the folder of an earlier run, or leave it out.")
@@ -116,7 +115,7 @@ def _read_split_csv(folder: Path) -> tuple[Samples, list[str]]:
     return Samples(table["id"], table["label"], table["group"], split=table["split"]), families
 
 
-def _read_record(folder: Path, old_samples: Samples, families: list[str]) -> Record:
+def read_record(folder: Path, old_samples: Samples, families: list[str]) -> Record:
     """Load a run's record from a checkpoint, or rebuild what split.csv can tell of it.
 
     Apart from skipped rows, the record has the rows of `old_samples` in the same order.
@@ -134,7 +133,6 @@ def _read_record(folder: Path, old_samples: Samples, families: list[str]) -> Rec
             )
         return record
     # With no checkpoint there is still each family's key, which for a single row is the digest of its content.
-    keys = (re.fullmatch(FAMILY_PREFIX + "([0-9a-f]{16})", family) for family in families)
-    raw = np.array([int(key[1], 16) if key else 0 for key in keys], np.uint64)
+    raw = np.array(list(map(family_key, families)), np.uint64)
     nothing = np.zeros(len(old_samples), np.uint64)
     return Record(nothing, raw, nothing, group_digests(old_samples), np.zeros((len(old_samples), 0), np.int8), split)

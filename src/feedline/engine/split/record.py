@@ -1,6 +1,6 @@
 """What a checkpoint stores about a run's rows: digests and sketches, but no sample, file name or group name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,7 @@ class Record:
     split: Array  # [R]
     cut: Array | None = None  # [R] digest of a long row's first window, all that 0.1.0 decoded. Not stored
     steps: Array | None = None  # for overlapping rows: a digest of each training or validation step, in order
+    step_history: dict[str, Array] = field(default_factory=dict)  # and whatever else their splitter knows them by
 
     @classmethod
     def of(cls, samples: Samples, index: Array, split: Array | None = None) -> "Record":
@@ -70,13 +71,16 @@ class Record:
         arrays = {stored: np.array(getattr(self, name)) for name, stored in _STORED_NAMES.items()}
         if self.steps is not None:
             arrays["steps"] = self.steps
+        arrays |= {f"history.{name}": array for name, array in self.step_history.items()}
         return {name: torch.from_numpy(a.view(np.int64) if a.dtype == np.uint64 else a) for name, a in arrays.items()}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, torch.Tensor]) -> "Record":
-        names = _STORED_NAMES | ({"steps": "steps"} if "steps" in tensors else {})
-        arrays = {name: tensors[stored].cpu().numpy() for name, stored in names.items()}
-        return cls(**{name: a.view(np.uint64) if a.dtype == np.int64 else a for name, a in arrays.items()})
+        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        arrays = {name: a.view(np.uint64) if a.dtype == np.int64 else a for name, a in arrays.items()}
+        history = {name.removeprefix("history."): a for name, a in arrays.items() if name.startswith("history.")}
+        rows = {name: arrays[stored] for name, stored in _STORED_NAMES.items()}
+        return cls(**rows, steps=arrays.get("steps"), step_history=history)
 
     def difference(self, now: "Record", ids: list[str]) -> str:
         """Describe how the current rows, whose ids are `ids`, differ from the run's. Return "" if they do not."""

@@ -1,5 +1,6 @@
 """Write split.csv, which has a line for each input row."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,12 @@ FAMILY_PREFIX = "f"  # before the key, so that no spreadsheet takes it for a num
 
 def family_name(key: int) -> str:
     return f"{FAMILY_PREFIX}{key:016x}"
+
+
+def family_key(name: str) -> int:
+    """The inverse of `family_name`, or 0 for anything else."""
+    match = re.fullmatch(FAMILY_PREFIX + "([0-9a-f]{16})", name)
+    return int(match[1], 16) if match else 0
 
 
 def write_split(path: Path, samples: Samples, split: Array, families: Array) -> None:

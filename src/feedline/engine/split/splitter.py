@@ -1,5 +1,7 @@
 """The interface through which a decoded dataset is split."""
 
+from typing import Any
+
 from feedline.engine.digests import Array
 from feedline.engine.options import Options
 from feedline.engine.samples import Samples
@@ -27,7 +29,7 @@ class Splitter:
         return as_stored(samples, index, copies, run)
 
     def unseen(
-        self, samples: Samples, index: Array, copies: Array, run: Record, options: Options, **how: bool
+        self, samples: Samples, index: Array, copies: Array, run: Record, options: Options, **how: Any
     ) -> Assignment:
         """Select the rows on which `run` may be scored. `how` holds the keyword arguments of `assign_unseen`."""
         return assign_unseen(samples, index, copies, run, options, **how)

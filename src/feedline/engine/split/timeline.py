@@ -19,7 +19,11 @@ def split_times(times: Array, keys: Array, shares: Sequence[float]) -> Array:
     Returns:
         Each row's part `[N]`, as an index into `shares`, or -1 for a row outside its group's period.
     """
-    period = periods(times, shares)
+    return group_periods(periods(times, shares), keys, shares)
+
+
+def group_periods(period: Array, keys: Array, shares: Sequence[float]) -> Array:
+    """Give each group one period. Returns each row's `period` `[N]` where it is its group's, and otherwise -1."""
     distinct, member = np.unique(keys, return_inverse=True)
     parts = len(shares)
     rows = np.bincount(member * parts + period, minlength=len(distinct) * parts).reshape(-1, parts)

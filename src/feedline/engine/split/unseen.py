@@ -19,7 +19,15 @@ NOT_TEST_PART = Reason("not in the test part")
 
 
 def assign_unseen(
-    samples: Samples, index: Array, copies: Array, run: Record, options: Options, *, own_root: bool, named_groups: bool
+    samples: Samples,
+    index: Array,
+    copies: Array,
+    run: Record,
+    options: Options,
+    *,
+    own_root: bool,
+    named_groups: bool,
+    near_seen: Array | None = None,
 ) -> Assignment:
     """Assign each row to TEST, or skip it with a note that says why.
 
@@ -31,6 +39,7 @@ def assign_unseen(
         options: The options of the DataModule.
         own_root: Whether this is the run's own dataset. If so, only the run's test rows are scored.
         named_groups: Whether a group with the name of one that the run saw is that same group.
+        near_seen: `[N]` whether a row is a near duplicate of one that the run saw, and that is not among these.
 
     Returns:
         An assignment in which every row is TEST or SKIPPED.
@@ -49,6 +58,8 @@ def assign_unseen(
     # The run's own test rows stay, even where the current search finds near duplicates that the run's did not.
     tested = np.isin(mix(now.raw, now.group), mix(run.raw, run.group)[run.split == TEST])
     seen = run.holds(run.split < TEST, now, options.copies == "near")
+    if near_seen is not None:
+        seen |= near_seen[rows] & ~tested
     named = run.saw_group(now) & named_groups
     related = related_to(seen)
     notes += [SEEN.at(rows[seen]), GROUP_SEEN.at(rows[related & ~tested])]

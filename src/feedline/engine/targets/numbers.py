@@ -19,12 +19,19 @@ from feedline.engine.samples import Note, Reason, Samples
 from feedline.engine.samples.columns import Column, column_of, factorize, legible, strings, text
 from feedline.engine.samples.numbers import STAND_IN, find_sentinels, read_numbers, without_sentinels
 from feedline.engine.samples.tags import Tags
+from feedline.engine.spikes import clipped_moments, is_spike
 from feedline.engine.targets.interval import error_interval
 from feedline.engine.targets.sheet import Sheet
 from feedline.engine.targets.written import NO_LABEL, columns_of, relabelled
 
 NO_NUMBER = Reason("a label that is no number, and counts as missing", skips=False, grave=True)
 PARTLY = Reason("lacks one of its numbers, so only the others count", skips=False)
+SPIKE = Reason(
+    "a label far outside the training values, which is clipped for training but not for scoring. If such are real, "
+    "set clip_spikes to false",
+    skips=False,
+    grave=True,
+)
 MAX_BINS = 10  # quantile bins of the first number, by which the split is stratified
 
 
@@ -38,6 +45,8 @@ class Numbers(Target):
 
     means: list[float] = field(default_factory=list)
     deviations: list[float] = field(default_factory=list)
+    clip_spikes: bool = False  # in training alone: a held-out label is scored as it is
+    bounds: list[list[float]] = field(default_factory=list)  # for each number, its lowest and highest that is no spike
 
     name = "numbers"
     noun = "number"
@@ -74,7 +83,7 @@ class Numbers(Target):
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         if options.balance == "loss":
             raise DataError("Numbers have no classes to weight. Set balance to none.")
-        return replace(self, names=samples.classes)
+        return replace(self, names=samples.classes, clip_spikes=options.clip_spikes)
 
     def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
         """Put the numbers in the run's order. A single column, or ones with no header, have no names to go by."""
@@ -92,7 +101,16 @@ class Numbers(Target):
         """The bins of `tags` are no classes."""
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
-        return ((self._numbers(samples) - (self.means or 0)) / (self.deviations or 1)).astype(np.float32), []
+        numbers = self._numbers(samples)
+        spikes = is_spike(numbers, np.transpose(self.bounds)) if self.bounds else np.zeros(numbers.shape, bool)
+        scaled = (numbers - (self.means or 0)) / (self.deviations or 1)
+        return scaled.astype(np.float32), [SPIKE.at(np.flatnonzero(spikes.any(axis=1)))]
+
+    def training_labels(self, labels: Array) -> Array:
+        if not self.bounds:
+            return labels
+        low, high = (np.transpose(self.bounds) - self.means) / self.deviations
+        return np.asarray(labels.clip(low, high), np.float32)
 
     def tags(self, samples: Samples) -> Tags:
         """Stratify by quantile bins of the first number, with about 30 rows or more in each."""
@@ -108,9 +126,9 @@ class Numbers(Target):
         numbers = self._numbers(samples)[rows]
         if empty := [name for name, column in zip(self.names, numbers.T, strict=True) if np.isnan(column).all()]:
             raise DataError(f"No training row has a value for {some(empty)}. Check label_column.")
-        means, deviations = np.nanmean(numbers, axis=0), np.nanstd(numbers, axis=0)
-        deviations[deviations <= 1e-12 * np.abs(means)] = 1  # a constant column
-        return replace(self, means=means.tolist(), deviations=deviations.tolist()), {}
+        moments = [clipped_moments(column[~np.isnan(column)], self.clip_spikes) for column in numbers.T]
+        means, deviations, bounds = map(list, zip(*moments, strict=True))
+        return replace(self, means=means, deviations=deviations, bounds=bounds), {}
 
     def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         return self._outputs(logits), batch["label"].float()

@@ -10,7 +10,7 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.samples.numbers import FILLS
 from feedline.engine.sequences.arrays import LARGEST, Arrays, refuse_large, without_padding
-from feedline.engine.sequences.pad import MAX_Z_SCORE
+from feedline.engine.spikes import z_bounds
 from feedline.extras.export.parts import Parts
 from feedline.extras.export.program import Model, in_windows
 
@@ -39,7 +39,8 @@ def score_array(path: Path, model: Model) -> Array:
 def scaled(values: torch.Tensor, statistics: Statistics) -> torch.Tensor:
     """Standardise `[...,F]` by the training mean and standard deviation, and clip outliers as the collate does."""
     mean, std = (torch.tensor(statistics[name], dtype=values.dtype) for name in ("mean", "std"))
-    return ((values - mean) / std).float().clamp(-MAX_Z_SCORE, MAX_Z_SCORE)
+    low, high = torch.tensor(z_bounds(statistics), dtype=torch.float32)
+    return ((values - mean) / std).float().maximum(low).minimum(high)
 
 
 def parts(modality: Arrays, statistics: Statistics) -> Parts:

@@ -17,6 +17,7 @@ from feedline.extras.windows.header import CLOCK_OF, StepFile
 
 TELLING_ROWS = 200  # of a table, from which its decimal signs are told
 ABSENT = "not in every table"
+MAX_UNREAD = 20  # columns of a table that are kept though they are no features
 MAX_VALUES = 1 << 29  # in all tables together
 
 
@@ -32,6 +33,8 @@ class Columns:
     counts: list[int] = field(default_factory=list)  # each table's number of rows
     numbers: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))  # each column's blocks
     texts: dict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))  # its mostly non-numeric blocks
+    # The columns that are not wanted as features, as dictionary-encoded text, in case one is a time or a series' id.
+    unread: dict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))
     non_numeric: Counter[str] = field(default_factory=Counter)  # its count of cells that are neither numbers nor empty
     usual_sign: str | None = None  # the decimal sign of the latest table that showed one
     signs: dict[str, str] = field(default_factory=dict)  # each column's, by the first rows of the latest table
@@ -53,6 +56,8 @@ class Columns:
         wanted = set(only or names)
         unassigned = [at for at, name in enumerate(names) if name and at not in places.values() and name in wanted]
         uses = Counter(names)
+        unread = [at for at, name in enumerate(names) if name and uses[name] == 1 and name not in wanted]
+        unread = [at for at in unread if at not in places.values()][:MAX_UNREAD]
         if duplicated := {names[at] for at in unassigned if uses[names[at]] > 1}:
             raise DataError(
                 f"{file.path}: several columns are named {some(map(repr, duplicated))}. Rename all but one."
@@ -78,10 +83,12 @@ class Columns:
                     self.categories[names[at]].append(as_text(block[at]).dictionary_encode())
                 if 2 * non_numeric > len(values):
                     self.texts[names[at]].append(as_text(block[at]))
+            for at in unread:
+                self.unread[names[at]].append(as_text(block[at]).dictionary_encode())
         self.roles.append({role: pa.chunked_array(parts) for role, parts in roles.items()})
-        self._drop_totals(file, [names[at] for at in unassigned], block_count)
+        self._drop_totals(file, [names[at] for at in unassigned], [names[at] for at in unread], block_count)
 
-    def _drop_totals(self, file: StepFile, names: list[str], block_count: int) -> None:
+    def _drop_totals(self, file: StepFile, names: list[str], unread: list[str], block_count: int) -> None:
         """Remove the last row of the table that was just read, if it is one of totals."""
         if row_of_totals(np.concatenate(self.numbers[name][-block_count:]) for name in names) != -1:
             return
@@ -92,6 +99,10 @@ class Columns:
             self.numbers[name][-1] = self.numbers[name][-1][:-1]
             if name in self.categories:
                 self.categories[name][-1] = self.categories[name][-1][:-1]
+            if sum(map(len, self.texts.get(name, []))) > sum(self.counts):
+                self.texts[name][-1] = self.texts[name][-1][:-1]
+        for name in unread:
+            self.unread[name][-1] = self.unread[name][-1][:-1]
 
     def read(self, column: Column, name: str) -> tuple[Array, int]:
         """Parse a block as `read_float64` does, but narrow it to float32 where that loses little."""
@@ -121,6 +132,11 @@ class Columns:
         parsed = parse_numbers(column, sign, trusts_thousands=bool(self.decimal))
         return parsed.values, int(parsed.stray.sum())
 
+    def place(self, row: int) -> tuple[int, int]:
+        """For a row of the concatenated tables, the index of its table and its number there, from 1."""
+        table = int(np.searchsorted(np.cumsum(self.counts), row, "right"))
+        return table, row - sum(self.counts[:table]) + 1
+
     def count_numbers(self, name: str) -> int:
         return sum(int(np.count_nonzero(~np.isnan(block))) for block in self.numbers[name])
 
@@ -132,3 +148,11 @@ class Columns:
         if self.non_numeric[name] > MAX_STRAY * (known + self.non_numeric[name]):
             return "not numbers"
         return "" if known else "empty"
+
+
+def is_row_number(values: Array) -> bool:
+    """Whether the values count up or down by one, perhaps with rows removed. Unlike hours, they seldom start again."""
+    deltas = np.diff(values)
+    return len(deltas) > 1 and any(
+        np.mean(deltas == direction) > 0.8 and np.mean(deltas * direction > 0) > 0.99 for direction in (1, -1)
+    )

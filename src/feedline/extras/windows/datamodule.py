@@ -9,6 +9,8 @@ from typing import ClassVar, cast
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from lightning import Callback
+from torch import nn
 
 from feedline.data.base import DataModule
 from feedline.engine.cache import Store
@@ -18,13 +20,17 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Collate
 from feedline.engine.options import Options, listed, pick
-from feedline.engine.samples import Reason, Samples
-from feedline.engine.samples.columns import Column, legible, map_text, repeated
+from feedline.engine.samples import TEST, Reason, Samples
+from feedline.engine.samples.columns import Column, is_blank, legible, map_text, repeated
+from feedline.engine.split.given import read_given
+from feedline.extras.windows.clock import refuse_other_steps
 from feedline.extras.windows.cut import cut, lines
 from feedline.extras.windows.features import choose
 from feedline.extras.windows.modality import Slices, Windows
 from feedline.extras.windows.options import WindowOptions
 from feedline.extras.windows.order import sort_steps
+from feedline.extras.windows.policy import choose_policy
+from feedline.extras.windows.rules import ChooseRule, describe_winner
 from feedline.extras.windows.splitter import WindowSplitter
 from feedline.extras.windows.steps import Steps
 from feedline.extras.windows.tables import find_tables, read_tables
@@ -40,6 +46,7 @@ class WindowDataModule(WindowOptions, DataModule):
 
     many_rows_in_an_input: ClassVar[bool] = True
     __decoded = cast(DecodedDataset | None, None)
+    __strict = True
     __inputs = cast(DecodedDataset | None, None)
 
     def check_options(self) -> None:
@@ -58,7 +65,13 @@ class WindowDataModule(WindowOptions, DataModule):
         if self.root.is_file():
             yield Idle(("table", "pattern", "include", "conflicts"), "root is one table")
         if self.window is None:
-            yield Idle(("stride",), "each series is one row")
+            yield Idle(("stride", "whole_series"), "each series is one row")
+        if len(cast(Steps, fitted.decoded.store).order.starts) == 1:
+            yield Idle(("whole_series", "shared_clock"), "there is only one series")
+        if not is_blank(fitted.samples["group"]).all():
+            yield Idle(("whole_series",), "groups always stay whole")
+        if self.target != "class":
+            yield Idle(("linear_rules",), "target is not class")
         if cast(Steps, fitted.decoded.store).order.times is None:
             yield Idle(("max_gap", "time_format"), "the steps have no times")
 
@@ -70,9 +83,16 @@ class WindowDataModule(WindowOptions, DataModule):
         run = self.restored_run()
         statistics = run.statistics if run else {}
         # Lightning restores a run after setup, and its features must win.
-        if not self.__decoded or (
-            run and list(cast(Steps, self.__decoded.store).features.values) != statistics["features"]
-        ):
+        stale = (
+            self.__decoded
+            and run
+            and (
+                list(cast(Steps, self.__decoded.store).features.values) != statistics["features"]
+                or self.__strict != _is_strict(statistics)
+            )
+        )
+        if not self.__decoded or stale:
+            self.__strict = _is_strict(statistics)
             self.__decoded = open_windows(self.find_samples(), self.make_target(), self, statistics)
         return self.__decoded
 
@@ -86,13 +106,20 @@ class WindowDataModule(WindowOptions, DataModule):
 
     def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
         assert isinstance(store, Steps)
-        return Windows(store, whole=False).step_statistics(train_rows)
+        return Windows(store, whole=False).step_statistics(train_rows, self.clip_spikes)
 
     def make_eval_transform(self, statistics: Statistics) -> Collate:
         """Windows are slices of the scaled steps, and are not augmented."""
         return Slices(cast(Steps, (self.__inputs or self.decode_samples()).store), statistics)
 
     make_train_transform = make_eval_transform
+
+    def model_callbacks(self) -> list[Callback]:
+        return [ChooseRule()] if self.linear_rules else []
+
+    def describe_network(self, net: nn.Module) -> str | None:
+        fitted = self.fitted_state()
+        return describe_winner(net, fitted.statistics) if fitted else None
 
 
 def open_windows(files: Samples, target: Target | None, options: WindowOptions, run: Statistics) -> DecodedDataset:
@@ -111,10 +138,13 @@ def open_windows(files: Samples, target: Target | None, options: WindowOptions, 
     categories = list(run.get("categories", ())) if run else named
     names = ([*run["features"], *categories] if run else named) or None
     files, columns, roles = read_tables(files, options, names, categories, target is not None)
-    order, messages = sort_steps(files.texts("id", files.used), columns, roles, options)
+    order, messages = sort_steps(files.texts("id", files.used), columns, roles, options, _is_strict(run))
+    if run.get("step"):
+        refuse_other_steps(order.intervals(), order.series, run["step"], options)
     roles = roles.select([name for name in roles.column_names if not name.startswith("time:")]).take(order.rows)
     labels = {columns.name(role[6:]): roles[role] for role in roles.column_names if role.startswith("label:")}
     columns.roles.clear()
+    columns.unread.clear()
     pa.default_memory_pool().release_unused()  # or Arrow would keep the memory of the timestamp strings
     features = choose(columns, labels, order, options, names, run)
 
@@ -144,12 +174,18 @@ def open_windows(files: Samples, target: Target | None, options: WindowOptions, 
 
     pa.default_memory_pool().release_unused()
     steps = Steps(order, features, per_step["label"], target or Target(), spans, len(samples))
-    splitter = WindowSplitter(steps, options.window is None, [*messages, *features.said])
-    if splitter.whole:  # so that the paths can be searched for undeclared groups
+    policy = choose_policy(steps, options, TEST in read_given(samples, options)[0] and not options.fold)
+    splitter = WindowSplitter(steps, policy, [*messages, *features.said])
+    if policy.whole:  # so that the paths can be searched for undeclared groups
         samples = samples.with_column("file", pc.replace_substring_regex(samples["id"], r":\d+-\d+$", ""))
     return DecodedDataset(
-        options.root, Windows(steps, splitter.whole), samples, steps, np.arange(len(samples)), splitter=splitter
+        options.root, Windows(steps, policy.whole), samples, steps, np.arange(len(samples)), splitter=splitter
     )
+
+
+def _is_strict(run: Statistics) -> bool:
+    """False for a run of 0.2.0, which did not know its step."""
+    return not run or "step" in run
 
 
 def _label_column(labels: dict[str, Column], options: WindowOptions) -> Column:

@@ -1,6 +1,5 @@
 """Select the feature columns, and forward-fill their missing values."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +9,14 @@ from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.features import holds_categories, is_declared_category
-from feedline.engine.readers.header import plain
 from feedline.engine.samples.columns import Column, end_to_end, factorize, is_blank
 from feedline.engine.samples.numbers import Fills, find_sentinels, without_sentinels
-from feedline.extras.windows.columns import ABSENT, Columns
+from feedline.extras.windows.columns import ABSENT, Columns, is_row_number
 from feedline.extras.windows.options import WindowOptions
-from feedline.extras.windows.order import Order
+from feedline.extras.windows.order import Order, changes
+from feedline.extras.windows.undeclared import names_a_series
 
 MAX_CLASSES = 100  # of a label that is one-hot encoded as a feature
-_SERIES_COLUMN_NAME = re.compile(
-    r"(.*[ _])?(id|subject|user|participant|patient|person|series|unit|device|station)([ _]?(id|no))?"
-)
 
 
 @dataclass(frozen=True)
@@ -33,6 +29,7 @@ class Features:
     fills: Fills
     numbers: dict[str, Array]  # [T] per regression label, with NaN where missing. Empty for other targets
     continued: list[int]  # the feature index of each regression label, if all of them are features too
+    own_past: tuple[str, ...]  # the features that are the labels' earlier values
     said: list[str]  # messages for the user
 
 
@@ -51,7 +48,7 @@ def choose(
         labels: The label columns as text, already in the order of the steps.
         order: The order of the steps.
         options: The options of the DataModule.
-        names: The features to use. With None, every numeric column that is not a row number.
+        names: The features to use. With None, every numeric column that is no row number, time or id.
         run: The statistics of a restored run, with its sentinel values and categories. Empty for a new run.
     """
     faults = {name: columns.why_unusable(name) for name in columns.numbers}
@@ -69,8 +66,8 @@ def choose(
     for name in [name for name, fault in faults.items() if not fault or (names and fault == "empty")]:
         written = np.concatenate(columns.numbers.pop(name))
         values[name] = written[order.rows]
-        if names is None and (_is_row_number(written) or _is_row_number(values[name])):
-            faults[name] = "a row number"
+        if names is None and (fault := _not_a_measurement(name, written, order)):
+            faults[name] = fault
             del values[name]
     numbers = {}
     if options.target == "numbers":
@@ -78,8 +75,8 @@ def choose(
     fills = find_sentinels(values | numbers, options.fill_values, run.get("fills", {}))
     for name, column in (values | numbers).items():
         without_sentinels(column, fills.get(name, []))
-    if options.horizon:
-        values |= numbers or _label_features(columns, labels, names)
+    own_past = (numbers or _label_features(columns, labels, names)) if options.horizon else {}
+    values |= own_past
     if names is not None:
         _refuse_missing(names, values | categories, faults, labels, options)
         values = {name: values[name] for name in names if name not in categories}
@@ -90,10 +87,6 @@ def choose(
     messages = [f"The features are {some([*values, *(f'{name} (one-hot)' for name in categories)], 20)}."]
     if left_out:
         messages[0] += f" Left out: {left_out}."
-    if options.series_column is None and options.group_column is None:
-        for name, fault in faults.items():
-            if _SERIES_COLUMN_NAME.fullmatch(plain(name)) and fault != "a row number":
-                messages.append(f"If {name} tells series apart, set group_column or series_column to it.")
     if columns.totals:
         messages.append(f"The last row of {some(columns.totals)} is one of totals, and is no step.")
     if fills:
@@ -113,7 +106,7 @@ def choose(
         each = some(f"{name} {count:,}" for name, count in sorted(missing_counts.items(), key=lambda hole: -hole[1]))
         messages.append(f"{counted(sum(missing_counts.values()), 'missing value')} filled from the past: {each}.")
     continued = [list(values).index(name) for name in numbers] if numbers.keys() <= values.keys() else []
-    return Features(values, categories, filled, fills, numbers, continued, messages)
+    return Features(values, categories, filled, fills, numbers, continued, tuple(own_past), messages)
 
 
 def forward_fill(values: Array, begins: Array) -> Array:
@@ -121,12 +114,21 @@ def forward_fill(values: Array, begins: Array) -> Array:
     return np.asarray(values[np.maximum.accumulate(np.where(begins | ~np.isnan(values), np.arange(len(values)), 0))])
 
 
-def _is_row_number(values: Array) -> bool:
-    """Whether the values count up or down by one, perhaps with rows removed. Unlike hours, they seldom start again."""
-    deltas = np.diff(values)
-    return len(deltas) > 1 and any(
-        np.mean(deltas == direction) > 0.8 and np.mean(deltas * direction > 0) > 0.99 for direction in (1, -1)
-    )
+def _not_a_measurement(name: str, written: Array, order: Order) -> str:
+    """Why this column `[T]`, in the tables' order, is no feature by default. Empty if it is one."""
+    values = written[order.rows]
+    if is_row_number(written) or is_row_number(values):
+        return "a row number"
+    within = ~changes(order.series)[1:]
+    deltas = np.diff(values)[within]
+    if names_a_series(name) and not np.any(np.abs(deltas) > 0):
+        return "an id"
+    if len(deltas) < 2 or max(np.mean(deltas >= 0), np.mean(deltas <= 0)) < 0.99:
+        return ""
+    intervals = np.ones(len(deltas)) if order.times is None else np.diff(order.times)[within]
+    rates = deltas[intervals > 0] / intervals[intervals > 0]
+    usual = np.median(rates) if len(rates) else 0
+    return "a time" if usual and np.mean(np.abs(rates / usual - 1) < 0.25) > 0.99 else ""
 
 
 def _numeric_label(columns: Columns, label: Column, name: str) -> Array:

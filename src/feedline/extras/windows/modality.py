@@ -1,32 +1,39 @@
 """The modality of time-series windows. All steps are standardised once, so making a batch is a single copy."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from feedline.engine.cache import Sample, Store, pool
-from feedline.engine.core import Modality, Statistics, Target
+from feedline.engine.cache import Sample, Store
+from feedline.engine.core import Metadata, Modality, Statistics, Target
 from feedline.engine.digests import Array
 from feedline.engine.features import NEW_CATEGORY, fit_categories
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
-from feedline.engine.samples import Note, Samples
+from feedline.engine.samples import TEST, VAL, Note, Samples
 from feedline.engine.samples.columns import factorize
 from feedline.engine.samples.usual import note_unusual, usual_ranges
 from feedline.engine.sequences.draw import draw
 from feedline.engine.sequences.pad import end_to_end, pad
 from feedline.engine.sequences.profile import sequence_features
+from feedline.engine.spikes import clipped_moments, is_spike, note_spikes, spike_bounds
+from feedline.extras.windows.clock import step_range
 from feedline.extras.windows.features import forward_fill
 from feedline.extras.windows.steps import Steps
+
+LOOKED_BACK = 8  # steps, in which a column that was derived from later ones can give a forecast away
 
 
 @dataclass(frozen=True)
 class Windows(Modality):
     steps: Steps
     whole: bool  # each series goes into one split, rather than being split by time
+
+    has_measurements = True
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
         if not statistics:
@@ -41,18 +48,48 @@ class Windows(Modality):
     def profile(self, store: Store, rows: Array) -> Array | None:
         return np.nan_to_num(sequence_features(store, rows, False)) if self.whole else None
 
-    def step_statistics(self, rows: Array) -> Statistics:
-        """Fit each feature's mean and standard deviation. A step counts once, however many windows contain it."""
+    def metadata(self, store: Store, rows: Array, statistics: Statistics) -> Metadata:
+        """The features at the last step or, for a forecast of numbers, at the last few."""
+        steps, spans = self.steps, self.steps.spans
+        back = np.arange(LOOKED_BACK if steps.features.continued and len(statistics["mean"]) <= 32 else 1)
+        at = np.maximum(spans.last[rows, None] - back, spans.first[rows, None])
+        scaled = steps.scaled(statistics)[at]
+        names = list(steps.features.values)
+        columns = {name: scaled[..., n] for n, name in enumerate(names)}
+        start = len(names)
+        for name, categories in statistics.get("categories", {}).items():
+            columns[name] = scaled[:, 0, start : start + len(categories)]
+            start += len(categories)
+        columns["the length"] = spans.last[rows] - spans.first[rows]
+        classes = np.nan_to_num(steps.answers[spans.last[rows], 0], nan=-1).astype(int)
+        return Metadata(columns, steps.features.own_past, classes if "target" in store.parts else None)
+
+    def note_spikes(self, store: Store, rows: Array, statistics: Statistics) -> list[Note]:
+        notes = []
+        bounds = np.transpose(statistics["bounds"])
+        for (name, column), own_bounds in zip(self.steps.features.values.items(), bounds, strict=True):
+            if (spikes := is_spike(column, own_bounds)).any():
+                notes.append(note_spikes(rows[self.steps.spans.sums(spikes)[rows] > 0], int(spikes.sum()), name))
+        return notes
+
+    def step_statistics(self, rows: Array, clip_spikes: bool) -> Statistics:
+        """Fit each feature's scale and the length of a step. A step counts once, however many windows contain it."""
         trained = self.steps.within(rows, labels=False)
-        features = self.steps.features
+        features, order = self.steps.features, self.steps.order
         moments = []
-        for column in features.values.values():
-            known = column[trained & ~np.isnan(column)].astype(np.float64)
-            moments.append((known.mean(), known.var()) if len(known) else (0, 0))
-        mean, std = pool(np.ones(1), *np.array(moments).T[:, None])
-        statistics = {
-            "mean": mean.tolist(),
-            "std": std.tolist(),
+        for at, column in enumerate(features.values.values()):
+            known = column[trained & ~np.isnan(column)]
+            known = known if len(known) else np.zeros(1)
+            # What is forecast may outgrow any bounds, so it has them only if training has a spike.
+            may_grow = at in features.continued and not is_spike(known, spike_bounds(known)).any()
+            moments.append(clipped_moments(known, clip_spikes and not may_grow))
+        mean, std, bounds = map(list, zip(*moments, strict=True))
+        intervals = order.intervals()
+        statistics: Statistics = {
+            "mean": mean,
+            "std": std,
+            "bounds": np.transpose(bounds).tolist(),
+            "step": None if intervals is None else step_range(intervals[trained], order.series[trained]),
             "features": list(features.values),
             "fills": features.fills,
             "continued": features.continued,
@@ -74,6 +111,17 @@ class Windows(Modality):
         scaled = self.steps.scaled(statistics)[:, : len(statistics["mean"])]
         last = self.steps.spans.last[rows]
         return {"highest last value": scaled.max(axis=1)[last], "lowest last value": scaled.min(axis=1)[last]}
+
+    def for_scoring(self, store: Store, split: Array) -> Store:
+        """With a label at each step, the first held-out window that has a step scores it."""
+        if "target" not in store.parts:
+            return store
+        spans = self.steps.spans
+        rows = np.flatnonzero(np.isin(split, (VAL, TEST)))
+        scored = copy(self.steps)
+        scored.scored_before = np.zeros(len(split), np.int64)
+        scored.scored_before[rows[1:]] = (spans.last[rows[:-1]] + 1 - spans.first[rows[1:]]).clip(0)
+        return scored
 
     def lengths(self, store: Store, rows: Array) -> Array | None:
         lengths = self.extents(store, rows)[:, 0]

@@ -11,9 +11,13 @@ class WindowOptions(Options):
     time_column: list[int | str] | int | str | None = None  # type: ignore[assignment]
     """The column of times, or its parts: timestamp, datetime, date or time, if there is one. With [], none."""
     feature_columns: list[int | str] | None = None
-    """By default the numeric columns that have no other role and are no row number. Named text is one-hot."""
-    series_column: int | str | None = None
-    """Rows of one value are one series. By default group_column, else each file."""
+    """By default the numeric columns with no other role that are no row number, time or id. Named text is one-hot."""
+    series_column: list[int | str] | int | str | None = None
+    """Rows of one value are one series. By default group_column, else each file. With [], no column is asked about."""
+    whole_series: bool | None = None
+    """Keep each series in one split, or else cut them in time. By default whole where the labels belong to them."""
+    shared_clock: bool | None = None
+    """Whether the series depend on each other at equal times. If so, no held-out time is trained on in any series."""
     window: int | None = 32
     """Steps in a window. With null, a whole series is a row."""
     stride: int = 1
@@ -22,6 +26,8 @@ class WindowOptions(Options):
     """The label is that of the window's last step, or so many steps later."""
     max_gap: float | None = None
     """No window spans a longer pause, in seconds or the time's own numbers. By default, 1.5 usual steps."""
+    linear_rules: bool = True
+    """For classes, let a logistic regression answer in place of the default network where it validates as well."""
 
     def check_options(self) -> None:
         super().check_options()

@@ -1,22 +1,21 @@
 """Sort the steps by series and time, and find the boundaries that no window may span."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from feedline.engine.digests import Array, digest_each, mix
-from feedline.engine.errors import DataError, counted, some
-from feedline.engine.readers.times import read_times
-from feedline.engine.samples.columns import Column, cells, end_to_end, factorize, is_blank, loose_key
+from feedline.engine.errors import DataError, counted
+from feedline.engine.samples.columns import Column, factorize, loose_key
+from feedline.extras.windows.clock import counts_from_zero, step_times
 from feedline.extras.windows.columns import Columns
 from feedline.extras.windows.options import WindowOptions
-
-DAY = 86_400
-MAX_TIES = 0.1  # if a larger share of the steps repeat the previous time, check for series that are mixed up
+from feedline.extras.windows.repeats import MAX_TIES, logged_again
+from feedline.extras.windows.undeclared import SAME_TIMES, ask_for_series, ask_for_time
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,10 @@ class Order:
 
     rows: Array  # [T] the step's row in the concatenated tables
     series: Array  # [T] a digest of its file and series name
+    names: Array  # [T] a digest of its series name alone
     times: Array | None  # [T] NaN for a step with no time
+    calendar: bool  # there are times, and they are no counter that starts again in each series
+    natural_rows: Array | None  # [T] for want of times: the row, with the files in natural order (part2 before part10)
     begins: Array  # [T] whether a series starts here, or a part of one with another group or given split
     pauses: Array  # [T] whether the step follows a gap in time
 
@@ -37,6 +39,10 @@ class Order:
     @cached_property
     def timeless(self) -> Array:
         return np.zeros(len(self.rows), bool) if self.times is None else np.isnan(self.times)
+
+    def intervals(self) -> Array | None:
+        """The time `[T]` since the step before, or NaN at the start of a series."""
+        return None if self.times is None else _intervals(self.times, self.series)
 
     def spread(self, values: Array) -> Array:
         """Repeat one value per series into one per step, `[T]`."""
@@ -52,47 +58,68 @@ def changes(values: Array) -> Array:
     return np.append(True, values[1:] != values[:-1])
 
 
-def sort_steps(paths: list[str], columns: Columns, roles: pa.Table, options: WindowOptions) -> tuple[Order, list[str]]:
+def sort_steps(
+    paths: list[str], columns: Columns, roles: pa.Table, options: WindowOptions, strict: bool
+) -> tuple[Order, list[str]]:
     """Sort the steps by series, in order of first appearance, and then by time if there is one.
 
     Args:
         paths: The id of each table.
         columns: The parsed tables.
-        roles: The series, group, split and time columns of all steps, as text.
+        roles: The series, group, split, label and time columns of all steps, as text.
         options: The options of the DataModule.
+        strict: Ask about undeclared times and series, merge repeated rows, and read 20240131 as a date. False for a
+            run of 0.2.0, whose windows must stay what they were.
 
     Returns:
-        The order, and messages for the user about sorting, equal times and gaps.
+        The order, and messages for the user about sorting, repeated rows, equal times and gaps.
     """
-    names, codes = factorize(roles["series" if "series" in roles.column_names else "group"])
-    series = mix(np.repeat(digest_each(paths), columns.counts), digest_each(map(loose_key, names))[codes])
+    name_roles = [role for role in roles.column_names if role.startswith("series:")] or ["group"]
+    names = _name_digests(roles[name_roles[0]])
+    for role in name_roles[1:]:
+        names = mix(names, _name_digests(roles[role]))
+    series = mix(np.repeat(digest_each(paths), columns.counts), names)
     series_number = pd.factorize(series)[0]
-    times = _times(roles, paths, columns, options)
+    times = step_times(roles, paths, columns, options, compact_dates=strict)
     rows = np.argsort(series_number, kind="stable")
-    pauses = np.zeros(len(series), bool)
-    messages = []
+    if strict and times is None and options.time_column is None:
+        ask_for_time(columns, rows, series_number, options)
+    backward = forward = 0
     if times is not None:
-        intervals = np.diff(times[rows])[~changes(series_number[rows])[1:]]
+        intervals = _intervals(times[rows], series_number[rows])
         backward, forward = int(np.sum(intervals < 0)), int(np.sum(intervals > 0))
-        if options.time_column is None and np.nanmax(times) < 1e8 and min(backward, forward) > len(intervals) / 5:
+        pairs = len(rows) - series_number.max() - 1
+        if options.time_column is None and np.nanmax(times) < 1e8 and min(backward, forward) > pairs / 5:
             raise DataError(
                 f"{options.root}: its time goes back and forth. Set time_column to it, or to [] if it is none."
             )
         # Equal times keep the table's order, reversed if the table has the newest rows first.
         as_written = np.arange(len(times)) * (-1 if backward > forward else 1)
         rows = np.lexsort((as_written, times, series_number))
+    if strict and options.series_column != []:
+        is_declared = options.series_column is not None or len(np.unique(names)) > 1
+        ask_for_series(columns, rows, series_number, times, is_declared, options)
+
+    messages = ["The rows were not in order of time, and are sorted."] if backward else []
+    pauses = np.zeros(len(rows), bool)
+    calendar = False
+    if times is not None:
+        calendar = not counts_from_zero(times[rows], _intervals(times[rows], series[rows]), series_number[rows])
+        if strict and (again := logged_again(columns, roles, rows, series, names if calendar else series, times)).any():
+            file, row = columns.place(int(rows[again].min()))
+            messages.append(
+                f"{counted(int(again.sum()), 'row')} logged again, such as data row {row} of {paths[file]}. "
+                "Each step counts once."
+            )
+            rows = rows[~again]
         times = times[rows]
-        within = ~changes(series_number[rows])
-        intervals = np.where(within, np.diff(times, prepend=np.nan), np.nan)
-        ties = int(np.sum(intervals == 0))
-        if ties > MAX_TIES * len(rows):
-            _refuse_mixed_series(columns, rows, np.cumsum(intervals != 0), bool(backward and forward), options)
-        max_gap = options.max_gap or 1.5 * _usual_intervals(intervals, series_number[rows])
-        pauses = (intervals > max_gap) & (options.window is not None)
-        if backward:
-            messages.append("The rows were not in order of time, and are sorted.")
-        if ties:
+        intervals = _intervals(times, series[rows])
+        if ties := int(np.sum(intervals == 0)):
+            if ties > MAX_TIES * len(rows) and backward and forward:
+                raise DataError(f"{options.root}: {SAME_TIMES.format('')}")
             messages.append(f"{counted(ties, 'step')} with the time of the step before, kept in the table's order.")
+        max_gap = options.max_gap or 1.5 * _usual_intervals(intervals, pd.factorize(series[rows])[0])
+        pauses = (intervals > max_gap) & (options.window is not None)
         if count := int(pauses.sum()):
             messages.append(
                 f"{counted(count, 'gap')} in time, which no window spans. To bridge short ones, set max_gap."
@@ -101,44 +128,25 @@ def sort_steps(paths: list[str], columns: Columns, roles: pa.Table, options: Win
     if times is not None:
         begins |= changes(np.isnan(times))
     begins |= changes(factorize(roles["split"])[1][rows])
-    names, codes = factorize(roles["group"])
-    begins |= changes(digest_each(map(loose_key, names))[codes[rows]])
-    return Order(rows, series[rows], times, begins, pauses), messages
+    begins |= changes(_name_digests(roles["group"])[rows])
+    natural_rows = _natural_rows(paths, columns.counts)[rows] if times is None else None
+    return Order(rows, series[rows], names[rows], times, calendar, natural_rows, begins, pauses), messages
 
 
-def _times(roles: pa.Table, paths: list[str], columns: Columns, options: WindowOptions) -> Array | None:
-    """Join the time columns, such as a date and a clock, and parse them into numbers `[T]`. None if there are none."""
-    parts = [roles[name] for name in roles.column_names if name.startswith("time:")]
-    parts = [part for part in parts if not is_blank(part).all()]
-    if not parts:
-        return None
-    if options.time_column is None and len(parts) > 1 and not _all_match(parts[1], r"\d\d?[:.]\d\d\b.*"):
-        parts = parts[:1]  # the second column is not a time of day to go with a date
-    written = parts[0]
-    if len(parts) > 1:
-        date = pc.replace_substring_regex(written, " 00:00:00$", "")  # a spreadsheet adds midnight to each date
-        written = pc.binary_join_element_wise(date, *parts[1:], pa.scalar(" ", pa.large_string()))
-        written = pc.if_else(np.any(list(map(is_blank, parts)), axis=0), "", written)
-    if not options.time_format and _all_match(written, r"\d+:\d\d:\d\d(\.\d+)?"):
-        # A time of day with no date. A jump back by more than an hour starts the next day.
-        seconds = pd.to_timedelta(cells(written)).total_seconds().to_numpy()
-        return np.asarray(seconds + DAY * np.cumsum(np.diff(seconds, prepend=0) < -DAY / 24))
-    if (columns.decimal or columns.usual_sign) == "," and _all_match(written, r"-?[\d,]+"):
-        written = pc.replace_substring(written, ",", ".")
-
-    def place(row: int) -> str:
-        file = int(np.searchsorted(np.cumsum(columns.counts), row))
-        return f"{paths[file]}, data row {row - sum(columns.counts[:file])}"
-
-    try:
-        return read_times(written, options.time_format, place)
-    except DataError as error:
-        raise DataError(f"{options.root}: {error} To go by the order of the rows, set time_column to [].") from None
+def _name_digests(column: Column) -> Array:
+    names, codes = factorize(column)
+    return np.asarray(digest_each(map(loose_key, names))[codes])
 
 
-def _all_match(column: Column, regex: str) -> bool:
-    """Whether every cell is empty or fully matches the regex."""
-    return bool(pc.all(pc.match_substring_regex(column, f"^({regex})?$")).as_py())
+def _intervals(times: Array, series: Array) -> Array:
+    return np.where(changes(series), np.nan, np.diff(times, prepend=np.nan))
+
+
+def _natural_rows(paths: list[str], counts: list[int]) -> Array:
+    """Number the rows of the concatenated tables as if the files were sorted with their digits read as numbers."""
+    keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.casefold()) for path in paths]
+    rank = np.argsort(np.argsort(keys, kind="stable"))
+    return np.argsort(np.argsort(np.repeat(rank, counts), kind="stable"))
 
 
 def _usual_intervals(intervals: Array, series: Array) -> Array:
@@ -149,27 +157,3 @@ def _usual_intervals(intervals: Array, series: Array) -> Array:
     by_series = pd.Series(np.where(intervals > 0, intervals, np.nan)).groupby(series)
     median, long = (by_series.quantile(share, interpolation="lower").to_numpy() for share in (0.5, 0.9))
     return np.asarray(np.minimum(long, 3 * median)[series])
-
-
-def _refuse_mixed_series(columns: Columns, rows: Array, moment: Array, unsorted: bool, options: WindowOptions) -> None:
-    """Raise a DataError if many equal times come from undeclared series rather than from a coarse clock.
-
-    The signs are that the times are `unsorted`, or that a column with few values tells the simultaneous steps apart.
-    `moment` numbers the distinct times of the sorted `rows`.
-    """
-    rows, moment = rows[:20_000], moment[:20_000]
-    series_columns = []
-    for name, blocks in columns.numbers.items():
-        column = end_to_end(columns.texts[name] or list(map(pa.array, blocks)))
-        if len(column) == sum(columns.counts):
-            value = factorize(column.take(rows))[1]
-            few = value.max() < 2 * np.bincount(moment).max()
-            if few and len(np.unique(value * len(rows) + moment)) > 0.99 * len(rows):
-                series_columns.append(name)
-    if series_columns or unsorted:
-        suggestion = f" to {some(map(repr, series_columns))}" if series_columns else ""
-        raise DataError(
-            f"{options.root}: many steps have the same time. If they are of several series, set series_column or "
-            f"group_column{suggestion}. If a column holds the rest of the time, "
-            "set time_column to a list, such as [date, hour]. To go by the order of the rows, set it to []."
-        )

@@ -1,15 +1,15 @@
 """Split overlapping windows without leakage: split whole series, or split the steps and skip windows across a cut."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.engine.digests import Array, mix
-from feedline.engine.errors import DataError, some
+from feedline.engine.errors import DataError
 from feedline.engine.options import Options, pick
-from feedline.engine.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Reason, Samples
+from feedline.engine.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Note, Reason, Samples
 from feedline.engine.samples.columns import Column, is_blank
 from feedline.engine.split.assign import (
     LATER_FOLD,
@@ -18,24 +18,37 @@ from feedline.engine.split.assign import (
     out_of_order,
     shares_to_hold_out,
     split_by_time,
+    with_train_share,
 )
-from feedline.engine.split.findings import GRAVE, NOTED, Finding
-from feedline.engine.split.given import read_given
+from feedline.engine.split.findings import NOTED, Finding
+from feedline.engine.split.given import read_given, refuse_crossing_groups
+from feedline.engine.split.groups import group_digests
 from feedline.engine.split.record import Record
 from feedline.engine.split.splitter import Splitter
+from feedline.engine.split.timeline import group_periods
 from feedline.engine.split.unseen import SEEN
-from feedline.extras.windows.leakage import leaking_columns
-from feedline.extras.windows.order import changes
+from feedline.extras.windows.cut import covered
+from feedline.extras.windows.dependence import series_strata
+from feedline.extras.windows.history import History
+from feedline.extras.windows.policy import Policy
 from feedline.extras.windows.recur import recurring
 from feedline.extras.windows.steps import Steps
 from feedline.extras.windows.units import units
 
-MIN_SERIES_PER_CLASS = 3  # to put one in each split
 CROSSES = Reason("has steps on both sides of a cut")
+OTHER_PERIOD = Reason(
+    "its series is used for another period, as series on one clock are split by time too. For a score on the later "
+    "steps of these same series, give series_column in place of group_column. If they are independent, set "
+    "shared_clock to false"
+)
+HELD_OUT_TIME = Reason(
+    "at a time that is held out in another series. If they are independent, set shared_clock to false"
+)
+SEEN_TIME = Reason("at a time that the run saw. If this series is independent of those, set shared_clock to false")
 REPEATS = Reason("repeats steps of an earlier split")
 ALL_REPEAT = Reason("repeats steps of an earlier split, as all of its split does", skips=False, grave=True)
 ONE_RECORDING = Reason(
-    "of a series that is in training too, as a class has too few to hold one out. The score says little about new ones",
+    "of a series that is in training too, and whose label belongs to it. The score says little about new ones",
     skips=False,
     grave=True,
 )
@@ -46,45 +59,27 @@ class WindowSplitter(Splitter):
     """Splits by group or whole series where it can, and otherwise by time within the series."""
 
     steps: Steps
-    uncut: bool  # each row is a whole series (`window` is null)
+    policy: Policy
     messages: list[str]  # from reading the tables, to report as findings
-
-    @cached_property
-    def labels_of_series(self) -> Array | None:
-        """Each series' label, if there are several series and each has a constant label. Otherwise None."""
-        labels = np.nan_to_num(self.steps.answers, nan=np.inf)
-        order = self.steps.order
-        constant = np.all((labels[1:] == labels[:-1]).all(axis=1) | changes(order.series)[1:])
-        return labels[order.starts, 0] if constant and len(order.starts) > 1 else None
-
-    @cached_property
-    def whole(self) -> bool:
-        """Whether each series stays in one split.
-
-        A model could recognise a series with a constant label from any part of it. So such series stay whole, provided
-        that there are enough of them.
-        """
-        if self.uncut or (labels := self.labels_of_series) is None:
-            return self.uncut
-        counts = np.unique(labels, return_counts=True)[1] if not self.steps.features.numbers else len(labels)
-        return bool(np.median(counts) >= MIN_SERIES_PER_CLASS)
 
     def assign_splits(
         self, samples: Samples, strata: Array, index: Array, copies: Array, options: Options
     ) -> Assignment:
         """Draw the split, then skip held-out windows that repeat a sequence of steps from an earlier split."""
-        steps, order = self.steps, self.steps.order
-        if _has_groups(samples) or self.whole:
-            keyed = self._with_series_as_groups(samples)
-            if not _has_groups(samples) and options.time_column and order.times is not None:
+        steps, order, policy = self.steps, self.steps.order, self.policy
+        if policy.question and not _has_groups(samples):
+            raise DataError(f"{options.root}: {policy.question}")
+        keyed = self._with_series_as_groups(samples)
+        if policy.shared_clock or not _has_groups(keyed):
+            assigned = self._split_by_steps(keyed, options)
+        else:
+            if steps.spans.windows > len(order.starts) and not _has_groups(samples):
+                strata = self._series_to_rows(series_strata(steps)).to_numpy()
+            if policy.in_order and order.times is not None and not _has_groups(samples):
                 start_times = order.times[order.starts]
-                if 2 * len(np.unique(start_times)) > len(
-                    start_times
-                ):  # otherwise each series counts from its own start
+                if 2 * len(np.unique(start_times)) > len(start_times):  # or each counts from its own start
                     keyed = keyed.with_column("time", self._series_to_rows(start_times))
             assigned = super().assign_splits(keyed, strata, index, copies, pick(Options, options, time_format="number"))
-        else:
-            assigned = self._split_by_steps(samples, options)
         split, notes = assigned.split, list(assigned.notes)
         for part in filter(lambda part: part in split, (VAL, TEST)):
             earlier = steps.within(np.flatnonzero(split < part))
@@ -103,33 +98,40 @@ class WindowSplitter(Splitter):
         )
 
     def unseen(
-        self, samples: Samples, index: Array, copies: Array, run: Record, options: Options, **how: bool
+        self, samples: Samples, index: Array, copies: Array, run: Record, options: Options, **how: Any
     ) -> Assignment:
-        """Also skip the windows that contain steps which the run saw, unless they were its own test rows."""
+        """Also skip the windows that contain steps or times which the run saw, unless they were its own test rows."""
         assert run.steps is not None
-        seen = self.steps.holding(recurring(run.steps, self.steps.digests))
-        note = SEEN.at(seen & ~np.isin(index["raw_digest"], run.raw[run.split == TEST]))
-        assigned = super().unseen(
-            self._with_series_as_groups(samples).with_notes(note), index, copies, run, options, **how
-        )
-        return self._with_resampling_units(samples, replace(assigned, notes=[note, *assigned.notes]))
+        steps = self.steps
+        seen = recurring(run.steps, steps.digests)
+        seen_times = np.zeros(len(seen), bool)
+        if run.step_history:  # which 0.2.0 did not store
+            history = History(**run.step_history)
+            was_seen = history.split < (TEST if VAL in run.split else VAL)
+            seen |= history.recurring(was_seen, steps)
+            if history.shared_clock and self.policy.shared_clock:
+                seen_times = history.at_times(was_seen, steps)
+        new = ~np.isin(index["raw_digest"], run.raw[run.split == TEST])
+        notes = [SEEN.at(steps.holding(seen) & new), SEEN_TIME.at(steps.holding(seen_times) & new)]
+        keyed = self._with_series_as_groups(samples).with_notes(*notes)
+        assigned = super().unseen(keyed, index, copies, run, options, **how)
+        return self._with_resampling_units(samples, replace(assigned, notes=[*notes, *assigned.notes]))
 
     def record(self, samples: Samples, index: Array, split: Array) -> Record:
-        """Add the digests of the training and validation steps, by which `unseen` recognises them."""
-        seen = self.steps.within(np.flatnonzero(split < TEST))
-        return replace(super().record(samples, index, split), steps=self.steps.digests[seen])
+        """Add what `unseen` recognises the training and validation steps by."""
+        step_split = np.full(len(self.steps.labels), SKIPPED, np.int8)
+        for part in (TEST, VAL, TRAIN):
+            step_split[self.steps.within(np.flatnonzero(split == part))] = part
+        history = History.of(self.steps, step_split, self.policy.shared_clock)
+        seen = self.steps.digests[step_split < TEST]
+        return replace(super().record(samples, index, split), steps=seen, step_history=vars(history))
 
     def findings(self, split: Array) -> list[Finding]:
-        """Report the messages from reading, and any target leakage."""
-        findings = [Finding(NOTED, text) for text in self.messages]
-        if names := leaking_columns(self.steps, np.flatnonzero(split == TRAIN)):
-            text = f"The label all but follows from {some(names)} alone. If that will not be known when the model is "
-            findings.append(Finding(GRAVE, text + "used, leave it out with feature_columns."))
-        return findings
+        return [Finding(NOTED, text) for text in self.messages]
 
     def _with_series_as_groups(self, samples: Samples) -> Samples:
         """Use the series as groups, if they stay whole and no groups are declared. Identical series are one group."""
-        if _has_groups(samples) or not self.whole:
+        if _has_groups(samples) or not self.policy.whole:
             return samples
         contents = np.add.reduceat(mix(self.steps.digests, self.steps.order.places()), self.steps.order.starts)
         return samples.with_column("group", self._series_to_rows(contents).cast(pa.large_string()))
@@ -139,27 +141,24 @@ class WindowSplitter(Splitter):
         values = self.steps.order.spread(of_series)[self.steps.spans.first]
         return pa.array(np.pad(values, (0, self.steps.rows - len(values))))
 
-    def _split_axis(self) -> Array:
-        """Return the value `[T]` along which the steps are split: their time, or else their row in the tables.
-
-        If each series has a constant label, it is the relative position in the series instead. Then every series is
-        cut, as otherwise a split would lack classes.
-        """
-        order = self.steps.order
-        if self.labels_of_series is None:
-            return order.rows if order.times is None else order.times
-        return np.asarray(order.places() / order.spread(np.diff(order.starts, append=len(order.rows))))
-
     def _split_by_steps(self, samples: Samples, options: Options) -> Assignment:
-        """Split the steps chronologically, and skip each window whose steps and label are not all in one split."""
-        steps, spans = self.steps, self.steps.spans
-        axis = self._split_axis()
+        """Split the steps chronologically, and skip each window whose steps and label are not all in one split.
+
+        With groups, each is used for one period only.
+        """
+        steps, spans, axis = self.steps, self.steps.spans, self.policy.axis
         given, no_split = read_given(samples, options)
         notes = [no_split, TEST_PART.at((given == TEST) & bool(options.fold))]
+        if given.any():
+            advice = "Mend the split, or set resplit to true"
+            used = samples.with_notes(no_split).used
+            refuse_crossing_groups(samples, used, given, f"{options.root}: the given split", advice)
+            notes += self._at_held_out_times(given, used) if self.policy.shared_clock else []
         noted = samples.with_notes(*notes)
         rows = np.flatnonzero((given == TRAIN) & ~noted.skipped)
         if not len(rows):
-            raise DataError(f"{options.root}: the given split has no training rows. Set resplit to true.")
+            why = f" All are {HELD_OUT_TIME.text}." if HELD_OUT_TIME in noted.reasons else ""
+            raise DataError(f"{options.root}: the given split has no training rows. Set resplit to true.{why}")
         pool = steps.within(rows)
         step_split = np.zeros(len(axis), np.int8)
         later = np.zeros(len(axis), bool)
@@ -175,21 +174,55 @@ class WindowSplitter(Splitter):
                     f"{options.root}: no window fits in the {np.sum(pool & (step_split == part)):,} steps of "
                     f"{SPLITS[part]}. Lower window, stride, horizon or the number of folds, or raise "
                     f"{SPLITS[part or VAL]}_fraction."
+                    + " If the series are independent, set shared_clock to false."
+                    * _has_groups(samples)
                 )
+        groups = np.zeros(len(split), np.uint64)
+        if _has_groups(samples):
+            groups = group_digests(samples)
+            groups[: len(spans.first)] |= steps.order.series[spans.first] * (groups[: len(spans.first)] == 0)
+            notes.append(_outside_their_period(split, rows[split[rows] != SKIPPED], groups, shares, options))
+            split[notes[-1].rows] = SKIPPED
         span_split = split[: len(spans.first)]
-        if self.labels_of_series is not None:
+        if self.policy.cuts_each:
             series = steps.order.series[spans.first]
             notes.append(ONE_RECORDING.at((span_split == TEST) & np.isin(series, series[span_split == TRAIN])))
         elif steps.order.times is not None:
             notes += out_of_order(span_split, axis[spans.last])
-        return Assignment(split, np.zeros(len(split), np.uint64), notes)
+        return Assignment(split, groups, notes)
+
+    def _at_held_out_times(self, given: Array, rows: Array) -> list[Note]:
+        """Skip those of the windows `rows` that overlap in time with a window of a later given split."""
+        spans = self.steps.spans
+        moments, moment = np.unique(self.policy.axis, return_inverse=True)
+        first, last = moment[spans.first[rows]], moment[spans.last[rows] + spans.horizon]
+        notes = []
+        for part in (TRAIN, VAL):
+            later = given[rows] > part
+            held_out_before = np.cumsum(np.append(0, covered(len(moments), first[later], last[later])))
+            overlaps = held_out_before[last + 1] > held_out_before[first]
+            notes.append(HELD_OUT_TIME.at(rows[overlaps & (given[rows] == part)]))
+        return notes
 
     def _with_resampling_units(self, samples: Samples, assigned: Assignment) -> Assignment:
-        """Unless there are groups or whole series, set the group keys to the units that confidence intervals count."""
-        if _has_groups(samples) or self.whole:
+        """Set the group keys to the units that confidence intervals count, where those are not the groups."""
+        grouped = _has_groups(samples) or self.policy.whole
+        if grouped and not self.policy.shared_clock:
             return assigned
-        axis = self._split_axis() if self.labels_of_series is None else None
-        return replace(assigned, groups=units(self.steps, assigned.split, axis))
+        groups = assigned.groups if grouped else None
+        return replace(assigned, groups=units(self.steps, assigned.split, self.policy, groups))
+
+
+def _outside_their_period(split: Array, rows: Array, groups: Array, shares: dict[int, float], options: Options) -> Note:
+    """Give each group among `rows` one split, and skip its windows in the others."""
+    period = np.searchsorted([TRAIN, *shares], split[rows])
+    try:
+        return OTHER_PERIOD.at(rows[group_periods(period, groups[rows], with_train_share(shares)) < 0])
+    except DataError as error:
+        raise DataError(
+            f"{options.root}: series on one clock are split by time too, and {error} Give series_column in place of "
+            "group_column or, if the series are independent, set shared_clock to false."
+        ) from None
 
 
 def _has_groups(samples: Samples) -> bool:

@@ -13,7 +13,7 @@ from feedline.engine.digests import Array, mix
 from feedline.engine.errors import DataError
 from feedline.engine.features import category_codes
 from feedline.engine.samples.columns import Column, cells, factorize, is_blank
-from feedline.engine.sequences.pad import MAX_Z_SCORE
+from feedline.engine.spikes import z_bounds
 from feedline.extras.windows.columns import MAX_VALUES
 from feedline.extras.windows.cut import Spans, covered
 from feedline.extras.windows.features import Features
@@ -33,6 +33,7 @@ class Steps(Store):
     target: Target
     spans: Spans
     rows: int  # N, the length of the table of samples
+    scored_before: Array | None = field(default=None, init=False)  # [N] a window's steps that another one scores
     _scaled_cache: tuple[object, Array] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -65,7 +66,10 @@ class Steps(Store):
         if "input" in parts:
             sample["input"] = self._values(steps)
         if "target" in parts:
-            sample["target"] = self.target.decode(cells(self.labels[steps]))
+            labels = cells(self.labels[steps])
+            if self.scored_before is not None:
+                labels[: self.scored_before[row]] = [""] * self.scored_before[row]
+            sample["target"] = self.target.decode(labels)
         return sample
 
     def _values(self, steps: slice) -> Array:
@@ -84,10 +88,10 @@ class Steps(Store):
             scaled = np.zeros((len(self.labels), starts[-1]), np.float32)
             for start, codes in zip(starts, self.category_codes(statistics).values(), strict=False):
                 scaled[np.arange(len(codes)), start + codes.clip(0)] = codes >= 0
+            low, high = z_bounds(statistics)
             for steps in (slice(start, start + BLOCK) for start in range(0, len(scaled), BLOCK)):
-                scaled[steps, : len(mean)] = np.nan_to_num((self._values(steps) - np.array(mean)) / std).clip(
-                    -MAX_Z_SCORE, MAX_Z_SCORE
-                )
+                standardised = np.nan_to_num((self._values(steps) - np.array(mean)) / std)
+                scaled[steps, : len(mean)] = standardised.clip(low, high)
             self._scaled_cache = key, scaled
         return self._scaled_cache[1]
 

@@ -96,7 +96,7 @@ def _step_file(options: WindowOptions, id: str, own_labels: bool, strict: bool) 
     has_sheet = options.table is not None  # then the labels, groups and splits come from that
     labels = {} if has_sheet else {f"label:{name}": name for name in listed(options.label_column) or ["label"]}
     times = {f"time:{name}": name for name in listed(options.time_column)}
-    others = {"series": options.series_column}
+    others: dict[str, int | str | None] = {f"series:{name}": name for name in listed(options.series_column)}
     if not has_sheet:
         others |= {"group": options.group_column, "split": options.split_column}
     named = {role: column for role, column in others.items() if column is not None}
