@@ -25,7 +25,7 @@ def train(cli: Cli, datamodule: LightningDataModule, destination: Destination) -
     run = TrainingRun(cli, destination)
 
     # A plain Trainer, from --trainer.NAME. Callbacks of your own can be added here, or with --trainer.callbacks+=.
-    trainer = cli.make_trainer(callbacks=run.callbacks, logger=run.board, enable_checkpointing=True)
+    trainer = cli.make_trainer(callbacks=run.callbacks, logger=run.loggers, enable_checkpointing=not run.is_trial)
 
     # The DataModule's `setup` splits by group, and fits its statistics on the training rows.
     data = run.prepare_data(datamodule, trainer)
@@ -33,6 +33,9 @@ def train(cli: Cli, datamodule: LightningDataModule, destination: Destination) -
     # From --model and --model.NAME. Feedline's loaders seed their own workers, and Lightning seeds any others'.
     seed_everything(cli.config.seed, workers=data.rows.get("train") is None, verbose=False)
     model = cli.make_model(datamodule)
+
+    if run.is_trial:  # fast_dev_run: each step on one batch, with no scores and no run folder
+        return run.try_steps(trainer, model, data)
 
     run.begin(trainer, model, data)
     with run.stopping_safely(trainer):

@@ -60,6 +60,7 @@ def test_the_layouts(photos):
 def test_the_commands(photos):
     for heading in ("Train", "Evaluate and predict", "Predict in Python", "Audit and cross-validate"):
         follow_docs("docs/commands.md", heading)
+    follow_docs("docs/commands.md", "Loggers, debugging and experiments")
     assert metrics("runs/first") == metrics("runs/again")
     assert metrics("runs/new")["test"]["rows"] == metrics("runs/folds")["test"]["rows"] == 28
 

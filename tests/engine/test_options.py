@@ -90,6 +90,7 @@ VALUES = {
     "size": (12, {}),
     "scale": ((0.3, 0.6), {}),
     "crop": (0.5, {}),
+    "crop_mode": ("squash", {}),
     "interpolation": ("nearest", {}),
     **{name: (True, {}) for name in ("flip", "vflip")},
     **{name: (0.9, {}) for name in ("jitter", "color", "erase")},

@@ -46,5 +46,5 @@ def test_heavy_tails_rare_flags_and_rare_events_are_no_spikes():
     events = random.normal(0, 0.1, 20_000) + rare * random.uniform(100, 200, 20_000)
     values = np.stack([random.lognormal(0, 1.5, 20_000), rare, events], axis=1)
     assert not is_spike(values, spike_bounds(values)).any()
-    values[5, [0, 2]] = 8388607
-    assert is_spike(values, spike_bounds(values)).sum(axis=0).tolist() == [1, 0, 1]
+    values[5] = 8388607
+    assert is_spike(values, spike_bounds(values)).sum(axis=0).tolist() == [1, 1, 1]

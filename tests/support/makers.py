@@ -12,7 +12,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import soundfile
 import torch
 from lightning import Trainer
 from PIL import Image
@@ -142,7 +144,7 @@ def trainer(**options):
         "enable_progress_bar": False,
         "enable_model_summary": False,
     }
-    return Trainer(**{"max_epochs": 1, "accelerator": "cpu", **quiet, **options})
+    return Trainer(**{"max_epochs": 1, "accelerator": "cpu", "devices": 1, **quiet, **options})
 
 
 def command(*arguments):
@@ -196,6 +198,41 @@ def runs_and_predicts(config, inputs, *arguments):
     predicted = {line["id"]: line["prediction"] for line in read_csv("predictions.csv")}
     accuracy = np.mean([predicted[line["id"]] == line["label"] for line in tested])
     assert accuracy == metrics("run")["test"]["accuracy"]
+
+
+RUNS = ["classes", "labels", "numbers", "mask", "texts", "clips", "arrays"]
+RUNS += ["windows", "forecast", "steps"] * (SOURCE / "extras/windows").is_dir()
+
+
+def made_up_run(name):
+    """Write the data for one of `RUNS`, and return its options. Between them they have each target and network."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"label": np.arange(48) % 2, "size": random.normal(size=48), "tags": ["a", "a;b", "c"] * 16})
+    data = "ImageDataModule"
+    options = {"labels": {"label_column": "tags"}, "numbers": {"label_column": "size"}}.get(name, {})
+    options |= {"target": name} if name in ("labels", "numbers", "mask", "steps") else {}
+    if name in ("windows", "forecast", "steps"):
+        data, table = "WindowDataModule", pd.DataFrame({"x": random.normal(size=300), "label": np.arange(300) // 7 % 2})
+        options |= {"window": 4} | (
+            {"target": "numbers", "label_column": "x", "horizon": 1} if name == "forecast" else {}
+        )
+    elif name == "texts":
+        data = "TextDataModule"
+        table["text"] = [" ".join(random.choice(list("abcdefghij"), random.integers(6, 12))) for _ in table.index]
+    elif name in ("clips", "arrays"):
+        data = {"clips": "AudioDataModule", "arrays": "ArrayDataModule"}[name]
+        table["path"] = [f"{n}.{'wav' if name == 'clips' else 'npy'}" for n in table.index]
+        for n, path in enumerate(table.path):
+            values = random.normal(0, 0.1, (2, 4, 8, 8) if name == "arrays" else 2000 + 40 * n)
+            np.save(path, values) if name == "arrays" else soundfile.write(path, values, 16000)
+    else:
+        table["path"] = [str(save(f"{n}.png", pixels(n, n % 2))) for n in table.index]
+        options |= {"size": 16} | ({"masks": "masks/{stem}.png"} if name == "mask" else {})
+        for n in table.index if name == "mask" else ():
+            save(f"masks/{n}.png", (np.indices((20, 24))[n % 2] > 5 + n % 7).astype(np.uint8))
+    table.to_csv("t.csv", index=False)
+    options |= {"root": "t.csv", "batch_size": 8}
+    return ["--data", data, *(f"--data.{key}={value}" for key, value in options.items())]
 
 
 def packed(*arguments, root="photos", out="shards"):

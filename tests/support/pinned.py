@@ -21,6 +21,7 @@ from feedline import Classifier
 from feedline.engine.evaluation.data_info import data_callbacks, loss_weights, target_of
 from feedline.engine.evaluation.scorer import Calibrate
 from feedline.engine.program import run
+from feedline.engine.runs.thawing import thawing_callbacks
 from feedline.models.losses import WeightedLoss, loss_for
 from feedline.models.metrics import F1, metrics_for, named_metrics
 from feedline.models.networks import default_network
@@ -91,7 +92,7 @@ def configure_optimizers(model):
 
 
 def configure_callbacks(model):
-    return [Calibrate(), *data_callbacks(model)]
+    return [Calibrate(), *thawing_callbacks(model), *data_callbacks(model)]
 
 
 def pin(set_attribute=setattr, network=True):

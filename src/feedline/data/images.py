@@ -32,6 +32,8 @@ class ImageDataModule(DataModule):
     """The range of areas for a random resized crop, such as [0.5, 1]. By default, a plain random crop."""
     crop: float = 7 / 8
     """The share of the short side that a plain crop keeps. Images are stored at size / crop."""
+    crop_mode: Literal["center", "squash", "border"] = "center"
+    """As in timm: keep an image's shape and crop its middle, or first stretch or pad it. Not for masks or boxes."""
     interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = "bilinear"
     """How images are resized to be stored."""
     flip: bool = False
@@ -65,7 +67,12 @@ class ImageDataModule(DataModule):
 
     def make_modality(self) -> Images:
         """Each image is decoded once: turned upright, and resized to a little more than `size`."""
-        return pick(Images, self, own_transform=bool(self.train_transform or self.eval_transform))
+        own_transform = bool(self.train_transform or self.eval_transform)
+        is_paired = self.learns("mask") or self.user_code().has("read_target")  # then it is resized whole anyway
+        crop_mode = "center" if is_paired else self.crop_mode
+        return pick(
+            Images, self, own_transform=own_transform, crop_mode=crop_mode, border=self.given_option("mean") or 0.5
+        )
 
     def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
         """Each channel's mean and standard deviation, and the shape of the model's input."""

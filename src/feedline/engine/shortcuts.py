@@ -20,7 +20,7 @@ from feedline.engine.targets import counts
 MAX_ROWS = 1000  # of each split
 MAX_OUTPUTS = 64  # the first numbers, or the commonest labels
 MAX_ERROR_LEFT = 0.2  # a shortcut leaves at most this share of the error that is made without it
-MIN_Z_SCORE = 2.2  # of a sign test on the validation rows, against the model without it
+MIN_Z_SCORE = 1.9  # of a sign test on the validation rows, against the model without it
 MIN_IMPORTANCE = 0.1  # for a column to be named
 
 
@@ -41,7 +41,7 @@ class Shortcut:
         return (
             f"The label can be had from {some(self.columns)} alone. That shortcut has {self.metric} "
             f"{self.score:{self.format}} on validation rows{beside}. If it will not be there when the model is used, "
-            "even it out among the samples, or leave a column out with feature_columns."
+            "even it out among the samples, or if it is a column, leave it out of feature_columns."
         )
 
 

@@ -11,6 +11,7 @@ from feedline.engine.samples import Note, Reason
 
 MAX_Z_SCORE = 1e4  # where there is no bound, so that an outlier cannot overflow the model
 MARGIN = 10  # a spike lies beyond the middle 98% of the training values by so many times their range
+MIN_OTHERS = 3
 MANY_PEAKS = 10
 MAX_TAIL = 1e4  # times that range
 MAX_SAMPLE = 100_000  # values of a feature from which its bounds are taken
@@ -25,17 +26,24 @@ def spike_bounds(values: Array) -> Array:
 
 
 def _bounds_of(ascending: Array) -> tuple[float, float]:
-    """A feature that nearly always has one value, such as a rare flag, has no bounds."""
-    outer = -(-(len(ascending) - 1) // 100)
-    low, high = ascending[outer], ascending[-1 - outer]
+    """A feature that nearly always has one value, such as rain, is judged by its other values, if it has a few."""
+    low, high = _middle_range(ascending)
     if high <= low:
-        return -UNBOUNDED, UNBOUNDED
+        others = ascending[ascending != low]
+        if len(others) < MIN_OTHERS:
+            return -UNBOUNDED, UNBOUNDED
+        low, high = min(low, _middle_range(others)[0]), max(high, _middle_range(others)[1])
     # Peaks that come in many heights are a signal, such as a heavy tail, unless they dwarf all else.
     reach = MAX_TAIL * (high - low)
     distinct = np.unique(ascending[(ascending > low - reach) & (ascending < high + reach)])
     if len(distinct) >= MANY_PEAKS:
         low, high = min(low, distinct[MANY_PEAKS - 1]), max(high, distinct[-MANY_PEAKS])
     return low - MARGIN * (high - low), high + MARGIN * (high - low)
+
+
+def _middle_range(ascending: Array) -> tuple[float, float]:
+    outer = -(-(len(ascending) - 1) // 100)
+    return ascending[outer], ascending[-1 - outer]
 
 
 def clipped_moments(values: Array, clip: bool) -> tuple[float, float, list[float]]:

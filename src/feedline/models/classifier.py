@@ -22,12 +22,13 @@ from feedline.engine.evaluation.sizing import (
     measure_data,
     save_sizes,
 )
+from feedline.engine.runs.thawing import thawing_callbacks
 from feedline.models.cutmix import cutmix_loss
 from feedline.models.fusion import FeatureFusion
 from feedline.models.losses import CrossEntropy, loss_for, refuse_unweighted
 from feedline.models.metrics import F1, EpochMetrics, MetricOptions, metrics_for, named_metrics
 from feedline.models.networks import default_network
-from feedline.models.optim import adam_eps, parameter_groups, warmup_cosine
+from feedline.models.optim import adam_eps, parameter_groups, remember_shapes, warmup_cosine
 
 
 class Classifier(LightningModule):
@@ -114,6 +115,7 @@ class Classifier(LightningModule):
         """Add a `ModelCheckpoint(monitor=…)` here, and that value chooses best.ckpt."""
         return [
             Calibrate(),  # after each validation, sets `self.calibration`
+            *thawing_callbacks(self),  # so that weights which a callback thaws are trained
             *data_callbacks(self),  # only windows of a table have any
         ]
 
@@ -204,6 +206,7 @@ class Classifier(LightningModule):
         """`WeightAveraging` copies the model before `setup`, and calls this first."""
         if self._trainer and self.trainer.state.fn == "fit":
             Classifier.setup(self, "fit")
+            remember_shapes(self)
 
     def measure(self) -> Sizes:
         return measure_data(self)

@@ -31,6 +31,8 @@ class LastStep(nn.Module):
         self.linear = nn.Linear(features, outputs)
         self.classes = classes
         self.continued = continued
+        self.continued_at: torch.Tensor  # indexing by the list would copy it to the device at each step
+        self.register_buffer("continued_at", torch.tensor(continued, dtype=torch.int64), persistent=False)
         self.rule: torch.Tensor  # [F+1,K]: the chosen rule's weights, then its biases. All 0 if the network is used
         self.register_buffer("rule", torch.zeros(features + 1, outputs))
         for weight in (*self.linear.parameters(), *net.head[-1].parameters()):
@@ -48,7 +50,7 @@ class LastStep(nn.Module):
         last = last_step(input, length)
         linear = self.linear(last) * (LOGIT_GAIN if self.classes else 1)
         if self.continued:
-            linear = linear + last[:, self.continued]
+            linear = linear + last.index_select(1, self.continued_at)
             input = input - last[:, None]
         outputs: torch.Tensor = linear + self.net(input, length)
         if self.training:

@@ -3,6 +3,7 @@
 Class weights and label smoothing apply in training alone, so that `val/loss` can be compared between runs.
 """
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -49,7 +50,7 @@ class FocalLoss(nn.Module):
         log_probabilities = logits.float().log_softmax(dim=1)
         focus = (1 - log_probabilities.exp()).clamp(min=1e-6) ** self.gamma
         if not labels.is_floating_point():
-            return functional.nll_loss(focus * log_probabilities, labels, ignore_index=IGNORE)
+            return -_of_true_class(focus * log_probabilities, labels).sum() / (labels != IGNORE).sum().clamp(min=1)
         if not self.training:  # only augmentation makes soft labels, so these are several labels or numbers
             raise DataError("FocalLoss takes a softmax, so it does not suit the targets labels and numbers.")
         return -(labels * focus * log_probabilities).sum(dim=1).mean()
@@ -61,7 +62,7 @@ class BinaryCrossEntropy(WeightedLoss):
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         weights = self.class_weights if self.training else None
         if weights is not None:
-            weights = weights / weights[weights > 0].min()
+            weights = weights / weights.where(weights > 0, torch.inf).min()
         return functional.binary_cross_entropy_with_logits(logits, labels, pos_weight=weights)
 
 
@@ -81,22 +82,31 @@ class CrossEntropyAndDice(WeightedLoss):
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         known = labels != IGNORE
+        log_probabilities = logits.float().log_softmax(dim=1)
         if not self.training:  # the cross-entropy alone, as the Dice loss depends on which rows share a batch
-            losses = functional.cross_entropy(logits, labels, reduction="none")
+            losses = -_of_true_class(log_probabilities, labels)
             return (losses.flatten(1).sum(dim=1) / known.flatten(1).sum(dim=1).clamp(min=1)).mean()
-        log_probabilities = logits.log_softmax(dim=1)
-        summed = functional.nll_loss(log_probabilities, labels, self.class_weights, reduction="sum")
-        cross_entropy = summed / known.sum().clamp(min=1)
+        log_likelihoods = _of_true_class(log_probabilities, labels)
+        weights = 1 if self.class_weights is None else self.class_weights.float()[labels.clamp(min=0)]
+        cross_entropy = -(log_likelihoods * weights).sum() / known.sum().clamp(min=1)
 
-        probabilities = log_probabilities.exp() * known[:, None]
-        classes = labels.clamp(min=0)
-        zeros = logits.new_zeros(logits.shape[1])
-        overlap = zeros.index_add(0, classes.flatten(), probabilities.gather(1, classes[:, None]).flatten())
-        true = zeros.index_add(0, classes.flatten(), known.flatten().float())
-        predicted = probabilities.sum((0, *range(2, logits.ndim)))
+        # `sum` adds in a tree. `index_add` would add one by one, which in float32 loses a large image's last pixels.
+        others = (0, *range(2, logits.ndim))
+        classes = torch.arange(logits.shape[1], device=labels.device).view(-1, *[1] * (logits.ndim - 2))
+        one_hot = labels[:, None] == classes
+        probabilities = log_probabilities.exp()
+        overlap = (probabilities * one_hot).sum(others)
+        true = one_hot.sum(others)
+        predicted = (probabilities * known[:, None]).sum(others)
         dice = (2 * overlap + 1) / (true + predicted + 1)
         present = true > 0
-        return cross_entropy + ((1 - dice) * present).sum() / present.sum().clamp(min=1)
+        loss: Tensor = cross_entropy + ((1 - dice) * present).sum() / present.sum().clamp(min=1)
+        return loss
+
+
+def _of_true_class(values: Tensor, labels: Tensor) -> Tensor:
+    """Pick from `[B,K,…]` by labels `[B,…]`, with 0 where they are IGNORE. On CUDA, `nll_loss` is not deterministic."""
+    return values.gather(1, labels.clamp(min=0)[:, None])[:, 0].where(labels != IGNORE, 0)
 
 
 def refuse_unweighted(loss: nn.Module, class_weights: Tensor | None) -> None:

@@ -18,7 +18,9 @@ from torchmetrics.classification import MulticlassF1Score, MulticlassJaccardInde
 from feedline.engine.core import Calibration, Target
 from feedline.engine.errors import DataError, cause
 from feedline.engine.evaluation.data_info import target_of
+from feedline.engine.runs.loggers import names_for_loggers
 from feedline.engine.saved import own_class_at
+from feedline.engine.targets.counts import count_classes
 from feedline.engine.targets.labels import THRESHOLDS
 from feedline.engine.unlabelled import IGNORE
 
@@ -34,13 +36,10 @@ class F1(MulticlassF1Score):
 
     def update(self, preds: Tensor, target: Tensor) -> None:
         predicted = preds.argmax(dim=1) if preds.ndim > 1 else preds
-
-        def count(classes: Tensor) -> Tensor:
-            return classes.bincount(minlength=self.num_classes or 0)[: self.num_classes]
-
-        true_positives = count(target[predicted == target])
-        false_positives = count(predicted) - true_positives
-        false_negatives = count(target) - true_positives
+        count = self.num_classes or 0
+        true_positives = count_classes(target.where(predicted == target, count), count)
+        false_positives = count_classes(predicted, count) - true_positives
+        false_negatives = count_classes(target, count) - true_positives
         self._update_state(true_positives, false_positives, torch.zeros_like(true_positives), false_negatives)
 
 
@@ -155,7 +154,7 @@ class EpochMetrics:
 
     def log(self, model: LightningModule, split: str) -> None:
         """Log each metric as `val/NAME`, or as `val_NAME/CLASS` if it has a value for each class. Then reset."""
-        classes = target_of(model).names
+        classes = names_for_loggers(target_of(model).names, model.loggers)
         for index, metrics in self.loaders.items():
             suffix = f"/dataloader_idx_{index}" if index else ""
             for name, value in {**metrics.scores.compute(), "loss": metrics.loss.compute()}.items():

@@ -20,9 +20,15 @@ def parameter_groups(model: nn.Module, lr: float, weight_decay: float) -> list[d
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for weight in model.parameters():
         if weight.requires_grad:
-            decay = weight_decay if weight.ndim > 1 else 0.0
+            decay = weight_decay if getattr(weight, "whole_ndim", weight.ndim) > 1 else 0.0
             groups[own_rates.get(weight, lr), decay].append(weight)
     return [{"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()]
+
+
+def remember_shapes(model: nn.Module) -> None:
+    """FSDP flattens each weight into a shard, after which a matrix looks like a bias."""
+    for weight in model.parameters():
+        vars(weight).setdefault("whole_ndim", weight.ndim)
 
 
 def adam_eps(model: nn.Module) -> float:

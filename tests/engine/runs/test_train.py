@@ -209,6 +209,11 @@ def test_opening_a_checkpoint_calls_nothing_that_it_names(change, message):
 def test_help_lists_the_options_of_the_chosen_module(capsys):
     with pytest.raises(SystemExit, match="0"):
         command("train", "--data", "ImageDataModule", "--help")
+    short = capsys.readouterr().out
+    assert len(short.splitlines()) < 80
+    assert all(part in short for part in ("--data.flip", "The column of groups", "--trainer.devices", "--help=all"))
+    with pytest.raises(SystemExit, match="0"):
+        command("train", "--data", "ImageDataModule", "--help=all")
     printed = " ".join(capsys.readouterr().out.split())
     assert all(
         part in printed for part in ("--data.flip", "Mirror half", "Ignore a given split", "--model.lr", "--out")

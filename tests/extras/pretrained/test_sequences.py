@@ -12,6 +12,7 @@ from makers import command, metrics, needs, read_csv, ready, trainer, weights, w
 import feedline
 from feedline import DataError
 from feedline.engine.loading.job import Job
+from feedline.extras.pretrained.sequences.nets import WhisperNet
 
 transformers = pytest.importorskip("transformers")
 soundfile = pytest.importorskip("soundfile")
@@ -213,3 +214,16 @@ def test_the_configs_run_with_weights_from_the_hub(make, line):
     make()
     command("train", *line, "--trainer.max_epochs", 5, "--out", "run")
     assert metrics("run")["test"]["accuracy"] == 1
+
+
+@pytest.mark.slow
+def test_whisper_hears_the_same_under_bf16_true(monkeypatch):
+    whisper(), clips()
+    heard, log_mel = {}, WhisperNet.log_mel
+    for precision in ("32-true", "bf16-true"):
+        seen = heard[precision] = []
+        monkeypatch.setattr(WhisperNet, "log_mel", lambda *given, seen=seen: seen.append(log_mel(*given)) or seen[-1])
+        model = feedline.PretrainedAudio(weights="weights", body_lr=1e-4)
+        trainer(precision=precision).fit(model, feedline.AudioDataModule("clips", **model.preprocessing))
+    for exact, rounded in zip(*heard.values(), strict=True):
+        assert torch.equal(exact.bfloat16(), rounded)

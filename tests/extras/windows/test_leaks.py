@@ -282,3 +282,19 @@ def test_a_column_that_gives_the_label_away_is_a_shortcut_and_a_forecasts_own_pa
     for target in ("class", "steps"):
         assert shortcut(frame, target=target) is None
         assert shortcut(frame.assign(code=frame.label * 7 % 5), target=target).columns == ["code"]
+
+
+def test_a_placeholder_on_most_steps_does_not_hide_that_the_labels_belong_to_the_patients():
+    frame = patients(np.random.default_rng(0))
+    frame["label"] = frame.label.where(frame.index % 10 < 3, "unknown")
+    parts = rows_of(windows(frame, series_column="who"), frame)
+    assert apart(parts, "who") and all(part.label.nunique() == 3 for part in parts)
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_numeric_id_at_whose_changes_the_features_jump_is_asked_about(timed):
+    frame = patients(np.random.default_rng(0))
+    frame = frame.assign(animal=100 + frame.who.str[1:].astype(int)).drop(columns="who")
+    frame = frame.sort_values("time", key=lambda time: time >= 5, kind="stable").drop(columns="time")
+    with pytest.raises(DataError, match="id of a series in 'animal'"):
+        windows(frame.assign(time=range(len(frame))) if timed else frame)

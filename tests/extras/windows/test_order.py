@@ -175,3 +175,11 @@ def test_a_stored_run_that_knew_no_step_keeps_its_windows():
     module = WindowDataModule("t.csv", window=5)
     module.load_state_dict(state)
     assert len(module.decode_samples().store.labels) == 301
+
+
+def test_old_months_are_a_time_and_an_engines_number_is_none():
+    frame = log().drop(columns="time")
+    with pytest.raises(DataError, match="a time in 'Monat'"):
+        windows(frame.assign(Monat=[f"{1749 + n // 12}-{n % 12 + 1:02}" for n in range(300)]))
+    with pytest.raises(DataError, match=r"a time in 'cycle'\."):
+        windows(frame.assign(motor=frame.index // 25, cycle=frame.index % 25))

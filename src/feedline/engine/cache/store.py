@@ -152,16 +152,20 @@ class LocalStore(Store):
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker gets the file descriptor, as the file's name may be gone. Other copies decode on the fly.
         state = {name: vars(self)[name] for name in ("index", "parts", "folder", "reader")}
-        if self._file and os.name == "posix" and multiprocessing.context.get_spawning_popen():
+        if not (self._file and multiprocessing.context.get_spawning_popen()):
+            return state
+        if hasattr(multiprocessing.reduction, "DupFd"):
             state["handle"] = multiprocessing.reduction.DupFd(self._file.fileno())
-            if not self.decodes_on_the_fly():
-                state["reader"] = None  # not needed, and a user's module may not survive pickling
+        elif self.folder:  # Windows, where no one can replace or delete a file that is open
+            state["path"] = self.folder / "data"
+        if state.keys() & {"handle", "path"} and not self.decodes_on_the_fly():
+            state["reader"] = None  # not needed, and a user's module may not survive pickling
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        handle = state.pop("handle", None)
+        source = state.pop("handle").detach() if "handle" in state else state.pop("path", None)
         vars(self).update(state)
-        self._map_file(handle and open(handle.detach(), "rb", buffering=0))  # noqa: SIM115
+        self._map_file(None if source is None else open(source, "rb", buffering=0))  # noqa: SIM115
 
     def __del__(self) -> None:
         if file := getattr(self, "_file", None):

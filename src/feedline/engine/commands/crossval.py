@@ -27,6 +27,8 @@ def main(arguments: list[str]) -> None:
     cli = new_cli("crossval", Line.read(arguments), _add_arguments)
     out, count = folder.choose(cli.config.out, "crossval"), cli.config.folds
     module = must_be_ours(cli.make_data(), "cannot be split into folds")
+    if cli.config.trainer.fast_dev_run:
+        raise DataError("Leave out fast_dev_run, or give it to train.")
     if count < 2:
         raise DataError("The option folds must be at least 2.")
     first = cli.make_trainer(logger=False).is_global_zero

@@ -1,16 +1,21 @@
 """Build a DataLoader, with what `auto` means for its workers and its pinned memory."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from feedline.engine.datamodule.managed import ManagedData
+from feedline.engine.errors import DataError
 from feedline.engine.loading.batch_sampler import BatchSampler
 from feedline.engine.loading.collate import BatchDataset
 from feedline.engine.loading.loader import JobSampler, Loader, LoaderSettings
+from feedline.engine.loading.start_method import why_no_processes
 from feedline.engine.loading.trainer import rank_among, running
 from feedline.engine.workers import cores_for_each, ranks_here
+
+log = logging.getLogger("feedline")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,11 @@ def choose_workers(module: ManagedData, dataset: BatchDataset, batch_sampler: Ba
     processes = module.worker_type == "process" or (module.worker_type == "auto" and dataset.runs_user_code)
     if dataset.runs_user_code and not processes:  # threads would share its random generator with the model
         return Workers(0, threads=True)
+    if processes and module.num_workers and (why := why_no_processes(dataset.collate, dataset.collate_fn)):
+        if module.num_workers != "auto":
+            raise DataError(f"The workers cannot start, as {why}. Or leave out num_workers.")
+        log.warning(f"Batches are made in the training process, as {why}.")
+        return Workers(0, threads=True)
     if module.num_workers != "auto":
         return Workers(module.num_workers, threads=not processes)
     trainer = running(module.trainer)
@@ -33,8 +43,9 @@ def choose_workers(module: ManagedData, dataset: BatchDataset, batch_sampler: Ba
 
 
 def uses_gpu(module: ManagedData) -> bool:
+    """Unlike `is_available`, counting the devices does not initialise CUDA, after which no process could fork."""
     trainer = running(module.trainer)
-    return trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
+    return trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.device_count() > 0
 
 
 def build_loader(
@@ -60,6 +71,7 @@ def build_loader(
         normalize=prepared.normalize,
         keys=module.batch_keys,
         withheld=module.withheld_keys(),
+        pins_once_used=pin_memory and module.pin_memory is None,
         device_step=prepared.transforms.device if split == "train" else None,
     )
     return Loader(

@@ -87,17 +87,34 @@ def _upright_size(stated: tuple[int, int], decoded: tuple[int, int]) -> tuple[in
     return stated if straight <= turned else stated[::-1]
 
 
-def covering(image: Image.Image, covered: tuple[int, int], interpolation: str) -> Array:
-    """Resize an image, keeping its aspect ratio, to just cover the height and width `covered`. Returns `uint8`."""
+def covering(
+    image: Image.Image, covered: tuple[int, int], interpolation: str, mode: str = "center", fill: Any = 0.5
+) -> Array:
+    """Resize an image to just cover the height and width `covered`. Returns `uint8`.
+
+    With the `mode` center it keeps its aspect ratio. With squash it is stretched to that size, and with border it is
+    padded to it, with the colour `fill` from 0 to 1.
+    """
     width, height = image.size
     min_height, min_width = covered
+    resampling = Image.Resampling[interpolation.upper()]
+    if mode == "squash":
+        return np.asarray(image.resize((min_width, min_height), resampling))
+    if mode == "border":
+        zoom = min(min_width / width, min_height / height)
+        inner = image.resize((max(1, round(width * zoom)), max(1, round(height * zoom))), resampling)
+        levels = np.rint(255 * np.resize(fill, 3)).astype(int).tolist()
+        canvas = Image.new("RGB" if len(set(levels)) > 1 else image.mode, (min_width, min_height))
+        canvas.paste(tuple(levels) if canvas.mode == "RGB" else levels[0], (0, 0, *canvas.size))
+        canvas.paste(inner, ((min_width - inner.width) // 2, (min_height - inner.height) // 2))
+        return np.asarray(canvas)
     if min_height * width >= min_width * height:
         size = (min_height * width // height, min_height)
     else:
         size = (min_width, min_width * height // width)
     shrink = min(1, LONGEST * max(min_height, min_width) / max(size))
     width, height = (max(1, round(side * shrink)) for side in size)
-    return np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()]))
+    return np.asarray(image.resize((width, height), resampling))
 
 
 def _open_float_colour(path: Path) -> Array | None:

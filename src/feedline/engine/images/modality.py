@@ -45,6 +45,8 @@ class Images(Modality):
 
     size: int | tuple[int, int]
     crop: float
+    crop_mode: str
+    border: Any  # the colour with which that mode pads, from 0 to 1
     interpolation: str
     pixel_range: tuple[float, float] | None
     include: list[str] | str | None
@@ -103,7 +105,7 @@ class Images(Modality):
     def decode(self, sample: Any) -> Decoded:
         """Orient an image and resize it to cover `covered`. Also record its channel statistics and descriptors."""
         image, facts = decode.upright(sample, max(*self.covered, similarity.NEEDED_SIDE), self.pixel_range)
-        stored = decode.covering(image, self.covered, self.interpolation)
+        stored = decode.covering(image, self.covered, self.interpolation, self.crop_mode, self.border)
         facts["variety"] = variety(image)
         descriptor_parts, descriptor_facts = similarity.describe(image)
         facts["mean"], facts["deviation"] = (np.resize(values, 3) / 255 for values in cv2.meanStdDev(stored))
@@ -111,7 +113,15 @@ class Images(Modality):
 
     def recipe(self) -> object:
         options = self.covered, self.interpolation, self.pixel_range and tuple(self.pixel_range)
-        return options, CODE, PIL.__version__, pillow_heif.__version__, cv2.__version__
+        return (
+            options,
+            self.crop_mode,
+            self.crop_mode == "border" and self.border,
+            CODE,
+            PIL.__version__,
+            pillow_heif.__version__,
+            cv2.__version__,
+        )
 
     def refuse(self, samples: Samples, store: Store) -> None:
         if self.pixel_range is None:

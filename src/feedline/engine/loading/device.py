@@ -1,11 +1,12 @@
 """Run a user's `device_transform`. A training batch moves to the device as a dict that carries its random seed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from feedline.engine.errors import DataError, cause
 from feedline.engine.loading.job import seeded
@@ -52,12 +53,24 @@ def transformed(
         transform.to(images.device)
     chunk_size = 1 if getattr(transform, "same_on_batch", True) else len(images)
     try:
-        with _seeded_on(images.device, int(np.random.SeedSequence([*draw, 3]).generate_state(1)[0])):
+        seed = int(np.random.SeedSequence([*draw, 3]).generate_state(1)[0])
+        with _seeded_on(images.device, seed), nullcontext() if images.is_cpu else _NonBlocking():
             chunks = zip(*(tensor.split(chunk_size) for tensor in (images, *masks)), strict=True)
             outputs = [_apply(transform, *chunk) for chunk in chunks]
         return [torch.cat(parts) for parts in zip(*outputs, strict=True)]
     except Exception as error:
         raise DataError(f"device_transform failed: {cause(error)}") from error
+
+
+class _NonBlocking(TorchFunctionMode):
+    """torchvision makes each kernel or matrix with `torch.tensor(…, device=…)`, for which the host waits on the GPU."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func in (torch.tensor, torch.as_tensor) and not torch.is_tensor(args[0]) and kwargs.get("device"):
+            device = kwargs.pop("device")
+            return func(*args, **kwargs).to(device, non_blocking=True)
+        return func(*args, **kwargs)
 
 
 def _apply(transform: Transform, images: torch.Tensor, *masks: torch.Tensor) -> list[torch.Tensor]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from lightning import LightningDataModule
+from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from feedline.engine.cache import Store
@@ -68,6 +69,7 @@ class LoaderSettings:
     keys: tuple[str, ...] | None  # the option `batch_keys`
     withheld: Batch  # receives what those leave out of each evaluation batch
     device_step: DeviceStep | None  # it goes before normalisation, so runs in the loader if that does
+    pins_once_used: bool = False  # pin only after CUDA is in use, as pinning would initialise it and spoil a fork
     waited: float = 0  # seconds that the caller has spent waiting for batches
 
 
@@ -118,6 +120,8 @@ class Loader(DataLoader[Any]):
         hooked = trainer is not None and driven and calls_hooks_of(trainer, sampler.module)
         on_device = settings.normalize == "device" or (settings.normalize == "auto" and hooked)
         sampler.raw = on_device or settings.device_step is not None
+        if settings.pins_once_used:
+            self.pin_memory = torch.cuda.is_initialized()
         sampler.pin_to = self._device_to_pin_for()
         seed, epoch = sampler.key()
         batches = map(self.dataset.__getitem__, sampler) if peeking else self._start_workers()
@@ -131,6 +135,8 @@ class Loader(DataLoader[Any]):
             if settings.device_step:
                 draw = (seed, epoch, step, sampler.rank)
                 batch = batch | {DRAW: draw} if on_device else settings.device_step(batch, draw)
+            if trainer and trainer.strategy.root_device.type == "mps":  # which has no float64
+                batch = tree_map_only(torch.Tensor, _at_most_float32, batch)
             if sampler.pin_to is not None:
                 batch = torch.utils.data._utils.pin_memory.pin_memory(batch)
             if not (settings.device_step and on_device):  # otherwise it stays a dict until that step has run
@@ -164,3 +170,7 @@ class Loader(DataLoader[Any]):
             self._pool = self._pool or ThreadPoolExecutor(self.num_workers)
         ahead = self.prefetch_factor or 1
         return thread_map(self.dataset.__getitem__, self.sampler, self.num_workers, ahead, self._pool)
+
+
+def _at_most_float32(values: torch.Tensor) -> torch.Tensor:
+    return values.float() if values.dtype == torch.float64 else values

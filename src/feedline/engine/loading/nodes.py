@@ -23,6 +23,12 @@ DECODING_TIMEOUT = timedelta(days=30)  # a first decoding can take far longer th
 LAUNCH_ID = "FEEDLINE_LAUNCH"  # the environment variable with an id that all processes of a run share
 
 
+def is_launched() -> bool:
+    """Whether torchrun, SLURM or the like has started several processes."""
+    counts = (os.environ.get(name, "") for name in ("WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"))
+    return any(count.isdigit() and int(count) > 1 for count in counts)
+
+
 def all_gather(value: Any, group: Any = None) -> list[Any]:
     """Gather a picklable value from every process, in rank order. Without a process group, return `[value]`."""
     if not connected():

@@ -83,6 +83,16 @@ def to_precision(trainer: Trainer | None, input: Any) -> Any:
     return trainer.precision_plugin.convert_input(input) if trainer else input
 
 
+def checkpoint_of(trainer: Trainer) -> dict[str, Any]:
+    """`save_checkpoint` would go by way of the system's temporary folder, and passes over a PermissionError."""
+    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+
+
+def cluster_of(trainer: Trainer) -> object:
+    """A strategy for one device has no `cluster_environment`."""
+    return trainer._accelerator_connector.cluster_environment
+
+
 def reopen_cut_epoch(trainer: Trainer | None) -> None:
     """Lightning counts an epoch that `max_steps` or `max_time` cut short as done, and would skip the rest of it.
 

@@ -1,4 +1,4 @@
-"""The TensorBoard logger, and what it gets besides curves: a batch, the confusion matrix and the final scores."""
+"""The TensorBoard logger, and what it gets besides curves: a batch and the confusion matrix."""
 
 import io
 import os
@@ -79,11 +79,8 @@ class _SummaryWriter(SummaryWriter):
 
 
 def write_board(logger: TensorBoardLogger, data: View | None, training: View, step: int) -> None:
-    """Log the final scores, any confusion matrix and a training batch, from the report's two views."""
+    """Log any confusion matrix and a training batch, from the report's two views."""
     board = logger.experiment
-    for split, scores in training["metrics"].items():
-        for name in filter(lambda name: isinstance(scores[name], float), scores):
-            board.add_scalar(f"best/{split}_{name}", scores[name], step)
     if "matrix" in training:
         board.add_image(f"confusion/{training['split']}", np.array(training["matrix"]), step, dataformats="HWC")
     tiles = data["batches"]["train"].tiles if data else []

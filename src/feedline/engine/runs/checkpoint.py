@@ -18,12 +18,21 @@ from feedline.engine.errors import DataError, some
 from feedline.engine.files import DRAFTS, written
 from feedline.engine.loading.loader import Loader
 from feedline.engine.loading.nodes import together
-from feedline.engine.loading.trainer import logged_for_epoch, validates_next
+from feedline.engine.loading.trainer import checkpoint_of, logged_for_epoch, validates_next
 from feedline.engine.runs.monitor import Monitor, default_monitor, mode_of, monitor_of_callbacks
-from feedline.engine.runs.stops import Divergence, StoppedError, listen, signal_heard
+from feedline.engine.runs.stops import Divergence, StoppedError, host_group, listen, signal_heard
 
 FORMAT = 1
-STORED_OPTIONS = "seed", "data", "model", "optimizer", "lr_scheduler", "monitor", "monitor_mode"
+STORED_OPTIONS = (
+    "seed",
+    "data",
+    "model",
+    "optimizer",
+    "lr_scheduler",
+    "lr_scheduler_interval",
+    "monitor",
+    "monitor_mode",
+)
 WRITING_SHARE = 0.05  # of the time at most, for a model with a frozen backbone
 
 
@@ -52,6 +61,7 @@ class Saver(Checkpoint):
         self._latest_logged: dict[str, float] = {}
         self._step = 0
         self._signal = 0
+        self._hosts: Any = None
         self._due = False
         self._waiting: dict[Path, dict[str, Any]] = {}
         self._rested = 0.0  # when it is time to write again
@@ -75,6 +85,7 @@ class Saver(Checkpoint):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
         self.monitor = self.monitor or monitor_of_callbacks(trainer)
+        self._hosts = host_group(trainer)
         listen(signal.SIGTERM)  # until the end of fit, when Lightning puts back the handlers that it found
         if trainer.is_global_zero:
             for draft in self.last.parent.glob(DRAFTS):
@@ -84,7 +95,7 @@ class Saver(Checkpoint):
         stepped = trainer.global_step > self._step
         self._step = trainer.global_step
         if stepped and not trainer.is_last_batch:  # which the end of the epoch follows
-            self._signal = self._signal or signal_heard(trainer)
+            self._signal = self._signal or signal_heard(self._hosts)
             self._due = bool(self._signal or (self.every and trainer.global_step % self.every == 0))
             if self._due and not validates_next(trainer):  # a run resumed from here would skip that validation
                 self._save_last(trainer)
@@ -106,7 +117,7 @@ class Saver(Checkpoint):
             self.best_logged = self._latest_logged
             self.divergence.before_saving(trainer)
             self._save(trainer, self.best)
-        self._signal = self._signal or signal_heard(trainer)
+        self._signal = self._signal or signal_heard(self._hosts)
         self._save_last(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -175,8 +186,7 @@ class Saver(Checkpoint):
             raise StoppedError(self._signal)
 
     def _save(self, trainer: Trainer, path: Path) -> None:
-        # `save_checkpoint` would go by way of the system's temporary folder, and passes over a PermissionError.
-        state = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        state = checkpoint_of(trainer)
         with together(trainer, long=False):
             if trainer.is_global_zero:
                 self._keep(trainer, state, path)

@@ -1,12 +1,13 @@
 """A command's options, as LightningCLI has them. A command then builds the parts in the order that it needs."""
 
 import argparse
+import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import yaml
@@ -15,14 +16,17 @@ from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.loggers import Logger
 from torch import nn
 
 import feedline
 from feedline.engine.contract import BringsModel, SetsPreprocessing, SizedByData
 from feedline.engine.errors import DataError, needs_extra, some
 from feedline.engine.evaluation.data_info import data_target, declared_sizes
+from feedline.engine.loading.nodes import is_launched
 from feedline.engine.options import Options
 from feedline.engine.program import COMMANDS
+from feedline.engine.runs.help import mistyped, print_help
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.optimizer import replace_optimizers
 from feedline.engine.runs.progress import EpochLines
@@ -36,7 +40,6 @@ PRINT_FLAGS = {"comments": "with_comments", "skip_default": "skip_default", "ski
 # A model's parameters with these names come from the data, unless the user gives them.
 SIZES = ("num_classes", "vocab_size", "num_features")
 SIZED_BY_KEYWORD = ("timm.create_model",)  # these take num_classes among their **kwargs, where no parser sees it
-_CHOOSING = "A CLASS is one of ours by name, or your own as module.Class. These are the options of those chosen."
 
 
 class _Parser(LightningArgumentParser):
@@ -68,12 +71,14 @@ class Cli:
         except argparse.ArgumentError as error:
             if "help" in self.typed:
                 self.parser.parse_args(["--help"])
-            raise DataError(f"{_innermost(error)}\nSee {self.parser.prog} --help.") from None
+            problem = self._mistyped(line, stored) or _innermost(error)
+            raise DataError(f"{problem}\nSee {self.parser.prog} --help.") from None
         if "help" in self.typed:
-            self._print_help()
+            print_help(self._flat_parser(), self._options_of_ours(), in_full=self.typed["help"] == "all")
         if self.config.seed < 0:
             raise DataError("The option seed must be at least 0.")
         self._follow_seed()
+        self._choose_one_device()
         # Left in, a default such as 1000 classes would be written to a config or a manifest, and then count as given.
         keys = [key for key in self.config.keys() if key.startswith("model.")]  # noqa: SIM118 - the nested ones too
         self._sizes = [key for key in keys if key.rpartition(".")[2] in SIZES and not self._given.get(key)]
@@ -113,13 +118,22 @@ class Cli:
                 self.config[key] = int(size)
         if sizes["num_classes"] and "resume" not in self.typed:
             self._size_by_keyword(int(sizes["num_classes"]))
-        made = self._make("model", self.config.model)
+        try:
+            made = self._make("model", self.config.model)
+        except (TypeError, ValueError) as error:
+            unfilled = (key for key in self._sizes if key not in self.config)
+            if lacking := next((key for key in unfilled if repr(key.rpartition(".")[2]) in str(error)), None):
+                option = lacking.replace(".init_args", "")
+                raise DataError(f"This data does not say what the model's --{option} is. Give it.") from None
+            raise
         model: LightningModule = made if isinstance(made, LightningModule) else class_at(DEFAULT_MODEL)(made)
         optimizer, scheduler = (self.config.as_dict().get(key) for key in ("optimizer", "lr_scheduler"))
         if isinstance(model, SizedByData):
             self._refuse_idle_options(data, replaces_optimizer=bool(optimizer))
+        if self.config.lr_scheduler_interval and not scheduler:
+            raise DataError("Leave out --lr_scheduler_interval. It would do nothing, as there is no --lr_scheduler.")
         if optimizer or scheduler:
-            replace_optimizers(model, optimizer, scheduler)
+            replace_optimizers(model, optimizer, scheduler, self.config.lr_scheduler_interval)
         return model
 
     def _size_by_keyword(self, num_classes: int) -> None:
@@ -138,9 +152,18 @@ class Cli:
             if f"model.{name}" in self.typed and self.config.model.init_args[name]:
                 raise DataError(f"Leave out --model.{name}. It would do nothing, as target is not class.")
 
+    def make_loggers(self, specs: list[Namespace]) -> list[Logger]:
+        """From `--trainer.logger`, as a list."""
+        spec = self.config.trainer.clone()
+        spec.update(Namespace(logger=specs, callbacks=None, profiler=None, plugins=None))
+        with needs_extra("loggers"):
+            return list(self._make("trainer", spec).logger) if specs else []
+
     def make_trainer(self, callbacks: Sequence[Any] = (), **overrides: Any) -> Trainer:
         """A Trainer with the `--trainer` options. `callbacks` follow the user's. An override of None is ignored."""
-        options = vars(self._make("trainer", self.config.trainer))
+        spec = self.config.trainer.clone()
+        spec.logger = False  # see `make_loggers`
+        options = vars(self._make("trainer", spec))
         options |= {name: value for name, value in overrides.items() if value is not None}
         own = options["callbacks"] or []
         options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
@@ -224,6 +247,11 @@ class Cli:
             "--seed", type=int, default=0, help="Of the weights, order and augmentation, never of the split."
         )
         self._add(parser)
+        parser.add_argument(
+            "--lr_scheduler_interval",
+            type=Literal["step", "epoch"] | None,
+            help="When --lr_scheduler moves. By default each epoch, but each step for OneCycleLR and CyclicLR.",
+        )
 
     def _make(self, key: str, spec: Namespace) -> Any:
         try:
@@ -242,6 +270,13 @@ class Cli:
         alone = "data.seed" in self.typed or (key in self._given and "seed" not in self.typed)
         if not alone and self._class_is("data", Options) and key in self.config:
             self.config[key] = self.config.seed
+
+    def _choose_one_device(self) -> None:
+        """Lightning would take every GPU. Several processes need the user's word, or a launcher."""
+        trainer = self.config.trainer
+        wants_several = trainer.strategy != "auto" or trainer.num_nodes > 1 or is_launched()
+        if "trainer.devices" not in self._given and not wants_several:
+            trainer.devices = 1
 
     def _follow_model(self) -> None:
         """A model with pretrained weights sets the options of the data that those need."""
@@ -266,12 +301,28 @@ class Cli:
             print(self.parser.dump(self.config, **chosen), end="")
         sys.exit(0)
 
-    def _print_help(self) -> None:
-        """jsonargparse lists a class's options only under --data.help, where few look."""
+    def _mistyped(self, line: Line, stored: str | None) -> str | None:
+        """If an option does not exist for the chosen classes, say so, with the nearest that does."""
+        choosing = [(name, value) for name, value in line.options if name in ("config", "data", "model")]
+        try:
+            self._read(Line(line.positional, choosing), stored)
+        except argparse.ArgumentError:
+            return None
+        return mistyped(self.typed, self._flat_parser())
+
+    def _options_of_ours(self) -> set[str]:
+        """Those that the chosen classes have from Feedline, rather than from their user."""
+        names = set()
+        for key in ("data", "model"):
+            bases = getattr(class_at(self.config[key].class_path), "__mro__", ())
+            for base in (base for base in bases if base.__module__.startswith(f"{feedline.__name__}.")):
+                names |= {f"{key}.{name}" for name in inspect.signature(base).parameters}
+        return names
+
+    def _flat_parser(self) -> ArgumentParser:
+        """With the options of the chosen classes, which jsonargparse lists only under --data.help."""
         usage = f"{self.parser.prog} [--data CLASS] [--model CLASS] [OPTIONS]"
-        shown = ArgumentParser(
-            prog=self.parser.prog, description=self.parser.description, usage=usage, epilog=_CHOOSING
-        )
+        shown = ArgumentParser(prog=self.parser.prog, description=self.parser.description, usage=usage)
         self._add_own_options(shown)
         for key in ("data", "model"):
             chosen = class_at(self.config[key].class_path)
@@ -280,10 +331,9 @@ class Cli:
         shown.add_argument(
             "--optimizer", metavar="CLASS", help="In place of the model's, with --optimizer.lr and so on."
         )
-        shown.add_argument("--lr_scheduler", metavar="CLASS", help="In place of the model's. It steps each epoch.")
+        shown.add_argument("--lr_scheduler", metavar="CLASS", help="In place of the model's, with --lr_scheduler.NAME.")
         shown.add_class_arguments(Trainer, "trainer")
-        shown.print_help()
-        sys.exit(0)
+        return shown
 
 
 def _innermost(error: BaseException) -> str:
@@ -312,9 +362,11 @@ def _words(line: Line, stored: str | None) -> list[str]:
 
 def _find_config(value: str) -> str:
     """An installed Feedline has its configs with it, so configs/NAME.yaml works from any folder."""
-    if str(Path(value).parent) in (".", "configs") and not os.path.exists(value):
-        return next((str(path) for path in _our_configs() if path.stem == Path(value).stem), value)
-    return value
+    name = Path(Path(value).as_posix().removeprefix("configs/"))
+    if os.path.exists(value) or not name.name:
+        return value
+    ours = (folder / "configs" / name.with_suffix(".yaml") for folder in (PACKAGE, PACKAGE.parents[1]))
+    return next((str(path) for path in ours if path.is_file()), value)
 
 
 def _our_configs() -> list[Path]:

@@ -42,9 +42,8 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[st
         raise DataError("A resumed run goes on in its own folder. Leave out --out.")
     now = cli.options()
     changed = ["seed"] if now["seed"] != run["options"]["seed"] else []
-    changed += [
-        key for key in ("optimizer", "lr_scheduler", "monitor", "monitor_mode") if now[key] != run["options"].get(key)
-    ]
+    fixed = "optimizer", "lr_scheduler", "lr_scheduler_interval", "monitor", "monitor_mode"
+    changed += [key for key in fixed if now[key] != run["options"].get(key)]
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
         # An option that the run lacks may be newer than the run, so it counts only if it was typed.

@@ -11,6 +11,7 @@ from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from feedline.engine.digests import digest
 from feedline.engine.errors import DataError, cause
 from feedline.engine.files import written
+from feedline.engine.loading.trainer import cluster_of
 
 MARKER_FILE = "slurm-job.txt"
 
@@ -51,5 +52,5 @@ class SlurmJob:
 
 def requeue_signal(trainer: Trainer) -> int | None:
     """The signal by which SLURM warns of the time limit, unless the trainer's plugins turn requeueing off."""
-    cluster = trainer._accelerator_connector.cluster_environment
+    cluster = cluster_of(trainer)
     return cluster.requeue_signal if isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue else None

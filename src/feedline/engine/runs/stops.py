@@ -10,6 +10,7 @@ from lightning import Callback, LightningModule, Trainer
 from feedline.engine.runs.monitor import FIRST_LOADER
 
 CHECK_EVERY_N_STEPS = 100
+MAX_OVERFLOWS = 20  # in a row, under 16-mixed. The gradient scaler skips such steps
 _received: set[int] = set()
 
 
@@ -33,13 +34,16 @@ class Divergence(Callback):
 
     def __init__(self) -> None:
         self.non_finite: Any = False
+        self.streak: Any = 0  # of steps whose loss was not finite
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if torch.is_tensor(loss):
-            self.non_finite = self.non_finite | ~loss.isfinite().all()
+            self.streak = (self.streak + 1) * ~loss.isfinite().all()
+            has_scaler = getattr(trainer.precision_plugin, "scaler", None) is not None
+            self.non_finite = self.non_finite | (self.streak > MAX_OVERFLOWS * has_scaler)
         if (batch_idx + 1) % CHECK_EVERY_N_STEPS == 0:
             _stop_if(trainer, bool(self.non_finite), "the loss")
 
@@ -82,11 +86,18 @@ def was_terminated() -> bool:
     return signal.SIGTERM in _received
 
 
-def signal_heard(trainer: Trainer) -> int:
-    """The signal that any process received since the last call, or 0. Every process must call this together."""
+def host_group(trainer: Trainer) -> Any:
+    """A Gloo group of all processes, in which they agree without waiting for their GPUs. None for one process."""
+    return torch.distributed.new_group(backend="gloo") if trainer.world_size > 1 else None
+
+
+def signal_heard(hosts: Any) -> int:
+    """The signal that any process of the `host_group` received since the last call, or 0. All must call together."""
     number = max(_received, default=0)
-    if trainer.world_size > 1:
-        number = int(trainer.strategy.reduce(torch.tensor(number, device=trainer.strategy.root_device), None, "max"))
+    if hosts is not None:
+        highest = torch.tensor(number)
+        torch.distributed.all_reduce(highest, torch.distributed.ReduceOp.MAX, hosts)
+        number = int(highest)
     if number:
         _received.clear()
     return number

@@ -111,5 +111,5 @@ def headed(heading: str, texts: Sequence[str]) -> list[str]:
 
 
 def show(lines: list[str], out: Path) -> None:
-    files = ", ".join(sorted(path.name + "/" * path.is_dir() for path in out.iterdir()))
-    print("", *lines, *headed("Files", [f"{out}: {files}"]), sep="\n")
+    files = ", ".join(sorted(path.name + "/" * path.is_dir() for path in out.glob("*")))
+    print("", *lines, *headed("Files", [f"{out}: {files}"] if files else []), sep="\n")

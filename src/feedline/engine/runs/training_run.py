@@ -11,12 +11,14 @@ from typing import Any, NoReturn
 
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from feedline.engine.audit.run import QuickAudit
 from feedline.engine.contract import HasTrainingLength
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.data_info import ours
+from feedline.engine.evaluation.routes import defining_class
 from feedline.engine.loading.nodes import decoding_once, together
 from feedline.engine.report.board import Board, write_board
 from feedline.engine.report.page import View, write_report
@@ -24,6 +26,7 @@ from feedline.engine.runs import checkpoint, folder, predictions, summary
 from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.data import RunData, prepared_for
 from feedline.engine.runs.destination import Destination
+from feedline.engine.runs.loggers import LoggerRuns, best_scores, finish_runs, flat_options
 from feedline.engine.runs.monitor import monitor_option
 from feedline.engine.runs.preflight import Preflight
 from feedline.engine.runs.progress import History, StepSeeds
@@ -59,7 +62,11 @@ class TrainingRun:
         self.history = History()
         monitor = monitor_option(config.monitor, config.monitor_mode)
         self.saver = checkpoint.Saver(self.out, config.checkpoint_every, Divergence(), monitor)
-        self.board = Board(self.out) if config.trainer.logger in (None, True) else None  # TensorBoard's logger
+        self.is_trial = bool(config.trainer.fast_dev_run)
+        logs = config.trainer.logger is not False and not self.is_trial
+        self.board = Board(self.out) if logs else None  # TensorBoard's logger
+        self._logger_runs = LoggerRuns(self.out, destination.resumes)
+        self._own_loggers = cli.make_loggers(self._logger_runs.with_earlier_ids(config.trainer.logger)) if logs else []
         self.warm_start = WarmStart(config.weights_from) if config.weights_from and not destination.resumes else None
         self.resume_from = self.saver.last if destination.resumes else None
         self._last: dict[str, Any] = {}  # that checkpoint, until the model has been built from it
@@ -71,7 +78,13 @@ class TrainingRun:
     def callbacks(self) -> list[Callback]:
         """They seed each step, stop on NaN, record the curves, and write best.ckpt and last.ckpt."""
         always = [StepSeeds(self.cli.config.seed), self.saver.divergence, self.history, self.saver]
+        always = [] if self.is_trial else always
         return [*always, self.warm_start] if self.warm_start else always
+
+    @property
+    def loggers(self) -> list[Logger]:
+        """Those of `--trainer.logger`, then TensorBoard's."""
+        return [*self._own_loggers, self.board] if self.board else []
 
     def prepare_data(self, datamodule: LightningDataModule, trainer: Trainer) -> RunData:
         """Set the data up before anything is written, so that bad data leaves no folder behind."""
@@ -89,10 +102,20 @@ class TrainingRun:
             trainer.limit_val_batches = 0
         return data
 
+    def try_steps(self, trainer: Trainer, model: LightningModule, data: RunData) -> Outcome:
+        """In place of all that follows, for `fast_dev_run`."""
+        trainer.callbacks.append(Preflight(data))  # type: ignore[attr-defined]
+        trainer.fit(model, datamodule=data.module)
+        if "test" in data.rows and defining_class(model, "test_step"):
+            trainer.test(model, datamodule=data.module, verbose=False)
+        tried = "Each step ran. Nothing was scored or kept."
+        lines = [*summary.about_data(data, data.cautions), *summary.headed("Trial", [tried])]
+        return Outcome(Scores(data), lines, trainer.is_global_zero)
+
     def begin(self, trainer: Trainer, model: LightningModule, data: RunData) -> None:
         """Settle the number of epochs, and write config.yaml and split.csv."""
         options = self.cli.config.trainer
-        if options.max_epochs is None and options.max_steps == -1 and not options.fast_dev_run:
+        if options.max_epochs is None and options.max_steps == -1:
             options.max_epochs = trainer.fit_loop.max_epochs = _default_epochs(model, data, trainer)
         for split in ("val", "test"):
             refuse_empty_batches(model, data, trainer, split)
@@ -113,6 +136,8 @@ class TrainingRun:
                     data.write_split(self.out)
                     if self.destination.job:
                         self.destination.job.mark(self.out)
+            if trainer.is_global_zero:
+                self._logger_runs.begin(self._own_loggers, self.saver.options)
 
     @contextmanager
     def stopping_safely(self, trainer: Trainer) -> Iterator[None]:
@@ -195,9 +220,12 @@ class TrainingRun:
             self._keep_calibration(scores)
             folder.write_json(self.out / "metrics.json", scores.metrics)
             predictions.write_results(self.out, data, scores.results)
+            finish_runs(self._own_loggers, best_scores(scores.scores), trainer.global_step)
             view = reviewed(scores, self.saver.options, model, self.history.epochs) | {"remarks": remarks}
         about_data = data.report()
         if self.board:
+            options = flat_options(self.saver.options)
+            self.board.log_hyperparams(options, best_scores(scores.scores), trainer.global_step)
             if scores.results:
                 write_board(self.board, about_data, view, trainer.global_step)
             cautions += self.board.events.faults

@@ -7,6 +7,7 @@ axes let one call score many sets of counts, as the jackknife needs.
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from feedline.engine.digests import Array
 
@@ -48,3 +49,12 @@ def mean_iou(counts: Array) -> Array:
 def accuracy(counts: Array) -> Array:
     """The true positives over the support, both summed over the classes."""
     return np.asarray(counts[..., 0, :].sum(axis=-1) / np.maximum(counts[..., 1, :].sum(axis=-1), 1))
+
+
+def count_classes(classes: torch.Tensor, count: int) -> torch.Tensor:
+    """How often each class below `count` occurs, `[count]`. On a GPU, `bincount` would make the host wait."""
+    classes = classes.flatten()
+    if classes.is_cpu:
+        return classes.bincount(minlength=count)[:count]
+    indices = classes.long().clamp(max=count)
+    return indices.new_zeros(count + 1).scatter_add_(0, indices, torch.ones_like(indices))[:count]

@@ -103,7 +103,7 @@ class Dense(Target):
             true.clamp(max=num_classes),
             torch.where(labelled, predicted, num_classes),
         )
-        return torch.stack([part.flatten().bincount(minlength=num_classes + 1)[:num_classes] for part in parts])
+        return torch.stack([counts.count_classes(part, num_classes) for part in parts])
 
     @property
     def metric(self) -> Metric:

@@ -7,6 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from PIL import Image
+
 from feedline.engine.errors import DataError
 from feedline.engine.program import COMMANDS
 from feedline.extras import has_extra
@@ -21,7 +25,9 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
         "feedline benchmark", description=COMMANDS["benchmark"], formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("root", type=Path, nargs="?", help="Class folders of photos. Windows and arrays need none.")
+    parser.add_argument(
+        "root", type=Path, nargs="?", help="Class folders of photos. Windows, arrays and gpu need none."
+    )
     parser.add_argument("--part", choices=PARTS, default="speed", help="What to measure.")
     parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=COMPARISONS, help="For speed.")
     parser.add_argument("--mixed", type=int, default=0, help="Measure on so many crops of the photos, of mixed shapes.")
@@ -34,13 +40,30 @@ def main(arguments: list[str]) -> None:
     options: dict[str, Any] = vars(parser.parse_args(arguments))
     options |= {name: tuple(options[name]) for name in ("only", "counts")}
     root, part, mixed = (options.pop(name) for name in ("root", "part", "mixed"))
-    if not (part in ("windows", "arrays") or (root and root.is_dir())) or min(options["workers"], options["turns"]) < 1:
+    made_up = root is None and options["only"] == ("gpu",)
+    if made_up and not torch.cuda.is_available():
+        raise DataError("There is no GPU to measure.")
+    if (
+        not (part in ("windows", "arrays") or made_up or (root and root.is_dir()))
+        or min(options["workers"], options["turns"]) < 1
+    ):
         raise DataError(f"{root} must be a folder of class folders, and workers and turns at least 1.")
     logging.getLogger("feedline").setLevel(logging.ERROR)
     Path(".cache").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=".cache") as name:  # on the disk that a real cache would use
         scratch = Path(name).absolute()
+        root = _write_noise(scratch / "noise", options["size"]) if made_up else root
         if mixed > 0:
             write_crops(root, scratch / "mixed", mixed, mixed=True)
         setting = Setting(scratch / "mixed" if mixed > 0 else root, scratch, **options)
         import_module(f"feedline.extras.benchmark.{part}").measure(setting)
+
+
+def _write_noise(folder: Path, size: int, count: int = 2000) -> Path:
+    """Two class folders of made-up photos. Once they are decoded, their content makes no difference to the speed."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        path = folder / str(number % 2) / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (16, 16, 3), np.uint8)).resize((size * 4 // 3, size)).save(path)
+    return folder

@@ -19,6 +19,7 @@ from feedline.engine.images.similarity import NEEDED_SIDE
 from feedline.extras.export.parts import Parts
 from feedline.extras.export.program import Model
 
+RESIZING = "covered", "interpolation", "crop_mode", "border"
 MASK_NUMBERS = itertools.count(1)
 
 
@@ -30,7 +31,7 @@ def score_image(path: Path, model: Model) -> Array:
     """Score an image. It is resized to a little over the input size, then centre-cropped, letterboxed or stretched."""
     settings = model.settings
     shape = tuple(settings["shape"])
-    pixels = covering(decoded(path, settings)[0], settings["covered"], settings["interpolation"])
+    pixels = covering(decoded(path, settings)[0], *(settings[name] for name in RESIZING))
     size = np.array(pixels.shape[:2])
     if settings["pads"] and should_letterbox(pixels.shape, shape):
         pixels = padded(pixels, shape, settings["mean"], None)
@@ -75,7 +76,7 @@ def mask_settings(target: Any) -> dict[str, Any]:
 
 def parts(modality: Images, statistics: Statistics) -> Parts:
     crops = modality.centre_crop(statistics)
-    settings = {name: getattr(modality, name) for name in ("covered", "interpolation", "pixel_range")}
+    settings = {name: getattr(modality, name) for name in (*RESIZING, "pixel_range")}
     settings |= {"shape": crops.shape, "mean": crops.normal.mean, "endings": modality.extensions}
     settings |= {"pads": crops.pads and not crops.stretches, "stretches": bool(crops.stretches)}
     gain, offset = torch.tensor(crops.normal.affine).T[..., None, None]

@@ -24,12 +24,14 @@ from feedline.engine.loading.collate import Batch, BatchDataset
 from feedline.engine.loading.job import Job
 from feedline.engine.loading.nodes import together
 from feedline.engine.options import Options
+from feedline.engine.workers import cores_for_each, thread_map
 
 log = logging.getLogger("feedline")
 PARTS = ("input",)
 BATCH_ROWS = 4  # rows in a backbone batch: few enough to stay in a CPU's cache
 BATCH_STEPS = 4096  # the same limit for sequences, in steps
 GPU_FACTOR = 16  # batches are this many times as large on a GPU
+MAX_THREADS = 8  # that make batches for a GPU
 PENDING_SECONDS = 60  # new features are written to the cache after this long,
 PENDING_BYTES = 256 << 20  # or once they take this much memory
 BACKBONES_KEPT = 4  # backbones whose features are kept for each data root
@@ -110,12 +112,11 @@ class Features:
         pending_bytes = 0
         last_write = time.monotonic()
         progress = tqdm(jobs, "Running the body", unit="batch", delay=0.5, leave=False, disable=None)
-        for rows, fetched in zip(progress, store.fetch_ahead(jobs), strict=True):
-            batch = self.batches.make(Job(rows, (0,), fetched=fetched))
-            keys = index["cache_key"][rows] = mix(digest_each(row.numpy() for row in whole_rows(batch)), bfloat16)
-            if new := [at for at, key in enumerate(keys.tolist()) if key not in known]:
+        for rows, (keys, new, batch) in zip(progress, self._fed(jobs, known, bfloat16), strict=True):
+            index["cache_key"][rows] = keys
+            if new:
                 with torch.autocast(self.trainer.strategy.root_device.type, torch.bfloat16, enabled=bfloat16):
-                    features = self.body({name: values[new] for name, values in batch.items()})
+                    features = self.body(batch)
                 blobs = describe(index, rows[new].tolist(), [Decoded({"input": one.numpy()}, {}) for one in features])
                 pending.update(zip(rows[new].tolist(), blobs, strict=True))
                 pending_bytes += sum(map(len, blobs))
@@ -134,6 +135,27 @@ class Features:
             raise WriteError(f"{folder} was emptied while the body ran.")
         index[rows] = cached[positions]
         return LocalStore(index, PARTS, cache.file, cast(Reader, None))  # all that will be read is in the file
+
+    def _fed(self, jobs: list[Array], known: set[int], bfloat16: bool) -> Iterator[tuple[Array, list[int], Batch]]:
+        """For each job: its rows' keys, the positions of those not `known`, and their batch. Threads work ahead."""
+        device = self.trainer.strategy.root_device
+
+        def prepare(job: Job) -> tuple[Array, list[int], Batch]:
+            batch = self.batches.make(job)
+            keys = mix(digest_each(row.numpy() for row in whole_rows(batch)), bfloat16)
+            new = [at for at, key in enumerate(keys.tolist()) if key not in known]
+            batch = {name: values[new] for name, values in batch.items()}
+            if device.type == "cuda":
+                with torch.cuda.device(device):
+                    batch = {name: values.pin_memory() for name, values in batch.items()}
+            return keys, new, batch
+
+        fetched = zip(jobs, self.decoded.store.fetch_ahead(jobs), strict=True)
+        requests = (Job(rows, (0,), fetched=content) for rows, content in fetched)
+        if self.batches.runs_user_code:  # which seeds the global generators
+            return map(prepare, requests)
+        threads = 1 if device.type == "cpu" else min(cores_for_each(self.trainer.num_devices), MAX_THREADS)
+        return thread_map(prepare, requests, threads)
 
     @contextmanager
     def _cache(self, folder: Path) -> Iterator[Cache]:

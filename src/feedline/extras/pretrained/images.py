@@ -78,8 +78,10 @@ class Timm(Backbone):
 
     def required_data_options(self) -> dict[str, Any]:
         config = self._config
+        height, width = config["input_size"][1:]
         return {
-            "size": self.size or config["input_size"][-1],
+            "size": self.size or (height if height == width else (height, width)),
+            "crop_mode": config.get("crop_mode") or "center",
             "mean": tuple(config["mean"]),
             "std": tuple(config["std"]),
             "crop": min(config.get("crop_pct") or 0.875, 1.0),

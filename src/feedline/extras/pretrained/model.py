@@ -119,12 +119,15 @@ class Transfer(Classifier):
         assert self.net is not None
         plugin = self.trainer.precision_plugin
         modes = {layer: layer.training for layer in self.net.modules()}
-        batch = plugin.convert_input({name: values.to(self.device) for name, values in batch.items()})
+        batch = plugin.convert_input(
+            {name: values.to(self.device, non_blocking=True) for name, values in batch.items()}
+        )
         with plugin.forward_context(), _OneDnn():
             made = self.pretrained.features(self.net.eval(), batch)
         for layer, mode in modes.items():
             layer.training = mode
-        return [one.float().cpu() for one in made]
+        flat = torch.cat([one.flatten() for one in made]).float().cpu()  # one wait for the device, not one a row
+        return [part.view(one.shape) for part, one in zip(flat.split([one.numel() for one in made]), made, strict=True)]
 
 
 class ServeFeatures(Callback):

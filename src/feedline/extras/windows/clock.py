@@ -64,7 +64,9 @@ def step_times(
     try:
         return read_times(written, time_format, place)
     except DataError as error:
-        raise DataError(f"{options.root}: {error} To go by the order of the rows, set time_column to [].") from None
+        in_parts = " Parts are joined by spaces, so their format is like '%Y %m %d %H'." * (len(parts) > 1)
+        advice = f"{in_parts} To go by the order of the rows, set time_column to []."
+        raise DataError(f"{options.root}: {error}{advice}") from None
 
 
 def _all_match(column: Column, regex: str) -> bool:

@@ -12,6 +12,7 @@ from feedline.extras.windows.steps import Steps
 
 MIN_CORRELATION = 0.25  # between the labels' bends in two series at one time, for the series to move together
 MIN_BENDS = 30
+ALL_BUT_CONSTANT = 0.9  # a share of the labels' variation that lies between the series
 SERIES_PER_BIN = 6  # of numbers, so that each bin can reach all three splits
 
 
@@ -21,23 +22,38 @@ def label_share_of_series(steps: Steps) -> float:
     Numbers go by their ranks, so that an odd one counts no more than any other.
     """
     series = steps.order.spread(np.arange(len(steps.order.starts)))
-    shares = [0.0]
-    for labels in steps.answers.T if series[-1] else ():
-        known = ~np.isnan(labels)
-        values = rankdata(labels[known]).astype(float) if steps.features.numbers else labels[known].astype(np.int64)
-        shares.append(explained_share(values, series[known]))
-    return max(shares)
+    if not series[-1]:
+        return 0.0
+    if not steps.features.numbers:
+        return _share_of_classes(_telling_classes(steps, series), series)
+    known = ~np.isnan(steps.answers.T)
+    ranks = (rankdata(labels[has]).astype(float) for labels, has in zip(steps.answers.T, known, strict=True))
+    return max(explained_share(one, series[has]) for one, has in zip(ranks, known, strict=True))
+
+
+def _share_of_classes(classes: Array, series: Array) -> float:
+    known = ~np.isnan(classes)
+    return explained_share(classes[known].astype(np.int64), series[known])
+
+
+def _telling_classes(steps: Steps, series: Array) -> Array:
+    """The classes `[T]`, less one that most series have, such as `unknown`, if each series has only one other."""
+    classes = steps.answers[:, 0]
+    spread = pd.Series(series).groupby(classes).nunique()
+    if len(spread) < 3:
+        return classes
+    others = np.where(classes == spread.idxmax(), np.nan, classes)
+    return others if _share_of_classes(others, series) >= ALL_BUT_CONSTANT else classes
 
 
 def series_strata(steps: Steps) -> Array:
     """For each series, its commonest class or the quantile bin of its median number. No odd label changes either."""
-    labels = pd.Series(steps.answers[:, 0])
     series = steps.order.spread(np.arange(len(steps.order.starts)))
     if steps.features.numbers:
         bins = np.clip(len(steps.order.starts) // SERIES_PER_BIN, 1, MAX_BINS)
-        strata = np.ceil(labels.groupby(series).median().rank(pct=True) * bins)
+        strata = np.ceil(pd.Series(steps.answers[:, 0]).groupby(series).median().rank(pct=True) * bins)
     else:
-        counts = pd.DataFrame({"series": series, "label": labels}).value_counts().reset_index()
+        counts = pd.DataFrame({"series": series, "label": _telling_classes(steps, series)}).value_counts().reset_index()
         strata = counts.groupby("series").label.first().reindex(range(series[-1] + 1))
     return np.asarray(np.unique(strata.fillna(-1), return_inverse=True)[1])
 

@@ -45,6 +45,7 @@ HELD_OUT_TIME = Reason(
     "at a time that is held out in another series. If they are independent, set shared_clock to false"
 )
 SEEN_TIME = Reason("at a time that the run saw. If this series is independent of those, set shared_clock to false")
+SAME_SERIES = "The test has later steps of the training series. For a score on new ones, set whole_series to true."
 REPEATS = Reason("repeats steps of an earlier split")
 ALL_REPEAT = Reason("repeats steps of an earlier split, as all of its split does", skips=False, grave=True)
 ONE_RECORDING = Reason(
@@ -127,7 +128,10 @@ class WindowSplitter(Splitter):
         return replace(super().record(samples, index, split), steps=seen, step_history=vars(history))
 
     def findings(self, split: Array) -> list[Finding]:
-        return [Finding(NOTED, text) for text in self.messages]
+        series = self.steps.order.series[self.steps.spans.first]
+        tested, trained = (series[split[: len(series)] == part] for part in (TEST, TRAIN))
+        same = len(np.intersect1d(tested, trained)) > 1 and not self.policy.cuts_each
+        return [Finding(NOTED, text) for text in [*self.messages, *[SAME_SERIES] * same]]
 
     def _with_series_as_groups(self, samples: Samples) -> Samples:
         """Use the series as groups, if they stay whole and no groups are declared. Identical series are one group."""

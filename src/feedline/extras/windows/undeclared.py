@@ -22,6 +22,8 @@ MAX_COLUMNS = 200  # that are looked at, besides those with a telling name
 MAX_STEPS = 20_000  # on which interleaved series are recognised
 MAX_FEATURES = 8  # likewise
 MIN_STEPS = 4  # in a series, on average
+SELDOM = 0.05  # a share of the steps
+MAX_VISITS = 3  # runs of steps that one series has in a table, on average
 SAME_TIMES = (
     "many steps have the same time. If they are of several series, set series_column or group_column{}. If a column "
     "holds the rest of the time, set time_column to a list, such as [date, hour]. To go by the order of the rows, set "
@@ -30,10 +32,10 @@ SAME_TIMES = (
 _TIME_WORDS = "t|ts|at|time|timestamp|date|datetime|year|month|week|day|hour|minute|seconds?|sec|ms|epoch|elapsed|cycle"
 _SERIES_WORDS = (
     "id|subject|user|participant|patient|person|series|unit|device|station|room|sensor|machine|engine|site|store|item"
-    "|session|trial|recording"
+    "|session|trial|recording|pid|uid|subj"
 )
 _DATE = re.compile(r".*(\d+[-/.]\d\d?[-/.]\d+|\d:\d\d|\d\d?[ -][^\W\d]{3,}\.?[ -]\d\d|[^\W\d]{3,}\.? \d\d?, \d{4}).*")
-_PERIOD = re.compile(r"(19|20)\d\d[-/ ]?[QWM]?\d\d?|[^\W\d]{3,}[- ](19|20)\d\d|\d\d?/(19|20)\d\d")
+_PERIOD = re.compile(r"[12]\d{3}[-/ ]?[QWM]?\d\d?|[^\W\d]{3,}[- ][12]\d{3}|\d\d?/[12]\d{3}")
 MAX_DATE_LENGTH = 40  # characters. A longer cell is a remark that has a date in it
 
 
@@ -74,6 +76,8 @@ def _unassigned(columns: Columns) -> Iterator[_Unassigned]:
             else:
                 short = [text for text in filled if len(text) <= MAX_DATE_LENGTH]
                 dates = sum(bool(_DATE.fullmatch(text) or _PERIOD.fullmatch(text)) for text in short)
+                if names_a_time(name):  # then any digits will do, but not the names of days
+                    dates = sum(bool(re.search(r"\d", text)) for text in short)
                 blank = (codes == 0) & (texts[0] == "")
                 yield _Unassigned(name, np.where(blank, np.nan, codes), True, dates > 0.8 * len(filled))
         elif sum(map(len, columns.numbers.get(name, []))) == total:
@@ -104,6 +108,8 @@ def _is_a_time(column: _Unassigned, rows: Array, series: Array) -> bool:
     if column.is_text:
         return column.has_dates
     named = names_a_time(column.name)
+    if not named and (names_a_series(column.name) or len(moves) < SELDOM * len(deltas)):
+        return False  # it seldom changes, as the id of a series does
     # A plain count of the rows says nothing that their order does not.
     counts_steps = np.all(deltas == 1) and np.all(np.abs(values[np.append(True, ~within)]) <= NEAR_ZERO)
     numbers_rows = is_row_number(column.values) and np.all(np.diff(column.values) >= 0)
@@ -161,7 +167,7 @@ def ask_for_series(
             named
             or steps.are_stacked(codes, written)
             or steps.are_interleaved(codes, column)
-            or (not is_declared and steps.follow_each_other(codes, column.is_text))
+            or (not is_declared and steps.follow_each_other(codes, column))
         ):
             others.append(column.name)
     if simultaneous:
@@ -218,24 +224,37 @@ class _SortedSteps:
             return True
         shuffled = np.lexsort((np.random.default_rng(0).random(len(keys)), keys))
         smoother = []
-        features = (name for name in self.columns.numbers if not self.columns.why_unusable(name))
-        for name in islice((name for name in features if name != column.name), MAX_FEATURES):
-            values = np.nan_to_num(np.concatenate(self.columns.numbers[name])[self.rows[:MAX_STEPS]])
+        for values in self._features(column, MAX_STEPS):
             apart, at_random = (np.abs(np.diff(values[order]))[same].sum() for order in (by_code, shuffled))
             smoother.append(apart < 0.6 * min(at_random, np.abs(np.diff(values)).mean() * same.sum()))
         return 2 * sum(smoother) >= len(smoother) > 0
 
-    def follow_each_other(self, codes: Array, is_text: bool) -> bool:
-        """Each code has one run of steps. Numbers also need a break in time, or they may be a setting or a year."""
+    def follow_each_other(self, codes: Array, column: _Unassigned) -> bool:
+        """Each code has one run of steps, or a few at whose borders the features jump.
+
+        Numbers with no such jumps need a break in time, or they may be a setting or a year.
+        """
         borders = self.changes_within_series(codes)
+        count, is_text = codes.max() + 1, column.is_text
         runs = borders.sum() + self.series[-1] + 1
-        if runs > codes.max() + 1 or not (is_text or runs >= 3):
+        if count >= 4 and runs <= MAX_VISITS * count:
+            moves = (np.abs(np.diff(values)) for values in self._features(column, len(codes)))
+            jumps = [np.median(one[borders]) > 3 * one[~borders].mean() for one in moves]
+            if 2 * sum(jumps) >= len(jumps) > 0:
+                return True
+        if runs > count or not (is_text or runs >= 3):
             return False
         if self.times is None:
             return True
         intervals = np.diff(self.times)
         after_a_gap = np.mean(intervals[borders] > 1.5 * np.nanmedian(intervals)) > 0.5
         return bool(after_a_gap or (is_text and not self._is_calendar_part(codes)))
+
+    def _features(self, besides: _Unassigned, steps: int) -> Iterator[Array]:
+        """The first so many steps of a few other numeric columns."""
+        names = (name for name in self.columns.numbers if name != besides.name and not self.columns.why_unusable(name))
+        for name in islice(names, MAX_FEATURES):
+            yield np.nan_to_num(np.concatenate(self.columns.numbers[name])[self.rows[:steps]])
 
     def _is_calendar_part(self, codes: Array) -> bool:
         """Whether the code follows from the hour, the weekday or the month."""

@@ -1,11 +1,14 @@
 """Transfer learning from a transformers model, for texts or audio. The pretrained weights decide the preprocessing."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import Callback, LightningModule, Trainer
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from feedline.engine.contract import Sizes
 from feedline.engine.datamodule.managed import ManagedData
@@ -19,7 +22,7 @@ from feedline.engine.sequences.pretrained_inputs import Pieces, Waves
 from feedline.extras.pretrained.backbone import Backbone
 from feedline.extras.pretrained.features import stacked, whole_rows
 from feedline.extras.pretrained.model import Transfer
-from feedline.extras.pretrained.sequences.nets import TextNet, WaveNet, WhisperNet, unpadded
+from feedline.extras.pretrained.sequences.nets import HOP, TextNet, WaveNet, WhisperNet, unpadded
 from feedline.models.metrics import MetricOptions
 
 MOST_FITTED = 1000  # training rows by which the features are standardised
@@ -163,6 +166,26 @@ class PretrainedAudio(SequenceTransfer):
             AudioBackbone(_source(name, weights), body_lr), lr, weight_decay, label_smoothing, loss, metrics
         )
         self.save_hyperparameters(ignore=["loss", "metrics"], logger=False)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [*super().configure_callbacks(), KeepWavesExact()]
+
+
+class KeepWavesExact(Callback):
+    """Under bf16-true, Lightning rounds all floats of a batch. In a wave, that noise drowns the faint bands."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        plugin = trainer.precision_plugin
+        convert = partial(type(plugin).convert_input, plugin)
+
+        def convert_unless_wave(values: torch.Tensor) -> Any:
+            return values if values.ndim == 3 and values.shape[2] == HOP else convert(values)
+
+        if trainer.precision in ("bf16-true", "16-true"):
+            vars(plugin)["convert_input"] = partial(tree_map_only, torch.Tensor, convert_unless_wave)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        vars(trainer.precision_plugin).pop("convert_input", None)
 
 
 class AudioBackbone(Transformer):

@@ -107,28 +107,30 @@ class TextNet(Net):
 class WhisperNet(Net):
     """Whisper's encoder, run at a clip's own length, where `transformers` would pad each to 30 seconds."""
 
-    fourier: Tensor
-    mels: Tensor
-
     def __init__(self, body: Any, outputs: int, each_step: bool) -> None:
         from transformers.audio_utils import mel_filter_bank
 
         super().__init__(body.get_encoder(), outputs, each_step)
         mels = mel_filter_bank(1 + WINDOW // 2, body.config.num_mel_bins, 0, 8000, 16_000, "slaney", "slaney")
-        angles = torch.outer(torch.arange(1 + WINDOW // 2), torch.arange(WINDOW)) % WINDOW * (2 * math.pi / WINDOW)
-        fourier = torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(WINDOW)
-        # The STFT as a convolution, for ONNX export.
-        self.register_buffer("fourier", fourier[:, None], persistent=False)
-        self.register_buffer("mels", torch.tensor(mels.T, dtype=torch.float32), persistent=False)
+        angles = (torch.outer(torch.arange(1 + WINDOW // 2), torch.arange(WINDOW)) % WINDOW).float() * (
+            2 * math.pi / WINDOW
+        )
+        fourier = torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(WINDOW, dtype=torch.float32)
+        # The STFT as a convolution, for ONNX export. As buffers, these would be rounded under bf16-true.
+        self.filters = fourier[:, None], torch.tensor(mels.T, dtype=torch.float32)
 
     def log_mel(self, input: Tensor, mask: Tensor) -> Tensor:
         """Whisper's log-mel spectrogram `[B,bands,T]` of waveforms `[B,T,HOP]`, zero outside `mask` `[B,1,T]`."""
+        if self.filters[0].device != input.device:
+            with torch.inference_mode(False):
+                self.filters = self.filters[0].to(input.device), self.filters[1].to(input.device)
+        fourier, mels = self.filters
         with torch.autocast(input.device.type, enabled=False):
-            wave = functional.pad(input.flatten(1)[:, None], (WINDOW // 2, WINDOW // 2 - HOP))
-            cosines, sines = functional.conv1d(wave, self.fourier, stride=HOP).chunk(2, dim=1)
-            levels = (self.mels @ (cosines**2 + sines**2)).float().clamp(min=1e-10).log10().masked_fill(~mask, -10)
+            wave = functional.pad(input.float().flatten(1)[:, None], (WINDOW // 2, WINDOW // 2 - HOP))
+            cosines, sines = functional.conv1d(wave, fourier, stride=HOP).chunk(2, dim=1)
+            levels = (mels @ (cosines**2 + sines**2)).float().clamp(min=1e-10).log10().masked_fill(~mask, -10)
         levels = levels.maximum(levels.amax((1, 2), keepdim=True) - 8)
-        return ((levels + 4) / 4 * mask).to(input.dtype)
+        return ((levels + 4) / 4 * mask).to(self.body.conv1.weight.dtype)
 
     def states(self, input: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         body = self.body
@@ -164,7 +166,8 @@ class WaveNet(Net):
         waves = frames.flatten(1)
         if self.normalize:
             waves = (waves - waves.mean(1, keepdim=True)) / (waves.var(1, correction=0, keepdim=True) + 1e-7).sqrt()
-        out = self.body(functional.pad(waves, (HOP, HOP)), output_hidden_states=True)  # it needs a WINDOW at least
+        waves = functional.pad(waves, (HOP, HOP)).to(self.head.weight.dtype)  # it needs a WINDOW at least
+        out = self.body(waves, output_hidden_states=True)
         states = _last_two_layers(out.hidden_states[-2], out.last_hidden_state)
         return states[:, torch.arange(frames.shape[1]) * states.shape[1] // frames.shape[1]]
 

@@ -1,0 +1,113 @@
+"""The user's loggers: each gets the options and the final scores, and goes on with the same run after `--resume`."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import Namespace
+from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, WandbLogger
+
+from feedline.engine.files import WriteError
+from feedline.engine.runs.folder import write_json
+
+ID_ARGUMENTS = "run_id", "experiment_key", "version"  # what MLflow, Comet and all others call a run's id
+
+
+class LoggerRuns:
+    """Keeps each logger's run id, and the last step of each of its curves, in the run folder's loggers.json."""
+
+    def __init__(self, out: Path, resumes: bool) -> None:
+        self.path = out / "loggers.json"
+        self.earlier: dict[str, Any] = {}
+        if resumes and self.path.is_file():
+            self.earlier = json.loads(self.path.read_text("utf-8"))
+        self.runs: dict[str, Any] = {}
+
+    def with_earlier_ids(self, option: Any) -> Any:
+        """`--trainer.logger`, as parsed, with the ids of the runs that are to go on."""
+        specs = [
+            spec.clone() for spec in (option if isinstance(option, list) else [option]) if spec is not True and spec
+        ]
+        for at, spec in enumerate(specs):
+            run = self.earlier.get(f"{at} {spec.class_path.rpartition('.')[2]}")
+            argument = next((name for name in ID_ARGUMENTS if name in spec.get("init_args", Namespace())), None)
+            if run and argument:
+                spec.init_args[argument] = run["id"]
+        return specs
+
+    def begin(self, loggers: Sequence[Logger], options: dict[str, Any]) -> None:
+        """Call this in the first process alone, once the run folder exists."""
+        for at, logger in enumerate(loggers):
+            name = f"{at} {type(logger).__name__}"
+            earlier = self.earlier.get(name)
+            if earlier and isinstance(logger, CSVLogger):
+                _reopen_csv(logger)
+            if not earlier or isinstance(logger, CSVLogger):  # MLflow refuses a value that has changed since
+                logger.log_hyperparams(flat_options(options))
+            last_steps = earlier["steps"] if earlier else {}
+            self.runs[name] = {"id": logger.version, "steps": dict(last_steps)}
+            logger.log_metrics = partial(self._log, logger.log_metrics, last_steps, name)  # type: ignore[method-assign]
+        if loggers:
+            write_json(self.path, self.runs)
+
+    def _log(
+        self,
+        log: Callable[..., None],
+        before: dict[str, int],
+        name: str,
+        metrics: Mapping[str, float],
+        step: Any = None,
+    ) -> None:
+        """Leave out the points that were logged between the last checkpoint and a kill, which a resume repeats."""
+        new = {key: value for key, value in metrics.items() if step is None or step > before.get(key, -1)}
+        if new.keys() - {"epoch"}:
+            log(new, step)
+            self.runs[name]["steps"] |= dict.fromkeys(new, int(step or 0))
+            with suppress(WriteError):  # a run must not fail because of its curves
+                write_json(self.path, self.runs)
+
+
+def _reopen_csv(logger: CSVLogger) -> None:
+    """Lightning deletes metrics.csv when it opens a folder again."""
+    path = Path(logger.log_dir, "metrics.csv")
+    if path.is_file():
+        rows: list[Any] = list(csv.DictReader(path.read_text().splitlines()))
+        path.unlink()
+        logger.experiment.metrics = rows
+        logger.save()
+
+
+def flat_options(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested options under the names that the command line has for them, such as data.batch_size."""
+    flat: dict[str, Any] = {}
+    for key, value in options.items():
+        name = prefix if key in ("init_args", "class_path") else f"{prefix}.{key}".lstrip(".")
+        if name not in ("trainer.logger", "resume", "config"):  # a logger's own options may hold a password
+            flat |= flat_options(value, name) if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def best_scores(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
+    """The best checkpoint's scores, as best/val_NAME and best/test_NAME."""
+    named = {f"best/{split}_{name}": value for split, scores in metrics.items() for name, value in scores.items()}
+    return {name: value for name, value in named.items() if isinstance(value, float)}
+
+
+def finish_runs(loggers: Sequence[Logger], scores: dict[str, float], step: int) -> None:
+    for logger in loggers:
+        logger.log_metrics(scores, step)
+        logger.finalize("success")
+        if isinstance(logger, WandbLogger):  # or the next fold would be logged into this run
+            logger.experiment.finish()
+
+
+def names_for_loggers(classes: Sequence[str], loggers: Sequence[object]) -> Sequence[str]:
+    """Lightning drops from MLflow's keys all that is not ASCII, so for that logger 猫 is written as u732b."""
+    if not any(isinstance(logger, MLFlowLogger) for logger in loggers):
+        return classes
+    return [re.sub(r"[^\w -]", lambda sign: f"u{ord(sign[0]):04x}", name, flags=re.ASCII) for name in classes]
