@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PYTEST := OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist worksteal
 READY := .venv/.ready
 CONSTRAINTS ?= constraints.txt
 
@@ -25,5 +25,5 @@ lint: $(READY)  ## Check style and types.
 
 $(READY): pyproject.toml $(CONSTRAINTS)
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install $(addprefix --constraint ,$(CONSTRAINTS)) --editable ".[dev]"
+	.venv/bin/python -m pip install $(addprefix --constraint ,$(CONSTRAINTS)) --no-compile --editable ".[dev]"
 	touch $@

@@ -12,7 +12,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from makers import PHOTOS, QUICK, command, image_folders, metrics, needs, packed, ready, same_weights, train, weights
+from makers import (
+    PHOTOS,
+    QUICK,
+    command,
+    image_folders,
+    metrics,
+    needs,
+    packed,
+    ready,
+    same_weights,
+    train,
+    trainer,
+    weights,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import feedline
@@ -193,9 +206,9 @@ def test_a_diverged_run_stops_and_says_so_and_keeps_only_sound_checkpoints(monke
 def test_no_step_waits_for_the_device_to_look_at_the_loss():
     from feedline.engine.runs.stops import Divergence
 
-    watch = Divergence()
+    watch, runner = Divergence(), trainer()
     for step in range(20):  # a tensor on this device has no value, so that reading one would raise
-        watch.on_train_batch_end(None, None, {"loss": torch.zeros((), device="meta")}, None, step)
+        watch.on_train_batch_end(runner, None, {"loss": torch.zeros((), device="meta")}, None, step)
     assert watch.non_finite.is_meta
 
 

@@ -262,5 +262,5 @@ class _SortedSteps:
             return False
         stride = len(codes) // MAX_STEPS + 1
         dates = pd.to_datetime(np.nan_to_num(self.times[::stride]), unit="s")
-        parts = dates.hour, dates.weekday, dates.month
+        parts = dates.hour, dates.day_of_week, dates.month
         return any(varies_by_key(codes[::stride], part.to_numpy()).mean() < 0.1 for part in parts)
