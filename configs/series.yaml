@@ -3,3 +3,5 @@ data:
   class_path: feedline.SequenceDataModule
   init_args:
     root: data/series
+model:
+  class_path: feedline.SeriesClassifier

@@ -1,4 +1,4 @@
-# Time each hook for one epoch. The table goes to tensorboard/fit-profile.txt in the run folder.
+# Time each hook for one epoch. The table goes to fit-profile.txt in the first logger's folder, such as RUN/tensorboard.
 trainer:
   max_epochs: 1
   profiler:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from feedline.extras.shards.datamodule import ShardDataModule as ShardDataModule
     from feedline.extras.windows.datamodule import WindowDataModule as WindowDataModule
     from feedline.models.classifier import Classifier as Classifier
+    from feedline.models.series import SeriesClassifier as SeriesClassifier
     from feedline.parts import find_duplicates as find_duplicates
     from feedline.parts import group_split as group_split
     from feedline.parts import pad_collate as pad_collate
@@ -38,6 +39,7 @@ _HOMES = {
     "Samples": "engine.samples.table",
     "load": "engine.commands.load",
     "Classifier": "models.classifier",
+    "SeriesClassifier": "models.series",
     "Pretrained": "extras.pretrained.images",
     "PretrainedText": "extras.pretrained.sequences.models",
     "PretrainedAudio": "extras.pretrained.sequences.models",

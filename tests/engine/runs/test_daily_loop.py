@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from makers import DYING, PHOTOS, QUICK, command, image_folders, metrics, script_line, train
+from makers import DYING, PHOTOS, QUICK, command, image_folders, metrics, same_weights, script_line, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 pytestmark = pytest.mark.slow
@@ -16,7 +16,7 @@ LOGGED = ["--trainer.max_epochs", 4, "--trainer.log_every_n_steps", 1, "--traine
 
 def cut_and_resumed(monkeypatch, *arguments):
     """Each epoch has three steps, and the run dies in the third."""
-    Path("mine.py").write_text(DYING + OWN_CURVE)
+    Path("mine.py").write_text(DYING + OWN_CURVE, "utf-8")
     image_folders(names=("猫", "犬"))
     monkeypatch.setenv("DIE_AT", "8")
     line = [*LOGGED, "--trainer.callbacks+", "mine.Curve", *arguments]
@@ -34,7 +34,7 @@ def cut_and_resumed(monkeypatch, *arguments):
 OWN_CURVE = """
 class Curve(Callback):
     def on_train_batch_end(self, trainer, model, *_):
-        model.log("each_step", float(trainer.global_step))
+        model.log_dict({"each_step": float(trainer.global_step), "own_犬": 1.0})
 """
 
 
@@ -54,6 +54,7 @@ def test_an_mlflow_store_holds_a_run_once_after_a_kill_and_a_resume(monkeypatch)
     assert run.info.status == "FINISHED"
     assert (run.data.params["data.batch_size"], run.data.params["model"]) == ("8", "feedline.Classifier")
     assert sorted(curve("each_step")) == list(range(1, 13))
+    assert len(curve("own_u72ac")) == 12
     assert len(curve("val/loss")) == len(curve("val_f1/u732b")) == len(curve("val_f1/u72ac")) == 4
     assert curve("best/test_accuracy") == [scores["test"]["accuracy"]] and len(curve("test/accuracy")) == 1
     board = EventAccumulator("run/tensorboard").Reload()
@@ -125,3 +126,56 @@ def test_a_size_that_the_data_does_not_have_is_asked_for():
     )
     with pytest.raises(SystemExit, match=r"--model\.(net\.)?num_features is\. Give it"):
         command("train", *PHOTOS, "--model", "mine.Net")
+
+
+def test_evaluate_logs_its_scores_and_has_a_short_help(capsys):
+    image_folders()
+    command("evaluate", train() / "checkpoints/best.ckpt", "--config", "configs/logger/csv.yaml", "--out", "scored")
+    logged = pd.read_csv("logs/feedline/version_0/metrics.csv")
+    assert logged["best/test_accuracy"].tolist() == [metrics("scored")["test"]["accuracy"]]
+    capsys.readouterr()
+    with pytest.raises(SystemExit, match="0"):
+        command("evaluate", "--help")
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) < 80 and "CHECKPOINT" in printed and "--new_groups" in printed
+
+
+STAGED = """
+import torch
+from lightning import LightningModule
+from lightning.pytorch.callbacks import BaseFinetuning
+
+class Net(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = torch.nn.Linear(768, 4), torch.nn.Linear(4, 2)
+
+    def forward(self, input):
+        return self.head(self.body(input.flatten(1)))
+
+    def training_step(self, batch, index):
+        return torch.nn.functional.cross_entropy(self(batch["input"]), batch["label"])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.head.parameters(), 0.1)
+
+class Staged(BaseFinetuning):
+    def freeze_before_training(self, model):
+        self.freeze(model.body)
+
+    def finetune_function(self, model, epoch, optimizer):
+        if epoch == 1:
+            self.unfreeze_and_add_param_group(model.body, optimizer)
+"""
+
+
+def test_a_model_of_ones_own_stays_thawed_on_resuming(monkeypatch, caplog):
+    Path("mine.py").write_text(DYING + STAGED), image_folders()
+    line = [*PHOTOS, "--data.batch_size", 8, "--model", "mine.Net", *LOGGED, "--trainer.callbacks+", "mine.Staged"]
+    line += ["--lr_scheduler", "OneCycleLR", "--lr_scheduler.max_lr", 0.1, "--trainer.accelerator", "cpu"]
+    command("train", *line, "--out", "whole")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setenv("DIE_AT", "7")
+        command("train", *line, "--out", "cut")
+    command("train", "--resume", "cut")
+    assert same_weights("whole", "cut") and "seen by the run" not in caplog.text

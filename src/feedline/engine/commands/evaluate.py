@@ -15,6 +15,7 @@ from feedline.engine.report.page import write_report
 from feedline.engine.runs import folder, predictions, summary
 from feedline.engine.runs.data import PreparedData, RunData, opened, prepared_for
 from feedline.engine.runs.line import Line
+from feedline.engine.runs.loggers import LoggerRuns, best_scores, finish_runs
 from feedline.engine.runs.restore import restore
 from feedline.engine.runs.results import reviewed
 from feedline.engine.runs.scores import Scores
@@ -58,6 +59,10 @@ def main(arguments: list[str]) -> None:
     if trainer.is_global_zero:
         folder.claim(out, run.cli.options())
         folder.write_json(out / "metrics.json", metrics)
+        logger_runs = LoggerRuns(out, resumes=False)
+        loggers = run.cli.make_loggers(logger_runs.with_earlier_ids(run.cli.config.trainer.logger))
+        logger_runs.begin(loggers, run.cli.options())
+        finish_runs(loggers, best_scores(scores.scores), 0)
         data.write_split(out)
         predictions.write_results(out, data, scores.results)
         view = reviewed(scores, run.cli.options(), model)

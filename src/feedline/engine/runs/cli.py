@@ -70,11 +70,13 @@ class Cli:
             self._parse(line, stored)
         except argparse.ArgumentError as error:
             if "help" in self.typed:
-                self.parser.parse_args(["--help"])
+                classes = {"data": DEFAULT_DATA, "model": DEFAULT_MODEL}  # as when no checkpoint is given yet
+                self.config = Namespace({key: Namespace(class_path=path) for key, path in classes.items()})
+                self._print_help()
             problem = self._mistyped(line, stored) or _innermost(error)
             raise DataError(f"{problem}\nSee {self.parser.prog} --help.") from None
         if "help" in self.typed:
-            print_help(self._flat_parser(), self._options_of_ours(), in_full=self.typed["help"] == "all")
+            self._print_help()
         if self.config.seed < 0:
             raise DataError("The option seed must be at least 0.")
         self._follow_seed()
@@ -309,6 +311,9 @@ class Cli:
         except argparse.ArgumentError:
             return None
         return mistyped(self.typed, self._flat_parser())
+
+    def _print_help(self) -> None:
+        print_help(self._flat_parser(), self._options_of_ours(), in_full=self.typed["help"] == "all")
 
     def _options_of_ours(self) -> set[str]:
         """Those that the chosen classes have from Feedline, rather than from their user."""

@@ -37,6 +37,7 @@ def print_help(parser: ArgumentParser, ours: set[str], in_full: bool) -> NoRetur
         sys.exit(0)
     options = _options(parser)
     lines = [f"usage: {parser.usage}", "", str(parser.description)]
+    lines += [f"  {action.dest.upper():27}{action.help}" for action in parser._actions if not action.option_strings]
     for section in ("", "data", "model", "trainer"):
         names = [name for name in options if name.rpartition(".")[0] == section and name not in ("data", "model")]
         explained = [name for name in names if name in EXPLAINED or name not in ours]

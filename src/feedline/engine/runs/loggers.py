@@ -47,11 +47,16 @@ class LoggerRuns:
             earlier = self.earlier.get(name)
             if earlier and isinstance(logger, CSVLogger):
                 _reopen_csv(logger)
-            if not earlier or isinstance(logger, CSVLogger):  # MLflow refuses a value that has changed since
+            if not (earlier and isinstance(logger, MLFlowLogger)):  # which refuses a value that has changed since
                 logger.log_hyperparams(flat_options(options))
             last_steps = earlier["steps"] if earlier else {}
             self.runs[name] = {"id": logger.version, "steps": dict(last_steps)}
-            logger.log_metrics = partial(self._log, logger.log_metrics, last_steps, name)  # type: ignore[method-assign]
+            log = (
+                partial(_with_plain_keys, logger.log_metrics)
+                if isinstance(logger, MLFlowLogger)
+                else logger.log_metrics
+            )
+            vars(logger)["log_metrics"] = partial(self._log, log, last_steps, name)
         if loggers:
             write_json(self.path, self.runs)
 
@@ -110,4 +115,13 @@ def names_for_loggers(classes: Sequence[str], loggers: Sequence[object]) -> Sequ
     """Lightning drops from MLflow's keys all that is not ASCII, so for that logger 猫 is written as u732b."""
     if not any(isinstance(logger, MLFlowLogger) for logger in loggers):
         return classes
-    return [re.sub(r"[^\w -]", lambda sign: f"u{ord(sign[0]):04x}", name, flags=re.ASCII) for name in classes]
+    return [_escaped(r"[^\w -]", name) for name in classes]
+
+
+def _with_plain_keys(log: Callable[..., None], metrics: Mapping[str, float], step: int | None) -> None:
+    """The same for the names that a model of the user's logs."""
+    log({_escaped(r"[^\w/. -]", key): value for key, value in metrics.items()}, step)
+
+
+def _escaped(pattern: str, name: str) -> str:
+    return re.sub(pattern, lambda sign: f"u{ord(sign[0]):04x}", name, flags=re.ASCII)

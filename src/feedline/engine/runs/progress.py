@@ -27,13 +27,13 @@ class StepSeeds(Callback):
 
 
 class EpochLines(Callback):
-    """Prints a line for each epoch. It replaces the progress bar where the redraws would pile up in a log file."""
+    """Prints a line for each validated epoch, in place of a progress bar whose redraws would pile up in a log file."""
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         shown = trainer.progress_bar_metrics or trainer.callback_metrics
         metrics = "".join(f", {name} {float(value):.4g}" for name, value in shown.items())
         of_total = f" of {trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
-        if trainer.is_global_zero:
+        if trainer.is_global_zero and (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0:
             print(f"Epoch {trainer.current_epoch + 1}{of_total}: step {trainer.global_step}{metrics}", flush=True)
 
 

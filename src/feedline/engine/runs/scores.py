@@ -48,6 +48,7 @@ class Scores:
     def measuring(self, split: str, trainer: Trainer, model: LightningModule) -> Iterator[None]:
         """Score the `trainer.validate` or `trainer.test` in this block. No limit on batches applies to it."""
         refuse_empty_batches(model, self.data, trainer, split)
+        self.data.served()  # again, as a resumed fit has had the module restore itself
         scorer = Scorer(split, self.data.rows[split])
         trainer.limit_val_batches = trainer.limit_test_batches = 1.0
         with ExitStack() as stack:

@@ -77,7 +77,8 @@ class TrainThawed(Callback):
                 gradient.copy_(trainer.strategy.reduce(gradient, reduce_op="mean"))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"thawed": list(self.thawed), "groups": list(self.groups)} if self.thawed else {}
+        thawed = [name for name in self.thawed if self._weights[name].requires_grad]  # some may be frozen again
+        return {"thawed": thawed, "groups": list(self.groups)} if self.thawed else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restored = state_dict

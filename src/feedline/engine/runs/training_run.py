@@ -35,9 +35,12 @@ from feedline.engine.runs.resume import open_run
 from feedline.engine.runs.scores import Scores, refuse_empty_batches
 from feedline.engine.runs.slurm import requeue_signal
 from feedline.engine.runs.stops import DivergedError, Divergence, StoppedError, was_terminated
+from feedline.engine.runs.thawing import TrainThawed
 from feedline.engine.runs.warm_start import WarmStart
 from feedline.engine.runs.weights import KeepWeights, build_from
 from feedline.engine.workers import AlreadyReportedError
+
+FEWEST_STEPS = 600  # that a set gets, however small, unless its model or target aims for fewer
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,8 @@ class TrainingRun:
 
     @property
     def callbacks(self) -> list[Callback]:
-        """They seed each step, stop on NaN, record the curves, and write best.ckpt and last.ckpt."""
-        always = [StepSeeds(self.cli.config.seed), self.saver.divergence, self.history, self.saver]
+        """They seed each step, train thawed weights, stop on NaN, record the curves, and write the checkpoints."""
+        always = [StepSeeds(self.cli.config.seed), TrainThawed(), self.saver.divergence, self.history, self.saver]
         always = [] if self.is_trial else always
         return [*always, self.warm_start] if self.warm_start else always
 
@@ -116,7 +119,10 @@ class TrainingRun:
         """Settle the number of epochs, and write config.yaml and split.csv."""
         options = self.cli.config.trainer
         if options.max_epochs is None and options.max_steps == -1:
-            options.max_epochs = trainer.fit_loop.max_epochs = _default_epochs(model, data, trainer)
+            epochs, validate_every = _default_epochs(model, data, trainer)
+            options.max_epochs = trainer.fit_loop.max_epochs = epochs
+            if options.check_val_every_n_epoch == 1 and options.val_check_interval is None:
+                options.check_val_every_n_epoch = trainer.check_val_every_n_epoch = validate_every
         for split in ("val", "test"):
             refuse_empty_batches(model, data, trainer, split)
         if ours(data.module):  # which calls the model's hook too
@@ -251,9 +257,14 @@ class TrainingRun:
         sys.exit(128 + stop.number)
 
 
-def _default_epochs(model: LightningModule, data: RunData, trainer: Trainer) -> int:
+def _default_epochs(model: LightningModule, data: RunData, trainer: Trainer) -> tuple[int, int]:
+    """How many epochs to train, and after how many to validate. A small set gets its steps by validating less often."""
     total_steps, fewest, most = (
         model.training_length(data.served()) if isinstance(model, HasTrainingLength) else data.target.training_length
     )
     steps = data.steps(trainer.world_size)
-    return min(max(math.ceil(total_steps / steps), fewest), most) if steps else fewest
+    if not steps:
+        return fewest, 1
+    validate_every = max(1, round(min(total_steps, FEWEST_STEPS) / (steps * most)))
+    validations = min(max(math.ceil(total_steps / steps), fewest), most)
+    return validations * validate_every, validate_every
