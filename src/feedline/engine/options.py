@@ -88,7 +88,7 @@ class Options:
     seed: int = 0
     """Drives order and augmentation, never the split."""
     num_workers: int | Literal["auto"] = "auto"
-    """How many workers make batches. With 0 the training loop makes them itself."""
+    """How many workers make batches. With 0, as auto has it for short sequences, the training loop does."""
     worker_type: Literal["auto", "thread", "process"] = "auto"
     """Threads suit the built-in steps, and processes a Python transform."""
     pin_memory: bool | None = None

@@ -1,22 +1,29 @@
-"""Count usable CPU cores, lock work between processes, and map a function over threads."""
+"""Count usable CPU cores, lock work between processes, and map a function over threads or processes."""
 
+import multiprocessing
 import os
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import joblib
+import torch
 from filelock import FileLock
+from threadpoolctl import threadpool_limits
+from torch.utils.data import DataLoader, Dataset
 
 from feedline.engine.digests import digest
 from feedline.engine.errors import DataError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+MIN_SAMPLES_TO_FORK = 400  # with fewer, starting the processes costs more than it saves
 
 
 class AlreadyReportedError(DataError):
@@ -88,3 +95,42 @@ def thread_map(
     finally:
         for future in pending:
             future.cancel()
+
+
+def can_fork(samples: int) -> bool:
+    """Whether `process_map` would use processes for work on so many samples. Only on Linux is a fork safe."""
+    has_use = samples >= MIN_SAMPLES_TO_FORK and cores() > 1
+    return has_use and sys.platform == "linux" and not multiprocessing.current_process().daemon
+
+
+def process_map(work: Callable[[Job], Result], jobs: Iterable[Job], samples: int) -> Iterator[Result]:
+    """Like `map`, but in forked processes if `can_fork(samples)`. It suits work that would contend for the GIL.
+
+    The jobs and results are pickled, but `work` is not. A DataLoader's workers do it, as they end with their parent.
+    """
+    if not can_fork(samples):
+        return map(work, jobs)
+    loader = DataLoader(
+        _Work(work),
+        batch_size=None,
+        sampler=jobs,
+        num_workers=cores(),
+        prefetch_factor=4,
+        collate_fn=lambda result: result,
+        worker_init_fn=_use_one_thread,
+        multiprocessing_context="fork",
+        generator=torch.Generator(),  # or it would draw from the model's
+    )
+    return iter(loader)
+
+
+@dataclass
+class _Work(Dataset[Result], Generic[Job, Result]):
+    work: Callable[[Job], Result]
+
+    def __getitem__(self, job: Any) -> Result:
+        return self.work(job)
+
+
+def _use_one_thread(worker: int) -> None:
+    threadpool_limits(1, user_api="blas")

@@ -9,7 +9,7 @@ from torchvision.transforms.v2 import functional
 from feedline import DataError
 from feedline.engine.images.augment import Normalize, jitter
 from feedline.engine.images.crops import Crops
-from feedline.engine.loading.job import Job
+from feedline.engine.loading.job import Job, SampleRandom
 
 PLAIN = Normalize((0, 0, 0), (1, 1, 1))
 FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
@@ -45,7 +45,7 @@ def test_a_large_jpeg_decoded_at_reduced_size_stays_close():
 def test_resized_crops_agree_with_torchvision():
     image, job = np.array(photo(0, (340, 256))), Job(np.arange(16), (0,), raw=True)
     crops = Crops((224, 224), PLAIN, True, (0.1, 1))
-    boxes = crops.crop_boxes(np.tile([256, 340], (16, 1)), job.random())
+    boxes = crops.crop_boxes(np.tile([256, 340], (16, 1)), SampleRandom([job], [16]))
     for box, made in zip(boxes.tolist(), crops([{"input": image}] * 16, job)["input"], strict=True):
         expected = functional.resized_crop(functional.to_image(image), *box, [224, 224], antialias=True)
         assert levels(made, expected).mean() < 0.5 and levels(made, expected).max() <= 3
@@ -53,7 +53,9 @@ def test_resized_crops_agree_with_torchvision():
 
 def test_resized_crops_are_drawn_as_torchvision_draws_them():
     torch.manual_seed(0)
-    ours = Crops((8, 8), PLAIN, True, (0.3, 1)).crop_boxes(np.tile([60, 90], (1500, 1)), np.random.default_rng(0))
+    ours = Crops((8, 8), PLAIN, True, (0.3, 1)).crop_boxes(
+        np.tile([60, 90], (1500, 1)), SampleRandom([Job(np.arange(1500), (0,))], [1500])
+    )
     drawn = [v2.RandomResizedCrop(8, (0.3, 1)).make_params([torch.zeros(3, 60, 90)]) for _ in range(1500)]
     theirs = np.array([[draw[key] for key in ("top", "left", "height", "width")] for draw in drawn])
     assert np.abs(ours.mean(axis=0) - theirs.mean(axis=0)).max() < 1.5

@@ -11,7 +11,7 @@ from torchvision.transforms.v2 import functional
 from feedline import DataError
 from feedline.engine.images.augment import Normalize, recoloured
 from feedline.engine.images.crops import Crops
-from feedline.engine.loading.job import Job
+from feedline.engine.loading.job import Job, SampleRandom
 
 NORMAL = Normalize((0.2, 0.4, 0.6), (1, 1, 1))
 FILL = [51, 102, 153]
@@ -21,7 +21,9 @@ STRONG = {"vflip": True, "rotate": 30, "color": 0.5, "erase": 0.5}
 def made(crops, sample, count=16):
     """A batch of one sample many times, and each one's draw."""
     job = Job(np.arange(count), (0,), raw=True)
-    return crops([sample] * count, job), crops.drawn([sample["input"]] * count, job.random())[1]
+    return crops([sample] * count, job), crops.draws(
+        np.tile(sample["input"].shape[:2], (count, 1)), SampleRandom([job], [count])
+    )
 
 
 def levels(one, other):

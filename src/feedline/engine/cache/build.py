@@ -6,7 +6,9 @@ import tempfile
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from tqdm import tqdm
@@ -18,12 +20,22 @@ from feedline.engine.cache.store import LocalStore
 from feedline.engine.digests import Array, find
 from feedline.engine.errors import cause
 from feedline.engine.samples import UNREADABLE, Note
-from feedline.engine.workers import cores, thread_map
+from feedline.engine.workers import can_fork, cores, process_map, thread_map
 
 log = logging.getLogger("feedline")
 DISK_RESERVE = 256 << 20  # bytes to leave free
 # Takes serialised samples and the number of rows still to come. Returns their offsets, or -1 if they were not written.
 Write = Callable[[list[bytes], int], Array | int]
+Workers = Literal["processes", "threads"] | None
+
+
+@dataclass
+class _Chunk:
+    """What decoding a few rows gives."""
+
+    records: Array  # for the index
+    blobs: dict[int, bytes]  # by row, of those that the cache lacks
+    errors: dict[int, str]  # by row
 
 
 def build_store(
@@ -34,7 +46,7 @@ def build_store(
     cache_dir: Path | None,
     root: Path,
     *,
-    threads: bool = True,
+    workers: Workers = "threads",
     reuse: bool = True,
 ) -> tuple[LocalStore, Note]:
     """Decode every row that is not skipped, reusing the cache where it is still valid.
@@ -46,7 +58,7 @@ def build_store(
         recipe: Names all that decoding depends on. If None, nothing is kept between runs.
         cache_dir: The folder of all caches. If None, nothing is kept between runs either.
         root: The data root, which identifies the cache together with the recipe.
-        threads: Whether other threads may read. A debugger needs the main one.
+        workers: Who reads. A user's open files and connections do not survive a fork, and a debugger needs None.
         reuse: Whether what the cache holds may be used.
 
     Returns:
@@ -58,17 +70,17 @@ def build_store(
             cache = stack.enter_context(open_cache(cache_dir, root, recipe, index.dtype))
         except OSError as error:
             log.warning(f"The cache in {cache_dir} cannot be written ({error.strerror}): decoding on the fly.")
-            unreadable = _fill_index(index, reader, index[:0], lambda blobs, left: -1, threads)
+            unreadable = _fill_index(index, reader, index[:0], lambda blobs, left: -1, workers)
             return LocalStore(index, parts, None, reader), unreadable
         if not reuse and cache.folder:  # what the search for duplicates has kept is as stale as the samples
             for path in set(cache.folder.glob("*.npz")) - {cache.folder / "index.npz"}:
                 path.unlink(missing_ok=True)
-        unreadable = _fill_index(index, reader, cache.index if reuse else index[:0], _writer(cache, cache_dir), threads)
+        unreadable = _fill_index(index, reader, cache.index if reuse else index[:0], _writer(cache, cache_dir), workers)
         cache.commit(index)
         return LocalStore(index, parts, cache.file, reader, cache.folder), unreadable
 
 
-def _fill_index(index: Array, reader: Reader, cached: Array, write: Write, threads: bool) -> Note:
+def _fill_index(index: Array, reader: Reader, cached: Array, write: Write, workers: Workers) -> Note:
     """Fill `index` in place, and return a note of the unreadable rows.
 
     A row reuses a record of `cached`, the previous index, if its file status matches (no read), or else if its cache
@@ -81,40 +93,43 @@ def _fill_index(index: Array, reader: Reader, cached: Array, write: Write, threa
         index[rows[batch]] = cached[status_match[batch]]
     by_key = np.argsort(cached["cache_key"])
     sorted_keys = cached["cache_key"][by_key].data
-    errors = {}
-    cache_keys = index["cache_key"]
-    raw_digests = index["raw_digest"]
 
-    def decode(chunk: Array) -> dict[int, bytes]:
-        """Fill in these rows, and return the bytes of those that are new."""
+    def decode(chunk: Array) -> _Chunk:
+        result = _Chunk(index[chunk], {}, {})
         new = {}
-        for row, entry in zip(chunk.tolist(), reader.entries(chunk), strict=True):
+        for position, entry in enumerate(reader.entries(chunk)):
             try:
                 key, raw = reader.identify(entry)
                 at = bisect_left(sorted_keys, key)
                 if at < len(sorted_keys) and sorted_keys[at] == key:
-                    index[row] = cached[by_key[at]]
+                    result.records[position] = cached[by_key[at]]
                 else:
                     sample = reader.read(entry)
-                    raw_digests[row] = digest_raw(sample) if raw is None else raw
-                    cache_keys[row] = key
-                    new[row] = reader.decode(sample)
+                    result.records["raw_digest"][position] = digest_raw(sample) if raw is None else raw
+                    result.records["cache_key"][position] = key
+                    new[position] = reader.decode(sample)
             except Exception as error:  # decoders raise whatever they like at a broken file
-                errors[row] = cause(error)
-        if not new:
-            return {}
-        blobs = describe(index, list(new), list(new.values()))
-        return dict(zip(new, blobs, strict=True))
+                result.errors[int(chunk[position])] = cause(error)
+        if new:
+            blobs = describe(result.records, list(new), list(new.values()))
+            result.blobs.update(zip(chunk[list(new)].tolist(), blobs, strict=True))
+        return result
 
     pending = rows[status_match < 0]
     chunks = [pending[start : start + reader.chunk] for start in range(0, len(pending), reader.chunk)]
-    results = thread_map(decode, chunks, cores()) if threads and reader.threaded else map(decode, chunks)
+    if workers == "processes" and can_fork(len(pending)):
+        results = process_map(decode, chunks, len(pending))
+    else:
+        results = thread_map(decode, chunks, cores()) if workers and reader.threaded else map(decode, chunks)
+    errors: dict[int, str] = {}
     with tqdm(total=len(pending), desc="Decoding", unit="sample", delay=0.5, leave=False, disable=None) as progress:
         left = len(pending)
-        for chunk, blobs in zip(chunks, results, strict=True):
+        for chunk, result in zip(chunks, results, strict=True):
             left -= len(chunk)
-            if blobs:
-                index["offset"][list(blobs)] = write(list(blobs.values()), left)
+            index[chunk] = result.records
+            errors |= result.errors
+            if result.blobs:
+                index["offset"][list(result.blobs)] = write(list(result.blobs.values()), left)
             progress.update(len(chunk))
     index["file_status"][rows] = statuses
     return UNREADABLE.at(np.array(sorted(errors), np.int64), (errors[row] for row in sorted(errors)))

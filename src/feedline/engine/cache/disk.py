@@ -24,6 +24,7 @@ from feedline.engine.digests import Array, digest
 from feedline.engine.files import atomic_path
 
 ALIGN = 64  # each entry starts at a multiple of this many bytes
+SYNC_BYTES = 32 << 20
 RECIPES_KEPT = 2  # for each root: this one and the one before, so that two configs can take turns
 _ROOT_MARKER = "feedline-root"
 _temporary_recipes: ContextVar[Iterator[str] | None] = ContextVar("stand_in_recipes", default=None)
@@ -41,16 +42,18 @@ class Cache:
     def append(self, blobs: list[bytes]) -> Array:
         """Append entries to the file, and return their byte offsets. A failed write is rolled back."""
         end = self.file.seek(0, os.SEEK_END)
-        padded = [blob + bytes(-len(blob) % ALIGN) for blob in blobs]
-        content = b"".join([bytes(-end % ALIGN), *padded])
+        padded = [(blob, bytes(-len(blob) % ALIGN)) for blob in blobs]
+        content = b"".join(itertools.chain([bytes(-end % ALIGN)], *padded))
         try:
             if self.file.write(content) != len(content):
                 raise OSError(0, "the disk is full")
+            if self.folder and (end + len(content)) // SYNC_BYTES > end // SYNC_BYTES:
+                os.fsync(self.file.fileno())  # while the workers decode, rather than all of it after them
         except OSError:
             with suppress(OSError):
                 self.file.truncate(end)
             raise
-        return np.cumsum([end + -end % ALIGN, *map(len, padded[:-1])])
+        return np.cumsum([end + -end % ALIGN, *(len(blob) + len(padding) for blob, padding in padded[:-1])])
 
     def commit(self, index: Array) -> None:
         """Save `index` as the cache's whole content, dropping all other entries.

@@ -1,5 +1,7 @@
 """The store's index, a structured array with one record per row, and the byte layout of a decoded sample."""
 
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,16 +51,18 @@ def describe(index: Array, rows: list[int], samples: list[Decoded]) -> list[byte
     Returns:
         The bytes to store for each sample: its parts in order, each padded to `PART_ALIGN`.
     """
-    blobs = [b""] * len(rows)
+    pieces: list[list[Any]] = [[] for _ in rows]
+    starts = np.zeros(len(rows), np.int64)
     for name in samples[0].parts:
         arrays = [sample.parts[name] for sample in samples]
         part = index[name]
-        part["start"][rows] = list(map(len, blobs))
+        part["start"][rows] = starts
         part["dtype"][rows] = [array.dtype.str for array in arrays]
         part["shape"][rows] = [(*array.shape, 0, 0)[:3] for array in arrays]
-        blobs = [
-            blob + one.tobytes() + bytes(-one.nbytes % PART_ALIGN) for blob, one in zip(blobs, arrays, strict=True)
-        ]
+        for own, array in zip(pieces, arrays, strict=True):
+            own += [np.ascontiguousarray(array), bytes(-array.nbytes % PART_ALIGN)]
+        starts += [array.nbytes + -array.nbytes % PART_ALIGN for array in arrays]
+    blobs = list(map(b"".join, pieces))
     for name in samples[0].facts:
         index[name][rows] = [sample.facts[name] for sample in samples]
     index["decoded_digest"][rows] = digest_each(sample.parts["input"] for sample in samples)
@@ -71,6 +75,18 @@ def describe(index: Array, rows: list[int], samples: list[Decoded]) -> list[byte
 def view(content: Any, start: int, dtype: Any, *shape: int) -> Array:
     """Return a zero-copy array over the buffer `content` from byte `start`. Zeros in `shape` are padding."""
     return np.ndarray(tuple(filter(None, shape)) or (0,), dtype, content, start)
+
+
+def views(content: Any, offsets: Array, parts: Array) -> Iterator[Array]:
+    """Apply `view` to one part of several samples, given the samples' `offsets` and the part's `PART` records."""
+    starts = (offsets + parts["start"]).tolist()
+    dtypes = parts["dtype"].tolist()
+    shapes = parts["shape"].T.tolist()
+    axes = [lengths for lengths in shapes if any(lengths)]
+    if not axes or len(set(dtypes)) > 1 or not all(map(all, axes)):
+        return map(view, repeat(content), starts, dtypes, *shapes)
+    # With one dtype and number of axes, which is usual, no Python code need run for each sample.
+    return map(np.ndarray, zip(*axes, strict=True), repeat(np.dtype(dtypes[0])), repeat(content), starts)
 
 
 def pool(counts: Array, means: Array, variances: Array) -> tuple[Array, Array]:

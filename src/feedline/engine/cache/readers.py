@@ -34,7 +34,7 @@ class Reader:
     samples: Samples
     decode: Callable[[Any], Decoded]
 
-    chunk: ClassVar[int] = 8  # rows that a thread takes at a time
+    chunk: ClassVar[int] = 16  # rows that a worker takes at a time
     threaded: ClassVar[bool] = True
 
     def entries(self, rows: Array) -> list[Any]:

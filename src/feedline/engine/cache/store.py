@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from feedline.engine.cache.index import Sample, new_index, view
+from feedline.engine.cache.index import Sample, new_index, views
 from feedline.engine.cache.readers import Reader
 from feedline.engine.digests import Array, digest, digest_each
 from feedline.engine.errors import DataError, cause
@@ -58,6 +58,10 @@ class Store:
     def held(self) -> Array:
         """Return the indices of the rows that can be read."""
         return np.flatnonzero(self.index["readable"])
+
+    def reads_views(self, rows: Array) -> bool:
+        """Whether reading these rows only makes views of memory, and so is not worth a thread."""
+        return False
 
     def decodes_on_the_fly(self) -> bool:
         """Whether some samples are not cached, and so are decoded again on every read."""
@@ -106,18 +110,17 @@ class LocalStore(Store):
         self._map_file(file)
 
     def read(self, rows: Array, parts: Sequence[str], fetched: Sequence[bytes] | None = None) -> list[Sample]:
-        records = self.index.take(rows)
-        if self._mmap is None or records["offset"].min(initial=0) < 0:
+        if not self.reads_views(rows):
             return [self._read_one(row, parts) for row in rows.tolist()]
+        offsets = self.index["offset"][rows]
         samples: list[Sample] = [{} for _ in range(len(rows))]
         for name in parts:
-            part = records[name]
-            starts = (records["offset"] + part["start"]).tolist()
-            shapes = part["shape"].T.tolist()
-            arrays = map(view, repeat(self._mmap), starts, part["dtype"].tolist(), *shapes)
-            for sample, array in zip(samples, arrays, strict=True):
+            for sample, array in zip(samples, views(self._mmap, offsets, self.index[name][rows]), strict=True):
                 sample[name] = array
         return samples
+
+    def reads_views(self, rows: Array) -> bool:
+        return self._mmap is not None and -1 not in self.index["offset"][rows].tolist()
 
     def decodes_on_the_fly(self) -> bool:
         return bool(np.any(self.index["readable"] & (self.index["offset"] < 0)))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.engine.cache import Store
-from feedline.engine.cache.build import build_store
+from feedline.engine.cache.build import Workers, build_store
 from feedline.engine.cache.readers import Calls, Cells, Files, Reader
 from feedline.engine.cache.store import PositionStore
 from feedline.engine.cache.user_code import UserCode, is_stale, raise_users_error, refuse_random_reads, with_targets
@@ -82,8 +82,8 @@ class Local(Listed):
             recipe = recipe and f"{recipe} {target.recipe()}"
 
         runs_user_code = has_custom_read or own.has("read_target")
-        threads = module.num_workers != 0 or not runs_user_code
-        build = partial(build_store, reader, parts, facts, recipe, module.cache_dir, module.root, threads=threads)
+        workers: Workers = "processes" if not runs_user_code else "threads" if module.num_workers != 0 else None
+        build = partial(build_store, reader, parts, facts, recipe, module.cache_dir, module.root, workers=workers)
         store, unreadable = build()
         if recipe and is_stale(store, inputs, just_read):
             store, unreadable = build(reuse=False)

@@ -36,10 +36,20 @@ def choose_workers(module: ManagedData, dataset: BatchDataset, batch_sampler: Ba
         return Workers(0, threads=True)
     if module.num_workers != "auto":
         return Workers(module.num_workers, threads=not processes)
+    if not processes and _has_small_batches(dataset, batch_sampler):
+        return Workers(0, threads=True)
     trainer = running(module.trainer)
     cores = cores_for_each(trainer.num_devices if trainer else ranks_here())
     steps = len(replace(batch_sampler, ranks=rank_among(trainer)[1]))
     return Workers(min(cores, dataset.collate.most_workers, steps), threads=not processes)
+
+
+def _has_small_batches(dataset: BatchDataset, batch_sampler: BatchSampler) -> bool:
+    rows = batch_sampler.rows
+    if not (len(rows) and dataset.collate.fewest_values and dataset.store.reads_views(rows)):
+        return False
+    values = dataset.store.index["input"]["shape"][rows].clip(min=1).prod(axis=1).mean()
+    return bool(values * batch_sampler.batch_size < dataset.collate.fewest_values)
 
 
 def uses_gpu(module: ManagedData) -> bool:

@@ -6,11 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from feedline.engine.digests import Array, digest_code, mix
+from feedline.engine.workers import process_map
 
 TABLES = 20  # independent hashes, of 32 bits each
 NEIGHBOURS = 8  # each vector is compared with so many that follow it in the order of a hash
 BLOCK = 4096  # vectors at a time, so that they stay in the CPU cache
 MAX_PAIRS_PER_OWNER = 32  # on average
+VECTORS_TO_A_SAMPLE = 200  # so many take as long as decoding one sample
 CODE = digest_code(__file__)
 
 
@@ -55,7 +57,8 @@ def _neighbours(vectors: Array, min_cosine: float) -> Iterator[tuple[Array, Arra
     # Small integers multiply exactly in float32, so every machine finds the same pairs.
     signs = mix(np.arange(TABLES * width * 32, dtype=np.uint64), 0) & np.uint64(1)
     centre = np.rint(vectors.mean(axis=0)).astype(np.float32)  # planes through it divide the set most evenly
-    for planes in (signs.astype(np.float32) * 2 - 1).reshape(TABLES, width, 32):
+
+    def search(planes: Array) -> tuple[Array, Array, Array]:
         # The hash goes in a key's high 32 bits and the position in the low 32, so one sort gives the order.
         keys = np.arange(len(vectors), dtype=np.uint64)
         for start in range(0, len(vectors), BLOCK):
@@ -76,7 +79,10 @@ def _neighbours(vectors: Array, min_cosine: float) -> Iterator[tuple[Array, Arra
             close = np.flatnonzero(cosine >= min_cosine)
             found.append((block[close], block[close + best[close] + 1], cosine[close]))
         one, other, cosine = map(np.concatenate, zip(*found, strict=True))
-        yield usable[one], usable[other], cosine
+        return usable[one], usable[other], cosine
+
+    tables = (signs.astype(np.float32) * 2 - 1).reshape(TABLES, width, 32)
+    yield from process_map(search, tables, len(vectors) // VECTORS_TO_A_SAMPLE)
 
 
 def whitened(vectors: Array) -> Array:

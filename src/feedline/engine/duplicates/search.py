@@ -1,6 +1,8 @@
 """Run a modality's near-duplicate searches. The descriptors, the pairwise differences and the result are cached."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from statistics import median
 
 import numpy as np
@@ -11,12 +13,14 @@ from feedline.engine.cache.disk import load_arrays, save_arrays
 from feedline.engine.digests import Array, digest, digest_code, find
 from feedline.engine.duplicates import nearby
 from feedline.engine.duplicates.similarity import Differ, Search, SearchRows, Similarity
+from feedline.engine.workers import can_fork, process_map
 
 MAX_FAILED_COMPARISONS = 3  # a row stops asking for comparisons once it has failed to match this many families
 BASELINE_PAIRS = 15  # random pairs that measure how much the dataset's rows typically differ
 MIN_BASELINE = 0.1  # a floor on that. If rows hardly differ, all are linked, and so reported as all alike
 CHUNK = 64  # rows that are read at a time
 CODE = digest_code(__file__)
+Pair = tuple[int, int]  # two positions among the searched rows
 DescriptorsByDigest = dict[int, Array]  # by `raw_digest`. A source computed them while it had the samples in memory
 
 
@@ -56,18 +60,18 @@ class _Verifier:
         self.parent: dict[int, int] = {}  # the union-find forest. A family's root has no entry
 
     def confirmed(self, search: Search, number: int) -> Array:
-        """Return the proposed pairs `[pairs,2]` that the search's `differ` confirms.
-
-        Pairs already in one family are passed over, so a row costs one successful comparison and a few failed ones.
-        """
+        """Return the proposed pairs `[pairs,2]` that the search's `differ` confirms."""
         pairs = search.propose(self.searched)
         count = len(self.contents)
         differ = search.differ
         if differ is None or not len(pairs):
             return pairs
 
+        def key_of(measure: Differ, one: int, other: int) -> int:
+            return digest((number, measure is differ, int(self.contents[one]), int(self.contents[other])))
+
         def difference(measure: Differ, one: int, other: int) -> float:
-            key = digest((number, measure is differ, int(self.contents[one]), int(self.contents[other])))
+            key = key_of(measure, one, other)
             self.compared[key] = self.cached[key] if key in self.cached else measure(self.searched, one, other)
             return self.compared[key]
 
@@ -76,32 +80,66 @@ class _Verifier:
             # Neighbours in the order of digests are as good as random pairs.
             baseline = median(difference(search.usual, 2 * n, 2 * n + 1) for n in range(BASELINE_PAIRS))
             threshold *= max(baseline, MIN_BASELINE)
-        links = []
-        failed: list[tuple[int, ...]] = [()] * count  # the families that each row has failed to match
-        each = zip(pairs[:, 0].data, pairs[:, 1].data, strict=True)
-        for one, other in tqdm(each, "Comparing", len(pairs), unit="pair", delay=2, leave=False, disable=None):
-            ours, theirs = self._root(one), self._root(other)
-            willing = [
-                (row, family)
-                for row, family in ((one, theirs), (other, ours))
-                if len(failed[row]) < MAX_FAILED_COMPARISONS and family not in failed[row]
-            ]
-            if ours == theirs or not willing:
-                continue
-            if difference(differ, one, other) <= threshold:
-                self.parent[max(ours, theirs)] = min(ours, theirs)
-                links.append((one, other))
-            else:
-                for row, family in willing:
-                    failed[row] += (family,)
-        return np.array(links, np.int64).reshape(-1, 2)
+        if can_fork(_forkable(self.searched.store, len(pairs))):
+            # Most comparisons fail. So a dry run in which all do asks for most of those that are needed.
+            asked: dict[int, Pair] = {}
 
-    def _root(self, position: int) -> int:
-        while position in self.parent:
-            parent = self.parent[position]
-            self.parent[position] = self.parent.get(parent, parent)  # path compression, for the next lookup
-            position = parent
-        return position
+            def ask(one: int, other: int) -> bool:
+                asked[key_of(differ, one, other)] = one, other
+                return False
+
+            _link(pairs, ask, dict(self.parent))
+            self._precompute(differ, {key: pair for key, pair in asked.items() if key not in self.cached})
+        return _link(pairs, lambda *pair: difference(differ, *pair) <= threshold, self.parent)
+
+    def _precompute(self, differ: Differ, pairs: dict[int, Pair]) -> None:
+        """Add the differences of these pairs to `cached`, under their keys, using all cores."""
+        listed = list(pairs.values())
+        chunks = (listed[start : start + CHUNK] for start in range(0, len(listed), CHUNK))
+        results = process_map(lambda chunk: [differ(self.searched, *pair) for pair in chunk], chunks, len(listed))
+        each = tqdm(chain.from_iterable(results), "Comparing", len(listed), delay=2, leave=False, disable=None)
+        self.cached.update(zip(pairs, each, strict=True))
+
+
+def _link(pairs: Array, matches: Callable[[int, int], bool], parent: dict[int, int]) -> Array:
+    """Go through `pairs` in order, and return those that `matches`. They are joined in the union-find forest `parent`.
+
+    Pairs already in one family are passed over, so a row costs one successful comparison and a few failed ones.
+    """
+    links = []
+    failed: list[tuple[int, ...]] = [()] * (pairs.max() + 1)  # the families that each row has failed to match
+    each = zip(pairs[:, 0].data, pairs[:, 1].data, strict=True)
+    for one, other in tqdm(each, "Comparing", len(pairs), unit="pair", delay=2, leave=False, disable=None):
+        if len(failed[one]) == len(failed[other]) == MAX_FAILED_COMPARISONS:
+            continue
+        ours, theirs = _root(one, parent), _root(other, parent)
+        willing = [
+            (row, family)
+            for row, family in ((one, theirs), (other, ours))
+            if len(failed[row]) < MAX_FAILED_COMPARISONS and family not in failed[row]
+        ]
+        if ours == theirs or not willing:
+            continue
+        if matches(one, other):
+            parent[max(ours, theirs)] = min(ours, theirs)
+            links.append((one, other))
+        else:
+            for row, family in willing:
+                failed[row] += (family,)
+    return np.array(links, np.int64).reshape(-1, 2)
+
+
+def _root(position: int, parent: dict[int, int]) -> int:
+    while position in parent:
+        above = parent[position]
+        parent[position] = parent.get(above, above)  # path compression, for the next lookup
+        position = above
+    return position
+
+
+def _forkable(store: Store, samples: int) -> int:
+    """The amount of work to tell `process_map` of: none for a stream, whose connections do not survive a fork."""
+    return samples if store.blocks is None else 0
 
 
 def _descriptors(
@@ -122,13 +160,18 @@ def _descriptors(
     new = np.array([n for n in range(len(rows)) if n not in descriptors], np.int64)
     new = new[np.argsort(rows[new])]  # read them in storage order
     chunks = [new[start : start + CHUNK] for start in range(0, len(new), CHUNK)]
+
+    def describe(job: tuple[Array, Sequence[bytes] | None]) -> list[Array]:
+        samples = store.read(job[0], [similarity.descriptor_part], job[1])
+        described = [similarity.descriptors(sample[similarity.descriptor_part]) for sample in samples]
+        store.release_memory()
+        return described
+
+    batches = [rows[chunk] for chunk in chunks]
+    results = process_map(describe, zip(batches, store.fetch_ahead(batches), strict=True), _forkable(store, len(new)))
     with tqdm(total=len(new), desc="Searching", unit="sample", delay=2, leave=False, disable=None) as progress:
-        for chunk, fetched in zip(chunks, store.fetch_ahead([rows[chunk] for chunk in chunks]), strict=True):
-            for n, sample in zip(
-                chunk.tolist(), store.read(rows[chunk], [similarity.descriptor_part], fetched), strict=True
-            ):
-                descriptors[n] = similarity.descriptors(sample[similarity.descriptor_part])
-            store.release_memory()
+        for chunk, described in zip(chunks, results, strict=True):
+            descriptors.update(zip(chunk.tolist(), described, strict=True))
             progress.update(len(chunk))
     starts = np.cumsum([0, *(len(descriptors[n]) for n in range(len(rows)))])
     joined = np.frombuffer(b"".join([descriptors[n].data for n in range(len(rows))]), descriptors[0].dtype)

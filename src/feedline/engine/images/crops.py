@@ -4,8 +4,10 @@ OpenCV and NumPy do the pixel work and release the GIL, so batches can be made i
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice, repeat
 from typing import NamedTuple
 
 import cv2
@@ -16,7 +18,7 @@ from feedline.engine.cache import Sample
 from feedline.engine.digests import Array
 from feedline.engine.images.augment import Normalize, jitter, recoloured
 from feedline.engine.loading.collate import Batch, Collate
-from feedline.engine.loading.job import Job, empty
+from feedline.engine.loading.job import Job, SampleRandom, empty
 from feedline.engine.unlabelled import NO_CLASS
 
 Range = tuple[float, float]
@@ -36,11 +38,12 @@ class Draw(NamedTuple):
 
     box: list[int]  # top, left, height and width
     flip: bool
-    light: list[float]  # the factors of brightness and contrast
-    vflip: bool = False
-    angle: float = 0  # in degrees, anticlockwise
-    colour: Sequence[float] = (1, 0)  # the factor of saturation, and the hue's shift in degrees
-    patch: Sequence[int] = (0, 0, 0, 0)  # the box to erase
+    vflip: bool
+    letterbox: list[int] | None  # the box into which the whole image is first fitted, if any
+    light: Sequence[float]  # the factors of brightness and contrast
+    angle: float  # in degrees, anticlockwise
+    colour: Sequence[float]  # the factor of saturation, and the hue's shift in degrees
+    patch: Sequence[int]  # the box to erase
 
 
 @dataclass(frozen=True)
@@ -81,53 +84,75 @@ class Crops(Collate):
     stretches: float = 0
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        images, draws = self.drawn([sample["input"] for sample in samples], job.random())
+        return Crops.prepare(self, [samples], [job])[0]()
+
+    def prepare(self, batches: list[Sequence[Sample]], jobs: list[Job]) -> list[Callable[[], Batch]]:
+        sides = [side for samples in batches for sample in samples for side in sample["input"].shape[:2]]
+        draws = iter(self.draws(np.array(sides).reshape(-1, 2), SampleRandom(jobs, list(map(len, batches)))))
+        return [
+            partial(self._apply, samples, list(islice(draws, len(samples))), job)
+            for samples, job in zip(batches, jobs, strict=True)
+        ]
+
+    def _apply(self, samples: Sequence[Sample], draws: list[Draw], job: Job) -> Batch:
+        """Each line between two OpenCV calls holds the GIL and stalls the other threads, so the loop has few."""
+        images = [
+            padded(sample["input"], self.shape, self.normal.mean, draw.letterbox) if draw.letterbox else sample["input"]
+            for sample, draw in zip(samples, draws, strict=True)
+        ]
         channels = len(self.normal.mean)
         batch = empty((len(images), channels, *self.shape), torch.uint8 if job.raw else torch.float32, job)
         resized = np.empty((*self.shape, channels), np.uint8)
         scratch = np.empty((channels, *self.shape), np.uint8)
-        for image, draw, out in zip(images, draws, batch.numpy(), strict=True):
+        scratch_planes = tuple(scratch)
+        outputs = batch.numpy()
+        output_planes = list(zip(*outputs.swapaxes(0, 1), strict=True))
+        for at, (image, draw) in enumerate(zip(images, draws, strict=True)):
             pixels = self.transform_image(image, draw, resized)
             if self.color and channels == 3:
                 pixels = recoloured(pixels, *draw.colour)
-            planes = out if job.raw else scratch
-            cv2.split(pixels, tuple(planes))
+            cv2.split(pixels, output_planes[at] if job.raw else scratch_planes)
             if self.jitter:
-                jitter(planes, *draw.light)
+                jitter(outputs[at] if job.raw else scratch, *draw.light)
             if self.erase:
                 top, left, height, width = draw.patch
+                planes = outputs[at] if job.raw else scratch
                 planes[:, top : top + height, left : left + width] = np.reshape(self.normal.fill, (-1, 1, 1))
             if not job.raw:
-                for plane, target, (gain, offset) in zip(planes, out, self.normal.affine, strict=True):
+                for plane, target, (gain, offset) in zip(scratch_planes, output_planes[at], self.normal.affine):  # noqa: B905
                     cv2.addWeighted(plane, gain, plane, 0, offset, target, cv2.CV_32F)
         if "label" not in samples[0]:
             return {"input": batch}
         masks = map(self.transform_mask, (sample["label"] for sample in samples), images, draws)
         return {"input": batch, "label": torch.from_numpy(np.stack(list(masks)))}
 
-    def drawn(self, images: list[Array], random: np.random.Generator) -> tuple[list[Array], list[Draw]]:
-        """Draw the augmentation parameters of each image. Also returns the images, letterboxed where needed.
+    def draws(self, shapes: Array, random: SampleRandom) -> list[Draw]:
+        """Draw the augmentation parameters of images of these heights and widths, `[N,2]`.
 
         Add any new random draw after the existing ones, or every seeded batch changes.
         """
-        count = len(images)
-        shapes = [image.shape[:2] for image in images]
-        boxes = self.crop_boxes(np.array(shapes), random).tolist()
-        flips = [self.flip and share < 0.5 for share in random.random(count).tolist()]
-        lights = random.uniform(1 - self.jitter, 1 + self.jitter, (count, 2)).tolist()
+        boxes = self.crop_boxes(shapes, random)
+        flips, vflips = ((random.uniform(count=2) < 0.5) & (self.flip, self.vflip)).T.tolist()
+        lights = random.uniform(1 - self.jitter, 1 + self.jitter, 2)
+        angles = random.uniform(-self.rotate, self.rotate)[:, 0]
+        colours = random.uniform(-self.color, self.color, 2) * (1, HUE_DEGREES) + (1, 0)
+        letterboxes: list[list[int] | None] = [None] * len(shapes)
         if self.pads and not self.stretches:
-            for at, shape in enumerate(shapes):
-                if should_letterbox(shape, self.shape):
-                    images[at] = padded(images[at], self.shape, self.normal.mean, random if self.random else None)
-                    boxes[at] = [0, 0, *self.shape]
-        if not (self.vflip or self.rotate or self.color or self.erase):
-            return images, list(map(Draw, boxes, flips, lights))
-        vflips = (random.random(count) < 0.5) & self.vflip
-        angles = random.uniform(-self.rotate, self.rotate, count)
-        colours = random.uniform(-self.color, self.color, (count, 2)) * (1, HUE_DEGREES) + (1, 0)
-        patches = self.erase_boxes(count, random)
-        others = (values.tolist() for values in (vflips, angles, colours, patches))
-        return images, list(map(Draw, boxes, flips, lights, *others))
+            fitted = letterbox(shapes, self.shape, random.uniform(count=3) if self.random else None)
+            for at in np.flatnonzero(should_letterbox(shapes, self.shape)):
+                letterboxes[at] = fitted[at].tolist()
+                boxes[at] = 0, 0, *self.shape
+        columns = (
+            boxes.tolist(),
+            flips,
+            vflips,
+            letterboxes,
+            lights.tolist() if self.jitter else repeat((1, 1)),
+            angles.tolist(),
+            colours.tolist() if self.color else repeat((1, 0)),
+            self.erase_boxes(len(shapes), random).tolist() if self.erase else repeat((0, 0, 0, 0)),
+        )
+        return list(map(Draw._make, zip(*columns, strict=False)))
 
     def transform_image(self, image: Array, draw: Draw, out: Array) -> Array:
         """Crop, resize, flip and rotate one image. It is resampled at most once, into the buffer `out` `[H,W,C]`."""
@@ -173,12 +198,12 @@ class Crops(Collate):
         matrix[:, 2] = centre - matrix @ ((self.shape[1] - 1) / 2, (self.shape[0] - 1) / 2, 0)
         return matrix
 
-    def crop_boxes(self, shapes: Array, random: np.random.Generator) -> Array:
+    def crop_boxes(self, shapes: Array, random: SampleRandom) -> Array:
         """The crop box of each image, `[B,4]` as top, left, height and width, from heights and widths `[B,2]`."""
         if self.stretches:
             least, most = self.scale or (self.stretches**2, 1)
-            area = random.uniform(least, most, (len(shapes), 1))
-            skew = area ** random.uniform(-0.25, 0.25, area.shape)
+            area = random.uniform(least, most)
+            skew = area ** random.uniform(-0.25, 0.25)
             crops = np.rint(shapes * np.sqrt(area) * np.hstack([skew, 1 / skew])) if self.random else shapes
         elif self.scale:
             crops = self.sample_box_sizes(shapes, self.scale, ASPECTS, random)
@@ -189,61 +214,59 @@ class Crops(Collate):
         corners = random.integers(room + 1) if self.random else np.rint(room / 2).astype(np.int64)
         return np.concatenate([corners, crops], axis=1)
 
-    def erase_boxes(self, count: int, random: np.random.Generator) -> Array:
+    def erase_boxes(self, count: int, random: SampleRandom) -> Array:
         """The box to erase in each output, `[count,4]` as top, left, height and width. Empty where none is erased."""
         shapes = np.tile(self.shape, (count, 1))
         sides = self.sample_box_sizes(shapes, PATCH_AREAS, PATCH_ASPECTS, random)
-        sides[random.random(count) >= self.erase] = 0
+        sides[random.uniform()[:, 0] >= self.erase] = 0
         return np.concatenate([random.integers(shapes - sides + 1), sides], axis=1)
 
-    def sample_box_sizes(self, shapes: Array, areas: Range, aspects: Range, random: np.random.Generator) -> Array:
+    def sample_box_sizes(self, shapes: Array, areas: Range, aspects: Range, random: SampleRandom) -> Array:
         """Sample a box's height and width `[B,2]` within each of `shapes`, as `RandomResizedCrop` does.
 
         The first of ten tries that fits is taken, or else the largest box with an allowed aspect ratio.
         """
-        # In plain Python: a batch's pixels evict NumPy's code from the CPU cache, so each NumPy call is slow.
         input_aspect = self.shape[1] / self.shape[0]
-        sizes = []
-        fractions = random.uniform(*areas, (len(shapes), 10)).tolist()
-        log_aspects = random.uniform(math.log(aspects[0]), math.log(aspects[1]), (len(shapes), 10)).tolist()
-        for (height, width), tries in zip(shapes.tolist(), map(zip, fractions, log_aspects), strict=True):
-            for fraction, log_aspect in tries:
-                area = height * width * fraction
-                aspect = input_aspect * math.exp(log_aspect)
-                box_height, box_width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-                if box_height <= height and box_width <= width:
-                    break
-            else:
-                box_height = min(height, round(width * aspects[1] * (1 / input_aspect)))
-                box_width = min(width, round(height * aspects[1] * input_aspect))
-            sizes.append((box_height, box_width))
-        return np.array(sizes)
+        area = shapes.prod(axis=1, keepdims=True) * random.uniform(*areas, 10)
+        aspect = input_aspect * np.exp(random.uniform(math.log(aspects[0]), math.log(aspects[1]), 10))
+        heights, widths = np.rint(np.sqrt(area / aspect)), np.rint(np.sqrt(area * aspect))
+        fits = (heights <= shapes[:, :1]) & (widths <= shapes[:, 1:])
+        first = np.arange(len(shapes)), fits.argmax(axis=1)
+        largest = np.minimum(shapes, np.rint(shapes[:, ::-1] * aspects[1] * (1 / input_aspect, input_aspect)))
+        return np.where(fits[first][:, None], np.stack([heights[first], widths[first]], 1), largest).astype(np.int64)
 
 
-def padded(image: Array, shape: tuple[int, int], mean: Sequence[float], random: np.random.Generator | None) -> Array:
-    """Letterbox an image: resize it to fit `shape`, and pad with the mean colour.
+def letterbox(shapes: Array, shape: tuple[int, int], shares: Array | None = None) -> Array:
+    """Where images of heights and widths `[N,2]` lie once fitted into `shape`: `[N,4]` as top, left, height and width.
 
-    With `random`, as in training, its scale and position vary a little.
+    With `shares`, uniform numbers `[N,3]` as in training, each one's scale and position vary a little.
     """
-    zoom = np.divide(shape, image.shape[:2]).min() * (random.uniform(MIN_ZOOM, 1) if random else 1)
-    height, width = (max(1, round(side * zoom)) for side in image.shape[:2])
-    room = np.subtract(shape, (height, width))
-    top, left = random.integers(room + 1) if random else room // 2
+    zoom = (shape / shapes).min(axis=1, keepdims=True)
+    if shares is not None:
+        zoom *= 1 - (1 - MIN_ZOOM) * shares[:, :1]
+    sides = np.maximum(np.rint(shapes * zoom), 1).astype(np.int64)
+    room = shape - sides
+    corners = room // 2 if shares is None else (shares[:, 1:] * (room + 1)).astype(np.int64)
+    return np.hstack([corners, sides])
+
+
+def padded(image: Array, shape: tuple[int, int], mean: Sequence[float], box: list[int]) -> Array:
+    """Resize an image into the `box` of a canvas of `shape`, which has the mean colour."""
+    top, left, height, width = box
     canvas = np.empty((*shape, *image.shape[2:]), np.uint8)
     canvas[:] = np.rint(255 * np.array(mean if image.ndim == 3 else np.mean(mean)))
     canvas[top : top + height, left : left + width] = cv2.resize(image, (width, height), None, 0, 0, cv2.INTER_AREA)
     return canvas
 
 
-def should_letterbox(own: tuple[int, ...], shape: tuple[int, int]) -> bool:
-    """Whether to letterbox an image of height and width `own` rather than crop it to `shape`.
+def should_letterbox(shapes: Array, shape: tuple[int, int]) -> Array:
+    """For images of heights and widths `[N,2]`, whether to letterbox each rather than crop it to `shape`.
 
     True if their aspect ratios are far apart, and for every image if `shape` is itself a long strip.
     """
-    relative_aspect = own[1] * shape[0] / (own[0] * shape[1])
-    return not 1 / MAX_ASPECT_FACTOR <= relative_aspect <= MAX_ASPECT_FACTOR or max(shape) > MAX_ASPECT_FACTOR * min(
-        shape
-    )
+    relative_aspect = shapes[:, 1] * shape[0] / (shapes[:, 0] * shape[1])
+    is_strip = max(shape) > MAX_ASPECT_FACTOR * min(shape)
+    return np.asarray((relative_aspect < 1 / MAX_ASPECT_FACTOR) | (relative_aspect > MAX_ASPECT_FACTOR) | is_strip)
 
 
 def shape_for(shapes: Array, size: int, longest: int) -> tuple[int, int]:

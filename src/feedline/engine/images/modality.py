@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -70,13 +71,13 @@ class Images(Modality):
         *similarity.FACTS,
     ]
 
-    @property
+    @cached_property
     def sides(self) -> tuple[int, int]:
         """`size` as a height and a width."""
         height, width = np.broadcast_to(self.size, 2).tolist()
         return height, width
 
-    @property
+    @cached_property
     def covered(self) -> tuple[int, int]:
         """The minimum height and width of a stored image: `size / crop`, which leaves room to crop."""
         return round(self.sides[0] / self.crop), round(self.sides[1] / self.crop)

@@ -3,25 +3,35 @@
 import cv2
 import numpy as np
 
-from feedline.engine.cache import Store
+from feedline.engine.cache import Sample, Store
 from feedline.engine.digests import Array
 
 SIDE, CELLS = 24, 3
 RANKS = np.linspace(0, SIDE * SIDE - 1, 7).astype(int)
+CHUNK = 256  # rows at a time
 
 
 def image_features(store: Store, rows: Array) -> Array:
     """The feature vectors `[N,D]` of these rows."""
-    return np.array([_of_image(store.read(row, ["input"])[0]["input"]) for row in rows[:, None]], np.float32)
+    chunks = (store.read(rows[start : start + CHUNK], ["input", "thumbnail"]) for start in range(0, len(rows), CHUNK))
+    return np.concatenate(list(map(_features, chunks)), dtype=np.float32)
 
 
-def _of_image(pixels: Array) -> Array:
-    """Colour layout on a 3x3 grid, colour quantiles, edge strength, graininess and aspect ratio, as one vector."""
-    small = cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32).reshape(SIDE, SIDE, -1)
-    red, green, blue = np.broadcast_to(small, (SIDE, SIDE, 3)).transpose(2, 0, 1)
-    planes = np.stack([red + green + blue, red - green, red + green - 2 * blue])
-    layout = planes.reshape(3, CELLS, SIDE // CELLS, CELLS, SIDE // CELLS).mean(axis=(2, 4))
-    spread = np.sort(planes.reshape(3, -1))[:, RANKS]
-    edges = [np.abs(np.diff(planes, axis=axis)).mean(axis=(1, 2)) for axis in (1, 2)]
-    grain = cv2.norm(cv2.Laplacian(pixels, cv2.CV_16S), cv2.NORM_L1) / pixels.size
-    return np.concatenate([layout, spread, *edges, [np.log1p(grain), pixels.shape[0] / pixels.shape[1]]], axis=None)
+def _features(samples: list[Sample]) -> Array:
+    """Colour layout on a 3x3 grid, colour quantiles, edge strength, graininess and aspect ratio."""
+    count = len(samples)
+    small = np.empty((count, SIDE, SIDE, 3), np.float32)
+    shapes = np.empty((count, 2))
+    for at, sample in enumerate(samples):
+        pixels = sample["input"]
+        source = sample["thumbnail"] if sample["thumbnail"].size else pixels
+        small[at] = cv2.resize(source, (SIDE, SIDE), interpolation=cv2.INTER_AREA).reshape(SIDE, SIDE, -1)
+        strip = pixels[max(0, len(pixels) // 2 - 32) :][:64]
+        grain = cv2.norm(cv2.Laplacian(strip, cv2.CV_16S), cv2.NORM_L1) / strip.size
+        shapes[at] = np.log1p(grain), pixels.shape[0] / pixels.shape[1]
+    red, green, blue = np.moveaxis(small, 3, 0)
+    planes = np.stack([red + green + blue, red - green, red + green - 2 * blue], axis=1)
+    layout = planes.reshape(count, 3, CELLS, SIDE // CELLS, CELLS, SIDE // CELLS).mean(axis=3).mean(axis=4)
+    spread = np.sort(planes.reshape(count, 3, -1))[..., RANKS]
+    edges = [np.abs(np.diff(planes, axis=axis)).mean(axis=(2, 3)) for axis in (2, 3)]
+    return np.hstack([part.reshape(count, -1) for part in (layout, spread, *edges, shapes)])

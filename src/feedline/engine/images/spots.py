@@ -1,5 +1,7 @@
 """SIFT-like keypoints: difference-of-Gaussians blobs, with descriptors invariant to scale, rotation and mirroring."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
@@ -17,6 +19,9 @@ HARMONICS = 4
 # numbers, x + iy, so that rotating and scaling is a multiplication.
 KEYPOINT = np.dtype([("look", "i1", 2 * HARMONICS * len(RINGS)), ("place", "c8"), ("arrow", "c8"), ("mirrored", "?")])
 
+_KERNELS = [cv2.getGaussianKernel(int(5 * sigma) | 1, sigma, cv2.CV_32F) for sigma in SIGMAS]
+_SQUARE = np.ones((3, 3), np.uint8)
+_CUBE = np.moveaxis(np.indices((3, 3, 3)) - 1, 0, -1)
 _CIRCLES = RINGS[:, None] * np.exp(2j * np.pi * np.arange(ANGLES) / ANGLES)
 _ORDERS = np.arange(HARMONICS + 1)
 _FOURIER = np.exp(-2j * np.pi * np.outer(np.arange(ANGLES), _ORDERS) / ANGLES)
@@ -25,7 +30,9 @@ _FOURIER = np.exp(-2j * np.pi * np.outer(np.arange(ANGLES), _ORDERS) / ANGLES)
 def find_keypoints(grey: Array) -> Array:
     """Detect and describe the keypoints of a greyscale image `[H,W]`. Returns a `KEYPOINT` record for each."""
     pixels = grey.astype(np.float32)
-    blurred = np.stack([cv2.GaussianBlur(pixels, (int(5 * blur) | 1,) * 2, blur) for blur in SIGMAS])
+    blurred = np.empty((len(SIGMAS), *grey.shape), np.float32)
+    for kernel, out in zip(_KERNELS, blurred, strict=True):
+        cv2.sepFilter2D(pixels, -1, kernel, kernel, out)
     bands = blurred[:-1] - blurred[1:]
     level, position, scale = _peaks(bands)
     keypoints = np.zeros(len(level), KEYPOINT)
@@ -56,17 +63,21 @@ def find_keypoints(grey: Array) -> Array:
 def _peaks(bands: Array) -> tuple[Array, Array, Array]:
     """The level, position and scale of the strongest local extrema of differences of Gaussians `[levels,H,W]`."""
     strength = np.abs(bands)
-    nearby = cv2.dilate(strength.reshape(-1, bands.shape[2]), np.ones((3, 3), np.uint8)).reshape(bands.shape)
-    neighbours = np.maximum(np.maximum(strength[:-2], strength[2:]), nearby[1:-1])
-    extrema = np.flatnonzero(strength[1:-1] >= np.maximum(neighbours, MIN_RESPONSE))
-    level, y, x = np.unravel_index(extrema, neighbours.shape)
+    _, height, width = bands.shape
+    inner = strength[1:-1]
+    highest = cv2.dilate(inner.reshape(-1, width), _SQUARE).reshape(inner.shape)
+    np.maximum(highest, strength[:-2], out=highest)
+    np.maximum(highest, strength[2:], out=highest)
+    margins, floors = _margins(height, width)
+    extrema = np.flatnonzero((inner >= highest) & (inner >= floors))
+    level, y, x = np.unravel_index(extrema, inner.shape)
     level = level + 1
-    margin = np.minimum(np.minimum(x, bands.shape[2] - 1 - x), np.minimum(y, bands.shape[1] - 1 - y))
-    inside = np.flatnonzero(margin >= 3 * SIGMAS[level])
-    level, y, x, margin = level[inside], y[inside], x[inside], margin[inside]
+    margin = margins[y, x]
+    # Each extremum's 3x3x3 neighbourhood, by level, row and column.
+    cube = strength.take((_CUBE @ (height * width, width, 1))[..., None] + (extrema + height * width))
 
     def at(up: int, down: int, right: int) -> Array:
-        return np.asarray(strength[level + up, y + down, x + right])
+        return np.asarray(cube[1 + up, 1 + down, 1 + right])
 
     # Reject edges by the Hessian: along an edge the response hardly falls, so the position would be uncertain.
     peak = at(0, 0, 0)
@@ -85,6 +96,15 @@ def _peaks(bands: Array) -> tuple[Array, Array, Array]:
     position = x + peak_offset(at(0, 0, -1), at(0, 0, 1)) + 1j * (y + peak_offset(at(0, -1, 0), at(0, 1, 0)))
     scale = SIGMAS[level] * (SIGMAS[1] / SIGMAS[0]) ** peak_offset(at(-1, 0, 0), at(1, 0, 0))
     return level[kept], position[kept], scale[kept]
+
+
+@lru_cache(64)
+def _margins(height: int, width: int) -> tuple[Array, Array]:
+    """Each pixel's distance from the border `[H,W]`, and the weakest response that counts at each inner level."""
+    y, x = np.indices((height, width))
+    margins = np.minimum(np.minimum(x, width - 1 - x), np.minimum(y, height - 1 - y))
+    floors = np.where(margins >= 3 * SIGMAS[1:-2, None, None], MIN_RESPONSE, np.inf)
+    return margins, floors.astype(np.float32)
 
 
 def align(one: Array, other: Array) -> Array | None:

@@ -1,10 +1,13 @@
 """Collation: read a whole batch of stored samples, and turn them into tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import Dataset
@@ -33,7 +36,12 @@ class Collate:
 
     parts: ClassVar[tuple[str, ...]] = ("input",)  # the stored arrays to read for each sample
     most_workers: ClassVar[int] = 8  # more workers than this are no faster
+    fewest_values: ClassVar[int] = 0  # a batch with fewer is made sooner than a thread could hand it over
     runs_user_code = False  # user code holds the GIL and uses the global generators, so it never runs in threads
+
+    def __init_subclass__(cls) -> None:
+        if "__call__" in vars(cls) and "prepare" not in vars(cls):  # an inherited `prepare` might go round it
+            cls.prepare = Collate.prepare  # type: ignore[method-assign]
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         """Make one batch.
@@ -46,6 +54,10 @@ class Collate:
             Tensors `[B,...]` by key, with at least `input`. `BatchDataset` adds `label` and `row`.
         """
         raise NotImplementedError
+
+    def prepare(self, batches: list[Sequence[Sample]], jobs: list[Job]) -> list[Callable[[], Batch]]:
+        """Return the calls that make several batches, in worker threads. Override this to vectorise across them."""
+        return [partial(self, samples, job) for samples, job in zip(batches, jobs, strict=True)]
 
     def single(self, samples: Sequence[Sample], job: Job) -> Batch:
         """Collate a job's one sample and drop the batch axis, for `dataset(split)`."""
@@ -102,21 +114,35 @@ class BatchDataset(Dataset[Any]):
         with seeded(int(job.random().spawn(1)[0].integers(1 << 32))):
             return collate_again(batch, self.collate_fn)
 
+    def prepare(self, jobs: list[Job]) -> list[Callable[[], Any]]:
+        """Split `make` in two. What holds the GIL is done now, for all the jobs at once. The calls do the rest."""
+        counts = [len(job.rows) for job in jobs]
+        rows = np.concatenate([job.rows for job in jobs])
+        if self.runs_user_code or 0 in counts or not self.store.reads_views(rows):
+            return [partial(self.make, job) for job in jobs]
+        samples = self.store.read(rows, self.collate.parts)
+        ends = pairwise(accumulate(counts, initial=0))
+        collates = self.collate.prepare([samples[start:end] for start, end in ends], jobs)
+        return [partial(self._finish, collate, job, job.rows) for collate, job in zip(collates, jobs, strict=True)]
+
     def single(self, job: Job) -> Any:
         return self._run(self.collate.single, job, job.rows[0])
 
     def _run(self, collate: Any, job: Job, rows: Array) -> Any:
-        """Read the job's samples, apply `collate`, and add each of `columns` at `rows`."""
         stored = self.store.read(job.rows, self.collate.parts, job.fetched)
+        with seeded(int(job.random().integers(1 << 32))) if self.collate.runs_user_code else nullcontext():
+            return self._finish(partial(collate, stored, job), job, rows)
+
+    def _finish(self, collate: Callable[[], Batch], job: Job, rows: Array) -> Batch:
+        """Call `collate`, naming any sample at which it fails, and add each of `columns` at `rows`."""
         try:
-            with seeded(int(job.random().integers(1 << 32))) if self.collate.runs_user_code else nullcontext():
-                batch = collate(stored, job)
+            batch = collate()
         except _SampleError as error:
             id = self.samples.cell("id", job.rows[error.args[0]])
             fault = error.__cause__ or error
             raise DataError(f"{id}: {cause(fault)}") from fault
         for key, column in self.columns.items():
-            batch[key] = torch.as_tensor(column[rows])
+            batch[key] = torch.from_numpy(np.asarray(column[rows]))
         return batch
 
 

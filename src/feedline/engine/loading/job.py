@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from feedline.engine.digests import Array, digest
+from feedline.engine.digests import Array, digest, mix
 
 
 class Job(NamedTuple):
@@ -26,6 +26,29 @@ class Job(NamedTuple):
 
     def random(self) -> np.random.Generator:
         return np.random.default_rng([*self.draw, 1])
+
+
+class SampleRandom:
+    """A counter-based generator, with a stream for each of N samples, of which each job has one of `counts`.
+
+    A sample's numbers depend only on its job's seed and its position in it, so many jobs can draw in one NumPy call.
+    """
+
+    def __init__(self, jobs: Sequence[Job], counts: Sequence[int]) -> None:
+        seeds = np.array([digest(list(map(int, job.draw))) for job in jobs], np.uint64)
+        positions = np.arange(sum(counts)) - np.repeat(np.cumsum(counts) - counts, counts)
+        self.keys = mix(np.repeat(seeds, counts), positions)
+        self.drawn = 0
+
+    def uniform(self, low: float = 0, high: float = 1, count: int = 1) -> Array:
+        """Draw `[N,count]` numbers."""
+        bits = mix(self.keys[:, None], self.drawn + np.arange(count)) >> np.uint64(11)
+        self.drawn += count
+        return np.asarray(low + bits.astype(np.int64) * ((high - low) / 2**53))
+
+    def integers(self, ends: Array) -> Array:
+        """Draw whole numbers from 0 up to, but not including, `ends` `[N,K]`."""
+        return np.asarray((self.uniform(count=ends.shape[1]) * ends).astype(np.int64))
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """A DataLoader that makes whole batches, in threads or in processes."""
 
 import copy
+import operator
 import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import torch
@@ -16,11 +18,13 @@ from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 from feedline.engine.cache import Store
 from feedline.engine.errors import DataError
 from feedline.engine.loading.batch_sampler import BatchSampler
-from feedline.engine.loading.collate import Batch
+from feedline.engine.loading.collate import Batch, BatchDataset
 from feedline.engine.loading.device import DRAW, DeviceStep, select_keys
 from feedline.engine.loading.job import Job
 from feedline.engine.loading.trainer import calls_hooks_of, rank_among, running, takes_from
 from feedline.engine.workers import thread_map
+
+PREPARED_AT_ONCE = 32  # batches whose rows are looked up, and whose augmentations are drawn, together
 
 
 class JobSampler(DistributedSampler[Any]):
@@ -76,6 +80,7 @@ class LoaderSettings:
 class Loader(DataLoader[Any]):
     """Each pass is a new epoch. Under a Trainer, the Trainer says which, and at which step to begin."""
 
+    dataset: BatchDataset
     sampler: JobSampler
 
     def __init__(self, dataset: Any, settings: LoaderSettings, **options: Any) -> None:
@@ -165,11 +170,17 @@ class Loader(DataLoader[Any]):
         if self._uses_processes:
             return super().__iter__()
         if not self.num_workers:
-            return map(self.dataset.__getitem__, self.sampler)
+            return map(operator.call, self._prepared())
         if self.persistent_workers:
             self._pool = self._pool or ThreadPoolExecutor(self.num_workers)
         ahead = self.prefetch_factor or 1
-        return thread_map(self.dataset.__getitem__, self.sampler, self.num_workers, ahead, self._pool)
+        return thread_map(operator.call, self._prepared(), self.num_workers, ahead, self._pool)
+
+    def _prepared(self) -> Iterator[Callable[[], Any]]:
+        jobs = iter(self.sampler)
+        at_once = PREPARED_AT_ONCE if self.sampler.store.blocks is None else 1  # a stream's jobs hold their bytes
+        while group := list(islice(jobs, at_once)):
+            yield from self.dataset.prepare(group)
 
 
 def _at_most_float32(values: torch.Tensor) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,7 +18,7 @@ from feedline.engine.loading.job import Job
 from feedline.engine.sequences import mel
 from feedline.engine.sequences.arrays import Arrays, mean_and_std, refuse_large
 from feedline.engine.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, mono, read_sound, refuse_long
-from feedline.engine.sequences.pad import Frames
+from feedline.engine.sequences.pad import Frames, end_to_end
 from feedline.engine.sequences.similarity import Sounds
 from feedline.engine.sequences.steps import Block, in_blocks
 
@@ -109,19 +110,38 @@ class AugmentedFrames(Frames):
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
         random = job.random()
-        bands = len(self.mean)
-        # A gain, a tilt and a few ripples across the bands.
-        cosines = np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, bands))) / np.array([1, 2, 2, 2, 2])[:, None]
-        gains = random.uniform(-1, 1, (len(arrays), 5)) @ cosines * self.decibels * NEPERS_PER_DECIBEL
-        # One speed for the whole batch, or length buckets would save no padding.
-        speed = random.uniform(1 - self.stretch, 1 + self.stretch)
-        augmented = []
-        for array, gain in zip(arrays, gains.astype(np.float32), strict=True):
-            frames = array[np.arange(0, len(array) - 1e-6, speed).astype(np.int64)]
-            power = np.maximum(np.exp(frames) - FLOOR, 0) * np.exp(gain)
-            if self.peak is not None and random.random() < 0.5:
-                level = self.peak - random.uniform(*HISS) * NEPERS_PER_DECIBEL
-                level = level + random.uniform(-1.5, 1.5) * cosines[1] * 2  # a random spectral tilt
-                power += np.exp(level + random.standard_normal(power.shape, np.float32) / 2)
-            augmented.append(np.log(power + FLOOR))
-        return augmented
+        if self.stretch:  # one speed for the whole batch, or length buckets would save no padding
+            speed = random.uniform(1 - self.stretch, 1 + self.stretch)
+            arrays = [array[np.arange(0, len(array) - 1e-6, speed).astype(np.int64)] for array in arrays]
+        if self.decibels:
+            gains = random.uniform(-1, 1, (len(arrays), 5)) @ self._cosines * self.decibels * NEPERS_PER_DECIBEL
+            factors = np.exp(gains, dtype=np.float32)
+            powers = (np.maximum(np.exp(array) - FLOOR, 0) for array in arrays)
+            arrays = [np.log(power * factor + FLOOR) for power, factor in zip(powers, factors, strict=True)]
+        return arrays if self.peak is None else self._with_hiss(arrays, self.peak, random)
+
+    def _with_hiss(self, arrays: list[Array], peak: float, random: np.random.Generator) -> list[Array]:
+        """Add noise to about half of the clips, each at its own level and spectral tilt."""
+        noisy = np.flatnonzero(random.random(len(arrays)) < 0.5).tolist()
+        if not noisy:
+            return arrays
+        frames, lengths = end_to_end([arrays[at] for at in noisy])
+        levels = peak - random.uniform(*HISS, (len(noisy), 1)) * NEPERS_PER_DECIBEL
+        levels = levels + random.uniform(-3, 3, levels.shape) * self._cosines[1]
+        power = _log_normals().take(random.integers(1 << 16, size=frames.shape, dtype=np.uint16))
+        power *= np.exp(levels, dtype=np.float32).repeat(lengths, axis=0)
+        power += np.exp(frames, out=frames)
+        changed = dict(zip(noisy, np.split(np.log(power, out=power), np.cumsum(lengths[:-1])), strict=True))
+        return [changed.get(at, array) for at, array in enumerate(arrays)]
+
+    @cached_property
+    def _cosines(self) -> Array:
+        """A gain, a tilt and three ripples across the bands, `[5,bands]`."""
+        waves = np.cos(np.pi * np.outer(np.arange(5), np.linspace(0, 1, len(self.mean))))
+        return np.asarray(waves / np.array([1, 2, 2, 2, 2])[:, None])
+
+
+@cache
+def _log_normals() -> Array:
+    """Factors of noise power. Drawing from this table is several times as fast as drawing them anew."""
+    return np.exp(np.random.default_rng(0).standard_normal(1 << 16, np.float32) / 2)

@@ -3,8 +3,9 @@
 A batch's `input` holds one window of each. `engine/evaluation/pooling.py` scores the whole sequence.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -36,7 +37,8 @@ class Windowed(Collate):
     geometry: str
 
     def __post_init__(self) -> None:
-        vars(self).update({name: getattr(self.inputs, name) for name in ("parts", "most_workers", "runs_user_code")})
+        inherited = "parts", "most_workers", "fewest_values", "runs_user_code"
+        vars(self).update({name: getattr(self.inputs, name) for name in inherited})
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         lengths = [len(sample["input"]) for sample in samples]
@@ -46,13 +48,22 @@ class Windowed(Collate):
             samples = [self._window(sample, start) for sample, start in zip(samples, starts.tolist(), strict=True)]
             if self.geometry == "paired":
                 extra = {"start": torch.from_numpy(starts)}
-        batch = self.inputs(samples, job)
+        return self._cut(partial(self.inputs, samples, job)) | extra
+
+    def prepare(self, batches: list[Sequence[Sample]], jobs: list[Job]) -> list[Callable[[], Batch]]:
+        if max([len(sample["input"]) for samples in batches for sample in samples]) > self.max_length:
+            return super().prepare(batches, jobs)
+        return [partial(self._cut, collate) for collate in self.inputs.prepare(batches, jobs)]
+
+    def _cut(self, collate: Callable[[], Batch]) -> Batch:
+        """Make a padded batch, and cut it to its first window."""
+        batch = collate()
         whole, length = batch["input"], batch["length"]
         if whole.shape[1] > self.max_length:  # in training, only if augmentation has stretched a row
             batch |= {"input": whole[:, : self.max_length].clone(), "length": length.clamp(max=self.max_length)}
             if not self.training:
-                extra |= {"whole_input": whole, "whole_length": length}
-        return batch | extra
+                batch |= {"whole_input": whole, "whole_length": length}
+        return batch
 
     def single(self, samples: Sequence[Sample], job: Job) -> Batch:
         """One sample, cut to a single window with no `whole_input`, so that a plain `DataLoader` can collate it."""

@@ -1,7 +1,10 @@
 """Collates for sequences. Each batch is padded with zeros to its own longest sequence."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,12 +17,16 @@ from feedline.engine.loading.job import Job
 from feedline.engine.spikes import MAX_Z_SCORE
 
 AT_ONCE = 1 << 20  # values that are converted at a time
+TILE = 1 << 15  # values that are standardised at a time
 
 
 def pad(values: Array, lengths: Array, dtype: Any) -> Batch:
     """Pad concatenated sequences `[sum(lengths),...]` into a batch of `input` `[B,T,...]` and `length` `[B]`."""
-    padded = np.zeros((len(lengths), lengths.max(), *values.shape[1:]), dtype)
-    padded[np.arange(lengths.max()) < lengths[:, None]] = values
+    longest = max(lengths.tolist())
+    padded = np.zeros((len(lengths), longest, *values.shape[1:]), dtype)
+    step = np.dtype((np.void, padded[:1, :1].nbytes))  # with a step as one item, whole runs of steps are copied at once
+    steps = np.ascontiguousarray(values, dtype).reshape(-1).view(step)
+    padded.reshape(len(lengths), -1).view(step)[np.arange(longest) < lengths[:, None]] = steps
     return {"input": torch.from_numpy(padded), "length": torch.from_numpy(lengths)}
 
 
@@ -33,10 +40,9 @@ def converted(arrays: Sequence[Array], convert: Callable[[Array], Array], dtype:
 
     A large batch is converted in chunks, or the temporary copies would take many times its memory.
     """
-    if sum(array.size for array in arrays) <= AT_ONCE:
-        values, lengths = end_to_end(arrays)
-        return pad(convert(values), lengths, dtype)
-    lengths = np.array(list(map(len, arrays)), np.int64)
+    lengths = np.fromiter(map(len, arrays), np.int64)
+    if sum(lengths.tolist()) * math.prod(arrays[0].shape[1:]) <= AT_ONCE:
+        return pad(convert(np.concatenate(arrays)), lengths, dtype)
     chunk = max(1, AT_ONCE // arrays[0][0].size)
     padded = np.zeros((len(arrays), lengths.max(), *arrays[0].shape[1:]), dtype)
     for array, out in zip(arrays, padded, strict=True):
@@ -58,16 +64,37 @@ class Frames(Collate):
     """
 
     most_workers: ClassVar[int] = 2
+    fewest_values: ClassVar[int] = 1 << 17
     mean: Array
     std: Array
     bounds: Any = field(default=(-MAX_Z_SCORE, MAX_Z_SCORE), kw_only=True)
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         arrays = self.vary([sample["input"] for sample in samples], job)
-        return converted([array.reshape(-1, *self.mean.shape) for array in arrays], self.scaled, np.float32)
+        if {array.ndim for array in arrays} != {1 + self.mean.ndim}:
+            arrays = [array.reshape(-1, *self.mean.shape) for array in arrays]
+        return converted(arrays, self.scaled, np.float32)
 
     def scaled(self, values: Array) -> Array:
-        return np.asarray(np.clip((values - self.mean) / self.std, *self.bounds))
+        mean, std, low, high = self._tiled
+        steps = values.reshape(-1, *self.mean.shape)
+        flat = steps.reshape(-1)
+        result = np.empty(len(flat), np.result_type(flat, mean))
+        for start in range(0, len(flat), len(mean)):
+            out = result[start : start + len(mean)]
+            np.subtract(flat[start : start + len(mean)], mean[: len(out)], out)
+            out /= std[: len(out)]
+            np.maximum(out, low[: len(out)], out=out)
+            np.minimum(out, high[: len(out)], out=out)
+        return result.reshape(steps.shape)
+
+    @cached_property
+    def _tiled(self) -> list[Array]:
+        """The mean, standard deviation and bounds, repeated for many steps. Broadcasting along a short axis is slow."""
+        is_precise = np.all(np.abs(self.mean) < 100 * self.std) and np.all((self.std > 1e-30) & (self.std < 1e30))
+        repeats = max(1, TILE // self.mean.size)
+        each = np.broadcast_arrays(self.mean, self.std, *self.bounds)
+        return [np.tile(values.ravel(), repeats).astype(np.float32 if is_precise else np.float64) for values in each]
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
         """The augmentation hook. It gets the sequences before standardisation, and must draw from `job.random()`."""
@@ -83,10 +110,22 @@ class Tokens(Collate):
     """
 
     most_workers: ClassVar[int] = 1
+    fewest_values: ClassVar[int] = 1 << 14
     vocab_size: int
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         return converted([sample["input"] for sample in samples], self.ids, np.int64)
+
+    def prepare(self, batches: list[Sequence[Sample]], jobs: list[Job]) -> list[Callable[[], Batch]]:
+        """Look up the ids of all these batches at once, which leaves only the padding to each."""
+        arrays = [sample["input"] for samples in batches for sample in samples]
+        lengths = np.fromiter(map(len, arrays), np.int64)
+        if lengths.sum() > AT_ONCE:
+            return super().prepare(batches, jobs)
+        ids = self.ids(np.concatenate(arrays))
+        starts = np.r_[0, np.cumsum(lengths)].tolist()
+        ends = pairwise(accumulate(map(len, batches), initial=0))
+        return [partial(pad, ids[starts[first] : starts[end]], lengths[first:end], np.int64) for first, end in ends]
 
     def ids(self, values: Array) -> Array:
         return np.minimum(values, self.vocab_size - 1)

@@ -3,10 +3,12 @@
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import regex
 from scipy import stats
 
@@ -115,8 +117,13 @@ class Words(Tokens):
         return cls(statistics["vocab_size"], statistics["vocabulary"].cpu().numpy())
 
     def ids(self, values: Array) -> Array:
-        nearest = np.minimum(np.searchsorted(self.vocabulary, values), len(self.vocabulary) - 1)
-        return np.where(self.vocabulary[nearest] == values, nearest + FIRST_WORD, UNKNOWN)
+        positions = self._index.get_indexer(pd.Index(values, copy=False))
+        return np.where(positions >= 0, positions + FIRST_WORD, UNKNOWN)
+
+    @cached_property
+    def _index(self) -> "pd.Index[Any]":
+        """A hash table, which is several times as fast as a binary search."""
+        return pd.Index(self.vocabulary)
 
 
 def count_words(store: Store, rows: Array) -> Counter[int]:

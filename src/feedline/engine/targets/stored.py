@@ -49,7 +49,7 @@ class WithTargets(Collate):
     before: Callable[[Sample], Sample] = dict
 
     def __post_init__(self) -> None:
-        inherited = {name: getattr(self.inputs, name) for name in ("most_workers", "runs_user_code")}
+        inherited = {name: getattr(self.inputs, name) for name in ("most_workers", "fewest_values", "runs_user_code")}
         vars(self).update(inherited, parts=(*self.inputs.parts, "target"))
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 from PIL import Image
 
 from feedline.engine.errors import DataError
@@ -18,7 +19,7 @@ from feedline.extras.benchmark.growth import write_crops
 from feedline.extras.benchmark.speed import COMPARISONS
 from feedline.extras.benchmark.turns import Setting
 
-PARTS = ["speed", "growth", "arrays", "columns", *filter(has_extra, ("shards", "windows"))]
+PARTS = ["speed", "growth", "arrays", "columns", "texts", "clips", *filter(has_extra, ("shards", "windows"))]
 
 
 def main(arguments: list[str]) -> None:
@@ -26,11 +27,12 @@ def main(arguments: list[str]) -> None:
         "feedline benchmark", description=COMMANDS["benchmark"], formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument(
-        "root", type=Path, nargs="?", help="Class folders of photos. Windows, arrays and gpu need none."
+        "root", type=Path, nargs="?", help="Class folders of photos, or else texts or clips, if the part reads any."
     )
     parser.add_argument("--part", choices=PARTS, default="speed", help="What to measure.")
     parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=COMPARISONS, help="For speed.")
     parser.add_argument("--mixed", type=int, default=0, help="Measure on so many crops of the photos, of mixed shapes.")
+    parser.add_argument("--data", type=yaml.safe_load, default={}, help="Options of the DataModule for texts or clips.")
     parser.add_argument("--size", type=int, default=224, help="The side of the crops.")
     parser.add_argument("--batch_size", type=int, default=32, help="Images in a batch.")
     parser.add_argument("--workers", type=int, default=2, help="For every loader.")
@@ -44,10 +46,10 @@ def main(arguments: list[str]) -> None:
     if made_up and not torch.cuda.is_available():
         raise DataError("There is no GPU to measure.")
     if (
-        not (part in ("windows", "arrays") or made_up or (root and root.is_dir()))
+        not (part in ("windows", "arrays") or made_up or (root and root.exists()))
         or min(options["workers"], options["turns"]) < 1
     ):
-        raise DataError(f"{root} must be a folder of class folders, and workers and turns at least 1.")
+        raise DataError(f"{root} must be the data to measure on, and workers and turns at least 1.")
     logging.getLogger("feedline").setLevel(logging.ERROR)
     Path(".cache").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=".cache") as name:  # on the disk that a real cache would use

@@ -1,10 +1,12 @@
 """The same workloads through other loaders, each set up as its own documentation advises."""
 
 import os
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -18,6 +20,7 @@ from torchvision.transforms import v2
 from feedline.engine.digests import Array
 from feedline.engine.images.augment import Normalize
 from feedline.engine.images.crops import Crops
+from feedline.engine.loading.job import Job, SampleRandom
 from feedline.extras.benchmark.turns import Epoch, Setting
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -93,7 +96,9 @@ def bare_loop(setting: Setting, work: Work) -> Epoch:
     random = np.random.default_rng(0)
     shape = (setting.size, setting.size)
     crops = Crops(shape, Normalize(MEAN, STD), True, work.scale, flip=True)
-    images, draws = crops.drawn(list(decoded(setting).values()), random)
+    images = list(decoded(setting).values())
+    shapes = np.array([image.shape[:2] for image in images])
+    draws = crops.draws(shapes, SampleRandom([Job(np.arange(len(images)), (0,))], [len(images)]))
     pool = ThreadPoolExecutor(setting.workers)
     buffers = np.empty((setting.workers, setting.batch_size, *shape, 3), np.uint8)
 
@@ -126,15 +131,15 @@ def _apply_albumentations(pipeline: Any, image: Array) -> Any:
 
 
 def ffcv(setting: Setting, work: Work) -> Any:
-    """An FFCV loader of raw pixels at the size that Feedline stores, in the page cache."""
+    """An FFCV loader of raw pixels in the page cache. Its `max_resolution` bounds the long side, and ours the short."""
     from ffcv import DatasetWriter, Loader, fields, transforms
     from ffcv.fields import decoders
     from ffcv.loader import OrderOption
 
     path = setting.scratch / "set.beton"
     if not path.exists():
-        columns = {"image": fields.RGBImageField("raw"), "label": fields.IntField()}
-        dataset = ImageFolder(setting.root, v2.Resize(setting.short_side))
+        columns = {"image": fields.RGBImageField("raw", setting.short_side), "label": fields.IntField()}
+        dataset = ImageFolder(setting.root)
         DatasetWriter(str(path), columns, num_workers=setting.workers).from_indexed_dataset(dataset)
     steps = [
         decoders.RandomResizedCropRGBImageDecoder((setting.size,) * 2, work.scale),
@@ -149,6 +154,35 @@ def ffcv(setting: Setting, work: Work) -> Any:
     return Loader(
         str(path), setting.batch_size, setting.workers, True, OrderOption.RANDOM, pipelines=pipelines, drop_last=False
     )
+
+
+def turboloader_cold(setting: Setting) -> Any:
+    """Write a tar of the JPEGs, and give TurboLoader's loader that decodes from it, with a resized crop and flip."""
+    import turboloader
+
+    options = {"image_size": setting.size, "output_format": "pytorch", "shuffle": True, "train_aug": True}
+    normalize = turboloader.ImageNetNormalize()
+    return turboloader.DataLoader(
+        str(_tar(setting)), setting.batch_size, setting.workers, transform=normalize, **options
+    )
+
+
+def turboloader_warm(setting: Setting, work: Work) -> Any:
+    """Convert that tar to raw squares of the side that Feedline stores, and give TurboLoader's loader of those."""
+    from turboloader import tbl
+
+    path = str(setting.scratch / "set.tbl")
+    tbl.preprocess_to_tbl(str(_tar(setting)), path, setting.short_side, num_workers=setting.workers)
+    options = {"image_size": setting.size, "train_aug": True, "scale": work.scale, "hflip_prob": 0.5}
+    return tbl.TblRawImageLoader(path, setting.batch_size, **options)
+
+
+def _tar(setting: Setting) -> Path:
+    path = setting.scratch / "set.tar"
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
+        for number, (file, _) in enumerate(ImageFolder(setting.root).samples):
+            tar.add(file, f"{number}.jpg")
+    return path
 
 
 def litdata(setting: Setting, work: Work) -> Any:

@@ -1,6 +1,8 @@
 """Throughput in images a second, against `ImageFolder` and whichever other loaders are installed."""
 
 import shutil
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -20,17 +22,18 @@ WORKS = {
     "floats": Work("resized crop, flip, normalised float", AREAS, floats=True),
     "strong": Work("resized crop, flip, rotation, colour, erasing, normalised float", AREAS, True, 0.4, 15, 0.4, 0.25),
 }
-COMPARISONS = (*WORKS, "cold", "own", "gpu")
+COMPARISONS = (*WORKS, "cold", "three", "own", "gpu")
 
 
 def measure(setting: Setting) -> None:
     for name in setting.only:
         if name in WORKS:
             compare(WORKS[name].name, _beside_peers(setting, name), setting)
-        elif name != "gpu":
-            title, epoch = (_cold_cache if name == "cold" else _user_transform)(setting, WORKS["jitter"])
-            plain = peers.image_folder(setting, WORKS["jitter"])
-            compare(title, {"Feedline": epoch, "ImageFolder": epoch_of(plain)}, setting)
+        elif name in ("cold", "three"):
+            epochs = 1 if name == "cold" else 3
+            compare(f"from files to the end of epoch {epochs}: {WORKS['floats'].name}", _cold(setting, epochs), setting)
+        elif name == "own":
+            compare("a user's own v2 pipeline", _user_transform(setting, WORKS["jitter"]), setting)
         elif torch.cuda.is_available():
             module = feedline(setting, WORKS["bytes"], num_workers="auto", pin_memory=True)
             compare("training the small CNN on the GPU", _on_gpu(module), setting)
@@ -55,6 +58,8 @@ def _beside_peers(setting: Setting, name: str) -> dict[str, Epoch]:
         epochs["bare loop"] = peers.bare_loop(setting, work)
     if name in ("bytes", "floats") and find_spec("ffcv"):
         epochs["FFCV"] = epoch_of(peers.ffcv(setting, work))
+    if name == "floats" and find_spec("turboloader"):
+        epochs["TurboLoader"] = epoch_of(peers.turboloader_warm(setting, work))
     if name == "strong" and find_spec("albumentations"):
         epochs["Albumentations"] = epoch_of(peers.albumentations(setting, work))
         epochs["the same, decoded"] = epoch_of(peers.albumentations(setting, work, from_files=False))
@@ -63,22 +68,31 @@ def _beside_peers(setting: Setting, name: str) -> dict[str, Epoch]:
     return epochs | {"ImageFolder": epoch_of(peers.image_folder(setting, work))}
 
 
-def _cold_cache(setting: Setting, work: Work) -> tuple[str, Epoch]:
-    """The title and the epoch of the comparison that rebuilds the cache every time."""
+def _cold(setting: Setting, epochs: int) -> dict[str, Epoch]:
+    """Each contender starts from the files, and runs so many epochs. Feedline also splits and finds duplicates."""
+    work = WORKS["floats"]
 
-    def cold() -> int:
+    def ours() -> Any:
+        return feedline(setting, work, cache_dir=setting.scratch / "cold").train_dataloader()
+
+    def from_files(make_loader: Callable[[], Any]) -> int:
         shutil.rmtree(setting.scratch / "cold", ignore_errors=True)
-        return epoch_of(feedline(setting, work, cache_dir=setting.scratch / "cold").train_dataloader())()
+        epoch = epoch_of(make_loader())
+        return sum(epoch() for _ in range(epochs))
 
-    return "cold cache: build it and run one epoch", cold
+    makers: dict[str, Callable[[], Any]] = {"Feedline": ours, "ImageFolder": partial(peers.image_folder, setting, work)}
+    if find_spec("turboloader"):
+        makers["TurboLoader, tar"] = partial(peers.turboloader_cold, setting)
+        makers["TurboLoader, raw"] = partial(peers.turboloader_warm, setting, work)
+    return {name: partial(from_files, make_loader) for name, make_loader in makers.items()}
 
 
-def _user_transform(setting: Setting, work: Work) -> tuple[str, Epoch]:
-    """The title and the epoch of the comparison that gives Feedline a torchvision `train_transform`."""
+def _user_transform(setting: Setting, work: Work) -> dict[str, Epoch]:
+    """An epoch with a torchvision `train_transform`, for Feedline and for `ImageFolder`."""
     eval_transform = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
     transforms = {"train_transform": work.pipeline(setting), "eval_transform": eval_transform}
     own = feedline(setting, work, **transforms)
-    return "a user's own v2 pipeline", epoch_of(own.train_dataloader())
+    return {"Feedline": epoch_of(own.train_dataloader()), "ImageFolder": epoch_of(peers.image_folder(setting, work))}
 
 
 def _on_gpu(module: ImageDataModule) -> dict[str, Epoch]:

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Setting:
     turns: int
     seconds: float
     counts: tuple[int, ...]
+    data: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def short_side(self) -> int:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
-from feedline.engine.images.crops import padded, should_letterbox
+from feedline.engine.images.crops import letterbox, padded, should_letterbox
 from feedline.engine.images.decode import covering, open_pixels, upright
 from feedline.engine.images.modality import Images
 from feedline.engine.images.similarity import NEEDED_SIDE
@@ -33,8 +33,8 @@ def score_image(path: Path, model: Model) -> Array:
     shape = tuple(settings["shape"])
     pixels = covering(decoded(path, settings)[0], *(settings[name] for name in RESIZING))
     size = np.array(pixels.shape[:2])
-    if settings["pads"] and should_letterbox(pixels.shape, shape):
-        pixels = padded(pixels, shape, settings["mean"], None)
+    if settings["pads"] and should_letterbox(size[None], shape)[0]:
+        pixels = padded(pixels, shape, settings["mean"], letterbox(size[None], shape)[0])
     elif not settings["stretches"]:
         height, width = np.rint(min((size / shape).min(), 1) * np.array(shape)).clip(1, size).astype(int)
         top, left = np.rint((size - (height, width)) / 2).astype(int)

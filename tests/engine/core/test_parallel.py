@@ -1,0 +1,87 @@
+"""Work that is spread over processes, or done for many batches at once, gives what one process gives."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+import torch
+from makers import image_folders, ready
+from PIL import Image
+
+from feedline import ImageDataModule, SequenceDataModule
+from feedline.engine import workers
+from feedline.engine.images.crops import Crops
+from feedline.engine.loading.job import Job, SampleRandom
+from feedline.engine.sequences.pad import Frames
+
+forks = pytest.mark.skipif(sys.platform != "linux" or workers.cores() < 2, reason="needs Linux and two cores")
+
+
+@forks
+def test_results_come_from_other_processes_in_order():
+    results = list(workers.process_map(lambda job: (job, os.getpid()), range(30), samples=10_000))
+    assert [job for job, _ in results] == list(range(30)) and os.getpid() not in {pid for _, pid in results}
+
+
+@forks
+@pytest.mark.slow
+def test_processes_decode_and_find_duplicates_as_one_does(monkeypatch, tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(40):
+        folder = tmp_path / "photos" / "ab"[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        photo = Image.fromarray(random.integers(0, 256, (24, 30, 3), np.uint8)).resize((150, 120))
+        photo.save(folder / f"{number}.png")
+        if number < 3:
+            photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT).crop((8, 8, 145, 116)).save(folder / f"{number}-m.png")
+    (folder / "broken.png").write_bytes(b"no picture")
+    found = []
+    for fewest in (1, 10**9):
+        monkeypatch.setattr(workers, "MIN_SAMPLES_TO_FORK", fewest)
+        found.append(ready(ImageDataModule(tmp_path / "photos", size=16, cache_dir=None)).for_training().decoded)
+    forked, alone = found
+    assert np.array_equal(forked.store.index["checksum"], alone.store.index["checksum"])
+    assert np.array_equal(forked.copies, alone.copies) and np.sum(np.bincount(forked.copies) == 2) == 3
+    assert forked.samples.skipped.sum() == 1
+
+
+def test_batches_that_are_prepared_together_equal_those_made_alone(tmp_path):
+    for number in range(30):
+        (folder := tmp_path / "tokens" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{number}.npy", np.arange(number + 2) * (number + 1) % 17)
+    augmented = {"scale": (0.2, 1), "flip": True, "jitter": 0.3, "color": 0.3, "erase": 0.5}
+    for module in (
+        ImageDataModule(image_folders(), size=8, batch_size=5, **augmented),
+        SequenceDataModule(tmp_path / "tokens", tokens=True, batch_size=5),
+    ):
+        loader = ready(module).train_dataloader()
+        jobs = list(loader.sampler)
+        assert len(jobs) > 2
+        together = [make() for make in loader.dataset.prepare(jobs)]
+        torch.testing.assert_close(together, list(map(loader.dataset.make, jobs)), atol=0, rtol=0)
+
+
+def test_a_subclass_of_a_built_in_collate_is_not_gone_round():
+    class Marked(Crops):
+        def __call__(self, samples, job):
+            return super().__call__(samples, job) | {"marked": torch.ones(len(samples))}
+
+    loader = ready(ImageDataModule(image_folders(), size=8)).train_dataloader()
+    loader.dataset.collate = Marked((8, 8), loader.dataset.collate.normal)
+    assert "marked" in next(iter(loader))
+
+
+def test_each_samples_numbers_are_uniform_and_independent():
+    jobs = [Job(np.arange(50), (0, epoch, step, 0)) for epoch in range(10) for step in range(10)]
+    numbers = SampleRandom(jobs, [50] * 100).uniform(count=6)
+    assert len(np.unique(numbers)) == numbers.size
+    assert np.abs(np.histogram(numbers, 10, (0, 1))[0] / numbers.size - 0.1).max() < 0.01
+    assert np.abs(np.corrcoef(np.hstack([numbers[1:], numbers[:-1]]).T) - np.eye(12)).max() < 0.06
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_standardising_keeps_its_precision_far_from_zero(offset):
+    values = (np.random.default_rng(0).normal(size=(20_000, 3)) + offset).astype(np.float32)
+    mean, std = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
+    np.testing.assert_allclose(Frames(mean, std).scaled(values), (values - mean) / std, atol=1e-5)
