@@ -55,11 +55,11 @@ class MiniRocket(nn.Module):
         """The pooled responses, [B,D*(THRESHOLDS+2)*84]."""
         mask = _mask(input, length)
         if torch.compiler.is_exporting() or not input.is_cpu:
-            return self._pooled(input, mask)
+            return self._pooled(input, mask, THRESHOLDS)
         rows = max(1, CHUNK // (self.kernels.shape[1] * input.shape[1]))
-        return torch.cat([self._pooled(*part) for part in zip(input.split(rows), mask.split(rows), strict=True)])
+        return torch.cat([self._pooled(*part, 1) for part in zip(input.split(rows), mask.split(rows), strict=True)])
 
-    def _pooled(self, input: Tensor, mask: Tensor) -> Tensor:
+    def _pooled(self, input: Tensor, mask: Tensor, thresholds_at_once: int) -> Tensor:
         steps = mask.sum(dim=2)
         features = []
         for responses, thresholds in zip(self._responses(input, mask), self.thresholds, strict=True):
@@ -67,8 +67,9 @@ class MiniRocket(nn.Module):
             responses = responses.masked_fill(~mask, -torch.inf)
             features += [_signed_log(lowest), _signed_log(responses.amax(dim=2))]
             # Summing signs is several times as fast as counting booleans. Each step of padding gives -1.
-            signs = ((responses - one[:, None]).sign_().sum(dim=2, dtype=torch.float32) for one in thresholds)
-            features += [(one + input.shape[1]) / (2 * steps) for one in signs]
+            for some in thresholds.split(thresholds_at_once):
+                signs = (responses[:, None] - some[..., None]).sign_().sum(dim=3, dtype=torch.float32)
+                features.append((signs.flatten(1) + input.shape[1]) / (2 * steps))
         return torch.cat(features, dim=1).to(input.dtype)
 
     @torch.no_grad()

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from makers import DYING, PHOTOS, QUICK, command, image_folders, metrics, same_weights, script_line, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import feedline
 
 pytestmark = pytest.mark.slow
 LOGGED = ["--trainer.max_epochs", 4, "--trainer.log_every_n_steps", 1, "--trainer.callbacks+", "mine.Die"]
@@ -179,3 +182,11 @@ def test_a_model_of_ones_own_stays_thawed_on_resuming(monkeypatch, caplog):
         command("train", *line, "--out", "cut")
     command("train", "--resume", "cut")
     assert same_weights("whole", "cut") and "seen by the run" not in caplog.text
+
+
+def test_a_run_that_stopped_before_any_validation_loads_with_its_temperature():
+    image_folders()
+    path = train("--data.batch_size", 4, "--trainer.max_steps", 2) / "checkpoints/best.ckpt"
+    chosen = torch.load(path)["chosen"]
+    assert chosen["temperature"] != 1
+    assert feedline.load(path).model.calibration == feedline.Classifier.load_from_checkpoint(path).calibration == chosen

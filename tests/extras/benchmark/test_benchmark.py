@@ -1,6 +1,9 @@
 import re
+from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 from makers import command, needs, photo, save
 
 from feedline.extras.benchmark import peers
@@ -10,7 +13,7 @@ from feedline.extras.benchmark import peers
 @pytest.mark.parametrize(
     ("part", "comparisons"),
     [
-        ("speed", 6),
+        ("speed", 7),
         ("arrays", 6),
         ("columns", 2),
         pytest.param("shards", 1, marks=needs("shards")),
@@ -52,3 +55,16 @@ def test_the_bare_loop_is_measured_on_mixed_shapes(capsys, monkeypatch):
     command("benchmark", "photos", "--only", "bytes", "--mixed", 20, "--size", 32, "--turns", 1, "--seconds", 0)
     assert len(shapes) > 10 and counts == [20]
     assert re.search(r"bare loop .* Feedline: [\d.]+ times", capsys.readouterr().out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["texts", "clips"])
+def test_sequences_are_compared_with_a_plain_loader(part, capsys):
+    for n in range(24):
+        (folder := Path("rows", "ab"[n % 2])).mkdir(parents=True, exist_ok=True)
+        if part == "texts":
+            (folder / f"{n}.txt").write_text(" ".join("word" + "x" * (n + k) for k in range(3 + n % 4)))
+        else:
+            soundfile.write(folder / f"{n}.wav", np.random.default_rng(n).normal(0, 0.1, 2000 + 100 * n), 8000)
+    command("benchmark", "rows", "--part", part, "--data", "{copies: exact}", "--turns", 1, "--seconds", 0)
+    assert len(re.findall(r"DataLoader.* Feedline: [\d.]+ times", capsys.readouterr().out)) == 2

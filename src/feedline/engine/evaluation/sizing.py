@@ -73,6 +73,8 @@ def save_sizes(model: Any, stored: dict[str, Any]) -> None:
 def load_sizes(model: Any, stored: dict[str, Any]) -> None:
     """Read them back, and build the network unless that has been done."""
     model.calibration = stored.get("chosen", model.calibration)
+    # A checkpoint's own calibration is final. That in its state dict, which is loaded next, may be from before it.
+    getattr(stored.get("state_dict"), "_metadata", {}).get("", {}).pop("chosen", None)
     if stored.get("sizes") and not model.sizes:
         model.build(dict(stored["sizes"]))
 

@@ -73,10 +73,10 @@ def _cold(setting: Setting, epochs: int) -> dict[str, Epoch]:
     work = WORKS["floats"]
 
     def ours() -> Any:
+        shutil.rmtree(setting.scratch / "cold", ignore_errors=True)
         return feedline(setting, work, cache_dir=setting.scratch / "cold").train_dataloader()
 
     def from_files(make_loader: Callable[[], Any]) -> int:
-        shutil.rmtree(setting.scratch / "cold", ignore_errors=True)
         epoch = epoch_of(make_loader())
         return sum(epoch() for _ in range(epochs))
 

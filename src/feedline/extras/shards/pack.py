@@ -4,6 +4,7 @@ import io
 import json
 import tarfile
 from dataclasses import fields
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ from feedline.extras.shards.manifest import (
     notes_to_pack,
 )
 
+CHUNK = 64  # rows that are read at a time
 MEMBER_OVERHEAD = 2048  # bytes of tar headers and padding for one sample, roughly
 BATCHING_HOOKS = {
     "make_modality",
@@ -99,7 +101,9 @@ def _write(
             _write_tar(prepared, rows, index, folder / name, progress)
             return {"name": name, "split": split, "rows": len(rows), "bytes": (folder / name).stat().st_size}
 
-        listed = list(thread_map(write_shard, range(len(shards)), cores()))
+        # Small samples are all Python's work, at which threads would only stall each other.
+        threads = cores() if index["size"].mean() > 32 * MEMBER_OVERHEAD else 1
+        listed = list(thread_map(write_shard, range(len(shards)), threads))
     save_arrays(folder / INDEX, index=index)
     write_split(folder / SPLIT, prepared.samples, prepared.split, prepared.groups)
     (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")
@@ -124,39 +128,58 @@ def _write(
 
 def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progress: Any) -> None:
     """Write these rows as one shard, and record each one's byte range and checksum in `index`."""
-    with open(path, "w+b") as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+    extra_name = extra_part(prepared.decoded.modality)
+    store = prepared.decoded.store
+    parts = [name for name in store.parts if name in ("input", "target", extra_name)]
+    has_classes = isinstance(prepared.target, Classes)
+    offset = 0
+    with open(path, "wb") as file:
+        for chunk in np.array_split(rows, -(-len(rows) // CHUNK)):
+            labels = prepared.labels[chunk].tolist() if has_classes else prepared.samples.texts("label", chunk)
+            records = index[chunk]
+            for row, label, sample, record in zip(
+                chunk.tolist(), labels, store.read(chunk, parts), records, strict=True
+            ):
+                array = np.ascontiguousarray(sample["input"])
+                members = bytearray()
+                _add_member(members, f"{row:09d}.{'cls' if has_classes else 'txt'}", str(label).encode())
+                end = _add_member(
+                    members, f"{row:09d}.npy", _npy_header(array.dtype.str, array.shape) + array.tobytes()
+                )
+                start = end - array.nbytes
+                if (target := sample.get("target")) is not None:
+                    end = _add_member(members, f"{row:09d}.target", target.tobytes())
+                    record["target_size"] = target.nbytes
+                    record["target_start"] = end - start - target.nbytes
+                if extra_name and (extra := sample[extra_name]).size:
+                    end = _add_member(members, f"{row:09d}.bin", extra.tobytes())
+                    record["extra"] = extra.nbytes
+                record["start"] = offset + start
+                record["end"] = offset + end
+                record["span_check"] = xxhash.xxh3_64_intdigest(members[start:end])
+                offset += file.write(members)
+            index[chunk] = records
+            progress.update(len(chunk))
+        file.write(bytes(2 * tarfile.BLOCKSIZE))  # the end of the archive
+        file.write(bytes(-file.tell() % tarfile.RECORDSIZE))
 
-        def add(name: str, content: bytes) -> int:
-            """Add a tar member, and return the offset at which its content ends."""
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            end = archive.offset + tarfile.BLOCKSIZE + len(content)
-            archive.addfile(member, io.BytesIO(content))
-            return end
 
-        for row in rows.tolist():
-            sample = prepared.decoded.store[row]
-            record = index[row]
-            array = sample["input"]
-            content = io.BytesIO()
-            np.save(content, array, allow_pickle=False)
-            if isinstance(prepared.target, Classes):
-                add(f"{row:09d}.cls", str(prepared.labels[row]).encode())
-            else:
-                add(f"{row:09d}.txt", prepared.samples.texts("label", np.array([row]))[0].encode())
-            record["end"] = add(f"{row:09d}.npy", content.getvalue())
-            record["start"] = record["end"] - array.nbytes
-            if (target := sample.get("target")) is not None:
-                record["end"] = add(f"{row:09d}.target", target.tobytes())
-                record["target_size"] = target.nbytes
-                record["target_start"] = record["end"] - record["start"] - target.nbytes
-            if (name := extra_part(prepared.decoded.modality)) and (extra := sample[name]).size:
-                record["end"] = add(f"{row:09d}.bin", extra.tobytes())
-                record["extra"] = extra.nbytes
-            file.seek(record["start"])
-            record["span_check"] = xxhash.xxh3_64_intdigest(file.read(record["end"] - record["start"]))
-            file.seek(archive.offset)
-            progress.update()
+def _add_member(members: bytearray, name: str, content: bytes) -> int:
+    """Append a tar member, and return the offset at which its content ends."""
+    member = tarfile.TarInfo(name)
+    member.size = len(content)
+    members += member.tobuf(tarfile.USTAR_FORMAT)
+    members += content
+    end = len(members)
+    members += bytes(-end % tarfile.BLOCKSIZE)
+    return end
+
+
+@lru_cache(4096)
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": shape})
+    return header.getvalue()
 
 
 def _packed_class(module: ManagedData, options: dict[str, Any]) -> dict[str, Any]:
