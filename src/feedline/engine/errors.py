@@ -8,6 +8,10 @@ class DataError(Exception):
     """A fault in the data or the options. Its message gives the place, the cause and what to do."""
 
 
+class AlreadyReportedError(DataError):
+    """An error that another process on this machine also reports, so this process exits without printing it."""
+
+
 def some(names: Iterable[object], most: int = 5) -> str:
     """Join the first `most` names for a message: `a, b, c and 12 more`."""
     listed = [str(name) for name in names]

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
-from feedline.engine.errors import DataError
-from feedline.engine.workers import AlreadyReportedError
+from feedline.engine.errors import AlreadyReportedError, DataError
 from feedline.extras import has_extra
 
 COMMANDS = {

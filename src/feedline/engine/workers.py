@@ -19,15 +19,11 @@ from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader, Dataset
 
 from feedline.engine.digests import digest
-from feedline.engine.errors import DataError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 MIN_SAMPLES_TO_FORK = 400  # with fewer, starting the processes costs more than it saves
-
-
-class AlreadyReportedError(DataError):
-    """An error that another process on this machine also reports, so this process exits without printing it."""
+MAX_PROCESSES = 16  # the parent, which takes in all their results, could hardly keep up with more
 
 
 def cores() -> int:
@@ -114,7 +110,7 @@ def process_map(work: Callable[[Job], Result], jobs: Iterable[Job], samples: int
         _Work(work),
         batch_size=None,
         sampler=jobs,
-        num_workers=cores(),
+        num_workers=min(cores(), MAX_PROCESSES, 2 * samples // MIN_SAMPLES_TO_FORK),
         prefetch_factor=4,
         collate_fn=lambda result: result,
         worker_init_fn=_use_one_thread,

@@ -14,10 +14,9 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 
 from feedline.engine.cache.disk import shared_by
 from feedline.engine.digests import digest
-from feedline.engine.errors import DataError, counted
+from feedline.engine.errors import AlreadyReportedError, DataError, counted
 from feedline.engine.loading.trainer import connected, running
 from feedline.engine.split.record import Record
-from feedline.engine.workers import AlreadyReportedError
 
 DECODING_TIMEOUT = timedelta(days=30)  # a first decoding can take far longer than the half hour that DDP waits
 LAUNCH_ID = "FEEDLINE_LAUNCH"  # the environment variable with an id that all processes of a run share

@@ -16,7 +16,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from feedline.engine.audit.run import QuickAudit
 from feedline.engine.contract import HasTrainingLength
-from feedline.engine.errors import DataError
+from feedline.engine.errors import AlreadyReportedError, DataError
 from feedline.engine.evaluation.data_info import ours
 from feedline.engine.evaluation.routes import defining_class
 from feedline.engine.loading.nodes import decoding_once, together
@@ -38,7 +38,6 @@ from feedline.engine.runs.stops import DivergedError, Divergence, StoppedError, 
 from feedline.engine.runs.thawing import TrainThawed
 from feedline.engine.runs.warm_start import WarmStart
 from feedline.engine.runs.weights import KeepWeights, build_from
-from feedline.engine.workers import AlreadyReportedError
 
 FEWEST_STEPS = 600  # that a set gets, however small, unless its model or target aims for fewer
 
