@@ -28,10 +28,23 @@ def photos():
     image_folders(), image_folders("new-photos", seed=1)
 
 
+def change(*headings):
+    for heading in headings:
+        follow_docs("docs/change.md", heading)
+
+
 @pytest.mark.slow
 def test_the_readme(photos):
-    follow_docs("README.md", "Feedline")
+    follow_docs("README.md", "Train on your files")
     assert len(read_csv("predictions.csv")) == 28
+
+    Path("clinic").mkdir()
+    for n in range(24):
+        np.save(f"clinic/s{n}.npy", pixels(n, n % 2))
+    visits = [[f"s{n}", ["well", "ill"][n % 2], n // 4] for n in range(24)]
+    write_table("clinic/visits.csv", [["scan", "diagnosis", "patient"], *visits])
+    follow_docs("README.md", "A DataModule in twenty lines")
+    assert len({(line["group"], line["split"]) for line in read_csv("runs/xrays/split.csv")}) == 6
 
 
 @pytest.mark.slow
@@ -67,7 +80,7 @@ def test_the_commands(photos):
 
 @pytest.mark.slow
 def test_what_follows_the_first_score(photos):
-    for heading in ("Comparing runs", "Starting from another run"):
+    for heading in ("Comparing runs", "Warm start"):
         follow_docs("docs/improving.md", heading)
     assert "data.flip" in Path("runs/comparison/comparison.json").read_text() and metrics("runs/later")
 
@@ -90,23 +103,28 @@ def test_scans_in_hdf5():
 
 @pytest.mark.slow
 def test_an_existing_dataset_a_model_and_plain_python(photos):
-    for heading in ("An existing Dataset", "Your own model or transform", "In Python"):
+    for heading in ("An existing Dataset", "In Python"):
         follow_docs("docs/own-datamodule.md", heading)
-    assert len(list(Path("runs").glob("*/metrics.json"))) == 3
+    change("Network", "Transform")
+    assert len(list(Path("runs").glob("*/metrics.json"))) == 4
     check_datamodule(runpy.run_path("existing.py")["photos"]())
 
 
 @pytest.mark.slow
 def test_another_loss_metric_and_model(photos):
-    for heading in ("Change the default model", "A LightningModule of your own"):
-        follow_docs("docs/models.md", heading)
+    change("Loss", "Metric", "Monitor", "Optimiser", "Logger")
+    follow_docs("docs/models.md", "An example")
+    assert "poly.PolyLoss" in Path("runs/loss/config.yaml").read_text()
+    assert "test/recall" in metrics("runs/metric")["test"]
+    assert "momentum" in torch.load("runs/optimiser/checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]
+    assert list(Path("logs").rglob("metrics.csv"))
     assert sum("val/ranking" in metrics(run)["val"] for run in Path("runs").iterdir()) == 1
     assert "accuracy" in metrics("runs/embedder")["test"] and len(read_csv("predictions.csv")) == 28
 
 
 @pytest.mark.slow
 def test_a_sampler_and_the_parts(photos):
-    follow_docs("docs/own-datamodule.md", "A sampler of your own")
+    change("Sampler")
     follow_docs("docs/parts.md", "Parts for any PyTorch project")
     assert torch.load(next(Path("runs").glob("*/checkpoints/last.ckpt")))["global_step"] == 2
 
@@ -119,8 +137,23 @@ def test_columns_a_collate_and_arrays(photos):
         Path(f"tiles/{n % 2}").mkdir(parents=True, exist_ok=True)
         np.save(f"tiles/{n % 2}/{n}.npy", pixels(n).T)
     follow_docs("docs/data.md", "Columns as features"), follow_docs("docs/data.md", "Bands, volumes and video")
-    follow_docs("docs/own-datamodule.md", "A collate of your own")
+    change("Collate")
     assert len(list(Path("runs").glob("*/metrics.json"))) == 3
+
+
+@pytest.mark.slow
+def test_another_split_format_modality_and_target(photos):
+    rows = [[f"{name}/{n}.png", name, n] for name in ("cat", "dog") for n in range(14)]
+    write_table("photos/visits.csv", [["path", "label", "patient"], *rows])
+    for n in range(20):
+        Path(f"shapes/{n % 2}").mkdir(parents=True, exist_ok=True)
+        np.savetxt(f"shapes/{n % 2}/{n}.xyz", np.random.default_rng(n).normal(n % 2, 1, (25 + n, 3)))
+    change("Split", "A new file format", "A new modality", "A new target")
+    split = read_csv("runs/split/split.csv")
+    assert len({(line["group"], line["split"]) for line in split}) == 14
+    assert sum(line["split"] == "test" for line in split) == 8
+    assert metrics("runs/format")["test"]["rows"] == metrics("runs/modality")["test"]["rows"] > 0
+    assert "kappa" in metrics("runs/target")["test"]
 
 
 def test_every_option_is_in_the_docs():
@@ -142,6 +175,16 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_links_to_a_heading_find_it():
+    for page in (*PAGES, PROJECT / "CHANGELOG.md"):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text("utf-8")):
+            linked = page.parent / target if target else page
+            if linked.exists():  # the changelog may name the page of a deleted extra
+                headings = re.findall(r"^#+ (.+)", linked.read_text("utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{page.name}: {target}#{anchor}"
 
 
 @pytest.mark.slow
