@@ -12,7 +12,6 @@ from PIL import Image
 from feedline import ImageDataModule, SequenceDataModule
 from feedline.engine import workers
 from feedline.engine.images.crops import Crops
-from feedline.engine.loading.job import Job, SampleRandom
 from feedline.engine.sequences.pad import Frames
 
 forks = pytest.mark.skipif(sys.platform != "linux" or workers.cores() < 2, reason="needs Linux and two cores")
@@ -70,14 +69,6 @@ def test_a_subclass_of_a_built_in_collate_is_not_gone_round():
     loader = ready(ImageDataModule(image_folders(), size=8)).train_dataloader()
     loader.dataset.collate = Marked((8, 8), loader.dataset.collate.normal)
     assert "marked" in next(iter(loader))
-
-
-def test_each_samples_numbers_are_uniform_and_independent():
-    jobs = [Job(np.arange(50), (0, epoch, step, 0)) for epoch in range(10) for step in range(10)]
-    numbers = SampleRandom(jobs, [50] * 100).uniform(count=6)
-    assert len(np.unique(numbers)) == numbers.size
-    assert np.abs(np.histogram(numbers, 10, (0, 1))[0] / numbers.size - 0.1).max() < 0.01
-    assert np.abs(np.corrcoef(np.hstack([numbers[1:], numbers[:-1]]).T) - np.eye(12)).max() < 0.06
 
 
 @pytest.mark.parametrize("offset", [0, 1e6])

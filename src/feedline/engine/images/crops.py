@@ -38,12 +38,12 @@ class Draw(NamedTuple):
 
     box: list[int]  # top, left, height and width
     flip: bool
-    vflip: bool
-    letterbox: list[int] | None  # the box into which the whole image is first fitted, if any
     light: Sequence[float]  # the factors of brightness and contrast
-    angle: float  # in degrees, anticlockwise
-    colour: Sequence[float]  # the factor of saturation, and the hue's shift in degrees
-    patch: Sequence[int]  # the box to erase
+    letterbox: list[int] | None  # the box into which the whole image is first fitted, if any
+    vflip: bool = False
+    angle: float = 0  # in degrees, anticlockwise
+    colour: Sequence[float] = (1, 0)  # the factor of saturation, and the hue's shift in degrees
+    patch: Sequence[int] = (0, 0, 0, 0)  # the box to erase
 
 
 @dataclass(frozen=True)
@@ -132,27 +132,21 @@ class Crops(Collate):
         Add any new random draw after the existing ones, or every seeded batch changes.
         """
         boxes = self.crop_boxes(shapes, random)
-        flips, vflips = ((random.uniform(count=2) < 0.5) & (self.flip, self.vflip)).T.tolist()
+        flips = (random.uniform()[:, 0] < 0.5) & self.flip
         lights = random.uniform(1 - self.jitter, 1 + self.jitter, 2)
-        angles = random.uniform(-self.rotate, self.rotate)[:, 0]
-        colours = random.uniform(-self.color, self.color, 2) * (1, HUE_DEGREES) + (1, 0)
         letterboxes: list[list[int] | None] = [None] * len(shapes)
         if self.pads and not self.stretches:
-            fitted = letterbox(shapes, self.shape, random.uniform(count=3) if self.random else None)
-            for at in np.flatnonzero(should_letterbox(shapes, self.shape)):
-                letterboxes[at] = fitted[at].tolist()
+            for at in np.flatnonzero(should_letterbox(shapes, self.shape)).tolist():
+                letterboxes[at] = letterbox(shapes[at], self.shape, random.generator_of(at) if self.random else None)
                 boxes[at] = 0, 0, *self.shape
-        columns = (
-            boxes.tolist(),
-            flips,
-            vflips,
-            letterboxes,
-            lights.tolist() if self.jitter else repeat((1, 1)),
-            angles.tolist(),
-            colours.tolist() if self.color else repeat((1, 0)),
-            self.erase_boxes(len(shapes), random).tolist() if self.erase else repeat((0, 0, 0, 0)),
-        )
-        return list(map(Draw._make, zip(*columns, strict=False)))
+        usual = boxes.tolist(), flips.tolist(), lights.tolist() if self.jitter else repeat((1, 1)), letterboxes
+        if not (self.vflip or self.rotate or self.color or self.erase):
+            return list(map(Draw, *usual))
+        vflips = (random.uniform()[:, 0] < 0.5) & self.vflip
+        angles = random.uniform(-self.rotate, self.rotate)[:, 0]
+        colours = random.uniform(-self.color, self.color, 2) * (1, HUE_DEGREES) + (1, 0)
+        patches = self.erase_boxes(len(shapes), random)
+        return list(map(Draw, *usual, *(values.tolist() for values in (vflips, angles, colours, patches))))
 
     def transform_image(self, image: Array, draw: Draw, out: Array) -> Array:
         """Crop, resize, flip and rotate one image. It is resampled at most once, into the buffer `out` `[H,W,C]`."""
@@ -236,18 +230,16 @@ class Crops(Collate):
         return np.where(fits[first][:, None], np.stack([heights[first], widths[first]], 1), largest).astype(np.int64)
 
 
-def letterbox(shapes: Array, shape: tuple[int, int], shares: Array | None = None) -> Array:
-    """Where images of heights and widths `[N,2]` lie once fitted into `shape`: `[N,4]` as top, left, height and width.
+def letterbox(own: Array, shape: tuple[int, int], random: np.random.Generator | None = None) -> list[int]:
+    """Where an image of height and width `own` lies once it is fitted into `shape`: top, left, height and width.
 
-    With `shares`, uniform numbers `[N,3]` as in training, each one's scale and position vary a little.
+    With `random`, as in training, its scale and position vary a little.
     """
-    zoom = (shape / shapes).min(axis=1, keepdims=True)
-    if shares is not None:
-        zoom *= 1 - (1 - MIN_ZOOM) * shares[:, :1]
-    sides = np.maximum(np.rint(shapes * zoom), 1).astype(np.int64)
-    room = shape - sides
-    corners = room // 2 if shares is None else (shares[:, 1:] * (room + 1)).astype(np.int64)
-    return np.hstack([corners, sides])
+    zoom = np.divide(shape, own).min() * (random.uniform(MIN_ZOOM, 1) if random else 1)
+    height, width = (max(1, round(side * zoom)) for side in own)
+    room = np.subtract(shape, (height, width))
+    top, left = random.integers(room + 1) if random else room // 2
+    return [top, left, height, width]
 
 
 def padded(image: Array, shape: tuple[int, int], mean: Sequence[float], box: list[int]) -> Array:

@@ -3,16 +3,18 @@
 import math
 import random
 import weakref
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from feedline.engine.digests import Array, digest, mix
+from feedline.engine.digests import Array, digest
 
 
 class Job(NamedTuple):
@@ -29,26 +31,30 @@ class Job(NamedTuple):
 
 
 class SampleRandom:
-    """A counter-based generator, with a stream for each of N samples, of which each job has one of `counts`.
+    """Draws for the N samples of several jobs, which have `counts` each, so that NumPy can work on all at once.
 
-    A sample's numbers depend only on its job's seed and its position in it, so many jobs can draw in one NumPy call.
+    Each job's numbers come from its own generator, and so do not depend on the others.
     """
 
     def __init__(self, jobs: Sequence[Job], counts: Sequence[int]) -> None:
-        seeds = np.array([digest(list(map(int, job.draw))) for job in jobs], np.uint64)
-        positions = np.arange(sum(counts)) - np.repeat(np.cumsum(counts) - counts, counts)
-        self.keys = mix(np.repeat(seeds, counts), positions)
-        self.drawn = 0
+        self.generators = [job.random() for job in jobs]
+        self.ends = list(accumulate(counts))
+        self.slices = [slice(end - count, end) for end, count in zip(self.ends, counts, strict=True)]
 
     def uniform(self, low: float = 0, high: float = 1, count: int = 1) -> Array:
         """Draw `[N,count]` numbers."""
-        bits = mix(self.keys[:, None], self.drawn + np.arange(count)) >> np.uint64(11)
-        self.drawn += count
-        return np.asarray(low + bits.astype(np.int64) * ((high - low) / 2**53))
+        shares = np.empty((self.ends[-1], count))
+        for generator, samples in zip(self.generators, self.slices, strict=True):
+            generator.random(out=shares[samples])
+        return low + (high - low) * shares
 
     def integers(self, ends: Array) -> Array:
         """Draw whole numbers from 0 up to, but not including, `ends` `[N,K]`."""
-        return np.asarray((self.uniform(count=ends.shape[1]) * ends).astype(np.int64))
+        each = zip(self.generators, self.slices, strict=True)
+        return np.concatenate([generator.integers(ends[samples]) for generator, samples in each])
+
+    def generator_of(self, sample: int) -> np.random.Generator:
+        return self.generators[bisect_right(self.ends, sample)]
 
 
 @contextmanager

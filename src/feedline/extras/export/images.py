@@ -34,7 +34,7 @@ def score_image(path: Path, model: Model) -> Array:
     pixels = covering(decoded(path, settings)[0], *(settings[name] for name in RESIZING))
     size = np.array(pixels.shape[:2])
     if settings["pads"] and should_letterbox(size[None], shape)[0]:
-        pixels = padded(pixels, shape, settings["mean"], letterbox(size[None], shape)[0])
+        pixels = padded(pixels, shape, settings["mean"], letterbox(size, shape))
     elif not settings["stretches"]:
         height, width = np.rint(min((size / shape).min(), 1) * np.array(shape)).clip(1, size).astype(int)
         top, left = np.rint((size - (height, width)) / 2).astype(int)
