@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -102,7 +103,7 @@ def can_fork(samples: int) -> bool:
 def process_map(work: Callable[[Job], Result], jobs: Iterable[Job], samples: int) -> Iterator[Result]:
     """Like `map`, but in forked processes if `can_fork(samples)`. It suits work that would contend for the GIL.
 
-    The jobs and results are pickled, but `work` is not. A DataLoader's workers do it, as they end with their parent.
+    The jobs and results are pickled, but `work` is not.
     """
     if not can_fork(samples):
         return map(work, jobs)
@@ -113,7 +114,7 @@ def process_map(work: Callable[[Job], Result], jobs: Iterable[Job], samples: int
         num_workers=min(cores(), MAX_PROCESSES, 2 * samples // MIN_SAMPLES_TO_FORK),
         prefetch_factor=4,
         collate_fn=lambda result: result,
-        worker_init_fn=_use_one_thread,
+        worker_init_fn=_start_worker,
         multiprocessing_context="fork",
         generator=torch.Generator(),  # or it would draw from the model's
     )
@@ -128,5 +129,13 @@ class _Work(Dataset[Result], Generic[Job, Result]):
         return self.work(job)
 
 
-def _use_one_thread(worker: int) -> None:
+def _start_worker(number: int) -> None:
     threadpool_limits(1, user_api="blas")
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """After a kill, a worker would wait for ever to send a result that is larger than its pipe."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -12,6 +12,7 @@ TAPS = 9
 MAX_DILATIONS = 12
 THRESHOLDS = 8  # for each kernel and dilation
 MAX_CHANNELS = 9  # that one kernel sums
+STEEPNESS = 1000
 CHUNK = 1 << 18  # responses that are pooled at a time, which stay in a CPU's cache
 
 
@@ -66,9 +67,10 @@ class MiniRocket(nn.Module):
             lowest = responses.masked_fill(~mask, torch.inf).amin(dim=2)
             responses = responses.masked_fill(~mask, -torch.inf)
             features += [_signed_log(lowest), _signed_log(responses.amax(dim=2))]
-            # Summing signs is several times as fast as counting booleans. Each step of padding gives -1.
-            for some in thresholds.split(thresholds_at_once):
-                signs = (responses[:, None] - some[..., None]).sign_().sum(dim=3, dtype=torch.float32)
+            # A steep ramp from -1 to 1 stands in for the sign, so that rounding tips no count. Padding gives -1.
+            responses = responses * STEEPNESS
+            for some in (thresholds * STEEPNESS).split(thresholds_at_once):
+                signs = (responses[:, None] - some[..., None]).clamp_(-1, 1).sum(dim=3, dtype=torch.float32)
                 features.append((signs.flatten(1) + input.shape[1]) / (2 * steps))
         return torch.cat(features, dim=1).to(input.dtype)
 

@@ -1,6 +1,7 @@
 """Work that is spread over processes, or done for many batches at once, gives what one process gives."""
 
 import os
+import subprocess
 import sys
 
 import numpy as np
@@ -76,3 +77,21 @@ def test_standardising_keeps_its_precision_far_from_zero(offset):
     values = (np.random.default_rng(0).normal(size=(20_000, 3)) + offset).astype(np.float32)
     mean, std = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
     np.testing.assert_allclose(Frames(mean, std).scaled(values), (values - mean) / std, atol=1e-5)
+
+
+KILLED = """
+import os, signal, time
+from feedline.engine.workers import process_map
+
+results = process_map(lambda job: bytes(1 << 20), range(100), samples=10_000)
+next(results)
+time.sleep(0.3)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@forks
+@pytest.mark.slow
+def test_no_worker_outlives_a_killed_parent():
+    """The workers hold the pipe of the output open, so reading it ends only when they have."""
+    assert subprocess.run([sys.executable, "-c", KILLED], capture_output=True, timeout=90).returncode == -9
