@@ -80,7 +80,7 @@ def find_shortcut(prepared: Prepared) -> Shortcut | None:
 
     fair = np.isin(names, metadata.fair)
     without = [_errors(fit.predictions, true) for fit in _fits(inputs[:, fair], labels, len(train))]
-    baseline = min([*without, _errors(_best_by_cell(np.zeros((len(true), 1)), true), true)], key=np.sum)
+    baseline = min([*without, _errors(_oracle_predictions(np.zeros((len(true), 1)), true), true)], key=np.sum)
     if prepared.target.name == "labels":  # judged together, where each number is judged by itself
         baseline = baseline.sum(axis=1, keepdims=True)
 
@@ -92,7 +92,7 @@ def find_shortcut(prepared: Prepared) -> Shortcut | None:
         return np.where(significant, errors.sum(axis=0) / np.maximum(baseline.sum(axis=0), 1e-12), 1)
 
     # No model beats a table of the validation rows' own labels. That settles most sets, with no need to fit one.
-    if error_left(_best_by_cell(inputs[len(train) :], true)).min() > MAX_ERROR_LEFT:
+    if error_left(_oracle_predictions(inputs[len(train) :], true)).min() > MAX_ERROR_LEFT:
         return None
     fit = min(_fits(inputs, labels, len(train)), key=lambda fit: error_left(fit.predictions).min())
     left = error_left(fit.predictions)
@@ -166,7 +166,7 @@ def _errors(predictions: Array, true: Array) -> Array:
     return np.asarray((predictions != true) * (true >= 0) / sizes[codes])[:, None]
 
 
-def _best_by_cell(inputs: Array, true: Array) -> Array:
+def _oracle_predictions(inputs: Array, true: Array) -> Array:
     """The predictions with the least error, of those that are equal for equal inputs."""
     cell = np.unique(inputs, axis=0, return_inverse=True)[1]
     if true.ndim == 2:

@@ -24,7 +24,7 @@ from feedline.engine.digests import Array, digest
 from feedline.engine.files import atomic_path
 
 ALIGN = 64  # each entry starts at a multiple of this many bytes
-SYNC_BYTES = 32 << 20
+SYNC_BYTES = 32 << 20  # the data file is flushed to the disk each time it has grown by this much
 RECIPES_KEPT = 2  # for each root: this one and the one before, so that two configs can take turns
 _ROOT_MARKER = "feedline-root"
 _temporary_recipes: ContextVar[Iterator[str] | None] = ContextVar("stand_in_recipes", default=None)

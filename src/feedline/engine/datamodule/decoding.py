@@ -82,7 +82,9 @@ class Local(Listed):
             recipe = recipe and f"{recipe} {target.recipe()}"
 
         runs_user_code = has_custom_read or own.has("read_target")
-        workers: Workers = "processes" if not runs_user_code else "threads" if module.num_workers != 0 else None
+        workers: Workers = "processes"
+        if runs_user_code:
+            workers = "threads" if module.num_workers != 0 else None
         build = partial(build_store, reader, parts, facts, recipe, module.cache_dir, module.root, workers=workers)
         store, unreadable = build()
         if recipe and is_stale(store, inputs, just_read):

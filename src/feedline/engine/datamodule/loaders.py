@@ -46,10 +46,10 @@ def choose_workers(module: ManagedData, dataset: BatchDataset, batch_sampler: Ba
 
 def _has_small_batches(dataset: BatchDataset, batch_sampler: BatchSampler) -> bool:
     rows = batch_sampler.rows
-    if not (len(rows) and dataset.collate.fewest_values and dataset.store.reads_views(rows)):
+    if not (len(rows) and dataset.collate.min_values_for_thread and dataset.store.reads_views(rows)):
         return False
     values = dataset.store.index["input"]["shape"][rows].clip(min=1).prod(axis=1).mean()
-    return bool(values * batch_sampler.batch_size < dataset.collate.fewest_values)
+    return bool(values * batch_sampler.batch_size < dataset.collate.min_values_for_thread)
 
 
 def uses_gpu(module: ManagedData) -> bool:

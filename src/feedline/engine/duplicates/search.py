@@ -80,7 +80,7 @@ class _Verifier:
             # Neighbours in the order of digests are as good as random pairs.
             baseline = median(difference(search.usual, 2 * n, 2 * n + 1) for n in range(BASELINE_PAIRS))
             threshold *= max(baseline, MIN_BASELINE)
-        if can_fork(_forkable(self.searched.store, len(pairs))):
+        if can_fork(_samples_to_fork_for(self.searched.store, len(pairs))):
             # Most comparisons fail. So a dry run in which all do asks for most of those that are needed.
             asked: dict[int, Pair] = {}
 
@@ -137,7 +137,7 @@ def _root(position: int, parent: dict[int, int]) -> int:
     return position
 
 
-def _forkable(store: Store, samples: int) -> int:
+def _samples_to_fork_for(store: Store, samples: int) -> int:
     """The amount of work to tell `process_map` of: none for a stream, whose connections do not survive a fork."""
     return samples if store.blocks is None else 0
 
@@ -168,7 +168,9 @@ def _descriptors(
         return described
 
     batches = [rows[chunk] for chunk in chunks]
-    results = process_map(describe, zip(batches, store.fetch_ahead(batches), strict=True), _forkable(store, len(new)))
+    results = process_map(
+        describe, zip(batches, store.fetch_ahead(batches), strict=True), _samples_to_fork_for(store, len(new))
+    )
     with tqdm(total=len(new), desc="Searching", unit="sample", delay=2, leave=False, disable=None) as progress:
         for chunk, described in zip(chunks, results, strict=True):
             descriptors.update(zip(chunk.tolist(), described, strict=True))

@@ -21,17 +21,17 @@ def _features(samples: list[Sample]) -> Array:
     """Colour layout on a 3x3 grid, colour quantiles, edge strength, graininess and aspect ratio."""
     count = len(samples)
     small = np.empty((count, SIDE, SIDE, 3), np.float32)
-    shapes = np.empty((count, 2))
+    grain_and_aspect = np.empty((count, 2))
     for at, sample in enumerate(samples):
         pixels = sample["input"]
         source = sample["thumbnail"] if sample["thumbnail"].size else pixels
         small[at] = cv2.resize(source, (SIDE, SIDE), interpolation=cv2.INTER_AREA).reshape(SIDE, SIDE, -1)
         strip = pixels[max(0, len(pixels) // 2 - 32) :][:64]
         grain = cv2.norm(cv2.Laplacian(strip, cv2.CV_16S), cv2.NORM_L1) / strip.size
-        shapes[at] = np.log1p(grain), pixels.shape[0] / pixels.shape[1]
+        grain_and_aspect[at] = np.log1p(grain), pixels.shape[0] / pixels.shape[1]
     red, green, blue = np.moveaxis(small, 3, 0)
     planes = np.stack([red + green + blue, red - green, red + green - 2 * blue], axis=1)
     layout = planes.reshape(count, 3, CELLS, SIDE // CELLS, CELLS, SIDE // CELLS).mean(axis=3).mean(axis=4)
     spread = np.sort(planes.reshape(count, 3, -1))[..., RANKS]
     edges = [np.abs(np.diff(planes, axis=axis)).mean(axis=(2, 3)) for axis in (2, 3)]
-    return np.hstack([part.reshape(count, -1) for part in (layout, spread, *edges, shapes)])
+    return np.hstack([part.reshape(count, -1) for part in (layout, spread, *edges, grain_and_aspect)])

@@ -19,9 +19,8 @@ _MASK_WORD = re.compile(r".*(mask|label|annot|segment|truth|trimap).*|segs?|gt|a
 
 def variety(image: Image.Image) -> float:
     """The entropy of the colours, in bits. A photo has six to ten."""
-    pixels = np.asarray(image.resize((32, 32), Image.Resampling.NEAREST)).reshape(1024, -1)
-    colours = pixels @ 256 ** np.arange(pixels.shape[1])
-    shares = np.unique(colours, return_counts=True)[1] / 1024
+    colours = image.resize((32, 32), Image.Resampling.NEAREST).getcolors(1024) or []
+    shares = np.array([count for count, _ in colours]) / 1024
     return float(-shares @ np.log2(shares))
 
 

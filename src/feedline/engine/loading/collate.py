@@ -36,7 +36,7 @@ class Collate:
 
     parts: ClassVar[tuple[str, ...]] = ("input",)  # the stored arrays to read for each sample
     most_workers: ClassVar[int] = 8  # more workers than this are no faster
-    fewest_values: ClassVar[int] = 0  # a batch with fewer is made sooner than a thread could hand it over
+    min_values_for_thread: ClassVar[int] = 0  # a smaller batch takes less time to make than to hand over
     runs_user_code = False  # user code holds the GIL and uses the global generators, so it never runs in threads
 
     def __init_subclass__(cls) -> None:
@@ -58,6 +58,11 @@ class Collate:
     def prepare(self, batches: list[Sequence[Sample]], jobs: list[Job]) -> list[Callable[[], Batch]]:
         """Return the calls that make several batches, in worker threads. Override this to vectorise across them."""
         return [partial(self, samples, job) for samples, job in zip(batches, jobs, strict=True)]
+
+    def copy_settings_from(self, wrapped: "Collate") -> None:
+        """For a collate that wraps another: read the same parts, and use workers in the same way."""
+        settings = "parts", "most_workers", "min_values_for_thread", "runs_user_code"
+        vars(self).update({name: getattr(wrapped, name) for name in settings})
 
     def single(self, samples: Sequence[Sample], job: Job) -> Batch:
         """Collate a job's one sample and drop the batch axis, for `dataset(split)`."""

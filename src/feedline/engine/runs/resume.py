@@ -10,6 +10,7 @@ from feedline.engine.datamodule.preparing import resumed
 from feedline.engine.errors import DataError, some
 from feedline.engine.evaluation.data_info import ours
 from feedline.engine.readers.tables import read_table
+from feedline.engine.runs.checkpoint import STORED_OPTIONS
 from feedline.engine.runs.cli import Cli
 
 # These options say where the data is and how it is loaded. They do not affect any batch.
@@ -42,7 +43,7 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[st
         raise DataError("A resumed run goes on in its own folder. Leave out --out.")
     now = cli.options()
     changed = ["seed"] if now["seed"] != run["options"]["seed"] else []
-    fixed = "optimizer", "lr_scheduler", "lr_scheduler_interval", "monitor", "monitor_mode"
+    fixed = [key for key in STORED_OPTIONS if key not in ("seed", "data", "model")]
     changed += [key for key in fixed if now[key] != run["options"].get(key)]
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))

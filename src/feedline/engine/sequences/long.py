@@ -37,8 +37,7 @@ class Windowed(Collate):
     geometry: str
 
     def __post_init__(self) -> None:
-        inherited = "parts", "most_workers", "fewest_values", "runs_user_code"
-        vars(self).update({name: getattr(self.inputs, name) for name in inherited})
+        self.copy_settings_from(self.inputs)
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         lengths = [len(sample["input"]) for sample in samples]

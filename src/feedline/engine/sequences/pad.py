@@ -64,7 +64,7 @@ class Frames(Collate):
     """
 
     most_workers: ClassVar[int] = 2
-    fewest_values: ClassVar[int] = 1 << 17
+    min_values_for_thread: ClassVar[int] = 1 << 17
     mean: Array
     std: Array
     bounds: Any = field(default=(-MAX_Z_SCORE, MAX_Z_SCORE), kw_only=True)
@@ -110,7 +110,7 @@ class Tokens(Collate):
     """
 
     most_workers: ClassVar[int] = 1
-    fewest_values: ClassVar[int] = 1 << 14
+    min_values_for_thread: ClassVar[int] = 1 << 14
     vocab_size: int
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:

@@ -49,8 +49,8 @@ class WithTargets(Collate):
     before: Callable[[Sample], Sample] = dict
 
     def __post_init__(self) -> None:
-        inherited = {name: getattr(self.inputs, name) for name in ("most_workers", "fewest_values", "runs_user_code")}
-        vars(self).update(inherited, parts=(*self.inputs.parts, "target"))
+        self.copy_settings_from(self.inputs)
+        vars(self).update(parts=(*self.inputs.parts, "target"))
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Any:
         return self.after(self.inputs(list(map(self.before, samples)), job), samples)

@@ -112,7 +112,7 @@ class Features:
         pending_bytes = 0
         last_write = time.monotonic()
         progress = tqdm(jobs, "Running the body", unit="batch", delay=0.5, leave=False, disable=None)
-        for rows, (keys, new, batch) in zip(progress, self._fed(jobs, known, bfloat16), strict=True):
+        for rows, (keys, new, batch) in zip(progress, self._prefetch_batches(jobs, known, bfloat16), strict=True):
             index["cache_key"][rows] = keys
             if new:
                 with torch.autocast(self.trainer.strategy.root_device.type, torch.bfloat16, enabled=bfloat16):
@@ -136,7 +136,9 @@ class Features:
         index[rows] = cached[positions]
         return LocalStore(index, PARTS, cache.file, cast(Reader, None))  # all that will be read is in the file
 
-    def _fed(self, jobs: list[Array], known: set[int], bfloat16: bool) -> Iterator[tuple[Array, list[int], Batch]]:
+    def _prefetch_batches(
+        self, jobs: list[Array], known: set[int], bfloat16: bool
+    ) -> Iterator[tuple[Array, list[int], Batch]]:
         """For each job: its rows' keys, the positions of those not `known`, and their batch. Threads work ahead."""
         device = self.trainer.strategy.root_device
 

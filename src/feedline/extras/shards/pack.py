@@ -15,7 +15,7 @@ import torch
 import xxhash
 from tqdm import tqdm
 
-from feedline.engine.cache import LocalStore
+from feedline.engine.cache import LocalStore, Sample
 from feedline.engine.cache.disk import save_arrays
 from feedline.engine.cache.user_code import UserCode
 from feedline.engine.core import Prepared
@@ -137,23 +137,11 @@ def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progre
         for chunk in np.array_split(rows, -(-len(rows) // CHUNK)):
             labels = prepared.labels[chunk].tolist() if has_classes else prepared.samples.texts("label", chunk)
             records = index[chunk]
-            for row, label, sample, record in zip(
-                chunk.tolist(), labels, store.read(chunk, parts), records, strict=True
-            ):
-                array = np.ascontiguousarray(sample["input"])
+            samples = store.read(chunk, parts)
+            for row, label, sample, record in zip(chunk.tolist(), labels, samples, records, strict=True):
                 members = bytearray()
                 _add_member(members, f"{row:09d}.{'cls' if has_classes else 'txt'}", str(label).encode())
-                end = _add_member(
-                    members, f"{row:09d}.npy", _npy_header(array.dtype.str, array.shape) + array.tobytes()
-                )
-                start = end - array.nbytes
-                if (target := sample.get("target")) is not None:
-                    end = _add_member(members, f"{row:09d}.target", target.tobytes())
-                    record["target_size"] = target.nbytes
-                    record["target_start"] = end - start - target.nbytes
-                if extra_name and (extra := sample[extra_name]).size:
-                    end = _add_member(members, f"{row:09d}.bin", extra.tobytes())
-                    record["extra"] = extra.nbytes
+                start, end = _add_sample(members, row, sample, extra_name, record)
                 record["start"] = offset + start
                 record["end"] = offset + end
                 record["span_check"] = xxhash.xxh3_64_intdigest(members[start:end])
@@ -162,6 +150,21 @@ def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progre
             progress.update(len(chunk))
         file.write(bytes(2 * tarfile.BLOCKSIZE))  # the end of the archive
         file.write(bytes(-file.tell() % tarfile.RECORDSIZE))
+
+
+def _add_sample(members: bytearray, row: int, sample: Sample, extra_name: str | None, record: Any) -> tuple[int, int]:
+    """Append a sample's arrays as tar members, note their sizes in `record`, and return their byte range."""
+    array = np.ascontiguousarray(sample["input"])
+    end = _add_member(members, f"{row:09d}.npy", _npy_header(array.dtype.str, array.shape) + array.tobytes())
+    start = end - array.nbytes
+    if (target := sample.get("target")) is not None:
+        end = _add_member(members, f"{row:09d}.target", target.tobytes())
+        record["target_size"] = target.nbytes
+        record["target_start"] = end - start - target.nbytes
+    if extra_name and (extra := sample[extra_name]).size:
+        end = _add_member(members, f"{row:09d}.bin", extra.tobytes())
+        record["extra"] = extra.nbytes
+    return start, end
 
 
 def _add_member(members: bytearray, name: str, content: bytes) -> int:

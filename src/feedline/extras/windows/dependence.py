@@ -10,8 +10,8 @@ from feedline.engine.targets.numbers import MAX_BINS
 from feedline.extras.windows.order import Order, changes
 from feedline.extras.windows.steps import Steps
 
-MIN_CORRELATION = 0.25  # between the labels' bends in two series at one time, for the series to move together
-MIN_BENDS = 30
+MIN_CORRELATION = 0.25  # of the labels' second differences in two series, for the series to move together
+MIN_SIGNS = 30
 ALL_BUT_CONSTANT = 0.9  # a share of the labels' variation that lies between the series
 SERIES_PER_BIN = 6  # of numbers, so that each bin can reach all three splits
 
@@ -75,13 +75,13 @@ def move_together(steps: Steps, clock: Array) -> bool:
     This is the correlation of the signs of their second differences, which a common trend, as from wear, leaves alone.
     """
     series = steps.order.series
-    bends = np.sign(np.diff(steps.answers[:, 0], n=2))
-    usable = ~np.isnan(bends) & (series[2:] == series[:-2]) & changes(clock)[2:]
-    if len(steps.order.starts) < 2 or np.count_nonzero(bends[usable]) < MIN_BENDS:
+    signs = np.sign(np.diff(steps.answers[:, 0], n=2))
+    usable = ~np.isnan(signs) & (series[2:] == series[:-2]) & changes(clock)[2:]
+    if len(steps.order.starts) < 2 or np.count_nonzero(signs[usable]) < MIN_SIGNS:
         return False
-    bends = bends[usable] - bends[usable].mean()
+    signs = signs[usable] - signs[usable].mean()
     moment = np.unique(clock[2:][usable], return_inverse=True)[1]
-    counts, sums, squares = (np.bincount(moment, weights) for weights in (None, bends, bends**2))
-    if np.count_nonzero(counts > 1) < MIN_BENDS:
+    counts, sums, squares = (np.bincount(moment, weights) for weights in (None, signs, signs**2))
+    if np.count_nonzero(counts > 1) < MIN_SIGNS:
         return False
     return bool(np.sum(sums**2 - squares) > MIN_CORRELATION * np.sum((counts - 1) * squares) > 0)
