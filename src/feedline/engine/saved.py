@@ -21,14 +21,11 @@ from lightning import LightningDataModule
 from torch import nn
 
 from feedline.engine.errors import DataError, cause, some
+from feedline.engine.legacy import with_moved_classes
 
 Module = TypeVar("Module")
 MAX_OPTION_LENGTH = 1000  # characters of one option. A longer one is data, such as a list of files, and is not stored.
 NOT_RESTORED = ("cache_dir", "pin_memory")  # these belong to the machine, so a checkpoint must not set them
-MOVED = {
-    "feedline.images.digits.": "feedline.data.digits.",
-    "feedline.sequences.strokes.": "feedline.data.digit_strokes.",
-}
 _load_yaml = get_loader("yaml")
 
 
@@ -41,7 +38,7 @@ set_loader("yaml", _load_value, exceptions=(yaml.YAMLError,))
 
 
 def class_at(path: str) -> Any:
-    """Import the object at a dotted path, following `MOVED`."""
+    """Import the object at a dotted path, also if it has moved since the path was stored."""
     module, _, name = with_moved_classes(path).rpartition(".")
     return getattr(import_module(module), name)
 
@@ -57,13 +54,6 @@ def own_class_at(path: str, base: type) -> Any:
     if not (isinstance(found, type) and issubclass(found, base)):
         raise DataError(f"{path} is not a subclass of {base.__name__}.")
     return found
-
-
-def with_moved_classes(text: str) -> str:
-    """Migrate the class paths that earlier releases stored in checkpoints, configs and manifests."""
-    for old, new in MOVED.items():
-        text = text.replace(old, new)
-    return text
 
 
 def refuse_classes(value: Any, place: str) -> None:

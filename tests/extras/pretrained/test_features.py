@@ -29,14 +29,14 @@ def save_body(seed=0):
 
 @pytest.fixture(autouse=True)
 def seen(monkeypatch):
-    """A list with an entry for each image that has gone through the body: whether it did so in bfloat16."""
+    """A list with an entry for each image that has gone through the backbone."""
     save_body()
     image_folders()
     seen, forward = [], timm.layers.PatchEmbed.forward
 
     def counted(self, batch):
         if 0 < batch.abs().max() < 1.01:  # unlike the made-up image that a network is tried on as it is built
-            seen.extend([torch.is_autocast_enabled("cpu")] * len(batch))
+            seen.extend(batch)
         return forward(self, batch)
 
     monkeypatch.setattr(timm.layers.PatchEmbed, "forward", counted)
@@ -102,16 +102,6 @@ def test_a_hook_of_the_users_datamodule_gets_the_images(seen):
     model = Pretrained(weights="weights")
     plain_trainer(max_epochs=2, limit_val_batches=0).fit(model, Mirrored("photos", **model.preprocessing))
     assert len(seen) == 2 * 20
-
-
-def test_bfloat16_is_for_training_rows_alone_and_only_if_it_changes_little(seen, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
-    monkeypatch.setattr(features, "FEWEST_FOR_BFLOAT16", 20)
-    monkeypatch.setattr(features, "TRIED", 4)
-    fit(seen)
-    assert (seen.count(True), seen.count(False)) == (20, 4 + 8)
-    monkeypatch.setattr(features, "MOST_ROUNDING", 1e-6)
-    assert fit(seen) == 20 - 4 and not any(seen)
 
 
 @pytest.mark.slow

@@ -16,10 +16,11 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from feedline.engine.errors import DataError, some
 from feedline.engine.files import DRAFTS, written
+from feedline.engine.legacy import migrate_run_options, migrate_saver_state
 from feedline.engine.loading.loader import Loader
 from feedline.engine.loading.nodes import together
 from feedline.engine.loading.trainer import checkpoint_of, logged_for_epoch, validates_next
-from feedline.engine.runs.monitor import Monitor, default_monitor, mode_of, monitor_of_callbacks
+from feedline.engine.runs.monitor import Monitor, default_monitor, monitor_of_callbacks
 from feedline.engine.runs.stops import Divergence, StoppedError, host_group, listen, signal_heard
 
 FORMAT = 1
@@ -64,7 +65,7 @@ class Saver(Checkpoint):
         self._hosts: Any = None
         self._due = False
         self._waiting: dict[Path, dict[str, Any]] = {}
-        self._rested = 0.0  # when it is time to write again
+        self._next_write = 0.0  # on the monotonic clock
 
     # A model may ask `trainer.checkpoint_callback` for these, as it would a ModelCheckpoint.
 
@@ -115,7 +116,6 @@ class Saver(Checkpoint):
         self._follow_training_monitor(trainer)
         if self.epoch is None:
             self.best_logged = self._latest_logged
-            self.divergence.before_saving(trainer)
             self._save(trainer, self.best)
         self._signal = self._signal or signal_heard(self._hosts)
         self._save_last(trainer)
@@ -133,12 +133,13 @@ class Saver(Checkpoint):
         return {"monitor": name, "mode": mode, "score": self.score, "epoch": self.epoch, "logged": self.best_logged}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """A resumed run keeps its monitor, or its scores could not be compared. Up to 0.2.0 no mode was stored."""
-        if name := state_dict["monitor"]:
-            self.monitor = Monitor(name, state_dict.get("mode") or str(mode_of(name)))
-        self.score = state_dict["score"]
-        self.epoch = state_dict["epoch"]
-        self.best_logged = state_dict.get("logged", {})
+        """A resumed run keeps its monitor, or its scores could not be compared."""
+        state = migrate_saver_state(state_dict)
+        if state["monitor"]:
+            self.monitor = Monitor(state["monitor"], state["mode"])
+        self.score = state["score"]
+        self.epoch = state["epoch"]
+        self.best_logged = state["logged"]
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
@@ -159,7 +160,7 @@ class Saver(Checkpoint):
             return
         score = trainer.strategy.broadcast(value if self.monitor.mode == "max" else -value)
         if score >= self.score:  # of equals the later, which has trained for longer
-            self.divergence.before_saving(trainer)
+            self.divergence.before_saving(trainer)  # now, so that a diverged epoch never counts as the best
             self.score = score
             self.epoch = trainer.current_epoch
             self.best_logged = self._latest_logged
@@ -179,13 +180,13 @@ class Saver(Checkpoint):
             )
 
     def _save_last(self, trainer: Trainer) -> None:
-        self.divergence.before_saving(trainer)
         self._save(trainer, self.last)
         self._due = False
         if self._signal:
             raise StoppedError(self._signal)
 
     def _save(self, trainer: Trainer, path: Path) -> None:
+        self.divergence.before_saving(trainer)
         state = checkpoint_of(trainer)
         with together(trainer, long=False):
             if trainer.is_global_zero:
@@ -197,7 +198,7 @@ class Saver(Checkpoint):
         loader = trainer.train_dataloader
         on_cached_features = isinstance(loader, Loader) and loader.substitute is not None
         urgent = not on_cached_features or self._due or self._signal
-        if urgent or (path == self.last and time.monotonic() > self._rested):
+        if urgent or (path == self.last and time.monotonic() > self._next_write):
             self._waiting[path] = state
             self._write()
         else:
@@ -209,7 +210,7 @@ class Saver(Checkpoint):
         began = time.monotonic()
         for path in filter(self._waiting.__contains__, (self.best, self.last)):
             write(self._waiting.pop(path), path)
-        self._rested = began + (time.monotonic() - began) / WRITING_SHARE
+        self._next_write = began + (time.monotonic() - began) / WRITING_SHARE
 
 
 def write(checkpoint: dict[str, Any], path: Path) -> None:
@@ -231,4 +232,5 @@ def load(path: Path) -> dict[str, Any]:
         ) from None
     if version != FORMAT:
         raise DataError(f"{path} has format {version}, and this Feedline reads format {FORMAT}. Use a newer Feedline.")
+    checkpoint["feedline"]["options"] = migrate_run_options(checkpoint["feedline"]["options"])
     return dict(checkpoint)

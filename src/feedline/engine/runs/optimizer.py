@@ -66,7 +66,7 @@ def _one_cycle(arguments: dict[str, Any], interval: str | None, trainer: Trainer
             f"OneCycleLR would end after {total:,} of the run's {needed:,} {interval}s. Leave out total_steps, epochs "
             "and steps_per_epoch, and it fits the run."
         )
-    return arguments, interval if total >= needed else "epoch"  # as 0.2.0 ran it
+    return arguments, interval
 
 
 def _instantiate(choice: dict[str, Any], first_argument: Any) -> Any:

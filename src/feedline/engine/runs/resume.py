@@ -41,10 +41,9 @@ def open_run(cli: Cli, data: LightningDataModule, trainer: Trainer, run: dict[st
     """
     if cli.config.out not in (None, cli.config.resume):
         raise DataError("A resumed run goes on in its own folder. Leave out --out.")
+    cli.config.lr_scheduler_interval = cli.config.lr_scheduler_interval or run["options"]["lr_scheduler_interval"]
     now = cli.options()
-    changed = ["seed"] if now["seed"] != run["options"]["seed"] else []
-    fixed = [key for key in STORED_OPTIONS if key not in ("seed", "data", "model")]
-    changed += [key for key in fixed if now[key] != run["options"].get(key)]
+    changed = [key for key in STORED_OPTIONS if key not in ("data", "model") and now[key] != run["options"][key]]
     for key in ("data", "model"):
         before, after = (options[key].get("init_args", {}) for options in (run["options"], now))
         # An option that the run lacks may be newer than the run, so it counts only if it was typed.

@@ -18,7 +18,7 @@ from feedline.engine.cache import Decoded, LocalStore, Store, describe, new_inde
 from feedline.engine.cache.disk import Cache, open_cache
 from feedline.engine.cache.readers import Reader
 from feedline.engine.core import DecodedDataset
-from feedline.engine.digests import Array, digest, digest_each, find, mix
+from feedline.engine.digests import Array, digest, digest_each, find
 from feedline.engine.files import WriteError, writing_to
 from feedline.engine.loading.collate import Batch, BatchDataset
 from feedline.engine.loading.job import Job
@@ -35,9 +35,6 @@ MAX_THREADS = 8  # that make batches for a GPU
 PENDING_SECONDS = 60  # new features are written to the cache after this long,
 PENDING_BYTES = 256 << 20  # or once they take this much memory
 BACKBONES_KEPT = 4  # backbones whose features are kept for each data root
-TRIED = 16  # rows on which bfloat16 is compared with float32
-FEWEST_FOR_BFLOAT16 = 200  # rows
-MOST_ROUNDING = 0.1  # the largest bfloat16 error, relative to the spread of the features between rows
 
 
 @dataclass(frozen=True)
@@ -47,14 +44,14 @@ class Features:
     A row's key is the hash of the tensor that the backbone is fed, so it covers the content and all preprocessing.
     """
 
-    body: Callable[[Batch], list[torch.Tensor]]  # runs the backbone, and returns each row's features
+    backbone: Callable[[Batch], list[torch.Tensor]]  # runs the backbone, and returns each row's features
     recipe: str  # all else that they depend on: the weights, the architecture and the code
     batches: BatchDataset  # with no augmentation
     decoded: DecodedDataset
     options: Options
     trainer: Trainer
 
-    def of(self, rows: Array, bfloat16: bool = False) -> Store:
+    def of(self, rows: Array) -> Store:
         """Return a store whose `input` is the features of each of these rows. Those not yet cached are computed."""
         jobs = self._jobs(rows)
         trainer = self.trainer
@@ -62,25 +59,11 @@ class Features:
             folder = self.options.cache_dir / "features"
             with together(trainer):  # the processes of a machine share the work, and then each finds all of it done
                 if trainer.num_devices > 1:
-                    self._try_to_fill(folder, jobs[trainer.local_rank :: trainer.num_devices], bfloat16)
-            if store := self._try_to_fill(folder, jobs, bfloat16):
+                    self._try_to_fill(folder, jobs[trainer.local_rank :: trainer.num_devices])
+            if store := self._try_to_fill(folder, jobs):
                 return store
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:  # the open file outlasts its name
-            return self._fill(Path(temporary), jobs, bfloat16)
-
-    def suit_bfloat16(self, rows: Array) -> bool:
-        """Whether bfloat16 is faster on this hardware, with an error that is small beside the spread between rows."""
-        device = self.trainer.strategy.root_device.type
-        native = torch.cuda.is_bf16_supported(including_emulation=False) if device == "cuda" else False
-        native = native or (device == "cpu" and torch.cpu._is_avx512_bf16_supported())
-        faster = self.trainer.strategy.reduce_boolean_decision(native)  # on all machines
-        if not faster or self.trainer.precision != "32-true" or len(rows) < FEWEST_FOR_BFLOAT16:
-            return False
-        if self.options.fold:  # each row is scored in one of the folds, for which it is needed in full precision
-            return False
-        rows = rows[:: len(rows) // TRIED][:TRIED]
-        exact, rounded = (stacked(self.of(rows, bfloat16), rows) for bfloat16 in (False, True))
-        return bool((rounded - exact).norm() < MOST_ROUNDING * (exact - exact.mean(dim=0)).norm())
+            return self._fill(Path(temporary), jobs)
 
     def _jobs(self, rows: Array) -> list[Array]:
         """Divide rows into batches. Rows of similar length go together, as do those that a stream reads together."""
@@ -94,14 +77,14 @@ class Features:
         batch_number = np.cumsum(np.maximum(lengths[order], BATCH_STEPS // 128)) // (BATCH_STEPS * factor)
         return np.split(rows[order], np.flatnonzero(np.diff(batch_number)) + 1)
 
-    def _try_to_fill(self, folder: Path, jobs: list[Array], bfloat16: bool) -> Store | None:
+    def _try_to_fill(self, folder: Path, jobs: list[Array]) -> Store | None:
         try:
-            return self._fill(folder, jobs, bfloat16)
+            return self._fill(folder, jobs)
         except WriteError as error:
-            log.warning(f"The body's features are not kept for later runs. {error}")
+            log.warning(f"The backbone's features are not kept for later runs. {error}")
             return None
 
-    def _fill(self, folder: Path, jobs: list[Array], bfloat16: bool) -> Store:
+    def _fill(self, folder: Path, jobs: list[Array]) -> Store:
         """Run the backbone on the rows that the cache in `folder` lacks, and return a store of all the jobs' rows."""
         index = new_index(len(self.decoded.samples), PARTS, [])
         store = self.decoded.store
@@ -111,12 +94,11 @@ class Features:
         pending: dict[int, bytes] = {}
         pending_bytes = 0
         last_write = time.monotonic()
-        progress = tqdm(jobs, "Running the body", unit="batch", delay=0.5, leave=False, disable=None)
-        for rows, (keys, new, batch) in zip(progress, self._prefetch_batches(jobs, known, bfloat16), strict=True):
+        progress = tqdm(jobs, "Running the backbone", unit="batch", delay=0.5, leave=False, disable=None)
+        for rows, (keys, new, batch) in zip(progress, self._prefetch_batches(jobs, known), strict=True):
             index["cache_key"][rows] = keys
             if new:
-                with torch.autocast(self.trainer.strategy.root_device.type, torch.bfloat16, enabled=bfloat16):
-                    features = self.body(batch)
+                features = self.backbone(batch)
                 blobs = describe(index, rows[new].tolist(), [Decoded({"input": one.numpy()}, {}) for one in features])
                 pending.update(zip(rows[new].tolist(), blobs, strict=True))
                 pending_bytes += sum(map(len, blobs))
@@ -132,19 +114,17 @@ class Features:
         positions = find(index["cache_key"][rows], cached["cache_key"])
         if positions.min(initial=0) < 0:
             cache.file.close()
-            raise WriteError(f"{folder} was emptied while the body ran.")
+            raise WriteError(f"{folder} was emptied while the backbone ran.")
         index[rows] = cached[positions]
         return LocalStore(index, PARTS, cache.file, cast(Reader, None))  # all that will be read is in the file
 
-    def _prefetch_batches(
-        self, jobs: list[Array], known: set[int], bfloat16: bool
-    ) -> Iterator[tuple[Array, list[int], Batch]]:
+    def _prefetch_batches(self, jobs: list[Array], known: set[int]) -> Iterator[tuple[Array, list[int], Batch]]:
         """For each job: its rows' keys, the positions of those not `known`, and their batch. Threads work ahead."""
         device = self.trainer.strategy.root_device
 
         def prepare(job: Job) -> tuple[Array, list[int], Batch]:
             batch = self.batches.make(job)
-            keys = mix(digest_each(row.numpy() for row in whole_rows(batch)), bfloat16)
+            keys = digest_each(row.numpy() for row in whole_rows(batch))
             new = [at for at, key in enumerate(keys.tolist()) if key not in known]
             batch = {name: values[new] for name, values in batch.items()}
             if device.type == "cuda":

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import nn
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from feedline.engine.cache import Store
@@ -122,7 +121,7 @@ class Transfer(Classifier):
         batch = plugin.convert_input(
             {name: values.to(self.device, non_blocking=True) for name, values in batch.items()}
         )
-        with plugin.forward_context(), _OneDnn():
+        with plugin.forward_context():
             made = self.pretrained.features(self.net.eval(), batch)
         for layer, mode in modes.items():
             layer.training = mode
@@ -174,16 +173,14 @@ class ServeFeatures(Callback):
         training = loader.sampler.batch_sampler.shuffle
         if training and model.pretrained.is_augmented(data):
             if model.trainer.is_global_zero:
-                log.warning("The training rows are augmented, so the frozen body runs on them in every epoch.")
+                log.warning("The training rows are augmented, so the frozen backbone runs on them in every epoch.")
             return
         unaugmented: Any = data.for_training().batches("val") if training else loader.dataset
         dense = model.sizes["dense"]
 
         @cache
         def store() -> Store:
-            features = model.features(data, unaugmented)
-            # Held-out rows are scored as `predict` would see them, in full precision.
-            return features.of(rows, training and features.suit_bfloat16(rows))
+            return model.features(data, unaugmented).of(rows)
 
         def batches(sampler: JobSampler) -> Iterator[Batch]:
             sampler = copy.copy(sampler)
@@ -192,16 +189,6 @@ class ServeFeatures(Callback):
             return map(partial(_batch, unaugmented, store(), dense), sampler)
 
         loader.substitute = batches if len(rows) else None
-
-
-class _OneDnn(TorchFunctionMode):
-    """Linear layers by oneDNN. For float32, torch would choose MKL, which is far slower on AMD's processors."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        suits = func is nn.functional.linear and args[0].is_cpu and args[0].dtype == torch.float32
-        if suits and torch.backends.mkldnn.is_available() and not torch.is_autocast_enabled("cpu"):
-            return func(args[0].to_mkldnn(), *args[1:], **kwargs or {}).to_dense()
-        return func(*args, **kwargs or {})
 
 
 def _batch(inputs: BatchDataset, store: Store, dense: bool, job: Job) -> Batch:

@@ -84,10 +84,8 @@ class SequenceTransfer(Transfer):
             return
         prepared = datamodule_of(self).for_training()
         rows = prepared.rows_in("train")
-        features = self.features(datamodule_of(self), prepared.batches("val"))
-        bfloat16 = features.suit_bfloat16(rows)
         rows = rows[:: -(-len(rows) // MOST_FITTED)]
-        store = features.of(rows, bfloat16)
+        store = self.features(datamodule_of(self), prepared.batches("val")).of(rows)
         net.head.fit(torch.cat([stacked(store, row)[0] for row in rows[:, None]]).to(self.device))
 
 
