@@ -12,7 +12,6 @@ from makers import trainer as plain_trainer
 
 from feedline import ImageDataModule, Pretrained
 from feedline.engine.runs import checkpoint
-from feedline.extras.pretrained import features
 
 timm = pytest.importorskip("timm")
 VIT = {"img_size": 16, "patch_size": 8, "embed_dim": 16, "depth": 2, "num_heads": 1}

@@ -12,16 +12,12 @@ from feedline.extras.benchmark.turns import Epoch, Setting, compare, epoch_of
 
 
 def measure(setting: Setting) -> None:
-    options = {"batch_size": setting.batch_size, "cache_dir": setting.scratch, **setting.data}
-    module, noisy = (AudioDataModule(setting.root, hiss=hiss, **options) for hiss in (False, True))
-    module.setup("fit")
-    noisy.setup("fit")
+    module, noisy = (AudioDataModule(hiss=hiss, **setting.module_options | setting.data) for hiss in (False, True))
     epochs = {"Feedline": epoch_of(module.train_dataloader())} | plain(module, setting)
     if find_spec("lhotse"):
         epochs |= _lhotse(module, setting)
-    compare(
-        "Clips as padded log-mel frames", epochs | {"Feedline, with hiss": epoch_of(noisy.train_dataloader())}, setting
-    )
+    epochs["Feedline, with hiss"] = epoch_of(noisy.train_dataloader())
+    compare("Clips as padded log-mel frames", epochs, setting)
 
 
 def _lhotse(module: AudioDataModule, setting: Setting) -> dict[str, Epoch]:

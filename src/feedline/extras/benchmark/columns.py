@@ -30,15 +30,12 @@ class WithSampler(WithColumns):
 
 
 def measure(setting: Setting) -> None:
-    options: dict[str, Any] = {"root": setting.root, "size": setting.size, "scale": (0.5, 1), "flip": True}
-    options |= {"batch_size": setting.batch_size, "num_workers": setting.workers, "cache_dir": setting.scratch}
-    options["normalize"] = "device"
+    options = setting.module_options | {"size": setting.size, "num_workers": setting.workers, "normalize": "device"}
+    options |= {"scale": (0.5, 1), "flip": True}
     modules = {
         "Feedline": WithColumns(**options),
         "with feature_columns": WithColumns(feature_columns=[*(f"x{n}" for n in range(NUMBERS)), "site"], **options),
         "with a train_sampler": WithSampler(**options),
     }
-    for module in modules.values():
-        module.setup("fit")
     contenders = {name: epoch_of(module.train_dataloader()) for name, module in modules.items()}
     compare("Resized crop and flip, as uint8", contenders, setting)

@@ -5,12 +5,9 @@ import logging
 import tempfile
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 import yaml
-from PIL import Image
 
 from feedline.engine.errors import DataError
 from feedline.engine.program import COMMANDS
@@ -20,6 +17,7 @@ from feedline.extras.benchmark.speed import COMPARISONS
 from feedline.extras.benchmark.turns import Setting
 
 PARTS = ["speed", "growth", "arrays", "columns", "texts", "clips", *filter(has_extra, ("shards", "windows"))]
+NOISE_PHOTOS = 2000  # for `--only gpu` with no root. Once they are decoded, their content does not change the speed.
 
 
 def main(arguments: list[str]) -> None:
@@ -39,33 +37,19 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--turns", type=int, default=7, help="For every loader.")
     parser.add_argument("--seconds", type=float, default=1.0, help="The least length of a turn.")
     parser.add_argument("--counts", type=int, nargs="+", default=[10_000, 100_000], help="The sizes of made-up sets.")
-    options: dict[str, Any] = vars(parser.parse_args(arguments))
-    options |= {name: tuple(options[name]) for name in ("only", "counts")}
-    root, part, mixed = (options.pop(name) for name in ("root", "part", "mixed"))
-    made_up = root is None and options["only"] == ("gpu",)
-    if made_up and not torch.cuda.is_available():
+    setting = parser.parse_args(arguments, Setting())
+    on_noise = not setting.root and setting.only == ["gpu"]
+    if on_noise and not torch.cuda.is_available():
         raise DataError("There is no GPU to measure.")
-    if (
-        not (part in ("windows", "arrays") or made_up or (root and root.exists()))
-        or min(options["workers"], options["turns"]) < 1
-    ):
-        raise DataError(f"{root} must be the data to measure on, and workers and turns at least 1.")
+    has_data = on_noise or setting.part in ("windows", "arrays") or (setting.root and setting.root.exists())
+    if not has_data or min(setting.workers, setting.turns) < 1:
+        raise DataError(f"{setting.root} must be the data to measure on, and workers and turns at least 1.")
     logging.getLogger("feedline").setLevel(logging.ERROR)
     Path(".cache").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=".cache") as name:  # on the disk that a real cache would use
-        scratch = Path(name).absolute()
-        root = _write_noise(scratch / "noise", options["size"]) if made_up else root
-        if mixed > 0:
-            write_crops(root, scratch / "mixed", mixed, mixed=True)
-        setting = Setting(scratch / "mixed" if mixed > 0 else root, scratch, **options)
-        import_module(f"feedline.extras.benchmark.{part}").measure(setting)
-
-
-def _write_noise(folder: Path, size: int, count: int = 2000) -> Path:
-    """Two class folders of made-up photos. Once they are decoded, their content makes no difference to the speed."""
-    random = np.random.default_rng(0)
-    for number in range(count):
-        path = folder / str(number % 2) / f"{number}.jpg"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(random.integers(0, 256, (16, 16, 3), np.uint8)).resize((size * 4 // 3, size)).save(path)
-    return folder
+        setting.scratch = Path(name).absolute()
+        if on_noise or setting.mixed > 0:
+            folder = setting.scratch / "mixed"
+            write_crops(setting.root, folder, setting.mixed or NOISE_PHOTOS, mixed=True)
+            setting.root = folder
+        import_module(f"feedline.extras.benchmark.{setting.part}").measure(setting)

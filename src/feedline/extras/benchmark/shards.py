@@ -30,9 +30,7 @@ def measure(setting: Setting) -> None:
     for count in setting.counts:
         files, shards = (setting.scratch / f"{count}-{name}" for name in ("files", "shards"))
         growth.write_crops(setting.root, files, count)
-        small = ImageDataModule(files, size=64, cache_dir=None)
-        small.setup("fit")
-        pack(small, {"size": 64}, shards, 50 * 10**6)
+        pack(ImageDataModule(files, size=64, cache_dir=None), {"size": 64}, shards, 50 * 10**6)
         size = sum(path.stat().st_size for path in shards.iterdir()) / 2**20
         growth.show(f"{count:,} samples in {size:,.0f} MiB of shards", _memory, shards)
 

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any
 
 import torch
@@ -41,30 +42,26 @@ def measure(setting: Setting) -> None:
 
 def feedline(setting: Setting, work: Work, **changes: Any) -> ImageDataModule:
     """An `ImageDataModule`, set up for the workload, that trains on all the images as the other loaders do."""
-    options: dict[str, Any] = {"size": setting.size, "normalize": "loader" if work.floats else "device"}
-    options |= {"batch_size": setting.batch_size, "num_workers": setting.workers, "pin_memory": False}
-    options |= {"cache_dir": setting.scratch / "cache", "val_fraction": 0, "test_fraction": 0}
+    options = setting.module_options | {"size": setting.size, "normalize": "loader" if work.floats else "device"}
+    options |= {"num_workers": setting.workers, "pin_memory": False, "val_fraction": 0, "test_fraction": 0}
     steps = {} if "train_transform" in changes else work.options
-    module = ImageDataModule(setting.root, **steps | options | changes)
-    module.setup("fit")
-    return module
+    return ImageDataModule(**steps | options | changes)
 
 
 def _beside_peers(setting: Setting, name: str) -> dict[str, Epoch]:
     """An epoch of one workload for Feedline, and for each installed loader that is compared on it."""
     work = WORKS[name]
-    epochs = {"Feedline": epoch_of(feedline(setting, work).train_dataloader())}
+    module = feedline(setting, work)
+    epochs = {"Feedline": epoch_of(module.train_dataloader())}
     if name == "bytes":
-        epochs["bare loop"] = peers.bare_loop(setting, work)
+        epochs["bare loop"] = peers.bare_loop(setting, work, module)
     if name in ("bytes", "floats") and find_spec("ffcv"):
         epochs["FFCV"] = epoch_of(peers.ffcv(setting, work))
     if name == "floats" and find_spec("turboloader"):
         epochs["TurboLoader"] = epoch_of(peers.turboloader_warm(setting, work))
     if name == "strong" and find_spec("albumentations"):
         epochs["Albumentations"] = epoch_of(peers.albumentations(setting, work))
-        epochs["the same, decoded"] = epoch_of(peers.albumentations(setting, work, from_files=False))
-    if name != "strong" and find_spec("litdata"):
-        epochs["LitData"] = epoch_of(peers.litdata(setting, work))
+        epochs["the same, decoded"] = epoch_of(peers.albumentations(setting, work, peers.decoded(module).get))
     return epochs | {"ImageFolder": epoch_of(peers.image_folder(setting, work))}
 
 
@@ -90,16 +87,15 @@ def _cold(setting: Setting, epochs: int) -> dict[str, Epoch]:
 def _user_transform(setting: Setting, work: Work) -> dict[str, Epoch]:
     """An epoch with a torchvision `train_transform`, for Feedline and for `ImageFolder`."""
     eval_transform = v2.Compose([v2.ToImage(), v2.CenterCrop(setting.size), v2.ToDtype(torch.float32, scale=True)])
-    transforms = {"train_transform": work.pipeline(setting), "eval_transform": eval_transform}
-    own = feedline(setting, work, **transforms)
+    own = feedline(setting, work, train_transform=work.pipeline(setting), eval_transform=eval_transform)
     return {"Feedline": epoch_of(own.train_dataloader()), "ImageFolder": epoch_of(peers.image_folder(setting, work))}
 
 
 def _on_gpu(module: ImageDataModule) -> dict[str, Epoch]:
     """Training epochs fed by Feedline and, as an upper bound, by batches that are already on the GPU."""
+    loader = module.train_dataloader()
     net = SmallCNN(3, min(module.make_modality().sides), module.num_classes).cuda()
     optimizer = torch.optim.AdamW(net.parameters())
-    loader = module.train_dataloader()
 
     def moved(batch: dict[str, torch.Tensor]) -> Any:
         return module.on_after_batch_transfer({key: values.cuda(non_blocking=True) for key, values in batch.items()}, 0)
@@ -114,5 +110,5 @@ def _on_gpu(module: ImageDataModule) -> dict[str, Epoch]:
         torch.cuda.synchronize()
         return rows
 
-    resident = [moved(batch) for batch, _ in zip(loader, range(100), strict=False)]
+    resident = list(map(moved, islice(loader, 100)))
     return {"Feedline": lambda: train(map(moved, loader)), "already on the device": lambda: train(resident)}

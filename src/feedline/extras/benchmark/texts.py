@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader
 
 from feedline.data.sequences import SequenceDataModule
 from feedline.data.text import TextDataModule
@@ -12,20 +11,15 @@ from feedline.extras.benchmark.turns import Epoch, Setting, compare, epoch_of
 
 
 def measure(setting: Setting) -> None:
-    module = TextDataModule(setting.root, batch_size=setting.batch_size, cache_dir=setting.scratch, **setting.data)
-    module.setup("fit")
+    module = TextDataModule(**setting.module_options | setting.data)
     compare("Texts as padded ids", {"Feedline": epoch_of(module.train_dataloader())} | plain(module, setting), setting)
 
 
 def plain(module: SequenceDataModule, setting: Setting) -> dict[str, Epoch]:
     """Loaders of a list of the module's finished training samples, with workers and without. They only pad."""
     dataset: Any = module.dataset("train")
-    samples: Any = [(sample["input"].clone(), int(sample["label"])) for sample in dataset]
-    epochs = {}
-    for workers in (0, setting.workers):
-        options: dict[str, Any] = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": _pad}
-        epochs[f"DataLoader, {workers} workers"] = epoch_of(DataLoader(samples, setting.batch_size, True, **options))
-    return epochs
+    samples = [(sample["input"].clone(), int(sample["label"])) for sample in dataset]
+    return setting.plain_epochs("DataLoader", samples, collate_fn=_pad)
 
 
 def _pad(samples: list[tuple[torch.Tensor, int]]) -> tuple[torch.Tensor, ...]:
