@@ -190,3 +190,39 @@ def test_a_run_that_stopped_before_any_validation_loads_with_its_temperature():
     chosen = torch.load(path)["chosen"]
     assert chosen["temperature"] != 1
     assert feedline.load(path).model.calibration == feedline.Classifier.load_from_checkpoint(path).calibration == chosen
+
+
+def scheduler_steps(run):
+    return torch.load(Path(run, "checkpoints/last.ckpt"))["lr_schedulers"][0]["last_epoch"]
+
+
+CYCLIC = ["--lr_scheduler", "CyclicLR", "--lr_scheduler.base_lr", 0.001, "--lr_scheduler.max_lr", 0.01]
+
+
+@pytest.mark.parametrize(
+    ("options", "moves"),
+    [
+        (CYCLIC, 12),
+        ([*CYCLIC, "--lr_scheduler_interval", "epoch"], 4),
+        (["--lr_scheduler", "StepLR", "--lr_scheduler.step_size", 2], 4),
+        (["--lr_scheduler", "StepLR", "--lr_scheduler.step_size", 2, "--lr_scheduler_interval", "step"], 12),
+    ],
+)
+def test_a_scheduler_moves_at_its_interval(options, moves):
+    image_folders()
+    assert scheduler_steps(train("--trainer.max_epochs", 4, *options)) == moves
+
+
+def test_a_run_from_before_the_interval_option_resumes_by_epochs(monkeypatch):
+    Path("mine.py").write_text(DYING), image_folders()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setenv("DIE_AT", "7")
+        train(*LOGGED, *CYCLIC, "--lr_scheduler_interval", "epoch")
+    config, last = Path("run/config.yaml"), Path("run/checkpoints/last.ckpt")
+    config.write_text(config.read_text().replace("lr_scheduler_interval: epoch\n", ""))
+    saved = torch.load(last)
+    del saved["feedline"]["options"]["lr_scheduler_interval"]
+    torch.save(saved, last)
+    assert "lr_scheduler_interval" not in config.read_text()
+    command("train", "--resume", "run")
+    assert scheduler_steps("run") == 4

@@ -2,11 +2,11 @@
 
 from feedline.engine.audit.run import audit_in_full
 from feedline.engine.evaluation.data_info import ours
-from feedline.engine.report.page import write_report
 from feedline.engine.runs import folder, summary
 from feedline.engine.runs.data import prepared_for
 from feedline.engine.runs.destination import add_training_arguments
 from feedline.engine.runs.line import Line
+from feedline.engine.runs.results import Report
 from feedline.engine.runs.warm_start import WarmStart, new_cli
 
 NO_FAULT = "No fault was found in the splits, in evaluation or among the workers."
@@ -25,8 +25,9 @@ def main(arguments: list[str]) -> None:
         faults = audit.faults()
         data.cautions[:0] = [*faults, *audit.omissions()]
         data.details += [] if faults else [NO_FAULT]
-    folder.claim(out, cli.options())
+    options = cli.options()
+    folder.claim(out, options)
     with folder.cleared_if_unwritten(out):
         data.write_split(out)
-        write_report(out, data.name, data.cautions, data.report())
+        Report(data, data.cautions, options).write(out)
     summary.show([*summary.about_shortcut(data), *summary.about_data(data, data.cautions)], out)

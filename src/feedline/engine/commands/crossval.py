@@ -9,12 +9,11 @@ from jsonargparse import ArgumentParser
 from feedline.engine.datamodule.preparing import review
 from feedline.engine.errors import DataError, counted
 from feedline.engine.evaluation.scorer import metrics_of, pooled
-from feedline.engine.report.page import write_report
 from feedline.engine.runs import folder, predictions, summary
 from feedline.engine.runs.data import PreparedData, must_be_ours, opened
 from feedline.engine.runs.destination import Destination, add_training_arguments
 from feedline.engine.runs.line import Line
-from feedline.engine.runs.results import reviewed
+from feedline.engine.runs.results import Report
 from feedline.engine.runs.scores import Scores
 from feedline.engine.runs.warm_start import WarmStart, new_cli
 from feedline.engine.split.assign import TEST_PART
@@ -64,7 +63,8 @@ def _conclude(out: Path, options: dict[str, Any], folds: list[PreparedData], fol
     data = folds[0]
     lines = [_about_fold(number, scores) for number, scores in enumerate(fold_scores)]
     whole = Scores(data)
-    view = {}
+    refusals = [refusal for scores in fold_scores for refusal in scores.refusals][:1]
+    report = Report(data, data.cautions + refusals, options)
     if all("test" in scores.results for scores in fold_scores):
         whole.results["test"] = results = pooled([scores.results["test"] for scores in fold_scores])
         whole.scores["test"] = metrics_of(data.target, results)
@@ -76,21 +76,22 @@ def _conclude(out: Path, options: dict[str, Any], folds: list[PreparedData], fol
         suspects = predictions.suspects(data, results)
         predictions.write_suspects(out, [by_row[row] for row in suspects])
         shown = list(suspects)[:SUSPECTS]
-        view = reviewed(whole, options, cross_validated=True) | {"remarks": lines, "suspects": len(suspects)}
-        view["mistakes"] = np.array(shown, np.int64), [suspects[row] for row in shown]
+        report.add_scores(whole, cross_validated=True)
+        report.about_model["suspects"] = len(suspects)
+        report.about_model["mistakes"] = np.array(shown, np.int64), [suspects[row] for row in shown]
     each = [scores.metrics.get("test", {}) for scores in fold_scores]
     folder.write_json(out / "metrics.json", whole.scores | {"folds": each})
 
     held_back = len(data.prepared.samples.reasons.get(TEST_PART, ()))
     about = f"{data.name} on {data.module.root}, in {len(folds)} folds"
     about += f", without the {counted(held_back, 'row')} of the test part." if held_back else " of all its rows."
-    scope = f"{about} The score is of all folds, and the rest of the data is as in fold 0."
-    refusals = [refusal for scores in fold_scores for refusal in scores.refusals][:1]
-    write_report(out, data.name, data.cautions + refusals, data.report() | {"scope": scope}, view or {"remarks": lines})
+    report.about_data["scope"] = f"{about} The score is of all folds, and the rest of the data is as in fold 0."
+    report.about_model["remarks"] = lines
+    report.write(out)
     findings = list(dict.fromkeys(text for fold in folds for text in fold.findings))
-    said = summary.about_shortcut(data, fold_scores[0])
-    said += [*summary.headed("Data", [about]), *summary.headed("Attention", refusals + findings), *lines]
-    summary.show([*said, *summary.about_scores(whole), *summary.about_next(view)], out)
+    printed = summary.about_shortcut(data, fold_scores[0])
+    printed += [*summary.headed("Data", [about]), *summary.headed("Attention", refusals + findings), *lines]
+    summary.show([*printed, *summary.about_scores(whole), *summary.about_next(report.about_model)], out)
 
 
 def _about_fold(number: int, scores: Scores) -> str:

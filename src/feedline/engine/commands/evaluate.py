@@ -11,13 +11,12 @@ from feedline.engine.datamodule.preparing import unseen
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.data_info import ours
 from feedline.engine.loading.nodes import together
-from feedline.engine.report.page import write_report
-from feedline.engine.runs import folder, predictions, summary
+from feedline.engine.runs import folder, summary
 from feedline.engine.runs.data import PreparedData, RunData, opened, prepared_for
 from feedline.engine.runs.line import Line
-from feedline.engine.runs.loggers import LoggerRuns, best_scores, finish_runs
+from feedline.engine.runs.loggers import UserLoggers, best_scores
 from feedline.engine.runs.restore import restore
-from feedline.engine.runs.results import reviewed
+from feedline.engine.runs.results import Report, write_scores
 from feedline.engine.runs.scores import Scores
 from feedline.engine.targets.classes import Classes
 from feedline.engine.targets.interval import difference, fraction_correct, tries
@@ -44,30 +43,30 @@ def main(arguments: list[str]) -> None:
     scores = _test(trainer, model, data, run.calibration)
     if scores.refusals and (corrupted or not scores.metrics):
         raise DataError(scores.refusals[0])
-    metrics = scores.metrics
     cautions = data.cautions + scores.refusals
     lines = [*summary.about_data(data, cautions), *summary.about_scores(scores)]
+    further = {}
     if corrupted:
-        spoiled = _test(trainer, model, corrupted, run.calibration)
-        figures = {"corruption": corruption} | _difference(scores.results["test"], spoiled.results["test"])
-        metrics["corrupted"] = figures = figures | spoiled.metrics["test"]
+        after = _test(trainer, model, corrupted, run.calibration)
+        figures = _difference(scores.results["test"], after.results["test"]) | after.metrics["test"]
+        further["corrupted"] = {"corruption": corruption} | figures
         low, high = figures["difference_interval"]
         lines.append(
             f"Corrupted  accuracy {figures['accuracy']:.1%} with {corruption}: {100 * figures['difference']:+.1f} "
             f"points on the same views (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
         )
     if trainer.is_global_zero:
-        folder.claim(out, run.cli.options())
-        folder.write_json(out / "metrics.json", metrics)
-        logger_runs = LoggerRuns(out, resumes=False)
-        loggers = run.cli.make_loggers(logger_runs.with_earlier_ids(run.cli.config.trainer.logger))
-        logger_runs.begin(loggers, run.cli.options())
-        finish_runs(loggers, best_scores(scores.scores), 0)
+        options = run.cli.options()
+        folder.claim(out, options)
         data.write_split(out)
-        predictions.write_results(out, data, scores.results)
-        view = reviewed(scores, run.cli.options(), model)
-        write_report(out, data.name, cautions, data.report(), view)
-        summary.show([*lines, *summary.about_next(view)], out)
+        write_scores(out, scores, **further)
+        loggers = UserLoggers(run.cli, out, resumes=False)
+        loggers.begin(options)
+        loggers.finish(best_scores(scores.scores), 0)
+        report = Report(data, cautions, options)
+        report.add_scores(scores, model)
+        report.write(out)
+        summary.show([*lines, *summary.about_next(report.about_model)], out)
     if scores.test_error:
         raise scores.test_error
 
@@ -89,8 +88,8 @@ def _corrupted(data: RunData, corruption: str) -> PreparedData:
     return PreparedData(data.module, replace(prepared, transforms=replace(prepared.transforms, test=transform)))
 
 
-def _difference(clean: Results, spoiled: Results) -> dict[str, Any]:
-    before, after = (tries(results["prediction"] == results["label"]) for results in (clean, spoiled))
+def _difference(clean: Results, corrupted: Results) -> dict[str, Any]:
+    before, after = (tries(results["prediction"] == results["label"]) for results in (clean, corrupted))
     change, interval = difference(fraction_correct, before, after, clean["group"])
     return {"difference": change, "difference_interval": interval}
 

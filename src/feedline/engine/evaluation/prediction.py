@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from lightning import LightningModule
 
-from feedline.engine.core import Calibration, Prepared, Target
-from feedline.engine.datamodule.managed import ManagedData
+from feedline.engine.core import Calibration, Prepared
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.batches import as_dict, forward_keywords, named_parts
 from feedline.engine.evaluation.data_info import datamodule_of, target_of
@@ -26,32 +25,15 @@ from feedline.engine.evaluation.routes import (
 from feedline.engine.evaluation.scorer import calibrated_outputs
 from feedline.engine.evaluation.tracing import same_values
 from feedline.engine.evaluation.trial import call_step
-from feedline.engine.targets.own import Own
-from feedline.engine.targets.sheet import Sheet
-
-Cells = dict[str, Any]  # of one line of predictions, by column
 
 
 @dataclass(frozen=True)
 class PredictionRoute:
-    """From a batch of new inputs to their lines of predictions."""
+    """How a batch of new inputs becomes outputs."""
 
     outputs: Callable[[Any], Any]  # of a batch
     own_columns: bool = False  # those are the values of the user's `predict_step`, to be written as they are
     forward_agrees: bool = False
-
-    def cells(self, model: LightningModule, outputs: Any, batch: Any, sheet: Sheet) -> list[Cells]:
-        if self.own_columns:
-            columns = Own().columns(outputs, batch, sheet)
-        else:
-            columns = sheet.prepared.target.columns(outputs, as_dict(batch, model), sheet)
-        return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=False)]
-
-
-def set_keys_for_prediction(module: ManagedData, target: Target) -> None:
-    """With target own, new inputs have no `label` at all, so in a tuple the row takes its place."""
-    if module.batch_keys and not target.scored:
-        module.batch_keys = tuple("row" if key == "label" else key for key in module.batch_keys)
 
 
 def refuse_no_predict_step(model: LightningModule) -> None:

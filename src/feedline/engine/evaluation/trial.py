@@ -19,6 +19,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils.data import DataLoader, Dataset
 
 LARGEST_KEPT = 1 << 24  # values in an array that is copied. A larger one is data, and no running total
+_CONTAINERS = dict, OrderedDict, defaultdict, Counter, list, deque, set  # a subclass may forbid changes
 _NOT_MODEL_STATE = (type, Trainer, LightningDataModule, DataLoader, Dataset, nn.Parameter, LazyModuleMixin)
 _NOT_STATE_LIBRARIES = ("lightning.pytorch.loggers", "logging", "threading", "torch.optim", "builtins")
 
@@ -79,15 +80,7 @@ def _undo_steps(model: LightningModule) -> Iterator[Callable[[], object]]:
         seen[id(value)] = value
         if isinstance(value, torch.Tensor | np.ndarray):
             yield from _undo_array(value)
-        elif type(value) in (
-            dict,
-            OrderedDict,
-            defaultdict,
-            Counter,
-            list,
-            deque,
-            set,
-        ):  # a subclass may forbid changes
+        elif type(value) in _CONTAINERS:
             pending += _content(value)
             yield partial(_refill, value, value.copy())
         elif isinstance(value, tuple):

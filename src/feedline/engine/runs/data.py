@@ -66,8 +66,9 @@ class RunData:
     def write_split(self, out: Path) -> None:
         pass
 
-    def report(self) -> dict[str, Any] | None:
+    def report(self) -> dict[str, Any]:
         """Its part of report.html."""
+        return {}
 
 
 class PreparedData(RunData):

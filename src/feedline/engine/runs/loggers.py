@@ -10,39 +10,35 @@ from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
-from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, WandbLogger
+from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, WandbLogger
 
 from feedline.engine.files import WriteError
+from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.folder import write_json
 
 ID_ARGUMENTS = "run_id", "experiment_key", "version"  # what MLflow, Comet and all others call a run's id
 
 
-class LoggerRuns:
-    """Keeps each logger's run id, and the last step of each of its curves, in the run folder's loggers.json."""
+class UserLoggers:
+    """The loggers of `--trainer.logger`. RUN/loggers.json keeps each one's run id and the last step of each curve."""
 
-    def __init__(self, out: Path, resumes: bool) -> None:
+    def __init__(self, cli: Cli, out: Path, resumes: bool) -> None:
         self.path = out / "loggers.json"
-        self.earlier: dict[str, Any] = {}
-        if resumes and self.path.is_file():
-            self.earlier = json.loads(self.path.read_text("utf-8"))
+        self.earlier = json.loads(self.path.read_text("utf-8")) if resumes and self.path.is_file() else {}
         self.runs: dict[str, Any] = {}
-
-    def with_earlier_ids(self, option: Any) -> Any:
-        """`--trainer.logger`, as parsed, with the ids of the runs that are to go on."""
-        specs = [
-            spec.clone() for spec in (option if isinstance(option, list) else [option]) if spec is not True and spec
-        ]
+        option = None if cli.config.trainer.fast_dev_run else cli.config.trainer.logger
+        listed = option if isinstance(option, list) else [option]
+        specs = [spec.clone() for spec in listed if isinstance(spec, Namespace)]
         for at, spec in enumerate(specs):
             run = self.earlier.get(f"{at} {spec.class_path.rpartition('.')[2]}")
             argument = next((name for name in ID_ARGUMENTS if name in spec.get("init_args", Namespace())), None)
             if run and argument:
                 spec.init_args[argument] = run["id"]
-        return specs
+        self.loggers = cli.make_loggers(specs)
 
-    def begin(self, loggers: Sequence[Logger], options: dict[str, Any]) -> None:
-        """Call this in the first process alone, once the run folder exists."""
-        for at, logger in enumerate(loggers):
+    def begin(self, options: dict[str, Any]) -> None:
+        """Log the options. Call this in the first process alone, once the run folder exists."""
+        for at, logger in enumerate(self.loggers):
             name = f"{at} {type(logger).__name__}"
             earlier = self.earlier.get(name)
             if earlier and isinstance(logger, CSVLogger):
@@ -57,8 +53,14 @@ class LoggerRuns:
                 else logger.log_metrics
             )
             vars(logger)["log_metrics"] = partial(self._log, log, last_steps, name)
-        if loggers:
             write_json(self.path, self.runs)
+
+    def finish(self, scores: dict[str, float], step: int) -> None:
+        for logger in self.loggers:
+            logger.log_metrics(scores, step)
+            logger.finalize("success")
+            if isinstance(logger, WandbLogger):  # or the next fold would be logged into this run
+                logger.experiment.finish()
 
     def _log(
         self,
@@ -101,14 +103,6 @@ def best_scores(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
     """The best checkpoint's scores, as best/val_NAME and best/test_NAME."""
     named = {f"best/{split}_{name}": value for split, scores in metrics.items() for name, value in scores.items()}
     return {name: value for name, value in named.items() if isinstance(value, float)}
-
-
-def finish_runs(loggers: Sequence[Logger], scores: dict[str, float], step: int) -> None:
-    for logger in loggers:
-        logger.log_metrics(scores, step)
-        logger.finalize("success")
-        if isinstance(logger, WandbLogger):  # or the next fold would be logged into this run
-            logger.experiment.finish()
 
 
 def names_for_loggers(classes: Sequence[str], loggers: Sequence[object]) -> Sequence[str]:

@@ -29,10 +29,6 @@ def lines(data: RunData, split: str, results: Results) -> list[Line]:
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
-def write_results(out: Path, data: RunData, results: dict[str, Results]) -> None:
-    write(out, [line for split in results for line in lines(data, split, results[split])])
-
-
 def write(out: Path, lines: list[Line]) -> None:
     if lines:
         _write(out / "predictions.csv", dict.fromkeys([*COLUMNS, *lines[0]]), lines)

@@ -1,6 +1,6 @@
 """Rebuild a run's datamodule, model and trainer from its checkpoint, with the command line's overrides."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,14 @@ import yaml
 from jsonargparse import ArgumentParser
 from lightning import LightningDataModule, LightningModule, Trainer
 
+from feedline.engine.datamodule.managed import ManagedData
 from feedline.engine.errors import DataError
+from feedline.engine.evaluation.data_info import data_target
 from feedline.engine.runs import checkpoint
 from feedline.engine.runs.cli import Cli
+from feedline.engine.runs.data import must_be_ours
 from feedline.engine.runs.line import Line
+from feedline.engine.runs.parsing import AddArguments
 from feedline.engine.runs.weights import LoadCheckpoint
 from feedline.engine.saved import vetted
 
@@ -31,6 +35,13 @@ class Restored:
             data.load_state_dict(self.saved["feedline"]["data"])
         return data
 
+    def make_data_for_inputs(self, **changes: Any) -> ManagedData:
+        """The same, to predict on new inputs. With target own they have no `label`, so a tuple has `row` there."""
+        data = must_be_ours(self.make_data(**changes), "cannot be given other inputs")
+        if data.batch_keys and not data_target(data).scored:
+            data.batch_keys = tuple("row" if key == "label" else key for key in data.batch_keys)
+        return data
+
     @property
     def calibration(self) -> dict[str, Any]:
         """The temperature or the thresholds that were chosen on the run's validation split."""
@@ -43,7 +54,7 @@ class Restored:
         return model, self.cli.make_trainer([weights], logger=False, enable_checkpointing=False, **options)
 
 
-def restore(command: str, line: Line, add_arguments: Callable[[ArgumentParser], object]) -> Restored:
+def restore(command: str, line: Line, add_arguments: AddArguments) -> Restored:
     """Load the checkpoint that the first positional argument names, and parse the command line over its options."""
     saved = checkpoint.load(Path(line.positional[0]).expanduser()) if line.positional else {}
     stored = None
@@ -56,8 +67,7 @@ def restore(command: str, line: Line, add_arguments: Callable[[ArgumentParser], 
         add_arguments(parser)
 
     cli = Cli(command, line, with_checkpoint, stored)
-    for key in ("data", "model"):
-        cli.refuse_stored_functions(key)
+    cli.refuse_stored_functions("data", "model")
     return Restored(cli, saved)
 
 

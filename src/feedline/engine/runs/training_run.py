@@ -21,16 +21,16 @@ from feedline.engine.evaluation.data_info import ours
 from feedline.engine.evaluation.routes import defining_class
 from feedline.engine.loading.nodes import decoding_once, together
 from feedline.engine.report.board import Board, write_board
-from feedline.engine.report.page import View, write_report
-from feedline.engine.runs import checkpoint, folder, predictions, summary
+from feedline.engine.report.page import View
+from feedline.engine.runs import checkpoint, folder, summary
 from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.data import RunData, prepared_for
 from feedline.engine.runs.destination import Destination
-from feedline.engine.runs.loggers import LoggerRuns, best_scores, finish_runs, flat_options
+from feedline.engine.runs.loggers import UserLoggers, best_scores, flat_options
 from feedline.engine.runs.monitor import monitor_option
 from feedline.engine.runs.preflight import Preflight
 from feedline.engine.runs.progress import History, StepSeeds
-from feedline.engine.runs.results import reviewed
+from feedline.engine.runs.results import Report, write_scores
 from feedline.engine.runs.resume import open_run
 from feedline.engine.runs.scores import Scores, refuse_empty_batches
 from feedline.engine.runs.slurm import requeue_signal
@@ -67,12 +67,10 @@ class TrainingRun:
         self.is_trial = bool(config.trainer.fast_dev_run)
         logs = config.trainer.logger is not False and not self.is_trial
         self.board = Board(self.out) if logs else None  # TensorBoard's logger
-        self._logger_runs = LoggerRuns(self.out, destination.resumes)
-        self._own_loggers = cli.make_loggers(self._logger_runs.with_earlier_ids(config.trainer.logger)) if logs else []
+        self._user_loggers = UserLoggers(cli, self.out, destination.resumes)
         self.warm_start = WarmStart(config.weights_from) if config.weights_from and not destination.resumes else None
         self.resume_from = self.saver.last if destination.resumes else None
         self._last: dict[str, Any] = {}  # that checkpoint, until the model has been built from it
-        self._preflight: Preflight | None = None
         self._diverged = ""
         self._trained = False  # there is a best checkpoint
 
@@ -86,7 +84,7 @@ class TrainingRun:
     @property
     def loggers(self) -> list[Logger]:
         """Those of `--trainer.logger`, then TensorBoard's."""
-        return [*self._own_loggers, self.board] if self.board else []
+        return [*self._user_loggers.loggers, self.board] if self.board else []
 
     def prepare_data(self, datamodule: LightningDataModule, trainer: Trainer) -> RunData:
         """Set the data up before anything is written, so that bad data leaves no folder behind."""
@@ -131,8 +129,8 @@ class TrainingRun:
         self.saver.options = self.cli.options()
         if not ours(data.module):
             trainer.callbacks.append(QuickAudit(data.module, data.cautions))  # type: ignore[attr-defined]
+        self._preflight = Preflight(data)
         if not self.resume_from:
-            self._preflight = Preflight(data)
             trainer.callbacks.append(self._preflight)  # type: ignore[attr-defined]
         with together(trainer, long=False):
             if trainer.is_global_zero and not self.resume_from:
@@ -142,7 +140,7 @@ class TrainingRun:
                     if self.destination.job:
                         self.destination.job.mark(self.out)
             if trainer.is_global_zero:
-                self._logger_runs.begin(self._own_loggers, self.saver.options)
+                self._user_loggers.begin(self.saver.options)
 
     @contextmanager
     def stopping_safely(self, trainer: Trainer) -> Iterator[None]:
@@ -156,13 +154,9 @@ class TrainingRun:
         except Exception as error:
             if was_terminated():  # and so were its worker processes, before this step could be saved
                 raise SIGTERMException from None
-            untried = self._preflight and not self._preflight.passed
-            if (
-                (untried or isinstance(error, checkpoint.NotStartedError))
-                and self._preflight
-                and trainer.is_global_zero
-            ):
-                folder.clear(self.out)  # so that the same command works once the fault is mended
+            has_started = self._preflight.passed and not isinstance(error, checkpoint.NotStartedError)
+            if trainer.is_global_zero and not self.resume_from and not has_started:
+                folder.clear(self.out)  # so that the same command works once the fault is fixed
             raise
         if not trainer.global_step and not self._diverged:
             raise DataError(
@@ -201,17 +195,15 @@ class TrainingRun:
             *summary.about_scores(scores),
             *summary.about_next(view),
         ]
+        if trainer.is_global_zero and (self._diverged or scores.test_error):
+            summary.show(lines, self.out)
         if self._diverged:
-            if trainer.is_global_zero:
-                summary.show(lines, self.out)
             trainer.strategy.barrier()  # a launcher ends all processes as soon as one has failed
             kept = (
                 "The scores are those of the best checkpoint from before." if remarks else "There is nothing to score."
             )
             raise (AlreadyReportedError if trainer.local_rank else DataError)(f"{self._diverged} {kept}")
         if scores.test_error:
-            if trainer.is_global_zero:
-                summary.show(lines, self.out)
             raise scores.test_error
         return Outcome(scores, lines, trainer.is_global_zero)
 
@@ -219,23 +211,22 @@ class TrainingRun:
         self, trainer: Trainer, model: LightningModule, scores: Scores, cautions: list[str], remarks: list[str]
     ) -> View:
         """A fault in writing TensorBoard's files is added to `cautions`."""
-        data = scores.data
-        view: View = {}
+        best = best_scores(scores.scores)
         if self._trained:
             self._keep_calibration(scores)
-            folder.write_json(self.out / "metrics.json", scores.metrics)
-            predictions.write_results(self.out, data, scores.results)
-            finish_runs(self._own_loggers, best_scores(scores.scores), trainer.global_step)
-            view = reviewed(scores, self.saver.options, model, self.history.epochs) | {"remarks": remarks}
-        about_data = data.report()
+            write_scores(self.out, scores)
+            self._user_loggers.finish(best, trainer.global_step)
+        report = Report(scores.data, cautions, self.saver.options)
+        if self._trained:
+            report.add_scores(scores, model, self.history.epochs)
+            report.about_model["remarks"] = remarks
         if self.board:
-            options = flat_options(self.saver.options)
-            self.board.log_hyperparams(options, best_scores(scores.scores), trainer.global_step)
+            self.board.log_hyperparams(flat_options(self.saver.options), best, trainer.global_step)
             if scores.results:
-                write_board(self.board, about_data, view, trainer.global_step)
+                write_board(self.board, report.about_data, report.about_model, trainer.global_step)
             cautions += self.board.events.faults
-        write_report(self.out, data.name, cautions, about_data, view)
-        return view
+        report.write(self.out)
+        return report.about_model
 
     def _keep_calibration(self, scores: Scores) -> None:
         """A model that is not `Calibrated` chose none while it trained."""

@@ -1,12 +1,10 @@
 """`--weights_from`: warm-start a new run from the weights of an earlier one."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from jsonargparse import ArgumentParser
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 
 from feedline.engine.core import Prepared
@@ -16,16 +14,17 @@ from feedline.engine.errors import DataError
 from feedline.engine.evaluation.data_info import data_target, ours
 from feedline.engine.features import feature_layout
 from feedline.engine.runs import checkpoint
-from feedline.engine.runs.cli import SIZES, Cli
+from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.data import RunData, opened, prepared_for
 from feedline.engine.runs.line import Line
+from feedline.engine.runs.parsing import SIZES, AddArguments
 from feedline.engine.runs.restore import stored_options
 from feedline.engine.runs.transfer_weights import transfer_weights
 from feedline.engine.split.ancestors import INHERITED
 from feedline.engine.split.record import Record
 
 
-def new_cli(command: str, line: Line, add_arguments: Callable[[ArgumentParser], object]) -> Cli:
+def new_cli(command: str, line: Line, add_arguments: AddArguments) -> Cli:
     """Parse the command line of a new run. With `--weights_from`, the earlier run's options are the defaults.
 
     Those are its model's options and, unless `--config` or `--data` chooses other data, its data's options too.
@@ -37,8 +36,7 @@ def new_cli(command: str, line: Line, add_arguments: Callable[[ArgumentParser], 
     keys = ("model",) if typed.keys() & {"config", "data"} else ("model", "data")
     options = stored_options(checkpoint.load(Path(str(path)).expanduser()), typed, keys, ("fold", "split_from"))
     cli = Cli(command, line, add_arguments, yaml.safe_dump(_without_sizes(options)))
-    for key in keys:
-        cli.refuse_stored_functions(key)
+    cli.refuse_stored_functions(*keys)
     return cli
 
 
@@ -98,9 +96,10 @@ class WarmStart(Callback):
         module = trainer.datamodule  # type: ignore[attr-defined]
         names = data_target(module).names
         own = ours(module)
-        words = _vocabulary(self.data.get("fitted", {})), _vocabulary(own.for_training().statistics if own else {})
         before = self.data.get("fitted", {})
-        if feature_layout(before) != feature_layout(own.for_training().statistics if own else {}):
+        after = own.for_training().statistics if own else {}
+        words = _vocabulary(before), _vocabulary(after)
+        if feature_layout(before) != feature_layout(after):
             # The layers that take the features start anew, as each of their inputs now means something else.
             width = before.get("num_features")
             self.weights = {key: one for key, one in self.weights.items() if one.shape[1:] != (width,)}

@@ -14,15 +14,8 @@ from feedline.engine.digests import digest, digest_code
 from feedline.engine.loading.collate import Batch
 
 CODE = digest_code(*map(str, sorted(Path(__file__).parent.rglob("*.py"))))
-NOT_OF_THE_BACKBONE = {
-    "shape",
-    "dtype",
-    "num_classes",
-    "vocab_size",
-    "target",
-    "num_features",
-    "part_mark",
-}  # among the sizes
+# The sizes that the backbone's features do not depend on.
+NOT_OF_THE_BACKBONE = {"shape", "dtype", "num_classes", "vocab_size", "target", "num_features", "part_mark"}
 
 
 @dataclass(frozen=True)
