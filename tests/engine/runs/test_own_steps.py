@@ -158,3 +158,16 @@ def test_a_run_on_shards_that_were_read_by_the_users_code_is_not_exported():
     command("train", "--config", PROJECT / "configs/shards.yaml", "--data.root", "shards", *QUICK, "--out", "run")
     with pytest.raises(SystemExit, match="your own read_file"):
         command("export", BEST)
+
+
+def test_a_step_that_unpacks_a_dict_is_told_how_to_get_tuples():
+    Path("unpacking.py").write_text(
+        "from feedline import Classifier\n\n"
+        "class Net(Classifier):\n"
+        "    def training_step(self, batch, batch_idx):\n"
+        "        x, y = batch\n"
+    )
+    image_folders()
+    with pytest.raises(ValueError, match="to unpack") as raised:
+        train("--model", "unpacking.Net")
+    assert "--data.batch_keys '[input, label]'" in raised.value.__notes__[-1]

@@ -154,6 +154,9 @@ class TrainingRun:
         except Exception as error:
             if was_terminated():  # and so were its worker processes, before this step could be saved
                 raise SIGTERMException from None
+            module = ours(self._preflight.data.module)
+            if module and not module.batch_keys and not trainer.global_step and "to unpack" in str(error):
+                error.add_note("A batch is a dict. For `x, y = batch`, give --data.batch_keys '[input, label]'.")
             has_started = self._preflight.passed and not isinstance(error, checkpoint.NotStartedError)
             if trainer.is_global_zero and not self.resume_from and not has_started:
                 folder.clear(self.out)  # so that the same command works once the fault is fixed
