@@ -30,8 +30,8 @@ class WithSampler(WithColumns):
 
 
 def measure(setting: Setting) -> None:
-    options = setting.module_options | {"size": setting.size, "num_workers": setting.workers, "normalize": "device"}
-    options |= {"scale": (0.5, 1), "flip": True}
+    options = setting.module_options
+    options.update(size=setting.size, scale=(0.5, 1), flip=True, normalize="device", num_workers=setting.workers)
     modules = {
         "Feedline": WithColumns(**options),
         "with feature_columns": WithColumns(feature_columns=[*(f"x{n}" for n in range(NUMBERS)), "site"], **options),

@@ -42,8 +42,9 @@ def measure(setting: Setting) -> None:
 
 def feedline(setting: Setting, work: Work, **changes: Any) -> ImageDataModule:
     """An `ImageDataModule`, set up for the workload, that trains on all the images as the other loaders do."""
-    options = setting.module_options | {"size": setting.size, "normalize": "loader" if work.floats else "device"}
-    options |= {"num_workers": setting.workers, "pin_memory": False, "val_fraction": 0, "test_fraction": 0}
+    options = setting.module_options
+    options.update(size=setting.size, normalize="loader" if work.floats else "device", num_workers=setting.workers)
+    options.update(pin_memory=False, val_fraction=0, test_fraction=0)
     steps = {} if "train_transform" in changes else work.options
     return ImageDataModule(**steps | options | changes)
 
