@@ -19,6 +19,8 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 
 from feedline import ImageDataModule, Samples
 
+CORNERS = "xmin", "ymin", "xmax", "ymax"
+
 
 class VocBoxes(ImageDataModule):
     """JPEGImages/ and Annotations/, with train.txt, val.txt and test.txt in ImageSets/Main/."""
@@ -29,7 +31,7 @@ class VocBoxes(ImageDataModule):
         lists = {split: self.root / f"ImageSets/Main/{split}.txt" for split in ("train", "val", "test")}
         rows = [(f"JPEGImages/{name}.jpg", split) for split, path in lists.items() for name in path.read_text().split()]
         ids, splits = zip(*rows, strict=True)
-        names = {thing.findtext("name") for id in ids for thing in self.annotation(id).findall("object")}
+        names = {one.findtext("name") for id in ids for one in self.annotation(id).findall("object")}
         self.classes = self.classes or ["background", *sorted(names)]  # a checkpoint brings its own
         return Samples(id=ids, split=splits, classes=self.classes)
 
@@ -39,11 +41,11 @@ class VocBoxes(ImageDataModule):
     def read_target(self, id):
         """As tv_tensors, the boxes follow the resize, the flips and any v2 transform."""
         annotation = self.annotation(id)
-        things = annotation.findall("object")
-        corners = [[float(one.findtext(f"bndbox/{key}")) for key in ("xmin", "ymin", "xmax", "ymax")] for one in things]
+        objects = annotation.findall("object")
+        corners = [[float(one.findtext(f"bndbox/{key}")) for key in CORNERS] for one in objects]
         boxes = torch.tensor(corners).reshape(-1, 4) - torch.tensor([1, 1, 0, 0])  # VOC counts whole pixels from 1
         size = int(annotation.findtext("size/height")), int(annotation.findtext("size/width"))
-        labels = torch.tensor([self.classes.index(one.findtext("name")) for one in things], dtype=torch.int64)
+        labels = torch.tensor([self.classes.index(one.findtext("name")) for one in objects], dtype=torch.int64)
         return {"boxes": tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size), "labels": labels}
 
 
@@ -66,7 +68,8 @@ class Detector(LightningModule):
         self.mean_ap.update(self.net(batch["input"]), batch["label"])
 
     def on_validation_epoch_end(self):
-        split, scores = "test" if self.trainer.testing else "val", self.mean_ap.compute()
+        split = "test" if self.trainer.testing else "val"
+        scores = self.mean_ap.compute()
         self.log_dict({f"{split}/map": scores["map"], f"{split}/map_50": scores["map_50"]})
         self.mean_ap.reset()
 

@@ -13,7 +13,7 @@ SPLITS = {"train": "train", "dev": "val", "valid": "val", "test": "test"}
 
 
 def sentences_in(path):
-    """Yield each sentence as a list of its lines' cells. Only tabs and spaces part them, as a word may hold others."""
+    """Yield each sentence as its lines' cells. A word may hold other whitespace than the tabs or spaces between."""
     lines = (line.strip(" \t") for line in path.read_text("utf-8-sig").split("\n"))
     for has_words, block in groupby(lines, key=bool):
         sentence = [line.split("\t" if "\t" in line else " ") for line in block]

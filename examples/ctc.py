@@ -24,7 +24,7 @@ STRIDE = 3  # frames for each output
 
 class Transcripts(AudioDataModule):
     def read_target(self, id):
-        text = " ".join((self.root / id).with_suffix(".txt").read_text("utf-8").lower().split())
+        text = " ".join((self.root / id).with_suffix(".txt").read_text("utf-8-sig").lower().split())
         if unknown := set(text) - set(ALPHABET[1:]):
             raise ValueError(f"ALPHABET lacks {sorted(unknown)}")  # the clip is skipped, and listed with this reason
         return text

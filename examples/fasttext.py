@@ -14,7 +14,8 @@ class Lines(TextDataModule):
     def find_samples(self):
         self.texts = {}
         labels = []
-        for number, line in enumerate(self.root.read_text(self.encoding).split("\n"), 1):
+        text = self.root.read_text(self.encoding).removeprefix("\ufeff")  # a byte order mark would hide the first label
+        for number, line in enumerate(text.split("\n"), 1):
             if words := line.split():
                 self.texts[f"{self.root.name}:{number}"] = " ".join(one for one in words if not one.startswith(PREFIX))
                 labels.append(";".join(one.removeprefix(PREFIX) for one in words if one.startswith(PREFIX)))

@@ -59,7 +59,7 @@ class Polygons(ImageDataModule):
             return super().find_samples()
         if self.table is None:
             raise DataError("Give the folder of the images as root, and COCO's JSON file as table.")
-        coco = json.loads(self.table.read_text("utf-8"))
+        coco = json.loads(self.table.read_bytes())
         self.images = {image["file_name"]: image for image in coco["images"]}
         self.objects = defaultdict(list)
         for one in coco["annotations"]:
@@ -81,8 +81,11 @@ class Polygons(ImageDataModule):
 class ObjectFiles(ImageDataModule):
     """An image's mask is the union of the files that the glob `masks` finds for it."""
 
+    def find_samples(self):
+        if not self.predicting and not (self.masks and self.include):
+            raise DataError("Set include to a glob of the images, and masks to a glob of one image's masks.")
+        return super().find_samples()
+
     def read_target(self, id):
         files = self.root.glob(self.masks.format(stem=Path(id).stem, folder=Path(id).parent))
-        if self.include is None:
-            raise DataError("Set include to the images, so that their masks are no samples")
         return np.any([np.array(Image.open(file).convert("L")) > 127 for file in files], axis=0).astype(np.uint8)

@@ -30,8 +30,8 @@ def main(arguments=None):
     labels = [classes.index(path.parent.name) for path in paths]
     texts = [path.read_text("utf-8").lower().split() for path in paths]
 
-    # A text and its near duplicates make one group, so that none is tested on what another taught.
-    original = {path: family[0] for family in find_duplicates(paths) for path in family}
+    # A text and its near duplicates make one group, so that they share a split.
+    original = {path: duplicates[0] for duplicates in find_duplicates(paths) for path in duplicates}
     train, val, test = group_split([original.get(path, path) for path in paths], labels)
 
     # The vocabulary and the class weights come from the training rows alone.

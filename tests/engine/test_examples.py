@@ -124,6 +124,8 @@ def test_masks():
     classes = example("masks")
     runs = classes["RunLengths"]("ships/masks.csv", target="mask", input_column="ImageId", label_column="EncodedPixels")
     polygons = classes["Polygons"]("rooms/images", table="rooms/annotations.json")
+    with pytest.raises(feedline.DataError, match="masks to a glob"):
+        classes["ObjectFiles"]("nuclei", target="mask", include="*/images/*").setup("fit")
     files = classes["ObjectFiles"]("nuclei", target="mask", masks="{stem}/masks/*.png", include="*/images/*")
     assert np.flatnonzero(files.read_target("3/images/3.png")[:, 0]).tolist() == [2, 7]
     runs.find_samples(), polygons.find_samples()
@@ -151,7 +153,8 @@ def test_dicom():
 
 
 def test_fasttext():
-    Path("questions.train").write_text("".join(f"__label__a __label__{'bc'[n % 2]} word{n} two\n" for n in range(20)))
+    lines = "".join(f"__label__a __label__{'bc'[n % 2]} word{n} two\n" for n in range(20))
+    Path("questions.train").write_text(lines, "utf-8-sig")  # as Notepad may save it
     run("fasttext")
     assert {line["label"] for line in read_csv("run0/split.csv")} == {"a;b", "a;c"}
 
