@@ -35,13 +35,13 @@ class DataModule(ManagedData):
         with together(trainer):  # a fault in one process stops all of them
             if self.fitted_state() is None:
                 fitted = self.split_and_fit()
-                self.serve_prepared(review(fitted, self))  # warns of thin classes, undeclared groups and the like
+                self.serve_prepared(review(fitted, self))  # warns of rare classes, undeclared groups and the like
             prepared = self.prepared_for(stage)
         if trainer and trainer.world_size > 1:
             refuse_different_data(prepared.run.record, prepared.target.names)
 
     def split_and_fit(self) -> FittedSplit:
-        """The two rules behind an honest score: no group in two splits, and no statistic from held-out rows.
+        """Split the samples by group, and fit all statistics on the training rows, so that nothing leaks.
 
         `crossval` calls this once for each fold.
         """
@@ -77,7 +77,7 @@ class DataModule(ManagedData):
         rows = prepared.rows_in(split)
         if split != "train":
             return BatchSampler(rows, prepared.eval_batch_size(rows, self.batch_size), shuffle=False)
-        if sampler := seeded_sampler(self, rows):  # a subclass has a `train_sampler`
+        if sampler := seeded_sampler(self, rows):  # if a subclass overrides `train_sampler`
             return BatchSampler(rows, self.batch_size, seed=self.seed, drop_last=self.drop_last, own_sampler=sampler)
         return BatchSampler(
             rows,
@@ -116,9 +116,12 @@ class DataModule(ManagedData):
     ) -> "DataModule":
         """Give an existing map-style Dataset the split, balancing and loaders above.
 
+        Each item is read once at the start, for its label and to find exact duplicates.
+
         Args:
-            dataset: Its items pass through as they are.
-            labels: One for each item. By default they are taken from the items.
+            dataset: Its items pass through uncached and unchanged, except that class names become indices.
+            labels: One for each item. By default they are the items' own, which win over the dataset's `targets`.
+                Labels that contradict the items' stop the run.
             groups: One for each item. Items of a group stay in one split.
             eval_dataset: The same items without augmentation, if `dataset` augments.
             collate_fn: As for a DataLoader.

@@ -53,12 +53,16 @@ class DataHooks:
         """List the samples.
 
         Returns:
-            A table with an `id` and a `label` for each, and optionally a `group`, a `time` and a `split`.
+            A table with an `id` and a `label` for each, and optionally a `group`, a `time`, a `split` and `columns`.
+            With `self.predicting` set, `root` is the input to predict, and `label` may be left out.
         """
         raise NotImplementedError
 
     def read(self, id: str) -> Any:
         """Read one sample. It is called once for each, from several threads, and must not be random.
+
+        If it raises, the sample is skipped and listed. If over a tenth of the samples do, the run ends with the
+        traceback. With `num_workers=0` it runs in the main thread, where `breakpoint()` works.
 
         Args:
             id: As `find_samples` gave it, as a string.
@@ -77,11 +81,15 @@ class DataHooks:
         raise NotImplementedError
 
     def fingerprint(self, id: str) -> object:
-        """A value that changes whenever `read(id)` would. With it, your own `read` is cached between runs."""
+        """Return a value that changes whenever `read(id)` would, so that your own `read` is cached between runs.
+
+        A change to your options or source files empties the cache too. So does a difference in any of the eight samples
+        that are read again at each start.
+        """
         raise NotImplementedError
 
     def make_modality(self) -> Modality:
-        """How samples are decoded and compared."""
+        """Return the modality, which decodes, checks and compares samples."""
         raise DataError(f"{type(self).__name__} should subclass ImageDataModule or a sequence module.")
 
     def make_target(self) -> Target:
@@ -113,15 +121,15 @@ class DataHooks:
     # Batching.
 
     def make_train_transform(self, statistics: Statistics) -> Collate:
-        """What augments decoded samples and collates them into a training batch."""
+        """Return the `Collate` that augments decoded samples and makes a training batch of them."""
         raise NotImplementedError
 
     def make_eval_transform(self, statistics: Statistics) -> Collate:
-        """The same for validation, test and prediction. It must not be random."""
+        """Return the `Collate` for validation, test and prediction. It must not be random."""
         raise NotImplementedError
 
     def make_device_transform(self, statistics: Statistics) -> DeviceStep | None:
-        """What augments a training batch once it is on the device, if anything does."""
+        """Return a function that augments a training batch on the device, or None."""
         return None
 
     def make_corrupted_transform(self, statistics: Statistics, corruption: str) -> Collate:
@@ -131,8 +139,10 @@ class DataHooks:
     def train_sampler(self, rows: pd.DataFrame) -> Iterable[Any]:
         """Override this to draw the training rows your own way. Seeding, sharing and resuming are done for you.
 
+        If the batches do not divide among the processes, the last step repeats some.
+
         Args:
-            rows: The training rows: `id`, `label`, `group` and the table's other columns.
+            rows: The training rows: `id`, `label` and `group` as text, and the table's other columns.
 
         Returns:
             A sampler of positions in `rows`, or a batch sampler of lists of them, with one length for all epochs.
@@ -163,7 +173,7 @@ class HasClassCount(Protocol):
 
 @runtime_checkable
 class HasClassNames(Protocol):
-    """Without it, classes are named by their numbers."""
+    """A DataModule that names its classes. Otherwise they are named by their numbers."""
 
     classes: Sequence[Any] | None
 
@@ -210,7 +220,7 @@ class HasLearningRates(Protocol):
     """A model some of whose weights keep their own learning rate under `--optimizer`."""
 
     def learning_rates(self) -> dict[torch.nn.Parameter, float]:
-        """For those weights alone."""
+        """Return the learning rate of each of those weights."""
 
 
 @runtime_checkable
@@ -226,4 +236,4 @@ class SetsPreprocessing(Protocol):
     """A model whose pretrained weights dictate some of the DataModule's options."""
 
     def required_data_options(self) -> dict[str, Any]:
-        """Those options with their values."""
+        """Return the value of each of those options."""
