@@ -32,7 +32,7 @@ class Options:
     label_column: list[int | str] | int | str | None = None
     """The column of labels: label by default. Or a list: a column of 0 or 1 for each class, or several numbers."""
     label_separator: str | None = None
-    """What parts the labels in a cell. By default a comma, a semicolon or a bar."""
+    """What separates the labels in a cell. By default a comma, a semicolon or a bar."""
     label_values: dict[Any, Any] | None = None
     """What a label's cell means, such as {-1: 0} or {-1: unknown}. An unknown one counts in no loss or score."""
     decimal: str | None = None
@@ -78,7 +78,7 @@ class Options:
     copies: Literal["near", "exact"] = "near"
     """Which rows are kept together as a family: altered copies too, or only exact ones."""
     split_from: Path | None = None
-    """An earlier run's folder. Its rows keep their sides, and only new rows are dealt."""
+    """An earlier run's folder. Its rows keep their splits, and only new rows are assigned."""
     balance: Literal["none", "sampler", "loss"] = "none"
     """Even out the classes in training, by drawing rare ones more often or by weighting the loss."""
     weight_column: int | str | None = None
@@ -174,7 +174,7 @@ def listed(columns: Sequence[int | str] | int | str | None) -> list[int | str]:
     return list(columns) if isinstance(columns, list | tuple) else [cast(int | str, columns)]
 
 
-def pick(kind: type[Value], options: Options, **changes: Any) -> Value:
-    """A dataclass whose fields are filled from the options of the same names."""
-    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: vars(options).get(name) for name in names if name not in changes} | changes)
+def pick(cls: type[Value], options: Options, **changes: Any) -> Value:
+    """Instantiate a dataclass from the options that have its fields' names, and from `changes`."""
+    names = [field.name for field in fields(cls)]  # type: ignore[arg-type]
+    return cls(**{name: vars(options).get(name) for name in names if name not in changes} | changes)

@@ -9,17 +9,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar, cast
 
 import joblib
 import torch
 from filelock import FileLock
 from threadpoolctl import threadpool_limits
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from feedline.engine.digests import digest
+from feedline.engine.errors import DataError, cause
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -103,17 +103,17 @@ def can_fork(samples: int) -> bool:
 def process_map(work: Callable[[Job], Result], jobs: Iterable[Job], samples: int) -> Iterator[Result]:
     """Like `map`, but in forked processes if `can_fork(samples)`. It suits work that would contend for the GIL.
 
-    The jobs and results are pickled, but `work` is not.
+    Only the results are pickled. Consume them under `reporting_killed_workers`.
     """
     if not can_fork(samples):
         return map(work, jobs)
+    dataset: Any = list(jobs)
     loader = DataLoader(
-        _Work(work),
+        dataset,
         batch_size=None,
-        sampler=jobs,
+        collate_fn=cast(Any, work),
         num_workers=min(cores(), MAX_PROCESSES, 2 * samples // MIN_SAMPLES_TO_FORK),
         prefetch_factor=4,
-        collate_fn=lambda result: result,
         worker_init_fn=_start_worker,
         multiprocessing_context="fork",
         generator=torch.Generator(),  # or it would draw from the model's
@@ -121,12 +121,21 @@ def process_map(work: Callable[[Job], Result], jobs: Iterable[Job], samples: int
     return iter(loader)
 
 
-@dataclass
-class _Work(Dataset[Result], Generic[Job, Result]):
-    work: Callable[[Job], Result]
+@contextmanager
+def reporting_killed_workers() -> Iterator[None]:
+    """Raise a `DataError` if a worker of `process_map` dies.
 
-    def __getitem__(self, job: Any) -> Result:
-        return self.work(job)
+    torch raises from a signal handler, at whichever line is running, so the block must hold the consumer too.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        if not str(error).startswith("DataLoader worker (pid"):
+            raise
+        raise DataError(
+            f"A process died while decoding or comparing the samples. {cause(error)} Usually memory ran out. Free "
+            "some, or allow fewer processes, as with LOKY_MAX_CPU_COUNT=1 in the environment."
+        ) from None
 
 
 def _start_worker(number: int) -> None:
@@ -135,7 +144,7 @@ def _start_worker(number: int) -> None:
 
 
 def _exit_with_parent() -> None:
-    """After a kill, a worker would wait for ever to send a result that is larger than its pipe."""
+    """End this worker when its parent dies. It would otherwise block for ever on a full pipe."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

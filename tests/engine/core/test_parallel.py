@@ -62,13 +62,22 @@ def test_batches_that_are_prepared_together_equal_those_made_alone(tmp_path):
         torch.testing.assert_close(together, list(map(loader.dataset.make, jobs)), atol=0, rtol=0)
 
 
-def test_a_subclass_of_a_built_in_collate_is_not_gone_round():
+class Marking:
+    def __call__(self, samples, job):
+        return super().__call__(samples, job) | {"marked": torch.ones(len(samples))}
+
+
+@pytest.mark.parametrize("by_mixin", [False, True])
+def test_a_subclass_of_a_built_in_collate_is_not_bypassed(by_mixin):
     class Marked(Crops):
         def __call__(self, samples, job):
             return super().__call__(samples, job) | {"marked": torch.ones(len(samples))}
 
+    class Mixed(Marking, Crops):
+        pass
+
     loader = ready(ImageDataModule(image_folders(), size=8)).train_dataloader()
-    loader.dataset.collate = Marked((8, 8), loader.dataset.collate.normal)
+    loader.dataset.collate = (Mixed if by_mixin else Marked)((8, 8), loader.dataset.collate.normal)
     assert "marked" in next(iter(loader))
 
 
@@ -95,3 +104,36 @@ os.kill(os.getpid(), signal.SIGKILL)
 def test_no_worker_outlives_a_killed_parent():
     """The workers hold the pipe of the output open, so reading it ends only when they have."""
     assert subprocess.run([sys.executable, "-c", KILLED], capture_output=True, timeout=90).returncode == -9
+
+
+DYING_WORKER = """
+import os, signal
+from feedline.engine import workers
+from feedline.engine.cache.readers import Files
+from feedline.engine.program import run
+
+workers.MIN_SAMPLES_TO_FORK = 20
+parent, read = os.getpid(), Files.read
+
+def dying(self, path):
+    if os.getpid() != parent and path.match("dog/9.png"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return read(self, path)
+
+Files.read = dying
+run("audit", ["--data", "ImageDataModule", "--data.root", "photos"])
+"""
+
+
+@forks
+@pytest.mark.slow
+def test_a_killed_worker_gives_a_message_whose_advice_works():
+    def audit(**variables):
+        line = [sys.executable, "-c", DYING_WORKER]
+        return subprocess.run(line, capture_output=True, text=True, timeout=90, env=os.environ | variables)
+
+    image_folders()
+    killed = audit()
+    assert killed.returncode == 1 and "Traceback" not in killed.stderr
+    assert "Error: A process died" in killed.stderr and "LOKY_MAX_CPU_COUNT=1" in killed.stderr
+    assert audit(LOKY_MAX_CPU_COUNT="1").returncode == 0

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import PIL
+import pyarrow as pa
 import pytest
 from makers import column, image_folders, images, notes, pixels, ready, same_batches, save, stored
 
@@ -20,7 +22,7 @@ import feedline
 from feedline import DataError, ImageDataModule, Samples
 from feedline.engine.cache import Decoded, build
 from feedline.engine.cache import disk as cache
-from feedline.engine.cache.readers import Files
+from feedline.engine.cache.readers import Files, WithTarget, decode_paired
 from feedline.engine.images import modality as datamodule
 
 
@@ -29,7 +31,7 @@ def decoded(monkeypatch):
     """Sets up a module, checks it against one with no cache, and returns the ids that it had to decode."""
     calls, read = [], Files.read
     monkeypatch.setattr(
-        Files, "read", lambda self, paths: calls.append(str(paths[0].relative_to("photos"))) or read(self, paths)
+        Files, "read", lambda self, path: calls.append(str(path.relative_to("photos"))) or read(self, path)
     )
 
     def run(**options):
@@ -330,25 +332,27 @@ def test_a_sample_is_keyed_on_every_file_that_it_came_from():
 
     def stored_parts():
         time.sleep(0.1)  # long enough for the files' status to be trusted
-        samples = Samples(["a", "b"], ["a.mask", "b.mask"])
-        reader = Files(
-            samples, decode, Path(), lambda *paths: [path.read_bytes() for path in paths], 99, ("id", "label")
-        )
-        store, _ = build.build_store(reader, ("input", "mask"), [], "recipe", Path(".cache"), Path())
-        return [{name: part.tobytes() for name, part in store[row].items()} for row in range(2)], store.index[
-            "raw_digest"
-        ]
+        samples = Samples(["a", "b"], target_file=["a.mask", "b.mask"])
+        inputs = Files(samples, lambda values: Decoded({"input": values}, {}), Path(), read, 99)
+        masks = Files(samples, read, Path(), Path, 99, "target_file")
+        reader = WithTarget(samples, partial(decode_paired, inputs.decode), inputs, masks)
+        facts = [("target_digest", "u8")]
+        store, _ = build.build_store(reader, ("input", "target"), facts, "recipe", Path(".cache"), Path())
+        parts = [{name: part.tobytes() for name, part in store[row].items()} for row in range(2)]
+        return parts, store.index["raw_digest"]
 
-    def decode(contents):
-        return Decoded(
-            dict(zip(("input", "mask"), (np.frombuffer(one, np.uint8) for one in contents), strict=True)), {}
-        )
-
+    read = partial(np.fromfile, dtype=np.uint8)
     _, before = stored_parts()
     Path("b.mask").write_text("edited")
     parts, after = stored_parts()
-    assert parts == [{"input": b"a", "mask": b"a.mask"}, {"input": b"b", "mask": b"edited"}]
+    assert parts == [{"input": b"a", "target": b"a.mask"}, {"input": b"b", "target": b"edited"}]
     assert np.array_equal(before, after)  # so no row moves to another split
+
+
+def test_a_mask_is_read_from_its_file_where_the_table_embeds_the_image():
+    samples = Samples(["a"], target_file=["a.mask"]).with_column("embedded", pa.chunked_array([[b"image"]]))
+    assert Files(samples, None, Path(), None, 99).entries(samples.used) == [b"image"]
+    assert Files(samples, None, Path(), None, 99, "target_file").entries(samples.used) == [Path("a.mask")]
 
 
 def test_a_power_cut_loses_no_block_that_the_index_vouches_for(monkeypatch):

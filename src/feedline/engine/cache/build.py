@@ -58,7 +58,8 @@ def build_store(
         recipe: Names all that decoding depends on. If None, nothing is kept between runs.
         cache_dir: The folder of all caches. If None, nothing is kept between runs either.
         root: The data root, which identifies the cache together with the recipe.
-        workers: Who reads. A user's open files and connections do not survive a fork, and a debugger needs None.
+        workers: Where to read. A user's open files and connections do not survive a fork. None reads in the calling
+            thread, as a debugger needs.
         reuse: Whether what the cache holds may be used.
 
     Returns:
@@ -116,14 +117,14 @@ def _fill_index(index: Array, reader: Reader, cached: Array, write: Write, worke
         return result
 
     pending = rows[status_match < 0]
-    chunks = [pending[start : start + reader.chunk] for start in range(0, len(pending), reader.chunk)]
-    if workers == "processes" and can_fork(len(pending)):
-        results = process_map(decode, chunks, len(pending))
+    left = len(pending)
+    chunks = [pending[start : start + reader.chunk] for start in range(0, left, reader.chunk)]
+    if workers == "processes" and can_fork(left):
+        results = process_map(decode, chunks, left)
     else:
         results = thread_map(decode, chunks, cores()) if workers and reader.threaded else map(decode, chunks)
     errors: dict[int, str] = {}
-    with tqdm(total=len(pending), desc="Decoding", unit="sample", delay=0.5, leave=False, disable=None) as progress:
-        left = len(pending)
+    with tqdm(total=left, desc="Decoding", unit="sample", delay=0.5, leave=False, disable=None) as progress:
         for chunk, result in zip(chunks, results, strict=True):
             left -= len(chunk)
             index[chunk] = result.records
@@ -132,7 +133,7 @@ def _fill_index(index: Array, reader: Reader, cached: Array, write: Write, worke
                 index["offset"][list(result.blobs)] = write(list(result.blobs.values()), left)
             progress.update(len(chunk))
     index["file_status"][rows] = statuses
-    return UNREADABLE.at(np.array(sorted(errors), np.int64), (errors[row] for row in sorted(errors)))
+    return UNREADABLE.at(np.array(list(errors), np.int64), errors.values())
 
 
 def _writer(cache: Cache, cache_dir: Path | None) -> Write:

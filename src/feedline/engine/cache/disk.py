@@ -20,14 +20,14 @@ import numpy as np
 import xxhash
 from filelock import FileLock
 
+from feedline.engine.cache.index import PART_ALIGN
 from feedline.engine.digests import Array, digest
 from feedline.engine.files import atomic_path
 
-ALIGN = 64  # each entry starts at a multiple of this many bytes
 SYNC_BYTES = 32 << 20  # the data file is flushed to the disk each time it has grown by this much
 RECIPES_KEPT = 2  # for each root: this one and the one before, so that two configs can take turns
 _ROOT_MARKER = "feedline-root"
-_temporary_recipes: ContextVar[Iterator[str] | None] = ContextVar("stand_in_recipes", default=None)
+_temporary_recipes: ContextVar[Iterator[str] | None] = ContextVar("temporary_recipes", default=None)
 
 
 @dataclass
@@ -42,8 +42,8 @@ class Cache:
     def append(self, blobs: list[bytes]) -> Array:
         """Append entries to the file, and return their byte offsets. A failed write is rolled back."""
         end = self.file.seek(0, os.SEEK_END)
-        padded = [(blob, bytes(-len(blob) % ALIGN)) for blob in blobs]
-        content = b"".join(itertools.chain([bytes(-end % ALIGN)], *padded))
+        padding = -end % PART_ALIGN  # a killed run may have left part of an entry
+        content = b"".join([bytes(padding), *blobs])
         try:
             if self.file.write(content) != len(content):
                 raise OSError(0, "the disk is full")
@@ -53,7 +53,7 @@ class Cache:
             with suppress(OSError):
                 self.file.truncate(end)
             raise
-        return np.cumsum([end + -end % ALIGN, *(len(blob) + len(padding) for blob, padding in padded[:-1])])
+        return np.cumsum([end + padding, *map(len, blobs[:-1])])
 
     def commit(self, index: Array) -> None:
         """Save `index` as the cache's whole content, dropping all other entries.
@@ -69,29 +69,25 @@ class Cache:
             return
         offsets, first = np.unique(index["offset"][in_file], return_index=True)
         sizes = index["size"][in_file][first]
-        if _size_and_times(self.file)[0] > 1.2 * np.sum(sizes + -sizes % ALIGN):
+        if _size_and_times(self.file)[0] > 1.2 * sizes.sum():
             with suppress(OSError):  # there is no room for the copy or, on Windows, another run has the file open
-                moved = self._compact(self.folder / "data", offsets, sizes)
+                self._compact(self.folder / "data", offsets, sizes)
+                moved = sizes.cumsum() - sizes
                 index["offset"][in_file] = moved[np.searchsorted(offsets, index["offset"][in_file])]
         with suppress(OSError):  # the run has its samples, and the next one checks what it finds
             os.fsync(self.file.fileno())  # or after a power cut the index could point at blocks that were lost
             live = index if in_file.all() else index[in_file]
             save_arrays(self.folder / "index.npz", index=live, status=_size_and_times(self.file))
 
-    def _compact(self, path: Path, offsets: Array, sizes: Array) -> Array:
-        """Copy the live entries to a new file, and return their new offsets.
-
-        A run that has the old file open keeps reading from it.
-        """
+    def _compact(self, path: Path, offsets: Array, sizes: Array) -> None:
+        """Copy the live entries to a new file, end to end. A run that has the old file open keeps reading from it."""
         try:
-            with atomic_path(path) as draft, open(draft, "a+b", buffering=0) as file:
-                fresh = Cache(file, self.index)
-                moved = [fresh.append([self.read(at, size)])[0] for at, size in zip(offsets, sizes, strict=True)]
+            with atomic_path(path) as draft, open(draft, "wb") as file:
+                file.writelines(map(self.read, offsets, sizes))
                 self.file.close()  # Windows can neither replace an open file nor rename one
         finally:
             self.file.close()
             self.file = open(path, "a+b", buffering=0)  # noqa: SIM115
-        return np.array(moved, np.int64)
 
     def read(self, offset: int, size: int) -> bytes:
         self.file.seek(offset)
@@ -178,10 +174,9 @@ def _size_and_times(file: IO[bytes]) -> Array:
 def _evict(current: Path, kept: int) -> None:
     """Delete the caches whose data root is gone, and all but the `kept` most recently used ones of this root."""
     with suppress(OSError):  # another run may be evicting too
-        markers = sorted(current.parent.glob(f"*-*/{_ROOT_MARKER}"), key=lambda marker: -marker.stat().st_mtime_ns)
-        others = [marker for marker in markers if marker.parent != current]
+        others = [marker for marker in current.parent.glob(f"*-*/{_ROOT_MARKER}") if marker.parent != current]
         same_root = [marker for marker in others if marker.parent.name[:16] == current.name[:16]]
-        older = same_root[kept - 1 :]
+        older = sorted(same_root, key=os.path.getmtime, reverse=True)[kept - 1 :]
         for marker in others:
             if marker in older or not os.path.exists(marker.read_bytes()):
                 with suppress(OSError), FileLock(f"{marker.parent}.lock", blocking=False):

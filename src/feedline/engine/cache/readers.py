@@ -28,11 +28,11 @@ class Reader:
 
     Args:
         samples: The table of samples.
-        decode: Turns what `read` returns into the arrays to cache.
+        decode: Turns what `read` returns into a `Decoded` to cache, or for a reader of targets into one array.
     """
 
     samples: Samples
-    decode: Callable[[Any], Decoded]
+    decode: Callable[[Any], Any]
 
     chunk: ClassVar[int] = 16  # rows that a worker takes at a time
     threaded: ClassVar[bool] = True
@@ -57,44 +57,39 @@ class Reader:
 
 @dataclass(frozen=True)
 class Files(Reader):
-    """Reads samples from files.
+    """Reads samples from files, or from the bytes that a table embeds in their place.
 
     Args:
         folder: What the paths are relative to.
-        read_files: Called with one path or `BytesIO` for each of `columns`.
+        read_file: Called with a path or a `BytesIO`.
         max_bytes: A larger file counts as unreadable.
-        columns: The columns that hold paths. The first is the input's.
+        column: The column of paths, if they are not the inputs' own.
     """
 
     folder: Path
-    read_files: Callable[..., Any]
+    read_file: Callable[[Any], Any]
     max_bytes: int
-    columns: tuple[str, ...] = ("id",)
+    column: str = ""
 
-    def entries(self, rows: Array) -> list[list[Path | bytes]]:
-        names = zip(*(self._paths(column, rows) for column in self.columns), strict=True)
-        entries: list[list[Path | bytes]] = [[self.folder / name for name in row] for row in names]
-        if "embedded" in self.samples:
-            for row, entry in zip(rows.tolist(), entries, strict=True):
-                entry[0] = self.samples.cell("embedded", row) or entry[0]
-        return entries
+    def entries(self, rows: Array) -> list[Any]:
+        paths = [self.folder / name for name in self._names(rows)]
+        if self.column or "embedded" not in self.samples:
+            return paths
+        return [self.samples.cell("embedded", row) or path for row, path in zip(rows, paths, strict=True)]
 
-    def read(self, entry: list[Path | bytes]) -> Any:
-        files = (io.BytesIO(file) if isinstance(file, bytes) else file for file in entry)
-        return _with_retries(self.read_files, *files)
+    def read(self, entry: Path | bytes) -> Any:
+        return _with_retries(lambda: self.read_file(io.BytesIO(entry) if isinstance(entry, bytes) else entry))
 
-    def identify(self, entry: list[Path | bytes]) -> tuple[int, int]:
-        digests = []
-        for path in entry:
-            if isinstance(path, bytes):
-                digests.append(xxhash.xxh3_64_intdigest(path))
-                continue
-            if not os.path.isfile(path):
-                raise DataError(f"there is no such file in {os.path.join(self.folder, '')}")
-            if os.path.getsize(path) > self.max_bytes:
-                raise DataError(f"past the limit of {self.max_bytes >> 20:,} MiB for a file")
-            digests.append(digest_file(path))
-        return digest(digests), digests[0]
+    def identify(self, entry: Path | bytes) -> tuple[int, int]:
+        if isinstance(entry, bytes):
+            key = xxhash.xxh3_64_intdigest(entry)
+        elif not os.path.isfile(entry):
+            raise DataError(f"there is no such file in {os.path.join(self.folder, '')}")
+        elif os.path.getsize(entry) > self.max_bytes:
+            raise DataError(f"past the limit of {self.max_bytes >> 20:,} MiB for a file")
+        else:
+            key = digest_file(entry)
+        return key, key
 
     def file_statuses(self, rows: Array) -> Array:
         """Hash each file's name, inode, size, mtime and ctime. Any write moves ctime, which cannot be set back."""
@@ -114,16 +109,10 @@ class Files(Reader):
                 return 0
             return digest(f"{name} {status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}")
 
-        combined = np.zeros(len(rows), np.uint64)
-        known = np.ones(len(rows), bool)
-        for column in self.columns:
-            statuses = np.fromiter(map(status_of, self._paths(column, rows)), np.uint64, len(rows))
-            combined = mix(combined, statuses)
-            known &= statuses != 0
-        return combined * known
+        return np.fromiter(map(status_of, self._names(rows)), np.uint64)
 
-    def _paths(self, column: str, rows: Array) -> list[str]:
-        return self.samples.texts(self.samples.path_column if column == "id" else column, rows)
+    def _names(self, rows: Array) -> list[str]:
+        return self.samples.texts(self.column or self.samples.path_column, rows)
 
 
 @dataclass(frozen=True)
@@ -150,7 +139,7 @@ class Calls(Reader):
     fingerprint: Callable[[str], object] | None
 
     def read(self, entry: str) -> Any:
-        return _with_retries(self.read_id, entry)
+        return _with_retries(lambda: self.read_id(entry))
 
     def identify(self, entry: str) -> tuple[int, None]:
         return digest(f"{entry} {digest(self.fingerprint(entry))}" if self.fingerprint else entry), None
@@ -193,27 +182,24 @@ class WithTarget(Reader):
     def file_statuses(self, rows: Array) -> Array:
         inputs = self.inputs.file_statuses(rows)
         targets = self.targets.file_statuses(rows)
-        return np.asarray(mix(inputs, targets) * ((inputs != 0) & (targets != 0)))
+        return np.where(np.logical_and(inputs, targets), mix(inputs, targets), 0)
 
     def _target(self, entry: Any) -> Any:
         try:
-            return _with_retries(self.targets.decode, self.targets.read(entry))
+            return _with_retries(lambda: self.targets.decode(self.targets.read(entry)))
         except Exception as error:
             raise DataError(f"its target: {cause(error)}") from error
 
 
-def _with_retries(read: Callable[..., Any], *arguments: Any) -> Any:
+def _with_retries(read: Callable[[], Any]) -> Any:
     """Call `read`, and retry on `SystemError`.
 
     NumPy reads a file's header with Python's parser, which in 3.11 can fail while another thread uses it too.
     """
     for _ in range(5):
         with suppress(SystemError):
-            return read(*arguments)
-        for file in arguments:
-            if isinstance(file, io.BytesIO):
-                file.seek(0)
-    return read(*arguments)
+            return read()
+    return read()
 
 
 def decode_paired(decode: Callable[[Any], Decoded], sample: Paired) -> Decoded:

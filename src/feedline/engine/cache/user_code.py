@@ -3,9 +3,8 @@
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +12,7 @@ import joblib
 import numpy as np
 
 from feedline.engine.cache.imports import digest_imported_files
-from feedline.engine.cache.readers import Calls, Files, Reader, WithTarget, decode_paired, digest_raw
+from feedline.engine.cache.readers import Reader, digest_raw
 from feedline.engine.cache.store import Store
 from feedline.engine.digests import Array, digest_file
 from feedline.engine.errors import DataError
@@ -34,7 +33,7 @@ class RemembersArguments:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._home_at_import = _digest_source_file(cls)  # type: ignore[attr-defined]
+        cls._digest_at_import = _digest_source_file(cls)  # type: ignore[attr-defined]
 
 
 class UserCode:
@@ -56,12 +55,8 @@ class UserCode:
         } | {"trainer": None}
 
     def has(self, method: str) -> bool:
-        """Whether the user has overridden `method`, in whichever file."""
+        """Whether the user has overridden `method`."""
         return getattr(getattr(self.module, method), "__func__", None) is not getattr(self.built_in, method)
-
-    @property
-    def reads_by_id(self) -> bool:
-        return self.has("read") or (self.has("read_file") and self.has("fingerprint"))
 
     def read(self, id: str) -> Any:
         return self.module.read(id)
@@ -98,12 +93,8 @@ class UserCode:
         given = [value for value in positional if str(value) != str(module.root)]
         try:
             methods = [inspect.getsource(method) for method in (module.read, module.read_file)]
-            code = [
-                methods,
-                [_code_of(cls) for cls in classes],
-                digest_imported_files(cls.__module__ for cls in classes),
-            ]
-            return str(joblib.hash([code, sorted(options.items()), given, module.encoding]))
+            imported = digest_imported_files(cls.__module__ for cls in classes)
+            return str(joblib.hash([methods, list(map(_code_of, classes)), imported, options, given, module.encoding]))
         except Exception:  # code with no source, or an option that cannot be pickled
             return None
 
@@ -134,23 +125,11 @@ def _digest_source_file(cls: type) -> int | None:
 def _code_of(cls: type) -> object:
     """Identify a class's code for the cache key: by its file's hash, or else by the source of its members."""
     if current_digest := _digest_source_file(cls):  # a file that was edited since its import is not the code that runs
-        return cls.__qualname__, current_digest, vars(cls).get("_home_at_import")
+        return cls.__qualname__, current_digest, vars(cls).get("_digest_at_import")
     members = {name: value for name, value in vars(cls).items() if not name.startswith("__")}  # as in a notebook
     return {
         name: inspect.getsource(value) if inspect.isfunction(value) else repr(value) for name, value in members.items()
     }
-
-
-def with_targets(inputs: Reader, user_code: UserCode, decode: Callable[[Any], Any]) -> Reader | None:
-    """Extend a reader to read each row's target too, by `read_target` or from `target_file`. None if neither exists."""
-    samples = inputs.samples
-    targets: Reader | None = None
-    if user_code.has("read_target"):
-        targets = Calls(samples, decode, user_code.read_target, None)
-        refuse_random_reads(targets, type(user_code.module).__name__, "read_target")
-    elif "target_file" in samples:
-        targets = Files(samples, decode, user_code.module.base_folder, Path, 4 << 30, ("target_file",))
-    return targets and WithTarget(samples, partial(decode_paired, inputs.decode), inputs, targets)
 
 
 def refuse_random_reads(reader: Reader, name: str, method: str = "read") -> dict[int, Any]:
@@ -191,7 +170,7 @@ def is_stale(store: Store, reader: Reader, read: dict[int, Any]) -> bool:
 
 
 def raise_users_error(reader: Reader, unreadable: Array) -> None:
-    """Where a user's code fails on many rows it has a bug, so read one again, and let the traceback through."""
+    """Re-raise the error of a user's `read` with its traceback, if it failed on so many rows that it has a bug."""
     if len(unreadable) > MAX_UNREADABLE_FRACTION * len(reader.samples.used):
-        with suppress(DataError, OSError):  # these speak of the files, and get the usual message
+        with suppress(DataError, OSError):  # these are faults of the files, and get the usual message
             reader.read(reader.entries(unreadable[:1])[0])

@@ -1,6 +1,5 @@
 """The part of a DataModule that needs no split: its options, and the default ways to find and read samples."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,10 +18,10 @@ from feedline.engine.targets.registry import target_class
 
 @dataclass(eq=False)
 class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule):
-    """Private attributes have two underscores, so that none of a subclass can clash with them."""
+    """Options and default reading. Private attributes have two underscores, so that a subclass's cannot clash."""
 
-    many_rows_in_an_input: ClassVar[bool] = False  # as a table has many windows
-    reads_root: ClassVar[bool] = True  # so that `predict` can turn it to other inputs
+    many_rows_in_an_input: ClassVar[bool] = False  # whether one input gives many samples, as a table gives windows
+    reads_root: ClassVar[bool] = True  # whether `predict` can point it at other inputs by setting `root`
     predicting = False  # `find_samples` is asked for new inputs, which have no labels
 
     def __post_init__(self) -> None:
@@ -31,7 +30,6 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         self.check_options()
         if self.collate_fn is None:
             del self.collate_fn  # or the option would hide a subclass's method
-        self.__find: Callable[[Layout], Samples] = Layout.labelled
         self.__listed: Samples | None = None
         self.__given: dict[str, Any] = {}
 
@@ -40,7 +38,7 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         self.require("masks", not self.masks or self.learns("mask"), "null, unless target is mask")
 
     def learns(self, name: str) -> bool:
-        """Whether the option `target` is this one of ours, or a subclass of it."""
+        """Whether the option `target` names this built-in target, or a subclass of it."""
         return issubclass(target_class(self.target), target_class(name))
 
     def given_option(self, name: str) -> Any:
@@ -48,7 +46,7 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         return self.__given.get(name, vars(self)[name])
 
     def freeze_options(self) -> None:
-        """Before `find_samples`, which must not set a statistic from all rows."""
+        """Record the options as given, so that `find_samples` cannot pass off a statistic of all rows as one."""
         self.__given = {field.name: vars(self).get(field.name) for field in fields(self)}
 
     def lists_own_samples(self) -> bool:
@@ -82,7 +80,7 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         mask_files = self.learns("mask") and not own.has("read_target")
         series = modality.reads_series and not (own.has("read") or own.has("read_file"))
         layout = Layout(self, is_sample, modality.inline, needs_labels, mask_files, own.has("read"), series)
-        self.__listed = self.__find(layout)
+        self.__listed = layout.inputs() if self.predicting else layout.labelled()
         return self.__listed
 
     def read(self, id: str) -> Any:
@@ -111,19 +109,18 @@ class ConfiguredData(Options, RemembersArguments, DataHooks, LightningDataModule
         )
 
     def make_source(self) -> Source:
-        """Where the rows are."""
+        """The source that lists and decodes the samples."""
         return Local(self)
 
     def open_inputs(self, path: Path) -> DecodedDataset:
-        """Turn the module to files that need no labels, for prediction."""
+        """Point the module at unlabelled inputs, and decode them for prediction."""
         self.root = path
         self.cache_dir = None
         self.predicting = True
-        self.__find = Layout.inputs
-        return Local(self, predicting=True).open_inputs(self.make_modality())
+        return Local(self).open_inputs(self.make_modality())
 
     def user_code(self) -> UserCode:
-        """The reading methods, of which those that differ from the defaults here are the user's."""
+        """A picklable view of the reading methods, which can tell those that the user has overridden."""
         return UserCode(self, ConfiguredData)
 
     def reading_module(self) -> "ConfiguredData":

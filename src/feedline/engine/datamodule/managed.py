@@ -26,7 +26,7 @@ log = logging.getLogger("feedline")
 
 @dataclass(eq=False)
 class ManagedData(ConfiguredData):
-    """What `data/base.py` builds on, and what the commands work with."""
+    """The base of `DataModule`. It keeps the prepared splits, and saves and restores them with a checkpoint."""
 
     classes = FittedAttribute(list)
     class_weights = FittedAttribute(torch.tensor)  # the inverse of each class's share of the training rows
@@ -64,14 +64,14 @@ class ManagedData(ConfiguredData):
         return self.__training
 
     def for_test(self) -> Prepared:
-        """For a restored run, the test rows are those that it never saw, under whichever root."""
+        """The split to test on. For a restored run, its test rows are all those that the run never saw."""
         if self.__test is None:
             run = self.__run
             self.__test = self.__adopt(unseen(self.decode_samples(), run, self)) if run else self.for_training()
         return self.__test
 
     def prepared_for(self, stage: str | None) -> Prepared:
-        """For one of Lightning's stages, or for a split."""
+        """Return the prepared data for one of Lightning's stages, or for `train`, `val` or `test`."""
         return self.for_test() if stage in ("test", "predict") else self.for_training()
 
     def serve_prepared(self, prepared: Prepared) -> None:
@@ -96,10 +96,10 @@ class ManagedData(ConfiguredData):
         self.__decoded = prepared.decoded
         return prepared
 
-    # What outlasts a loader.
+    # State that outlives a loader.
 
     def continue_epochs(self, sampler: JobSampler) -> None:
-        """Asking for the training loader again must not repeat an epoch."""
+        """Start a new training loader at the epoch that the last one reached, so that none is repeated."""
         if self.__train_sampler:
             sampler.epoch = self.__train_sampler.epoch
         self.__train_sampler = sampler
@@ -113,7 +113,7 @@ class ManagedData(ConfiguredData):
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         """Run any `device_transform`, and normalise uint8 inputs on the device.
 
-        Lightning would now pass over the model's hook of this name, so that is called here.
+        Lightning skips the model's hook of this name when the DataModule has one, so it is called here.
         """
         batch = self.__finish_on_device(batch)
         model = self.trainer.lightning_module if self.trainer and self.calls_model_hook() else None
@@ -152,7 +152,7 @@ class ManagedData(ConfiguredData):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, **options: Any) -> Self:  # type: ignore[override]
-        """The module as the run had it, but for the options that are given here."""
+        """Restore a run's options, classes, statistics and split. Keywords override its options."""
         return load_module(cls, checkpoint_path, options)
 
     # For models and people.

@@ -63,7 +63,7 @@ def screen_samples(
 
 
 def split_by_group(decoded: DecodedDataset, samples: Samples, target: Target, options: Options) -> Assignment:
-    """A stratified split in which each group stays whole with its duplicates. A given split or a time is obeyed."""
+    """A stratified split in which each group stays whole with its duplicates. A given split or time order wins."""
     if decoded.packed:
         return decoded.packed[0]
     strata = target.tags(samples).strata()
@@ -108,7 +108,7 @@ def review(fitted: FittedSplit, module: ConfiguredData, ancestors: Sequence[obje
 
 
 def _check_collate_fn(scored: BatchDataset, rows: Array) -> None:
-    """It makes the evaluation batches too, whose results are matched to their rows by position."""
+    """Refuse a `collate_fn` that is random or reorders samples, as results are matched to rows by position."""
     if is_random(scored.make, rows):
         raise DataError(
             "collate_fn is random, and makes the evaluation batches too. Move its random steps, such as MixUp, to the "
@@ -129,7 +129,7 @@ def _check_collate_fn(scored: BatchDataset, rows: Array) -> None:
 
 
 def resumed(decoded: DecodedDataset, run: Run, module: ConfiguredData, earlier_ids: Iterable[str] = ()) -> Prepared:
-    """For a resumed run, whose rows these must be. Given its ids, a refusal names the lost ones."""
+    """Restore a run's split for resuming. Refuses data that has changed, naming any of `earlier_ids` that are gone."""
     index = decoded.store.index
     ids = decoded.samples.texts("id")
     readable_ids = [ids[row] for row in np.flatnonzero(index["readable"])]
@@ -172,8 +172,9 @@ def inputs(decoded: DecodedDataset, run: Run, module: ConfiguredData) -> Prepare
     features, notes = encode_features(samples, run.statistics, module)
     samples = samples.with_notes(*notes, *_spikes(decoded, samples, run.statistics))
     transforms = module.make_transforms(run.statistics)
-    target, statistics = run.target, run.statistics
-    return Prepared(decoded, samples, split, decoded.copies, labels, target, statistics, transforms, [], features)
+    return Prepared(
+        decoded, samples, split, decoded.copies, labels, run.target, run.statistics, transforms, [], features
+    )
 
 
 def _spikes(decoded: DecodedDataset, samples: Samples, statistics: Statistics) -> list[Note]:

@@ -41,10 +41,12 @@ class WrappedDataset(ManagedData):
         return Items(named_label_key(self.eval_items or self.items, self.collate_items))
 
     def make_train_transform(self, statistics: Statistics) -> Collate:
-        return _CollateItems(self.items, self.collate_items, self.make_modality().label_key is not None)
+        return self._collate(self.items)
 
     def make_eval_transform(self, statistics: Statistics) -> Collate:
-        items = self.items if self.eval_items is None else self.eval_items
+        return self._collate(self.items if self.eval_items is None else self.eval_items)
+
+    def _collate(self, items: Any) -> Collate:
         return _CollateItems(items, self.collate_items, self.make_modality().label_key is not None)
 
     def open_inputs(self, path: Path) -> DecodedDataset:

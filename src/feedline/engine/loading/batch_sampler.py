@@ -49,13 +49,13 @@ class BatchSampler(torch.utils.data.BatchSampler):
     drop_last: bool = False
     ranks: int | None = None  # the number of processes. By default, as torch.distributed has it at each use
     own_sampler: SeededSampler | None = None  # a user's sampler, in place of the shuffle
-    blocks: Array | None = None  # for a stream: rows that are read together, and so must be used close together
+    blocks: Array | None = None  # for a stream: each row's block. A block is fetched whole, so its rows stay close
     window: int = 100  # rows are sorted by length, or mixed across blocks, within so many steps
     sampler: Any = field(default=None, repr=False)  # Lightning puts a DistributedSampler here, which is not needed
 
     def __post_init__(self) -> None:
         given: object = self.size
-        if isinstance(given, torch.utils.data.Sampler):  # Lightning is making this one anew, without its options
+        if isinstance(given, torch.utils.data.Sampler):  # Lightning is rebuilding it, without its options
             raise DataError(
                 "BatchSampler takes the dataset's length, not a sampler. It shares the rows among processes itself, "
                 "so give the Trainer use_distributed_sampler=False."
@@ -84,7 +84,7 @@ class BatchSampler(torch.utils.data.BatchSampler):
                 yield batch.tolist()
 
     def streaming_from(self, store: Store) -> Self:
-        """This sampler, but within the shuffle buffer if the store is a stream of shards."""
+        """Return a copy that shuffles within the store's buffer, if the store is a stream of shards."""
         if store.blocks is None:
             return self
         return replace(self, blocks=store.blocks[self.rows], window=max(1, store.buffer // self.batch_size))
@@ -119,7 +119,7 @@ class BatchSampler(torch.utils.data.BatchSampler):
         return len(self.sizes)
 
     def batches(self, epoch: int, rank: int = 0) -> list[Array]:
-        """The rows of each of one process's batches."""
+        """Return the row indices of each batch that one process takes in an epoch."""
         if self.own_sampler and self.own_sampler.makes_batches:
             drawn = self.own_sampler.draw(epoch)
             # All processes must take the same number of steps, so the last step may take batches from the start.
@@ -127,7 +127,7 @@ class BatchSampler(torch.utils.data.BatchSampler):
         random = np.random.default_rng([self.seed, epoch])
         all_sizes = self.sizes
         sizes = all_sizes[:, rank]
-        order = np.array(self.own_sampler.draw(epoch)) if self.own_sampler else self.order(random)
+        order = self.own_sampler.draw(epoch)[0] if self.own_sampler else self.order(random)
         order = order[: all_sizes.sum()]
         if self.shuffle and self.blocks is not None:
             block_order = random.permutation(self.blocks.max(initial=0) + 1)
@@ -147,14 +147,14 @@ class BatchSampler(torch.utils.data.BatchSampler):
         return [self.rows[order[ends[step] - sizes[step] : ends[step]]] for step in steps]
 
     def order(self, random: np.random.Generator) -> Array:
-        """Positions among the rows, in the order of this epoch."""
+        """Shuffle or resample positions in `rows`, for one epoch."""
         count = len(self.rows)
         if not self.shuffle:
             return np.arange(count)
         order = random.permutation(count)
         if self.weights is None:
             return order
-        # Systematic resampling by sample weight: each row is drawn as near its due as whole numbers allow.
+        # Systematic resampling by sample weight: each row's count is its expected count, rounded up or down.
         order = order[np.argsort(self.weights[order], kind="stable")]
         cumulative = np.cumsum(self.weights[order])
         draws = (random.random() + np.arange(count)) * cumulative[-1] / count

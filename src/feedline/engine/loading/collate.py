@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import islice
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -40,7 +40,9 @@ class Collate:
     runs_user_code = False  # user code holds the GIL and uses the global generators, so it never runs in threads
 
     def __init_subclass__(cls) -> None:
-        if "__call__" in vars(cls) and "prepare" not in vars(cls):  # an inherited `prepare` might go round it
+        """Reset an inherited `prepare` where a subclass or mixin overrides `__call__`, which it would bypass."""
+        nearest = next(base for base in cls.__mro__ if vars(base).keys() & {"__call__", "prepare"})
+        if "prepare" not in vars(nearest):
             cls.prepare = Collate.prepare  # type: ignore[method-assign]
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
@@ -120,14 +122,13 @@ class BatchDataset(Dataset[Any]):
             return collate_again(batch, self.collate_fn)
 
     def prepare(self, jobs: list[Job]) -> list[Callable[[], Any]]:
-        """Split `make` in two. What holds the GIL is done now, for all the jobs at once. The calls do the rest."""
+        """Return a call of `make` for each job, for worker threads. What holds the GIL is done now, for all at once."""
         counts = [len(job.rows) for job in jobs]
         rows = np.concatenate([job.rows for job in jobs])
         if self.runs_user_code or 0 in counts or not self.store.reads_views(rows):
             return [partial(self.make, job) for job in jobs]
-        samples = self.store.read(rows, self.collate.parts)
-        ends = pairwise(accumulate(counts, initial=0))
-        collates = self.collate.prepare([samples[start:end] for start, end in ends], jobs)
+        samples = iter(self.store.read(rows, self.collate.parts))
+        collates = self.collate.prepare([list(islice(samples, count)) for count in counts], jobs)
         return [partial(self._finish, collate, job, job.rows) for collate, job in zip(collates, jobs, strict=True)]
 
     def single(self, job: Job) -> Any:

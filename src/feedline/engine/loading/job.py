@@ -31,27 +31,25 @@ class Job(NamedTuple):
 
 
 class SampleRandom:
-    """Draws for the N samples of several jobs, which have `counts` each, so that NumPy can work on all at once.
+    """Vectorised random draws for the N samples of several jobs, which have `counts` samples each.
 
     Each job's numbers come from its own generator, and so do not depend on the others.
     """
 
     def __init__(self, jobs: Sequence[Job], counts: Sequence[int]) -> None:
         self.generators = [job.random() for job in jobs]
+        self.counts = counts
         self.ends = list(accumulate(counts))
-        self.slices = [slice(end - count, end) for end, count in zip(self.ends, counts, strict=True)]
 
     def uniform(self, low: float = 0, high: float = 1, count: int = 1) -> Array:
         """Draw `[N,count]` numbers."""
-        shares = np.empty((self.ends[-1], count))
-        for generator, samples in zip(self.generators, self.slices, strict=True):
-            generator.random(out=shares[samples])
-        return low + (high - low) * shares
+        each = zip(self.generators, self.counts, strict=True)
+        return low + (high - low) * np.concatenate([generator.random((samples, count)) for generator, samples in each])
 
     def integers(self, ends: Array) -> Array:
         """Draw whole numbers from 0 up to, but not including, `ends` `[N,K]`."""
-        each = zip(self.generators, self.slices, strict=True)
-        return np.concatenate([generator.integers(ends[samples]) for generator, samples in each])
+        each = zip(self.generators, np.split(ends, self.ends[:-1]), strict=True)
+        return np.concatenate([generator.integers(own_ends) for generator, own_ends in each])
 
     def generator_of(self, sample: int) -> np.random.Generator:
         return self.generators[bisect_right(self.ends, sample)]

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -57,15 +57,14 @@ class JobSampler(DistributedSampler[Any]):
         return seed, self.epoch if self.shuffle else 0
 
     def _find_rank(self) -> None:
-        """Asked at each use, because a loader may be made before the processes that will share it exist."""
+        """Look the rank up at each use, as a loader may be made before the processes that will share it exist."""
         self.rank, self.num_replicas = rank_among(self.module.trainer)
-        if self.batch_sampler.ranks != self.num_replicas:
-            self.batch_sampler = replace(self.batch_sampler, ranks=self.num_replicas)
+        self.batch_sampler.ranks = self.num_replicas
 
 
 @dataclass
 class LoaderSettings:
-    """How batches are made and handed over. Nothing here changes their values."""
+    """What a `Loader` needs beyond `DataLoader`'s arguments. Lightning passes it on when it rebuilds the loader."""
 
     sampler: JobSampler
     threads: bool
@@ -78,7 +77,7 @@ class LoaderSettings:
 
 
 class Loader(DataLoader[Any]):
-    """Each pass is a new epoch. Under a Trainer, the Trainer says which, and at which step to begin."""
+    """A `DataLoader` in which each pass is a new epoch. A running Trainer sets the epoch and the step to resume at."""
 
     dataset: BatchDataset
     sampler: JobSampler
@@ -97,7 +96,7 @@ class Loader(DataLoader[Any]):
         self._process: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """None of these can be sent to a spawned process."""
+        """Leave out what cannot be sent to a spawned process."""
         return vars(self) | dict.fromkeys(("_pool", "_iterator", "generator", "_process", "substitute"))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
@@ -113,17 +112,18 @@ class Loader(DataLoader[Any]):
         sampler, settings = self.sampler, self.settings
         training = sampler.batch_sampler.shuffle
         trainer = running(sampler.module.trainer)
-        driven = trainer is not None and (peeking or takes_from(trainer, self))
+        by_trainer = trainer is not None and (peeking or takes_from(trainer, self))
         sampler.start = 0
-        if trainer and driven and training and trainer.training:
+        if trainer and by_trainer and training and trainer.training:
             sampler.epoch = trainer.current_epoch
             sampler.start = trainer.fit_loop.epoch_loop.batch_progress.current.ready
-        if driven and self.substitute:
+        if by_trainer and self.substitute:
             yield from self.substitute(sampler)
             return
 
-        hooked = trainer is not None and driven and calls_hooks_of(trainer, sampler.module)
-        on_device = settings.normalize == "device" or (settings.normalize == "auto" and hooked)
+        # `on_after_batch_transfer` finishes a batch on the device. In a plain loop nothing calls it.
+        reaches_hook = trainer is not None and by_trainer and calls_hooks_of(trainer, sampler.module)
+        on_device = settings.normalize == "device" or (settings.normalize == "auto" and reaches_hook)
         sampler.raw = on_device or settings.device_step is not None
         if settings.pins_once_used:
             self.pin_memory = torch.cuda.is_initialized()
@@ -131,7 +131,7 @@ class Loader(DataLoader[Any]):
         seed, epoch = sampler.key()
         batches = map(self.dataset.__getitem__, sampler) if peeking else self._start_workers()
         for step, batch in enumerate(batches, sampler.start):
-            if step == sampler.start and not driven:
+            if step == sampler.start and not by_trainer:
                 sampler.epoch += 1
             if isinstance(batch, DataError):
                 batches._shutdown_workers()  # type: ignore[attr-defined]
@@ -145,20 +145,20 @@ class Loader(DataLoader[Any]):
             if sampler.pin_to is not None:
                 batch = torch.utils.data._utils.pin_memory.pin_memory(batch)
             if not (settings.device_step and on_device):  # otherwise it stays a dict until that step has run
-                batch = select_keys(batch, settings.keys, settings.withheld if driven and not training else None)
+                batch = select_keys(batch, settings.keys, settings.withheld if by_trainer and not training else None)
             settings.waited += time.perf_counter() - began
             yield batch
             began = time.perf_counter()
 
     def check_worker_number_rationality(self) -> None:
-        """`num_workers` is either the user's own choice or already fits the cores."""
+        """Silence torch's warning: `num_workers` is either the user's own choice or already fits the cores."""
 
     @property
     def _uses_processes(self) -> bool:
         return self.num_workers > 0 and not self.settings.threads
 
     def _device_to_pin_for(self) -> int | None:
-        """With worker processes, DataLoader's own thread does the pinning."""
+        """The GPU to pin batches for, or None. With worker processes, DataLoader's own thread does the pinning."""
         pins = self.pin_memory and not self._uses_processes and torch.cuda.is_available()
         return torch.cuda.current_device() if pins else None
 

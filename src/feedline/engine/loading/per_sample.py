@@ -42,11 +42,7 @@ class PerSample(Collate):
         for position, input in enumerate(batch["input"]):
             with blame(position):
                 if self.geometry == "paired":
-                    # Samples to predict have no mask.
-                    mask = (
-                        batch["label"][position] if "label" in batch else torch.zeros_like(input[0], dtype=torch.uint8)
-                    )
-                    input, target = self._with_mask(input, mask)
+                    input, target = self._with_mask(input, batch["label"][position] if "label" in batch else None)
                 elif self.geometry == "moving":
                     input, target = self._with_tv_tensors(input, samples[position].get(SPATIAL))
                 else:
@@ -58,7 +54,9 @@ class PerSample(Collate):
             return transformed | {"label": targets}
         return transformed | {"label": torch.stack(targets)} if "label" in batch else transformed
 
-    def _with_mask(self, image: torch.Tensor, mask: torch.Tensor) -> list[Any]:
+    def _with_mask(self, image: torch.Tensor, mask: Any) -> list[Any]:
+        if mask is None:  # as in prediction
+            mask = torch.zeros_like(image[0], dtype=torch.uint8)
         transformed = with_mask(self.transform, image, mask.clone())
         if self.option == "eval_transform" and not torch.equal(transformed[1], mask):
             raise DataError("eval_transform moves the mask, but each image is scored whole")

@@ -13,7 +13,7 @@ EPOCHS_CHECKED = 3  # before training, for having the same length
 
 
 class SeededSampler:
-    """The sampler is made once under a seed, and drawn once for each epoch, in order.
+    """Makes a user's sampler under a seed, and iterates it once for each epoch, in order.
 
     So even one with a generator of its own gives the same in every process, and a resumed run replays earlier epochs.
 
@@ -41,22 +41,22 @@ class SeededSampler:
         """Another process makes the sampler again."""
         return vars(self) | {"_sampler": None, "_epoch": -1, "_drawn": []}
 
-    def draw(self, epoch: int) -> list[Any]:
-        """This epoch's positions, or its batches as arrays of positions."""
+    def draw(self, epoch: int) -> list[Array]:
+        """Return this epoch's batches of positions. A sampler of single positions gives them all as one."""
         drawn = self._advance_to(epoch)
         if len(drawn) != self.count:
             raise DataError(
                 f"The sampler of train_sampler has {self.count:,} items in its first epoch and {len(drawn):,} in epoch "
                 f"{epoch + 1}. Lightning reads a loader's length once, so give it one length."
             )
-        batches: list[Array] = [np.asarray(batch) for batch in (drawn if self.makes_batches else [drawn])]
+        batches = [np.asarray(batch) for batch in (drawn if self.makes_batches else [drawn])]
         for batch in batches:
             if batch.ndim != 1 or batch.dtype.kind not in "iu" or not 0 <= batch.min() <= batch.max() < self.size:
                 raise DataError(
                     f"The sampler of train_sampler must give positions in `rows`, from 0 to {self.size - 1:,}, or "
                     f"lists of them. It gave {batch.tolist()!s:.60}."
                 )
-        return batches if self.makes_batches else batches[0].tolist()
+        return batches
 
     def _advance_to(self, epoch: int) -> list[Any]:
         if self._sampler is None or epoch < self._epoch:

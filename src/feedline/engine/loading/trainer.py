@@ -9,12 +9,12 @@ from lightning.pytorch.trainer.states import RunningStage
 
 
 def running(trainer: Trainer | None) -> Trainer | None:
-    """A module keeps its last Trainer, which says nothing about what is done with the module afterwards."""
+    """Return the Trainer if it is running. A module keeps its last one after that has finished."""
     return trainer if trainer and trainer.state.status == "running" else None
 
 
 def trainer_of(model: LightningModule) -> Trainer | None:
-    """`model.trainer` raises where there is none."""
+    """Return the model's Trainer, or None where `model.trainer` would raise."""
     return model._trainer
 
 
@@ -61,7 +61,7 @@ def takes_from(trainer: Trainer, loader: object) -> bool:
 
 
 def calls_hooks_of(trainer: Trainer, module: object) -> bool:
-    """A Trainer that is given loaders keeps its earlier `datamodule`, but no longer passes batches through it."""
+    """Whether batches pass through this DataModule's hooks. `trainer.datamodule` may be that of an earlier call."""
     return getattr(trainer._data_connector._datahook_selector, "datamodule", None) is module
 
 
@@ -79,24 +79,24 @@ def validates_next(trainer: Trainer) -> bool:
 
 
 def to_precision(trainer: Trainer | None, input: Any) -> Any:
-    """For bf16-true and the like, Lightning converts a batch before it crosses to the device, while it is bytes."""
+    """Convert floats for bf16-true and the like. Lightning does so before the transfer, while images are `uint8`."""
     return trainer.precision_plugin.convert_input(input) if trainer else input
 
 
 def checkpoint_of(trainer: Trainer) -> dict[str, Any]:
-    """`save_checkpoint` would go by way of the system's temporary folder, and passes over a PermissionError."""
+    """Return the checkpoint as a dict. `save_checkpoint` uses the temporary folder, and hides a PermissionError."""
     return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
 
 
 def cluster_of(trainer: Trainer) -> object:
-    """A strategy for one device has no `cluster_environment`."""
+    """Return the cluster environment, which a strategy for one device does not expose."""
     return trainer._accelerator_connector.cluster_environment
 
 
 def reopen_cut_epoch(trainer: Trainer | None) -> None:
-    """Lightning counts an epoch that `max_steps` or `max_time` cut short as done, and would skip the rest of it.
+    """Correct the epoch count in a checkpoint that is being restored, before Lightning reads it.
 
-    This mends the count in a checkpoint that is being restored, before Lightning reads it.
+    Lightning counts an epoch that `max_steps` or `max_time` cut short as done, and would skip the rest of it.
     """
     restoring = trainer._checkpoint_connector._loaded_checkpoint if trainer else {}
     if not (loop := restoring.get("loops", {}).get("fit_loop")):
