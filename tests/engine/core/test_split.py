@@ -109,7 +109,7 @@ def test_a_given_split_with_a_group_on_two_sides_is_refused():
 def test_a_group_is_one_group_however_it_is_typed():
     table = patients(lambda label, n: "test" if n > 10 else "train")
     table.write_text(table.read_text().replace("Patient 5,test", " patient\xa0 5 ,test"))
-    with pytest.raises(DataError, match="two sides"):
+    with pytest.raises(DataError, match="two splits"):
         images(table)
 
 

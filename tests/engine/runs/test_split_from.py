@@ -224,6 +224,16 @@ def test_a_folder_that_cannot_give_the_split_is_refused():
             grown(*arguments)
 
 
+@pytest.mark.slow
+def test_a_run_on_another_modality_is_refused_though_its_sketches_have_another_size():
+    write_table("t.csv", [["text", "label"], *([text(n), n % 2] for n in range(40))])
+    earlier_run("train", *TEXTS)
+    for n in range(8):
+        save(f"photos/{n % 2}/{n}.png", photo(n))
+    with pytest.raises(SystemExit, match="None of the rows"):
+        grown()
+
+
 def test_a_stored_split_stays_where_todays_families_would_deal_otherwise():
     module = ImageDataModule(image_folders(), size=16)
     module.setup("fit")

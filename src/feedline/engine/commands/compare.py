@@ -41,16 +41,12 @@ def main(arguments: list[str]) -> None:
 
 
 def compare_runs(first: Finished, other: Finished) -> dict[str, Any]:
-    """Compare a run with the base run, `first`, and return its entry in comparison.json.
-
-    The keys are `run`, `rows`, `groups`, `metric`, `scores` (the base's, then the other's), `difference`, `interval`,
-    `verdict`, `notes` and `options` (those that differ).
-    """
+    """Compare a run with the base run, `first`, and return its entry in comparison.json."""
     if type(first.target) is not type(other.target):
         raise DataError(f"{first.path} and {other.path} have different targets, so their scores cannot be compared.")
     first_rows, other_rows = shared_rows(first, other)
     if first.of_windows:
-        advice = "To keep their sides, give both runs a split_column."
+        advice = "To keep their splits, give both runs a split_column."
     else:
         advice = f"To keep a run's split, train the other with --data.split_from {shlex.quote(str(first.path))}"
     if not len(first_rows):
@@ -59,9 +55,9 @@ def compare_runs(first: Finished, other: Finished) -> dict[str, Any]:
             f"root, and compare those folders. {advice}"
         )
     notes = []
-    if not len(first_rows) == len(first.ids) == len(other.ids):
+    if not len(first_rows) == len(first.tested) == len(other.tested):
         notes.append(
-            f"The test rows differ: the runs have {len(first.ids):,} and {len(other.ids):,}, and share "
+            f"The test rows differ: the runs have {len(first.tested):,} and {len(other.tested):,}, and share "
             f"{len(first_rows):,} with the same label. {advice}"
         )
     predictions = {
@@ -74,37 +70,33 @@ def compare_runs(first: Finished, other: Finished) -> dict[str, Any]:
         raise DataError(f"The predictions.csv of {first.path} or {other.path} is not as its run wrote it.") from None
     before, after = np.split(sums, 2)
     groups = joined_groups(first, first_rows, other, other_rows)
-    change, interval = difference(metric, before, after, groups)
-    result = {
-        "run": str(other.path),
-        "rows": len(first_rows),
-        "groups": len(np.unique(groups)),
-        "metric": first.target.headline[0],
-        "scores": [float(metric(one.sum(axis=0))) for one in (before, after)],
-        "difference": change,
-        "interval": interval,
-    }
-    options = dict(_differing_options(first.options, other.options))
-    return result | {"verdict": _verdict(first, result), "notes": notes, "options": options}
-
-
-def _verdict(first: Finished, result: dict[str, Any]) -> str:
-    """One sentence on whether the other run is better, worse or not clearly different, with the figures."""
-    _, name, form = first.target.headline
-    low, high = result["interval"]
-    before, after = result["scores"]
-    groups = f" in {counted(result['groups'], 'group')}" if result["groups"] < result["rows"] else ""
-    scores = f"{name} {after:{form}} against {before:{form}} on {counted(result['rows'], 'row')}{groups}"
-    if result["groups"] < 2:
-        return f"Too few groups to tell: {scores}."
-    if low <= 0 <= high:
-        verdict = "No clear difference"
-    elif first.target.better * result["difference"] > 0:
-        verdict = "Better"
+    change, (low, high) = difference(metric, before, after, groups)
+    base_score, score = float(metric(before.sum(axis=0))), float(metric(after.sum(axis=0)))
+    key, name, form = first.target.headline
+    rows, group_count = len(groups), len(np.unique(groups))
+    scores = f"{name} {score:{form}} against {base_score:{form}} on {counted(rows, 'row')}"
+    if group_count < rows:
+        scores += f" in {counted(group_count, 'group')}"
+    if group_count < 2 or low is None or high is None:
+        verdict = f"Too few groups to tell: {scores}."
     else:
-        verdict = "Worse"
-    change = f"{result['difference']:+{form}} (95% interval {low:+{form}} to {high:+{form}})"
-    return f"{verdict}: {scores}, a difference of {change}."
+        winner = "Better" if first.target.better * change > 0 else "Worse"
+        verdict = (
+            f"{'No clear difference' if low <= 0 <= high else winner}: {scores}, a difference of {change:+{form}} "
+            f"(95% interval {low:+{form}} to {high:+{form}})."
+        )
+    return {
+        "run": str(other.path),
+        "rows": rows,
+        "groups": group_count,
+        "metric": key,
+        "scores": [base_score, score],
+        "difference": change,
+        "interval": [low, high],
+        "verdict": verdict,
+        "notes": notes,
+        "options": dict(_differing_options(first.options, other.options)),
+    }
 
 
 def _differing_options(one: dict[str, Any], other: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:

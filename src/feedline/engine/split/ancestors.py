@@ -22,13 +22,15 @@ def seen_by_ancestors(
     The ancestors are the runs that the initial weights came from, with a `Record` each in `statistics["ancestors"]`. An
     ancestor's validation rows may be used for validation again, but not for the test.
     """
-    flags = {"own_root": False, "named_groups": named_groups and decoded.modality.named_groups}
+    named_groups = named_groups and decoded.modality.named_groups
     for record in map(Record.from_tensors, statistics.get("ancestors", ())):
         # Clear the digests of the rows that the ancestor skipped, so that this run may use them.
         record = replace(record, row=record.row * (record.split != SKIPPED))
-        for part in filter(lambda part: part in split, (VAL, TEST)):
+        for part in np.intersect1d(split, (VAL, TEST)):
             # The ancestor's rows of this same split count as unseen, like its test rows.
             seen = replace(record, split=np.where(record.split == part, TEST, record.split))
             every_row = pick(Options, options, resplit=True)
-            unseen = decoded.splitter.unseen(samples, decoded.store.index, decoded.copies, seen, every_row, **flags)
+            unseen = decoded.splitter.unseen(
+                samples, decoded.store.index, decoded.copies, seen, every_row, own_root=False, named_groups=named_groups
+            )
             yield INHERITED.at((split == part) & (unseen.split != TEST))

@@ -14,11 +14,9 @@ from feedline.engine.samples.columns import as_text
 from feedline.engine.split.earlier import Earlier
 from feedline.engine.split.given import copies_across, read_given, refuse_crossing_groups
 from feedline.engine.split.groups import join_groups, keep_apart, note_copies
-from feedline.engine.split.record import Record
 from feedline.engine.split.seeded_hash import FREE, split_groups
 from feedline.engine.split.timeline import periods, split_times
 
-LEFT_OUT = Reason("left out of the run")
 TEST_PART = Reason("of the test part, which stays out of the folds")
 LATER_FOLD = Reason("later than this fold")
 OTHER_PERIOD = Reason("its group or a copy belongs to another period", copies=True)
@@ -72,8 +70,7 @@ def assign_splits(
         raise DataError(f"{options.root}: the given split has no training rows. Set resplit to true to draw a new one.")
     try:
         if times is None:
-            # Renumber the strata of these rows from 0, with no gaps.
-            stratum = (np.cumsum(np.bincount(strata[rows]) > 0, dtype=np.int32) - 1)[strata[rows]]
+            stratum = np.unique(strata[rows], return_inverse=True)[1].astype(np.int32)  # from 0, with no gaps
             split[rows], shares = _split_by_hash(groups[rows], stratum, split[rows], loose[rows], shares, options)
         elif not earlier:  # an earlier run's periods have already placed every row
             later, split[rows], shares = split_by_time(times[rows], groups[rows], shares, options)
@@ -89,7 +86,7 @@ def assign_splits(
         ) from None
 
     if earlier:
-        notes += earlier.misfits(split)
+        notes.append(earlier.misfits(split))
     notes.append(keep_apart(samples.with_notes(*notes), split, copies, loose))
     noted = samples.with_notes(*notes)
     split[noted.skipped] = SKIPPED
@@ -107,22 +104,9 @@ def shares_to_hold_out(given: Array, options: Options) -> dict[int, float]:
 
 def out_of_order(split: Array, times: Array) -> list[Note]:
     """Note the held-out rows that are no later than a row of an earlier split. The given split is still kept."""
-    latest = {part: times[split < part].max(initial=-np.inf) for part in (VAL, TEST)}
-    return [OUT_OF_ORDER.at((split == part) & (times <= time)) for part, time in latest.items()]
-
-
-def as_stored(samples: Samples, index: Array, copies: Array, run: Record) -> Assignment:
-    """Restore a run's split from its record, for when splitting again would give another result.
-
-    The record does not say why a row was skipped: only the run's split.csv does.
-    """
-    split = np.full(len(samples), SKIPPED, np.int8)
-    split[index["readable"]] = run.split
-    left_out = LEFT_OUT.at(split == SKIPPED)
-    noted = samples.with_notes(left_out)
-    return Assignment(
-        split, join_groups(noted, index["raw_digest"], copies)[0], [left_out, *note_copies(noted, copies)]
-    )
+    return [
+        OUT_OF_ORDER.at((split == part) & (times <= times[split < part].max(initial=-np.inf))) for part in (VAL, TEST)
+    ]
 
 
 def _checked_given(
@@ -138,7 +122,7 @@ def _checked_given(
     new[no_split.rows] = False
     rows = np.flatnonzero(new)
     if given[rows].any():
-        advice = "Mend the split, or set resplit to true"
+        advice = "Fix the split, or set resplit to true"
         refuse_crossing_groups(samples, rows, given, f"{options.root}: the given split", advice)
         notes.append(copies_across(samples, rows, given, copies))
     if earlier:
@@ -167,9 +151,7 @@ def _split_by_hash(
         rest = split_groups(groups, strata, [1 / count] * count, options.split_seed, folds=True) != number
         shares = {part: share for part, share in shares.items() if part != TEST}
     splits = np.array([TRAIN, *shares], np.int8)
-    parts = None
-    if settled.max() != FREE:
-        parts = np.where(settled == FREE, FREE, np.searchsorted(splits, settled))[rest]
+    parts = np.where(settled == FREE, FREE, np.searchsorted(splits, settled)).astype(np.int8)[rest]
     # The held-out splits will lose most of their loose rows, whose families stay in training, so ask for more.
     kept = 1 - min(float(loose.mean()), 0.5) * (1 - sum(shares.values()))
     inflated = with_train_share({part: share / kept for part, share in shares.items()})
@@ -186,7 +168,8 @@ def split_by_time(
         A mask of the rows that come after the fold; each row's split, which is SKIPPED for those and for rows outside
             their group's period; and the shares that were used.
     """
-    split, later = np.full(len(groups), SKIPPED), np.zeros(len(groups), bool)
+    split = np.full(len(groups), SKIPPED)
+    later = np.zeros(len(groups), bool)
     if options.fold:  # walk forward: the first period is only ever trained on
         number, count = options.fold
         period = periods(times, [1 / (count + 1)] * (count + 1))
@@ -194,7 +177,7 @@ def split_by_time(
         latest = float(np.mean(period[~later] == number + 1))
         shares = {part: share for part, share in ((VAL, options.val_fraction * (1 - latest)), (TEST, latest)) if share}
     drawn = split_times(times[~later], groups[~later], with_train_share(shares))
-    split[~later] = np.where(drawn < 0, SKIPPED, np.array([TRAIN, *shares])[drawn])
+    split[~later] = np.array([TRAIN, *shares, SKIPPED])[drawn]  # -1 is outside its group's period
     return later, split, shares
 
 

@@ -8,15 +8,20 @@ import numpy as np
 from feedline.engine.digests import Array, mix
 from feedline.engine.samples import SKIPPED, SPLITS, TEST, TRAIN, Note, Reason, Samples
 from feedline.engine.split.given import copies_across, refuse_crossing_groups
-from feedline.engine.split.groups import group_digests, sum_by_key, varies_by_key
+from feedline.engine.split.groups import group_digests, per_key, sum_by_key, varies_by_key
 from feedline.engine.split.seeded_hash import FREE
 
 USED_SPLITS = np.arange(SKIPPED)  # TRAIN, VAL and TEST
 STILL_OUT = Reason("left out of the earlier run")
 EARLIER_COPY = Reason("a copy across the earlier run's split", copies=True)
-TWO_SPLITS = Reason("new, and tied to two sides by its group, its copies, its time or its given split", copies=True)
-LINKED = Reason("on two sides, as in the earlier run, though new rows link them", skips=False, grave=True, copies=True)
-OVERRULED = Reason("on its side of the earlier run, and not in the given one", skips=False, grave=True)
+TWO_SPLITS = Reason("new, and tied to two splits by its group, its copies, its time or its given split", copies=True)
+LINKED = Reason("in two splits, as in the earlier run, though new rows link them", skips=False, grave=True, copies=True)
+OVERRULED = Reason("in its split of the earlier run, and not in the given one", skips=False, grave=True)
+
+
+def _one_hot(split: Array) -> Array:
+    """Encode `[N]` splits as a mask `[N,3]`. A FREE or SKIPPED row has no column set."""
+    return np.asarray(split[:, None] == USED_SPLITS)
 
 
 @dataclass(frozen=True)
@@ -55,20 +60,20 @@ class Earlier:
         """Return a copy in which new rows are tied to splits by their groups, duplicates, given splits and times."""
         used = ~samples.skipped
         declared = group_digests(samples)
-        old = (self.split[:, None] == USED_SPLITS) & used[:, None]
-        old_in_group = sum_by_key(old, declared) * (declared != 0)[:, None]
-        group_split = np.where(old_in_group.any(axis=1), old_in_group.argmax(axis=1), self.group_split)
-        is_given = (USED_SPLITS != TRAIN) & np.isin(USED_SPLITS, given[used])
-        barred = np.where(given[:, None] == TRAIN, is_given, given[:, None] != USED_SPLITS)
-        ties = self.ties | (sum_by_key(old, copies) > 0) | ((given[:, None] == USED_SPLITS) & is_given)
+        old = _one_hot(self.split) & used[:, None]
+        group_split = _majority(sum_by_key(old, declared) * (declared != 0)[:, None], self.group_split)
+        is_given = (USED_SPLITS != TRAIN) & np.isin(USED_SPLITS, given[used])  # [3]
+        ungiven = (given == TRAIN)[:, None]
+        barred = np.where(ungiven, is_given, ~_one_hot(given))
+        ties = self.ties | _one_hot(group_split) | (sum_by_key(old, copies) > 0) | (_one_hot(given) & is_given)
         if times is not None:  # each held-out period starts when it did in the earlier run
-            starts = [
-                times[old[:, split]].min(initial=np.inf) if not is_given[split] else np.inf for split in USED_SPLITS
-            ]
-            period = np.where(times[:, None] >= np.array(starts), USED_SPLITS, TRAIN).max(axis=1)
-            ties |= (period[:, None] == USED_SPLITS) & (given == TRAIN)[:, None]
-        ties = np.where(self.new[:, None], ties | (group_split[:, None] == USED_SPLITS), old) & used[:, None]
-        return replace(self, group_split=group_split, ties=ties, barred=barred & self.new[:, None])
+            starts = np.where(old & ~is_given, times[:, None], np.inf).min(axis=0)
+            period = ((times[:, None] >= starts) * USED_SPLITS).max(axis=1)
+            ties |= _one_hot(period) & ungiven
+        new = self.new[:, None]
+        return replace(
+            self, group_split=group_split, ties=np.where(new & used[:, None], ties, old), barred=barred & new
+        )
 
     def settle(self, samples: Samples, copies: Array, groups: Array, loose: Array) -> tuple[Array, Array, Array]:
         """Place each new row by a majority vote over the ties of its group.
@@ -81,14 +86,13 @@ class Earlier:
         split = np.full(len(samples), FREE, np.int8)
         # Vote by merged group, then by declared group or family. The second, closer relation overrides the first.
         for keys in (groups, np.where(declared == 0, mix(copies.astype(np.uint64), 0), declared)):
-            size = sum_by_key(np.ones((len(keys), 1)), keys)
+            size = per_key(keys, keys, "size")[:, None]
             # A loose row, such as a stock phrase, says nothing about where the rest of its group belongs,
             votes = sum_by_key(self.ties & ~loose[:, None], keys)
             votes += size * (sum_by_key(self.ties, keys) == size)  # unless all of the group's rows agree
             votes *= sum_by_key(self.barred, keys) < size
-            split = np.where(votes.any(axis=1), votes.argmax(axis=1), split)
-        split = np.where(self.group_split == FREE, split, self.group_split)
-        split = np.where(self.new, split, self.split).astype(np.int8)
+            split = _majority(votes, split)
+        split = np.select([~self.new, self.group_split != FREE], [self.split, self.group_split], split).astype(np.int8)
         spanning = np.zeros(len(samples), bool)
         spanning[samples.used] = varies_by_key(split[samples.used], groups[samples.used])
         return split, np.where(spanning, mix(groups, split + 1), groups), (loose | spanning) & self.new
@@ -97,7 +101,12 @@ class Earlier:
         """Return a mask `[N]` of the earlier test rows and all rows that are tied to them."""
         return np.asarray((self.settle(samples, copies, groups, loose)[0] == TEST) | self.ties[:, TEST])
 
-    def misfits(self, split: Array) -> list[Note]:
+    def misfits(self, split: Array) -> Note:
         """Skip the new rows that are tied to another split than their group went to, or are barred from that one."""
-        assigned = split[:, None] == USED_SPLITS
-        return [TWO_SPLITS.at(self.new & ((self.ties & ~assigned) | (self.barred & assigned)).any(axis=1))]
+        misfit = np.where(_one_hot(split), self.barred, self.ties).any(axis=1)
+        return TWO_SPLITS.at(self.new & misfit)
+
+
+def _majority(votes: Array, default: Array) -> Array:
+    """Return the split `[N]` with the most `votes` `[N,3]`, or `default` for a row with none."""
+    return np.where(votes.any(axis=1), votes.argmax(axis=1), default)

@@ -8,7 +8,7 @@ from feedline.engine.options import Options
 from feedline.engine.readers.names import split_names
 from feedline.engine.samples import SKIPPED, SPLITS, TRAIN, VAL, Note, Reason, Samples
 from feedline.engine.samples.columns import factorize
-from feedline.engine.split.groups import group_digests
+from feedline.engine.split.groups import group_digests, per_key
 
 NOT_GIVEN = -1
 MARKED = Reason("marked as skipped in the table")
@@ -48,7 +48,8 @@ def read_given(samples: Samples, options: Options) -> tuple[Array, Note]:
 
 def copies_across(samples: Samples, rows: Array, split: Array, copies: Array, reason: Reason = COPY_ACROSS) -> Note:
     """Skip duplicates among `rows` that span splits. A family stays in test if it is there, and else in validation."""
-    kept = _member_in_latest_split(rows, copies[rows], split)
+    rows = rows[np.argsort(split[rows], kind="stable")]
+    kept = per_key(rows, copies[rows], "last")
     dropped = split[rows] != split[kept]
     survivors = zip(samples.texts("id", kept[dropped]), split[kept[dropped]], strict=True)
     return reason.at(rows[dropped], (f"{id} stays in {SPLITS[where]}" for id, where in survivors))
@@ -58,17 +59,11 @@ def refuse_crossing_groups(samples: Samples, rows: Array, split: Array, whose: s
     """Raise a DataError if a declared group has `rows` in two splits. `whose` and `advice` frame the message."""
     digests = group_digests(samples)
     rows = rows[digests[rows] != 0]
-    crossing = rows[split[rows] != split[_member_in_latest_split(rows, digests[rows], split)]]
+    crossing = rows[split[rows] != per_key(split[rows], digests[rows], "max")]
     if len(crossing):
         names = samples.texts("group", crossing)
         splits = np.unique(split[rows[digests[rows] == digests[crossing[0]]]])
         raise DataError(
             f"{whose} has the group {names[0]!r} in both {SPLITS[splits[0]]} and {SPLITS[splits[-1]]}, which would "
-            f"flatter the score (groups on two sides: {some(sorted(set(names)))}). {advice} to draw a new one."
+            f"inflate the score (groups in two splits: {some(sorted(set(names)))}). {advice} to draw a new one."
         )
-
-
-def _member_in_latest_split(rows: Array, family: Array, split: Array) -> Array:
-    """For each of `rows`, find a row with the same `family` key in the latest split: test, then val, then train."""
-    order = np.lexsort((split[rows], family))
-    return np.asarray(rows[order][np.searchsorted(family[order], family, "right") - 1])

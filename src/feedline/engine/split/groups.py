@@ -1,6 +1,9 @@
 """Find the rows that must stay in one split: declared groups, merged wherever duplicates link them."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 
 from feedline.engine.digests import Array, digest
 from feedline.engine.duplicates.families import components
@@ -8,7 +11,7 @@ from feedline.engine.samples import SKIPPED, SPLITS, Note, Reason, Samples
 from feedline.engine.samples.columns import factorize, loose_key
 
 MAX_MERGE_GROWTH = 0.1  # a merged group may exceed its largest group or family by this share of all rows
-WOULD_CROSS = Reason("a copy between groups on two sides", copies=True)
+WOULD_CROSS = Reason("a copy between groups in two splits", copies=True)
 HAS_COPY = Reason("has a copy", skips=False, copies=True)
 CONFLICTING = Reason("has a copy under a conflicting label", skips=False, grave=True, copies=True)
 
@@ -44,6 +47,11 @@ def join_groups(samples: Samples, raw_digests: Array, copies: Array) -> tuple[Ar
     return keys, loose
 
 
+def per_key(values: Array, keys: Array, statistic: Any) -> Array:
+    """Give each row a pandas `statistic`, such as "max" or "size", of the `values` of all rows with its key."""
+    return pd.Series(values).groupby(keys, sort=False).transform(statistic).to_numpy()
+
+
 def varies_by_key(values: Array, keys: Array) -> Array:
     """For each row, whether the rows with its key have more than one value."""
     _, first, member = np.unique(keys, return_index=True, return_inverse=True)
@@ -64,25 +72,22 @@ def keep_apart(samples: Samples, split: Array, copies: Array, loose: Array) -> N
     return WOULD_CROSS.at(rows[dropped], (f"its copies stay in {SPLITS[part]}" for part in majority[dropped]))
 
 
+def linked_components(one: Array, other: Array) -> Array:
+    """Label the connected components `[N]` of rows that share a number in `one` `[N]` or in `other` `[N]`."""
+    offset = one.max(initial=0) + 1  # a bipartite graph of the two numberings, with an edge for each row
+    return np.asarray(components(offset + other.max(initial=0) + 1, one, offset + other)[one])
+
+
 def _merge_groups(own_keys: Array, family: Array) -> Array:
     """Give each row the lowest key in its connected component, where rows are linked by equal key or equal family."""
-    distinct, codes = np.unique(own_keys, return_inverse=True)
-    # A bipartite graph: the keys, then the families, with an edge for each row.
-    nodes = len(distinct) + family.max(initial=0) + 1
-    merged = components(nodes, codes, len(distinct) + family)[: len(distinct)]
-    # The keys are sorted, so a component's first is its lowest.
-    _, lowest, component = np.unique(merged, return_index=True, return_inverse=True)
-    return np.asarray(distinct[lowest][component][codes])
+    return per_key(own_keys, linked_components(pd.factorize(own_keys)[0], family), "min")
 
 
 def _in_oversized_group(keys: Array, own_keys: Array, family: Array) -> Array:
     """Mask the rows of merged groups that outgrew their largest group or family by more than `MAX_MERGE_GROWTH`."""
-    _, merged, size = np.unique(keys, return_inverse=True, return_counts=True)
-    largest = np.zeros(len(size), np.int64)
-    for pieces in (own_keys, family):
-        _, piece, count = np.unique(pieces, return_inverse=True, return_counts=True)
-        np.maximum.at(largest, merged, count[piece])
-    return np.asarray((size - largest > MAX_MERGE_GROWTH * len(keys))[merged])
+    merged_size, group_size, family_size = (per_key(one, one, "size") for one in (keys, own_keys, family))
+    largest = per_key(np.maximum(group_size, family_size), keys, "max")
+    return np.asarray(merged_size - largest > MAX_MERGE_GROWTH * len(keys))
 
 
 def note_copies(samples: Samples, copies: Array) -> tuple[Note, Note]:
@@ -93,9 +98,8 @@ def note_copies(samples: Samples, copies: Array) -> tuple[Note, Note]:
     rows = samples.used
     label = factorize(samples["label"])[1]
     rows = rows[np.bincount(copies[rows])[copies[rows]] > 1]
-    rows = rows[np.lexsort((label[rows], copies[rows]))]
-    first = rows[np.searchsorted(copies[rows], copies[rows])]
-    last = rows[np.searchsorted(copies[rows], copies[rows], "right") - 1]
+    rows = rows[np.argsort(label[rows], kind="stable")]
+    first, last = (per_key(rows, copies[rows], end) for end in ("first", "last"))
     clash = label[first] != label[last]
     # Name the family's first row, or its last if the first is this row or, in a clash, has this row's label.
     name_last = np.where(clash, label[rows] == label[first], rows == first)

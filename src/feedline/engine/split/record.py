@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from feedline.engine.digests import Array, digest_each, find, mix
+from feedline.engine.digests import Array, digest_each, mix
 from feedline.engine.duplicates.nearby import close_pairs
 from feedline.engine.errors import counted, some
 from feedline.engine.readers.tables import BLOCK
 from feedline.engine.samples import SKIPPED, TEST, TRAIN, VAL, Samples
 from feedline.engine.samples.table import DESCRIBING
 from feedline.engine.split.groups import group_digests
+from feedline.engine.split.matching import contains, lookup, take
 
 MIN_SKETCH_COSINE = 0.998  # stricter than the duplicate search, as there is no sample here to confirm a match
 MAX_FALSE_MATCHES = 0.25  # ignore the sketches if a larger share of a run's held-out rows match its training rows
@@ -76,11 +77,15 @@ class Record:
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, torch.Tensor]) -> "Record":
-        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
         arrays = {name: a.view(np.uint64) if a.dtype == np.int64 else a for name, a in arrays.items()}
         history = {name.removeprefix("history."): a for name, a in arrays.items() if name.startswith("history.")}
         rows = {name: arrays[stored] for name, stored in _STORED_NAMES.items()}
         return cls(**rows, steps=arrays.get("steps"), step_history=history)
+
+    def used(self) -> "Record":
+        """Return the record of the rows that were not skipped."""
+        return Record(**{name: getattr(self, name)[self.split != SKIPPED] for name in _STORED_NAMES})
 
     def difference(self, now: "Record", ids: list[str]) -> str:
         """Describe how the current rows, whose ids are `ids`, differ from the run's. Return "" if they do not."""
@@ -98,30 +103,29 @@ class Record:
 
         Digests find renamed and re-encoded rows. With `near`, sketches also find resized, rotated and flipped ones.
         """
-        found = np.isin(now.raw, self.raw[chosen]) | np.isin(now.decoded, self.decoded[chosen])
+        found = contains(now.raw, self.raw[chosen]) | contains(now.decoded, self.decoded[chosen])
         if now.cut is not None:
-            found |= np.isin(now.cut, self.decoded[chosen]) & (now.cut != 0)
-        unknown = np.flatnonzero(~found & ~np.isin(now.raw, self.raw[self.split != SKIPPED]))
-        if near and len(unknown) and chosen.any() and now.sketch.shape[1] and self._sketches_discriminate:
-            found[unknown] = _close_to(self.sketch[chosen], now.sketch[unknown])
-        return np.asarray(found)
+            found |= contains(now.cut, self.decoded[chosen])
+        if near and self.sketch.shape[1] == now.sketch.shape[1] > 0:
+            unknown = ~found & ~contains(now.raw, self.raw[self.split != SKIPPED])
+            if unknown.any() and chosen.any() and self._sketches_discriminate:
+                found[unknown] = _close_to(self.sketch[chosen], now.sketch[unknown])
+        return found
 
     @cached_property
     def _sketches_discriminate(self) -> bool:
         """False if the run's own held-out rows would pass for its training rows, as under a fixed camera."""
         held_out = self.sketch[np.isin(self.split, (VAL, TEST))]
-        if not held_out.size:
-            return bool(self.sketch.shape[1])
-        return bool(_close_to(self.sketch[self.split == TRAIN], held_out).mean() <= MAX_FALSE_MATCHES)
+        false_matches = _close_to(self.sketch[self.split == TRAIN], held_out)
+        return bool(false_matches.sum() <= MAX_FALSE_MATCHES * len(held_out))
 
     def saw_group(self, now: "Record") -> Array:
         """Mask the rows of `now` whose declared group was in this run's training or validation split."""
-        return np.asarray(np.isin(now.group, self.group[self.split < TEST]) & (now.group != 0))
+        return contains(now.group, self.group[self.split < TEST])
 
     def left_out(self, now: "Record") -> Array:
         """Mask the rows of `now` that this run had too, and skipped."""
-        at = find(now.row, self.row)
-        return np.asarray((at >= 0) & (self.split[at] == SKIPPED))
+        return np.asarray(take(self.split, lookup(now.row, self.row), TRAIN) == SKIPPED)
 
 
 def _close_to(known: Array, sketches: Array) -> Array:
@@ -134,7 +138,7 @@ def _close_to(known: Array, sketches: Array) -> Array:
     distinct, which = np.unique(np.concatenate(views), axis=0, return_inverse=True)
     pairs = close_pairs(np.concatenate([known, distinct]), MIN_SKETCH_COSINE)
     close = np.isin(which, pairs[pairs[:, 0] < len(known), 1] - len(known))
-    return np.asarray(close.reshape(len(views), -1).any(axis=0))
+    return np.asarray(close.reshape(len(views), len(sketches)).any(axis=0))
 
 
 def _rotations_and_flips(sketches: Array) -> list[Array]:

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from feedline.engine.digests import Array
 from feedline.engine.options import Options
-from feedline.engine.samples import Samples
-from feedline.engine.split.assign import Assignment, as_stored, assign_splits
+from feedline.engine.samples import SKIPPED, Samples
+from feedline.engine.split.assign import Assignment, assign_splits
 from feedline.engine.split.findings import Finding
+from feedline.engine.split.groups import join_groups, note_copies
 from feedline.engine.split.recall import recall
 from feedline.engine.split.record import Record
-from feedline.engine.split.unseen import assign_unseen
+from feedline.engine.split.unseen import LEFT_OUT, assign_unseen
 
 
 class Splitter:
@@ -25,8 +28,16 @@ class Splitter:
         return assign_splits(samples, strata, index["raw_digest"], copies, options, recall(samples, index, options))
 
     def as_stored(self, samples: Samples, index: Array, copies: Array, run: Record) -> Assignment:
-        """Restore the split that `run` recorded."""
-        return as_stored(samples, index, copies, run)
+        """Restore the split that `run` recorded, for when splitting again would give another result.
+
+        The record does not say why a row was skipped: only the run's split.csv does.
+        """
+        split = np.full(len(samples), SKIPPED, np.int8)
+        split[index["readable"]] = run.split
+        left_out = LEFT_OUT.at(split == SKIPPED)
+        noted = samples.with_notes(left_out)
+        groups, _ = join_groups(noted, index["raw_digest"], copies)
+        return Assignment(split, groups, [left_out, *note_copies(noted, copies)])
 
     def unseen(
         self, samples: Samples, index: Array, copies: Array, run: Record, options: Options, **how: Any

@@ -5,11 +5,13 @@ import numpy as np
 from feedline.engine.digests import Array, mix
 from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, TEST, Reason, Samples
-from feedline.engine.split.assign import LEFT_OUT, Assignment
+from feedline.engine.split.assign import Assignment
 from feedline.engine.split.given import given_split
 from feedline.engine.split.groups import join_groups
+from feedline.engine.split.matching import contains
 from feedline.engine.split.record import Record
 
+LEFT_OUT = Reason("left out of the run")
 SEEN = Reason("seen by the run in training or validation")
 GROUP_SEEN = Reason("its group or a copy was seen by the run", copies=True)
 NAME_SEEN = Reason("its group has the name of one that the run saw; if they only share names, pass --new_groups")
@@ -56,7 +58,7 @@ def assign_unseen(
         return np.isin(copies[rows], copies[chosen]) | np.isin(groups[rows], groups[chosen[~loose[chosen]]])
 
     # The run's own test rows stay, even where the current search finds near duplicates that the run's did not.
-    tested = np.isin(mix(now.raw, now.group), mix(run.raw, run.group)[run.split == TEST])
+    tested = contains(mix(now.raw, now.group), mix(run.raw, run.group)[run.split == TEST])
     seen = run.holds(run.split < TEST, now, options.copies == "near")
     if near_seen is not None:
         seen |= near_seen[rows] & ~tested
@@ -64,7 +66,7 @@ def assign_unseen(
     related = related_to(seen)
     notes += [SEEN.at(rows[seen]), GROUP_SEEN.at(rows[related & ~tested])]
     if own_root:
-        notes.append(NOT_RUNS_TEST.at(rows[~np.isin(now.raw, run.raw[run.split == TEST])]))
+        notes.append(NOT_RUNS_TEST.at(rows[~contains(now.raw, run.raw[run.split == TEST])]))
     elif not (options.resplit or options.fold):
         given = given_split(samples.with_notes(*notes), options)
         notes.append(NOT_TEST_PART.at((given != TEST) & np.any(given[rows] == TEST)))
