@@ -1,5 +1,6 @@
 """64-bit hashes (XXH3) of names and content, equal on every machine."""
 
+import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,8 @@ def digest_each(values: Iterable[object]) -> Array:
 
 def digest_file(path: str | Path) -> int:
     """Hash a file's content, reading it in blocks."""
-    hasher = xxhash.xxh3_64()
     with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 18):
-            hasher.update(block)
-    return hasher.intdigest()
+        return int(hashlib.file_digest(file, xxhash.xxh3_64).hexdigest(), 16)
 
 
 def digest_code(*files: str | None) -> int:
@@ -40,10 +38,10 @@ def digest_code(*files: str | None) -> int:
 def mix(digests: Array, salt: Array | int) -> Array:
     """Rehash `uint64` digests with a salt (the SplitMix64 finaliser). The salt is broadcast against the digests."""
     salts = np.atleast_1d(np.asarray(salt, np.uint64))
-    mixed = digests + (salts + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
+    mixed = digests + (salts + 1) * 0x9E3779B97F4A7C15
+    mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9
+    mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB
+    return np.asarray(mixed ^ (mixed >> 31))
 
 
 def find(wanted: Array, among: Array) -> Array:

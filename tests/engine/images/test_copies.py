@@ -122,7 +122,7 @@ def test_on_one_patterned_background_a_pair_must_be_more_alike_than_is_usual(siz
 
 def test_look_alikes_cost_a_few_comparisons_each_and_not_one_for_each_pair(monkeypatch):
     compared = []
-    monkeypatch.setattr("feedline.engine.images.spots.align", lambda *_: compared.append(1))
+    monkeypatch.setattr("feedline.engine.images.keypoints.align", lambda *_: compared.append(1))
     scene = photo(0)
     for n in range(60):
         save(f"photos/{n % 2}/{n}.jpg", scene.rotate(6 * n))

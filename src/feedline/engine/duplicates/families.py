@@ -58,13 +58,13 @@ def find_families(
         if 2 * sum(map(len, links[: number + 1])) <= LARGE_SHARE * len(rows) and not alike.any():
             break  # so few links cannot cover much of the dataset
         family = components(len(rows), *np.concatenate(links[: number + 1]).T)
-        families = Families(samples, store, family[content], np.bincount(family), target)
+        families = Families(samples, store, family[content], np.bincount(family), target, options.resplit)
         proves = searches[number].proves
-        recordings = families.recordings(proves, options)
+        recordings = families.recordings(proves)
         declared = "time" in samples or not is_blank(samples["group"]).all()
         if new_run and not declared and (unfair := recordings[family] & (proves | ~alike)).any():
             raise _no_fair_split(samples, rows[unfair], options)
-        rejected = (recordings | families.scenes(proves, options))[family]
+        rejected = (recordings | families.scenes(proves))[family]
         suspect = rejected if proves else (families.large | families.mixed)[family]
         # Among rows that are all alike, trust a stricter search only if none of its families there is suspect.
         dropped = rejected | (alike & suspect[alike].any())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from feedline.engine.digests import Array, digest_code, mix
+from feedline.engine.digests import Array, mix
 from feedline.engine.workers import process_map
 
 TABLES = 20  # independent hashes, of 32 bits each
@@ -13,7 +13,6 @@ NEIGHBOURS = 8  # each vector is compared with so many that follow it in the ord
 BLOCK = 4096  # vectors at a time, so that they stay in the CPU cache
 MAX_PAIRS_PER_OWNER = 32  # on average
 VECTORS_TO_A_SAMPLE = 200  # so many take as long as decoding one sample
-CODE = digest_code(__file__)
 
 
 def close_pairs(vectors: Array, min_cosine: float, owners: Array | None = None) -> Array:
@@ -51,11 +50,11 @@ def _neighbours(vectors: Array, min_cosine: float) -> Iterator[tuple[Array, Arra
     usable = np.flatnonzero(vectors.any(axis=1)).astype(np.int32)
     if len(usable) < 2:
         return
-    if len(usable) < len(vectors):
+    if len(usable) < len(vectors):  # or the copy would double the memory
         vectors = vectors[usable]
     width = vectors.shape[1]
     # Small integers multiply exactly in float32, so every machine finds the same pairs.
-    signs = mix(np.arange(TABLES * width * 32, dtype=np.uint64), 0) & np.uint64(1)
+    signs = mix(np.arange(TABLES * width * 32, dtype=np.uint64), 0) & 1
     centre = np.rint(vectors.mean(axis=0)).astype(np.float32)  # planes through it divide the set most evenly
 
     def search(planes: Array) -> tuple[Array, Array, Array]:
@@ -63,7 +62,7 @@ def _neighbours(vectors: Array, min_cosine: float) -> Iterator[tuple[Array, Arra
         keys = np.arange(len(vectors), dtype=np.uint64)
         for start in range(0, len(vectors), BLOCK):
             bits = vectors[start : start + BLOCK].astype(np.float32) @ planes > centre @ planes
-            keys[start : start + BLOCK] |= np.packbits(bits).view(">u4").astype(np.uint64) << np.uint64(32)
+            keys[start : start + BLOCK] |= np.packbits(bits).view(">u4").astype(np.uint64) << 32
         order = np.sort(keys).astype(np.uint32)
         found = []
         for start in range(0, len(vectors), BLOCK):
@@ -103,10 +102,9 @@ def whitened(vectors: Array) -> Array:
     return result
 
 
-def equal_pairs(keys: Array, owners: Array | None = None) -> Array:
-    """Return `[pairs,2]` positions, or their `owners`, that chain all equal `keys`. A key of 0 matches none."""
+def equal_pairs(keys: Array) -> Array:
+    """Return `[pairs,2]` positions that chain all equal `keys`. A key of 0 matches none."""
     order = np.argsort(keys, kind="stable")
     keys = keys[order]
     at = np.flatnonzero((keys[1:] == keys[:-1]) & (keys[1:] != 0))
-    pairs = np.stack([order[at], order[at + 1]], axis=1)
-    return pairs if owners is None else owners[pairs]
+    return np.stack([order[at], order[at + 1]], axis=1)

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from feedline.engine.cache import Store
 from feedline.engine.digests import Array
-from feedline.engine.options import Options
 from feedline.engine.samples import Samples
 from feedline.engine.samples.columns import factorize
 
@@ -32,6 +31,7 @@ class Families:
     family: Array  # [M]
     contents: Array  # [F] the number of distinct samples
     target: str
+    resplit: bool  # whether a given split is ignored
 
     @cached_property
     def sizes(self) -> Array:
@@ -54,8 +54,8 @@ class Families:
         ranks = pd.to_numeric(pd.Series(firsts), errors="coerce").rank()
         return np.asarray(ranks.groupby(self.family).std(ddof=0) > ranks.std(ddof=0) / 2)
 
-    def scenes(self, proved: bool, options: Options) -> Array:
-        """The families that are the views of fixed cameras, where likeness is no evidence.
+    def scenes(self, proved: bool) -> Array:
+        """Mask the families that are the views of fixed cameras, where similarity is no evidence.
 
         With `proved`, the matches are certain, and only a family's size counts against it.
         """
@@ -63,15 +63,15 @@ class Families:
         if proved:
             return giant
         # A few cameras can each go to one split. But if a time or a given split fixes the splits, no row would be left.
-        crossing = "time" in self.samples or self._crosses_given_split(options)
+        crossing = "time" in self.samples or self._crosses_given_split
         cameras = self.large & self.mixed & (self.shares > np.where(crossing, CAMERA_SHARE, LARGE_SHARE))
         cameras &= self.shares[cameras].sum() > SCENE_SHARE
         # A giant with one label is a recording, which stays whole, if enough other rows have that label.
         return np.asarray(cameras | (giant & (self.mixed | self._fills_a_label | (self.shares > WHOLE_SHARE))))
 
-    def recordings(self, proved: bool, options: Options) -> Array:
-        """The families that leave no fair split: each is all of a class or, if `proved`, all of the set."""
-        if proved and (whole := self.large & (self.shares > WHOLE_SHARE) & ~self._crosses_given_split(options)).any():
+    def recordings(self, proved: bool) -> Array:
+        """Mask the families that leave no fair split: each is all of a class or, if `proved`, all of the set."""
+        if proved and (whole := self.large & (self.shares > WHOLE_SHARE) & ~self._crosses_given_split).any():
             return np.asarray(whole)
         classes = np.count_nonzero(self._rows_by("label").sum(axis=0))
         filling = self._fills_a_label & ~self.mixed & (self.contents >= MIN_RECORDING)
@@ -99,8 +99,9 @@ class Families:
         scene = sketches[self.family == family].mean(axis=0)
         return bool(np.median(sketches[self.family != family] @ scene) > SAME_SCENE)
 
-    def _crosses_given_split(self, options: Options) -> Array:
-        return np.asarray((_largest(self._rows_by("split")) < self.sizes) & (not options.resplit))
+    @property
+    def _crosses_given_split(self) -> Array:
+        return np.asarray((_largest(self._rows_by("split")) < self.sizes) & (not self.resplit))
 
     def _rows_by(self, column: str) -> sparse.csr_array:
         """Count the rows of each family with each value of this column, `[F,values]`."""

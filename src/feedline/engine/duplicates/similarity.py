@@ -16,7 +16,7 @@ class SearchRows:
 
     store: Store
     rows: Array  # [M] rows of the store
-    marks: Array  # the descriptors of all rows, concatenated
+    descriptors: Array  # the descriptors of all rows, concatenated
     starts: Array  # [M+1] offsets into `descriptors`
 
     @property
@@ -25,11 +25,12 @@ class SearchRows:
         return np.repeat(np.arange(len(self.rows), dtype=np.int32), np.diff(self.starts))
 
     def descriptors_of(self, position: int) -> Array:
-        return self.marks[self.starts[position] : self.starts[position + 1]]
+        return self.descriptors[self.starts[position] : self.starts[position + 1]]
 
-    def part(self, position: int, name: str) -> Array:
-        """Read one stored part of a sample, such as its thumbnail."""
-        return self.store.read(self.rows[position : position + 1], [name])[0][name]
+    def parts(self, name: str, one: int, other: int) -> tuple[Array, Array]:
+        """Read one stored part, such as the thumbnail, of both samples of a pair."""
+        ours, theirs = self.store.read(self.rows[[one, other]], [name])
+        return ours[name], theirs[name]
 
 
 # The difference between the rows at two positions, from 0 to 1. It is cached, so it must depend on that pair alone.
@@ -59,9 +60,7 @@ class Search:
 class Similarity:
     """A modality's near-duplicate searches. This base class has none, so only exact duplicates are found."""
 
-    descriptor_part: ClassVar[str] = (
-        ""  # the part of a sample that is passed to `descriptors`, if the searches need descriptors
-    )
+    descriptor_part: ClassVar[str] = ""  # the part of a sample that is passed to `descriptors`, if any are needed
     code: ClassVar[int] = 0  # a digest of the source code that the results depend on, which keys their cache
 
     def searches(self) -> list[Search]:

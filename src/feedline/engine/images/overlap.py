@@ -42,13 +42,13 @@ def difference(one: Array, other: Array, matrix: Array) -> float:
     return 1 - same / float(texture.sum()) if same >= MIN_TEXTURE else 1.0
 
 
-def _warp_onto(picture: Array, matrix: Array, over: Array, border: int = cv2.BORDER_REPLICATE) -> Array:
-    return cv2.warpAffine(picture, matrix, over.shape[::-1], borderMode=border)
+def _warp_onto(image: Array, matrix: Array, over: Array, border: int = cv2.BORDER_REPLICATE) -> Array:
+    return cv2.warpAffine(image, matrix, over.shape[::-1], borderMode=border)
 
 
-def _band_pass(picture: Array) -> Array:
+def _band_pass(image: Array) -> Array:
     """Band-pass filter an image with a difference of Gaussians."""
-    pixels = picture.astype(np.float32)
+    pixels = image.astype(np.float32)
     return np.asarray(cv2.GaussianBlur(pixels, (5, 5), 0.7) - cv2.GaussianBlur(pixels, (9, 9), 1.4))
 
 

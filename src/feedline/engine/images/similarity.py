@@ -15,7 +15,7 @@ from feedline.engine.cache import Decoded, Fields
 from feedline.engine.digests import Array, digest_code
 from feedline.engine.duplicates.nearby import close_pairs, whitened
 from feedline.engine.duplicates.similarity import Search, SearchRows, Similarity
-from feedline.engine.images import overlap, spots
+from feedline.engine.images import keypoints, overlap
 
 MIN_SIDE = 32  # below this there is too little to tell a copy from another digit or glyph
 DETAILED_SIDE = 96  # from this size on, thumbnails have 64 pixels a side rather than 32
@@ -35,6 +35,8 @@ MAX_COLOUR_ERROR = 16  # in colour, likewise
 MAX_DETAIL_ERROR = 0.33  # as a fraction of their fine detail
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# The lowest DCT frequencies, diagonal by diagonal, without the constant term.
+_DCT_ROWS, _DCT_COLUMNS = np.array(sorted(np.ndindex(14, 14), key=sum)[1 : SKETCH + 1]).T
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Photos(Similarity):
     """The near-duplicate searches for images. Their descriptors are the keypoints of the greyscale copy."""
 
     descriptor_part = "grey"
-    code = digest_code(__file__, spots.__file__, overlap.__file__)
+    code = digest_code(__file__, keypoints.__file__, overlap.__file__)
 
     def searches(self) -> list[Search]:
         """First for copies with the same framing, however plain, then for those with enough detail to be aligned."""
@@ -50,7 +52,7 @@ class Photos(Similarity):
         return [Search(_close_sketches, _thumbnails_differ), altered]
 
     def descriptors(self, part: Array) -> Array:
-        return spots.find_keypoints(part) if part.size and not _is_blocky(part) else np.zeros(0, spots.KEYPOINT)
+        return keypoints.find_keypoints(part) if part.size and not _is_blocky(part) else np.zeros(0, keypoints.KEYPOINT)
 
 
 def _is_blocky(grey: Array) -> bool:
@@ -64,25 +66,25 @@ def _close_sketches(searched: SearchRows) -> Array:
 
 
 def _thumbnails_differ(searched: SearchRows, one: int, other: int) -> float:
-    thumbs = searched.part(one, "thumbnail"), searched.part(other, "thumbnail")
-    return 0.0 if thumbs[0].size and thumbs[1].size and are_copies(*thumbs) else 1.0
+    ours, theirs = searched.parts("thumbnail", one, other)
+    return 0.0 if ours.size and theirs.size and are_copies(ours, theirs) else 1.0
 
 
 def _close_keypoints(searched: SearchRows) -> Array:
-    return close_pairs(whitened(searched.marks["look"]), MIN_KEYPOINT_COSINE, searched.owners)
+    return close_pairs(whitened(searched.descriptors["vector"]), MIN_KEYPOINT_COSINE, searched.owners)
 
 
 def _overlaps_differ(searched: SearchRows, one: int, other: int) -> float:
     """Align two images by their keypoints, and return their difference from 0 to 1. It is 1 if they do not align."""
-    matrix = spots.align(searched.descriptors_of(one), searched.descriptors_of(other))
+    matrix = keypoints.align(searched.descriptors_of(one), searched.descriptors_of(other))
     if matrix is None:
         return 1.0
-    return overlap.difference(searched.part(one, "grey"), searched.part(other, "grey"), matrix)
+    return overlap.difference(*searched.parts("grey", one, other), matrix)
 
 
 def _differ_as_framed(searched: SearchRows, one: int, other: int) -> float:
     """The difference of two images laid edge to edge. On random pairs it reveals a background that the set shares."""
-    ours, theirs = searched.part(one, "grey"), searched.part(other, "grey")
+    ours, theirs = searched.parts("grey", one, other)
     if not (ours.size and theirs.size):
         return 1.0
     return overlap.difference(cv2.resize(ours, theirs.shape[::-1]), theirs, np.eye(2, 3))
@@ -91,18 +93,17 @@ def _differ_as_framed(searched: SearchRows, one: int, other: int) -> float:
 def describe(image: Image.Image) -> Decoded:
     """What the cache keeps of a whole image for the search: a thumbnail, a greyscale copy and a perceptual hash."""
     thumb = thumbnail(image)
-    return Decoded({"thumbnail": thumb, "grey": grey_picture(image)}, {"sketch": sketch(thumb)})
+    return Decoded({"thumbnail": thumb, "grey": grey_copy(image)}, {"sketch": sketch(thumb)})
 
 
-def grey_picture(image: Image.Image) -> Array:
+def grey_copy(image: Image.Image) -> Array:
     """A greyscale copy with the image's aspect ratio and a fixed area. Empty if the image is too small to compare."""
     if min(image.size) < MIN_SIDE:
         return np.zeros(0, np.uint8)
     zoom = min(GREY_SIDE / np.sqrt(image.width * image.height), MAX_ZOOM)
-    size = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
-    return cv2.resize(
-        np.asarray(image.convert("L")), size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
-    )
+    size = [max(round(side * zoom), 1) for side in image.size]
+    interpolation = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    return cv2.resize(np.asarray(image.convert("L")), size, interpolation=interpolation)
 
 
 def thumbnail(image: Image.Image) -> Array:
@@ -146,7 +147,7 @@ def are_copies(one: Array, other: Array) -> bool:
     highest = np.minimum(dim * gain + offset, 255)
     lowest = np.minimum(highest, dim + (1 - dim / 255) * np.maximum(dim * (gain - 1) + offset, 0))
     beside_white = cv2.dilate(bright, np.ones((3, 3), np.uint8)) > 215
-    residual = np.where(beside_white, np.minimum(np.maximum(bright, lowest), highest), highest) - bright
+    residual = np.where(beside_white, bright.clip(lowest, highest), highest) - bright
     grey = residual @ _LUMA
     if np.abs(cv2.blur(grey, (2, 2))).max() >= MAX_LUMA_ERROR:
         return False
@@ -163,7 +164,3 @@ def _mean_std(values: Array) -> tuple[float, float]:
 
 def _resized(pixels: Array, side: int) -> Array:
     return cv2.resize(pixels.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
-
-
-# The lowest DCT frequencies, diagonal by diagonal, without the constant term.
-_DCT_ROWS, _DCT_COLUMNS = np.array(sorted(np.ndindex(14, 14), key=sum)[1 : SKETCH + 1]).T

@@ -17,6 +17,7 @@ MIN_SECTIONS = 16  # a sequence has a fingerprint in any stretch of 1/16 of its 
 MAX_GAP = 256  # and, however long it is, in any stretch of this many steps
 MIN_BITS = 48  # the entropy that a shared stretch needs, so that chance cannot have made it
 FINGERPRINT = np.dtype([("key", "u8"), ("step", "i4")])
+_HASH_MULTIPLIERS = mix(np.arange(RUN_LENGTH, dtype=np.uint64), 0) | 1
 
 DYNAMIC_RANGE = 7.0  # nepers (30 dB) below a clip's peak. Anything fainter may be lost when the clip is encoded.
 LOW_BANDS = 0.6  # the fraction of the mel bands that survives even a telephone's sample rate
@@ -24,7 +25,7 @@ LOW_BANDS = 0.6  # the fraction of the mel bands that survives even a telephone'
 # other of its pitch.
 MIN_FINE_VALUES = 15
 TIME_BINS, FREQUENCY_BINS = 8, 8  # of a clip's descriptor
-OUTLINE = np.dtype([("look", "i1", TIME_BINS * FREQUENCY_BINS)])
+OUTLINE = np.dtype([("vector", "i1", TIME_BINS * FREQUENCY_BINS)])
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,7 @@ class Stretches(Similarity):
         The values alone decide which are kept, so sequences that share a stretch keep the same ones from it.
         """
         keys, changes = _run_hashes(part.reshape(len(part), -1))
-        if not len(keys):
-            return np.zeros(0, FINGERPRINT)
-        ranks = (keys >> np.uint64(12)).astype(np.float64)
+        ranks = (keys >> 12).astype(np.float64)
         sections = max(MIN_SECTIONS, len(part) // MAX_GAP)
         lowest = ndimage.minimum_filter1d(ranks, max(1, len(part) // sections), mode="nearest")
         chosen = np.flatnonzero(np.isin(ranks, lowest))
@@ -66,8 +65,7 @@ class Stretches(Similarity):
         """0 if two sequences share a long, informative stretch (with `whole`, their entire overlap), else 1."""
         ours, theirs = searched.descriptors_of(one), searched.descriptors_of(other)
         _, here, there = np.intersect1d(ours["key"], theirs["key"], assume_unique=True, return_indices=True)
-        first, second = (searched.part(position, "input") for position in (one, other))
-        first, second = first.reshape(len(first), -1), second.reshape(len(second), -1)
+        first, second = (array.reshape(len(array), -1) for array in searched.parts("input", one, other))
         steps = ours["step"][here]
         shifts = steps - theirs["step"][there]
         step_by_shift = dict(zip(shifts.tolist(), steps.tolist(), strict=True))
@@ -85,8 +83,9 @@ class Stretches(Similarity):
 
 def _equal_stretches(searched: SearchRows) -> Array:
     """Candidate pairs `[N,2]` that share a fingerprint. Those that share the most come first."""
-    by_step = np.argsort(searched.marks["step"], kind="stable")  # so that each window is paired with the next
-    pairs = np.sort(equal_pairs(searched.marks["key"][by_step], searched.owners[by_step]), axis=1).astype(np.int64)
+    by_step = np.argsort(searched.descriptors["step"], kind="stable")  # so that each window is paired with the next
+    owners = searched.owners[by_step].astype(np.int64)
+    pairs = np.sort(owners[equal_pairs(searched.descriptors["key"][by_step])], axis=1)
     numbers, counts = np.unique(pairs[:, 0] * len(searched.rows) + pairs[:, 1], return_counts=True)
     return np.stack(np.divmod(numbers[np.argsort(-counts, kind="stable")], len(searched.rows)), axis=1)
 
@@ -97,7 +96,7 @@ def _run_hashes(steps: Array) -> tuple[Array, Array]:
     A constant stretch has none.
     """
     values = (steps.astype(np.float64) + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
-    digests = mix(values ^ (values >> np.uint64(32)), np.arange(values.shape[1])).sum(axis=1)
+    digests = mix(values ^ (values >> 32), np.arange(values.shape[1])).sum(axis=1)
     changes = np.flatnonzero(digests[1:] != digests[:-1]) + 1
     held = mix(digests[changes[:-1]], np.diff(changes))  # each new value, and how long it stays
     if len(held) < RUN_LENGTH:
@@ -137,16 +136,13 @@ class Sounds(Similarity):
         if min(loud.shape) < 4:
             return np.zeros(0, OUTLINE)
         progress = (np.cumsum(weights) - weights / 2) / weights.sum()
-        outline = (
-            _soft_bins(progress, TIME_BINS)
-            * weights
-            @ loud
-            @ _soft_bins(np.linspace(0, 1, loud.shape[1]), FREQUENCY_BINS).T
-        )
+        in_time = _soft_bins(progress, TIME_BINS) * weights
+        in_frequency = _soft_bins(np.linspace(0, 1, loud.shape[1]), FREQUENCY_BINS)
+        outline = in_time @ loud @ in_frequency.T
         outline /= outline.sum(axis=1, keepdims=True) + 1e-9
         outline -= 0.8 * outline.mean(axis=0) + 0.2 * outline.mean()  # what changes says more than what stays
         descriptors = np.zeros(1, OUTLINE)
-        descriptors["look"] = np.rint(127 * outline.ravel() / (np.abs(outline).max() + 1e-9))
+        descriptors["vector"] = np.rint(127 * outline.ravel() / (np.abs(outline).max() + 1e-9))
         return descriptors
 
 
@@ -164,13 +160,13 @@ def _loud_part(frames: Array) -> Array:
 
 
 def _close_outlines(searched: SearchRows) -> Array:
-    return close_pairs(searched.marks["look"], 0.8, searched.owners)
+    return close_pairs(searched.descriptors["vector"], 0.8, searched.owners)
 
 
 def _sounds_differ(searched: SearchRows, one: int, other: int) -> float:
     """One minus the normalised cross-correlation of two clips' fine structure, at the best delay."""
-    ours, theirs = (_fine_structure(searched.part(position, "input")) for position in (one, other))
-    if any(np.sum(grain**2) ** 2 <= MIN_FINE_VALUES * np.sum(grain**4) for grain in (ours, theirs)):
+    ours, theirs = map(_fine_structure, searched.parts("input", one, other))
+    if any(np.sum(detail**2) ** 2 <= MIN_FINE_VALUES * np.sum(detail**4) for detail in (ours, theirs)):
         return 1.0
     size = fft.next_fast_len(len(ours) + len(theirs), real=True)
     spectra = fft.rfft(ours, size, axis=0) * fft.rfft(theirs, size, axis=0).conj()
@@ -183,6 +179,3 @@ def _fine_structure(frames: Array) -> Array:
     loud = _loud_part(frames)
     quick = ndimage.gaussian_filter1d(loud, 0.7, axis=0) - ndimage.gaussian_filter1d(loud, 2, axis=0)
     return np.asarray(np.diff(quick, axis=1))
-
-
-_HASH_MULTIPLIERS = mix(np.arange(RUN_LENGTH, dtype=np.uint64), 0) | np.uint64(1)

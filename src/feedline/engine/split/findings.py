@@ -1,6 +1,7 @@
 """Warnings about a finished split, in plain words and with an urgency to sort them by."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -70,26 +71,29 @@ def split_findings(samples: Samples, assigned: Assignment, fold: bool) -> list[F
         text = f"test has only {counted(groups, 'group')}, so its score says little about others."
         findings.append(Finding(THIN, f"{text} Cross-validation scores every group."))
     pool = np.isin(assigned.split, [TRAIN, *assigned.shares])
+    total = pool.sum()
     for part, share in assigned.shares.items():
-        actual = np.sum(assigned.split == part) / pool.sum()
-        if abs(actual - share) > TOLERANCE + 1e-9:
+        actual = int(np.sum(assigned.split == part))
+        if abs(actual / total - share) > TOLERANCE + 1e-9:
             # If the split itself skipped rows, the group sizes depend on it and prove nothing.
             whole = not assigned.groups[assigned.split == SKIPPED].any()
             sizes = np.unique(assigned.groups[pool], return_counts=True)[1]
-            proved = whole and _is_closest_possible(sizes, share * pool.sum(), int(np.sum(assigned.split == part)))
+            proved = whole and _is_closest_possible(sizes, share * total, actual)
             why = ": the sizes of the groups allow no nearer." if proved else ": the other rules of a split came first."
-            findings.append(Finding(NOTED, f"{SPLITS[part]} has {actual:.1%} of the rows, not {share:.0%}{why}"))
+            findings.append(
+                Finding(NOTED, f"{SPLITS[part]} has {actual / total:.1%} of the rows, not {share:.0%}{why}")
+            )
     return findings
 
 
 def _is_closest_possible(sizes: Array, wanted: float, actual: int) -> bool:
     """Whether no non-empty subset of `sizes` sums to nearer `wanted` than `actual`. Subset sum on a bitset."""
     sums = 1  # bit N is set if some groups have N rows together
-    for size, count in zip(*(values.tolist() for values in np.unique(sizes, return_counts=True)), strict=True):
+    for size, count in Counter(sizes.tolist()).items():
         while count:  # chunks that halve what is left can add up to any number of these groups
             half = (count + 1) // 2
             sums |= sums << size * half
             count -= half
     distance = abs(actual - wanted) - 1e-6
-    low, high = max(1, math.ceil(wanted - distance)), math.floor(wanted + distance)
-    return high < low or not (sums >> low) & ((1 << high - low + 1) - 1)
+    nearer = range(max(1, math.ceil(wanted - distance)), math.floor(wanted + distance) + 1)
+    return not (sums >> nearer.start) % (1 << len(nearer))

@@ -32,8 +32,9 @@ class Groups:
     def class_rows(self, part: Array, parts: int, counting: Array | None = None) -> Array:
         """Count the rows of each class in each part, `[K,P]`, over all groups or those in the mask `counting`."""
         rows = self.pair_rows if counting is None else self.pair_rows * counting[self.pair_group]
-        cells = np.bincount(self.pair_class * parts + part[self.pair_group], rows, (self.pair_class.max() + 1) * parts)
-        return cells.reshape(-1, parts)
+        cells = np.zeros((self.pair_class.max() + 1, parts))
+        np.add.at(cells, (self.pair_class, part[self.pair_group]), rows)
+        return cells
 
 
 def rebalance(groups: Groups, part: Array, shares: Array, folds: bool) -> Array:
@@ -41,15 +42,15 @@ def rebalance(groups: Groups, part: Array, shares: Array, folds: bool) -> Array:
     parts = len(shares)
     groups_per_class = np.bincount(groups.pair_class)
     # [K,P]: part 0 needs every class. The others need a class only if it has enough groups for all parts.
-    needed = (groups_per_class[:, None] >= parts) | ((np.arange(parts) == 0) & (groups_per_class[:, None] > 0))
+    needed = groups_per_class[:, None] >= np.where(np.arange(parts), parts, 1)
     lacking = (needed & (groups.class_rows(part, parts) == 0)).any(axis=1)
     if groups.locked.all() or (not lacking.any() and _within_tolerance(groups, part, shares)):
         return part
-    part = _solve_milp(groups, part, shares, needed, lacking)
+    _solve_milp(groups, part, shares, needed, lacking)
     mixed = len(groups.pair_class) > len(groups.size)  # some group has several classes
     untrained = needed[:, 0] & (groups.class_rows(part, parts)[:, 0] == 0)
     if mixed and ((untrained.any() and not folds) or not _within_tolerance(groups, part, shares)):
-        return _local_search(groups, part, _Cost(groups, shares, needed, folds))
+        _local_search(groups, part, _Cost(groups, shares, needed, folds))
     return part
 
 
@@ -59,8 +60,8 @@ def _within_tolerance(groups: Groups, part: Array, shares: Array) -> bool:
     return bool(percent.all() and np.abs(percent - 100 * shares).max() <= 100 * TOLERANCE)
 
 
-def _solve_milp(groups: Groups, part: Array, shares: Array, needed: Array, lacking: Array) -> Array:
-    """Move as few rows as possible, by a mixed-integer linear program, and return the new `part` `[G]`.
+def _solve_milp(groups: Groups, part: Array, shares: Array, needed: Array, lacking: Array) -> None:
+    """Move as few rows as possible, by a mixed-integer linear program, changing `part` `[G]` in place.
 
     `needed` `[K,P]` says which classes each part should have, and `lacking` `[K]` which are missing from such a part.
     Shares and classes are soft constraints. A missing class costs most, then a missed share, then a move.
@@ -77,55 +78,48 @@ def _solve_milp(groups: Groups, part: Array, shares: Array, needed: Array, lacki
     by_hash = by_hash[~groups.locked[by_hash]]
     others = [by_hash[part[by_hash] == index][: 120 // parts] for index in range(parts)]
     largest = np.argsort(-groups.size, kind="stable")[:30]
-    pool = np.unique(np.concatenate([groups.pair_group[with_lacking][:150], largest, *others]))
-    pool = pool[~groups.locked[pool]]
     fixed = np.ones(len(part), bool)
-    fixed[pool] = False
+    fixed[np.concatenate([groups.pair_group[with_lacking][:150], largest, *others])] = False
+    fixed |= groups.locked
+    pool = np.flatnonzero(~fixed)
     uncovered_class, uncovered_part = np.nonzero(needed & (groups.class_rows(part, parts, fixed) == 0))
     has_class = sparse.csr_array((np.ones(len(groups.pair_class)), (groups.pair_class, groups.pair_group)))[:, pool]
-    covers = sparse.kron(has_class, sparse.eye(parts), "csr")[uncovered_class * parts + uncovered_part]
-    sums = sparse.kron(percent[None, pool], sparse.eye(parts))
+    eye = sparse.eye(parts)
+    covers = sparse.kron(has_class, eye, "csr")[uncovered_class * parts + uncovered_part]
+    sums = sparse.kron(percent[None, pool], eye)
     target = 100 * shares - np.bincount(part[fixed], percent[fixed], parts)
     allowed = 100 * TOLERANCE - 1e-4
-    eye = sparse.eye(parts)
+    empty = np.bincount(part[fixed], minlength=parts) == 0
 
     # Variables: a 0/1 choice per group and part; each part's excess over the tolerance; the worst excess; and a slack
-    # for each class left out of a part.
-    matrix = sparse.block_array(
-        [
-            [sparse.kron(sparse.eye(len(pool)), np.ones((1, parts))), None, None, None],  # a group is in one part
-            [sparse.kron(np.ones((1, len(pool))), eye), None, None, None],  # no part is empty
-            [sums, -eye, None, None],  # no part is too large
-            [sums, eye, None, None],  # no part is too small
-            [None, eye, -np.ones((parts, 1)), None],  # the worst excess bounds the others
-            [covers, None, None, sparse.eye(len(uncovered_class))],  # each part has the classes that it needs
-        ]
-    )
-    infinite = np.full(parts, np.inf)
-    ones = np.ones(len(pool))
-    empty = np.bincount(part[fixed], minlength=parts) == 0
-    lower = np.concatenate([ones, empty, -infinite, target - allowed, -infinite, np.ones(len(uncovered_class))])
-    upper = np.concatenate(
-        [ones, infinite, target + allowed, infinite, np.zeros(parts), np.full(len(uncovered_class), np.inf)]
-    )
-    tie_break = np.stack([mix(groups.hash[pool], 100 + index) / 2.0**64 for index in range(parts)], axis=1)
+    # for each class left out of a part. A constraint has its two bounds, then a block for each type of variable.
+    constraints = [
+        (1, 1, [sparse.kron(sparse.eye(len(pool)), np.ones((1, parts))), None, None, None]),  # a group is in one part
+        (empty, np.inf, [sparse.kron(np.ones((1, len(pool))), eye), None, None, None]),  # no part is empty
+        (-np.inf, target + allowed, [sums, -eye, None, None]),  # no part is too large
+        (target - allowed, np.inf, [sums, eye, None, None]),  # no part is too small
+        (-np.inf, 0, [None, eye, -np.ones((parts, 1)), None]),  # the worst excess bounds the others
+        (1, np.inf, [covers, None, None, sparse.eye(len(uncovered_class))]),  # each part has the classes that it needs
+    ]
+    *bounds, blocks = zip(*constraints, strict=True)
+    heights = len(pool), parts, parts, parts, parts, len(uncovered_class)
+    lower, upper = (np.concatenate(list(map(np.full, heights, bound))) for bound in bounds)
+    tie_break = mix(groups.hash[pool, None], 100 + np.arange(parts)) / 2.0**64
     moving = (part[pool, None] != np.arange(parts)) * (percent[pool, None] + 0.01) * (1 + tie_break / 10)
     cost = np.concatenate([moving.ravel(), np.full(parts + 1, 1e3), np.where(uncovered_part == 0, 1e7, 1e6)])
     choices = np.arange(len(cost)) < moving.size
     result = optimize.milp(
         cost,
         integrality=choices,
-        constraints=optimize.LinearConstraint(matrix, lower, upper),
+        constraints=optimize.LinearConstraint(sparse.block_array(blocks), lower, upper),
         options={"node_limit": 300, "mip_rel_gap": 0},  # a limit on work, as one on time would vary by machine
     )
-    rebalanced = part.copy()
     if result.x is not None:
-        rebalanced[pool] = result.x[choices].reshape(-1, parts).argmax(axis=1)
-    return rebalanced
+        part[pool] = result.x[choices].reshape(-1, parts).argmax(axis=1)
 
 
-def _local_search(groups: Groups, part: Array, cost: "_Cost") -> Array:
-    """Greedy local search, for more mixed-class groups than the solver sees. Changes `part` in place and returns it.
+def _local_search(groups: Groups, part: Array, cost: "_Cost") -> None:
+    """Greedy local search, for more mixed-class groups than the solver sees. Changes `part` in place.
 
     It moves one group at a time, for as long as that lowers the cost.
     """
@@ -144,7 +138,6 @@ def _local_search(groups: Groups, part: Array, cost: "_Cost") -> Array:
         saved = cost.class_cost(classes, source, count) - cost.class_cost(classes, source, count - rows)
         count = class_rows[classes, to]
         saved += cost.class_cost(classes, to, count) - cost.class_cost(classes, to, count + rows)
-        del count  # there may be millions of pairs
         after = part_rows + groups.size[chosen, None] * (np.eye(parts)[to] - np.eye(parts)[part[chosen]])
         gain = np.add.reduceat(saved, starts[chosen] - starts[chosen[0]])
         gain = gain + cost.size_cost(part_rows) - cost.size_cost(after)
@@ -171,7 +164,6 @@ def _local_search(groups: Groups, part: Array, cost: "_Cost") -> Array:
                 misses += 1
                 if misses > PATIENCE:
                     break
-    return part
 
 
 class _Cost:

@@ -7,6 +7,7 @@ group therefore displaces at most the old ones right at the threshold.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from feedline.engine.digests import Array, digest, mix
 from feedline.engine.errors import DataError, counted
@@ -46,16 +47,15 @@ def split_groups(
 def _summarise_groups(keys: Array, labels: Array, seed: int) -> tuple[Groups, Array]:
     """Build the `Groups`, and each row's index into them `[N]`. Counts are int32, as there may be millions of them."""
     distinct, member, size = np.unique(keys, return_inverse=True, return_counts=True)
-    classes = int(labels.max()) + 1
-    pairs, counts = np.unique(member * classes + labels, return_counts=True)
-    pair_group, pair_class, pair_rows = (numbers.astype(np.int32) for numbers in (*np.divmod(pairs, classes), counts))
-    del pairs, counts
-    by_rarity = np.lexsort((pair_class, np.bincount(pair_class)[pair_class], pair_group))
+    member = member.astype(np.int32)
+    counts = sparse.csr_array((np.ones(len(keys), np.int32), (member, labels.astype(np.int32)))).tocoo()
+    pair_group, pair_class = counts.coords
+    by_rarity = np.lexsort((np.bincount(pair_class)[pair_class], pair_group))
     stratum = pair_class[by_rarity][np.searchsorted(pair_group, np.arange(len(distinct)))]
     hashes = mix(distinct, digest(seed))
     locked = np.zeros(len(size), bool)
-    groups = Groups(size.astype(np.int32), hashes, stratum, locked, pair_group, pair_class, pair_rows)
-    return groups, member.astype(np.int32)
+    groups = Groups(size.astype(np.int32), hashes, stratum, locked, pair_group, pair_class, counts.data)
+    return groups, member
 
 
 def _draw_part(groups: Groups, part: Array, index: int, share: float) -> Array:
@@ -65,7 +65,7 @@ def _draw_part(groups: Groups, part: Array, index: int, share: float) -> Array:
     """
     class_rows = np.bincount(groups.stratum, groups.size)
     locked = groups.locked
-    locked_rows = np.zeros((len(class_rows), part.max(initial=index) + 1), np.int64)  # [class, part]
+    locked_rows = np.zeros((len(class_rows), part.max(initial=index) + 1))  # [class, part]
     np.add.at(locked_rows, (groups.stratum[locked], part[locked]), groups.size[locked])
     quota = share * class_rows - locked_rows[:, index]
     lacks = locked_rows == 0
@@ -81,7 +81,7 @@ def _draw_part(groups: Groups, part: Array, index: int, share: float) -> Array:
     first = (np.cumsum(count, dtype=np.int32) - count)[stratum]
     rank = np.arange(len(free), dtype=np.int32) - first  # within the class
     total = np.cumsum(size, dtype=np.int32)
-    spare = rank < (count - lacks[:, :index].sum(axis=1, dtype=np.int32))[stratum]  # not needed by a lower part
+    spare = rank < (count - lacks[:, :index].sum(axis=1))[stratum]  # not needed by a lower part
     taken = total - (total - size)[first] <= quota[stratum] + 1e-9
     taken |= (rank == 0) & lacks[stratum, index]
     taken &= spare
@@ -93,7 +93,7 @@ def _draw_part(groups: Groups, part: Array, index: int, share: float) -> Array:
     shortfall = quota.sum() - size[taken].sum()
     slack = max(0.5, TOLERANCE / 4 * groups.size.sum())
     while len(waiting := waiting[size[waiting] <= min(2 * shortfall, shortfall + slack) + 1e-9]):
-        fitting = max(1, int(np.searchsorted(np.cumsum(size[waiting]), shortfall, "right")))
+        fitting = max(1, np.sum(size[waiting].cumsum() <= shortfall))
         taken[waiting[:fitting]] = True
         shortfall -= size[waiting[:fitting]].sum()
         waiting = waiting[fitting:]

@@ -26,9 +26,10 @@ def group_periods(period: Array, keys: Array, shares: Sequence[float]) -> Array:
     """Give each group one period. Returns each row's `period` `[N]` where it is its group's, and otherwise -1."""
     distinct, member = np.unique(keys, return_inverse=True)
     parts = len(shares)
-    rows = np.bincount(member * parts + period, minlength=len(distinct) * parts).reshape(-1, parts)
+    rows = np.zeros((len(distinct), parts), np.int64)
+    np.add.at(rows, (member, period), 1)
     group_part = rows.argmax(axis=1)
-    for part in [*range(parts - 1, -1, -1)] * 2:
+    for part in [*reversed(range(parts))] * 2:
         _top_up(rows, group_part, part, shares[part])
     if len(np.unique(group_part)) < parts:
         raise DataError(f"{parts} periods with no group in two cannot be made of {counted(len(distinct), 'group')}.")
@@ -63,9 +64,9 @@ def _top_up(rows: Array, group_part: Array, part: int, share: float) -> None:
         own = np.flatnonzero(group_part[movable] == other)
         if len(own) == np.sum(group_part == other):
             movable = np.delete(movable, own[-1])
-    gained = np.concatenate([[0], np.cumsum(rows[movable, part])])
-    lost = np.concatenate([[0], np.cumsum(kept[movable])])
+    gained = np.cumsum([0, *rows[movable, part]])
+    lost = np.cumsum([0, *kept[movable]])
     error = np.abs((have + gained) / (kept.sum() + gained - lost) - share)
     if not have:  # an empty part must take at least one group
         error[0] = np.inf
-    group_part[movable[: int(error.argmin())]] = part
+    group_part[movable[: error.argmin()]] = part

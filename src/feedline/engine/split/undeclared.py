@@ -5,15 +5,16 @@ not, all of its class and none in its group or family. If the value means nothin
 the time.
 """
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from itertools import starmap
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
 from feedline.engine.cache import Store
 from feedline.engine.digests import Array, digest, digest_code, mix
-from feedline.engine.duplicates.search import ArrayCache
+from feedline.engine.duplicates.cache_file import CacheFile
 from feedline.engine.errors import some
 from feedline.engine.options import Options
 from feedline.engine.samples import SKIPPED, TRAIN, Samples
@@ -22,7 +23,7 @@ from feedline.engine.split import candidates as candidates_module
 from feedline.engine.split.assign import Assignment
 from feedline.engine.split.candidates import Candidate, candidates, option_for
 from feedline.engine.split.findings import FIRST, Finding
-from feedline.engine.split.groups import sum_by_key, varies_by_key
+from feedline.engine.split.groups import per_key, varies_by_key
 
 Profile = Callable[[Store, Array], Array | None]  # feature vectors [M,D] for M rows, if the modality has any
 MAX_ROWS = 20_000  # inspected, however large the dataset
@@ -39,8 +40,7 @@ MAX_FINDINGS = 2
 _CODE = digest_code(__file__, candidates_module.__file__)
 
 
-@dataclass(frozen=True)
-class _Suspect:
+class _Suspect(NamedTuple):
     """A candidate whose values leak across the split, with the trials that will test it."""
 
     candidate: Candidate
@@ -76,58 +76,59 @@ def undeclared_groups(
     if profile(store, rows[:1]) is None:
         return []
 
-    cache = ArrayCache(store, _cache_key(samples, assigned, strata, store, rows, options))
-    saved = cache.load("forgotten")
-    if not saved:
-        suspects = _suspects(samples, assigned, strata, rows, options)
-        significant = _significant(suspects, store, profile, rows)
-        messages = [_advice(*found, samples, assigned, rows, options) for found in significant]
-        saved = {"said": np.array(json.dumps(messages))}
-        cache.save("forgotten", **saved)
-    return [Finding(FIRST, text + paste, paste=paste) for text, paste in json.loads(str(saved["said"]))]
+    cache = CacheFile(store, "undeclared", _CODE, _inputs(samples, assigned, strata, store, rows, options))
+    if not (saved := cache.load()):
+        suspects = _suspects(samples, assigned, strata[rows], rows, options)
+        significant = _significant(suspects, store, profile, rows) if suspects else []
+        saved = [np.array([_advice(*found, samples, assigned, rows, options) for found in significant], str)]
+        cache.save(*saved)
+    return [Finding(FIRST, text + paste, paste=paste) for text, paste in saved[0].tolist()]
 
 
-def _cache_key(
+def _inputs(
     samples: Samples, assigned: Assignment, strata: Array, store: Store, rows: Array, options: Options
-) -> int:
-    """Hash everything that the result depends on."""
-    columns = {"": samples[samples.path_column], **samples.unused} if "inline" not in samples else samples.unused
+) -> list[object]:
+    """List everything that the result depends on, with digests in place of columns."""
+    columns = {"": samples[samples.path_column], **samples.unused}
     texts = [(name, digest("\0".join(cells(as_text(column.take(rows)))))) for name, column in columns.items()]
     arrays = store.index["decoded_digest"], assigned.split, assigned.groups, strata, is_blank(samples["group"])
-    settings = options.pattern, options.split_from, options.lists_own_samples(), list(assigned.shares)
-    return digest([_CODE, len(samples), settings, texts, [digest(array[rows]) for array in arrays]])
+    settings = options.pattern, options.split_from, options.lists_own_samples(), assigned.shares
+    return [len(samples), settings, texts, [digest(array[rows]) for array in arrays]]
 
 
 def _suspects(samples: Samples, assigned: Assignment, strata: Array, rows: Array, options: Options) -> list[_Suspect]:
-    """Keep the candidates that could be declared as groups, now leak across the split, and allow enough trials."""
+    """Keep the candidates that could be declared as groups, now leak across the split, and allow enough trials.
+
+    `strata` has the classes of the inspected `rows` alone.
+    """
     suspects, tried = [], set()
     trained = assigned.split[rows] == TRAIN
     declared = factorize(samples["group"].take(rows))[1]
     grouped = ~is_blank(samples["group"])[rows]
     for candidate in candidates(samples, rows, options):
-        names, value = _numbered(candidate.values)
+        value = _numbered(candidate.values)
         splits_a_group = (varies_by_key(value, declared) | (value < 0))[grouped].any()
-        if len(names) < MIN_VALUES or digest(value) in tried or splits_a_group:
+        if value.max() + 1 < MIN_VALUES or digest(value) in tried or splits_a_group:
             continue
         tried.add(digest(value))
-        if varies_by_key(value, strata[rows])[value >= 0].mean() < MIN_WITHIN_CLASS:
+        if varies_by_key(value, strata)[value >= 0].mean() < MIN_WITHIN_CLASS:
             continue
-        in_training, held_out = sum_by_key(np.stack([trained, ~trained], axis=1), value).T
-        leaking = (in_training > 0)[~trained & (value >= 0) & (in_training + held_out > 1)]
+        shared = (value >= 0) & (per_key(value, value, "size") > 1)
+        leaking = np.isin(value[shared & ~trained], value[trained])
         if leaking.sum() > 0.1 * len(leaking):
-            suspects.append(_Suspect(candidate, value, _trials(value, strata[rows], assigned.groups[rows])))
+            suspects.append(_Suspect(candidate, value, _trials(value, strata, assigned.groups[rows])))
     return [suspect for suspect in suspects if len(suspect.trials) >= MIN_Z_SCORE**2]
 
 
-def _numbered(values: list[str]) -> tuple[list[str], Array]:
-    """Factorize `values` into distinct names and a number for each row, with -1 for an empty value.
+def _numbered(values: list[str]) -> Array:
+    """Factorize `values` into a number for each row, with -1 for an empty value.
 
     Numbers follow first appearance, so that candidates which group the rows alike get the same numbers.
     """
     numbers, known = {"": -1}, {}
     for value in dict.fromkeys(values):
         known[value] = numbers.setdefault(loose_key(tidy(value)), len(numbers) - 1)
-    return list(numbers)[1:], np.array([known[value] for value in values])
+    return np.array([known[value] for value in values])
 
 
 def _trials(value: Array, strata: Array, groups: Array) -> list[tuple[int, Array, Array]]:
@@ -135,9 +136,8 @@ def _trials(value: Array, strata: Array, groups: Array) -> list[tuple[int, Array
     random = np.random.default_rng(0)
     trials = []
     class_and_value = strata * (len(value) + 1) + value + 1
-    for row in np.flatnonzero((value >= 0) & varies_by_key(groups, class_and_value) & varies_by_key(value, strata))[
-        :TRIALS
-    ]:
+    testable = (value >= 0) & varies_by_key(groups, class_and_value) & varies_by_key(value, strata)
+    for row in np.flatnonzero(testable)[:TRIALS]:
         others = np.flatnonzero((strata == strata[row]) & (groups != groups[row]))
         same = others[value[others] == value[row]]
         different = others[value[others] != value[row]]
@@ -148,8 +148,6 @@ def _trials(value: Array, strata: Array, groups: Array) -> list[tuple[int, Array
 
 def _significant(suspects: list[_Suspect], store: Store, profile: Profile, rows: Array) -> list[tuple[_Suspect, float]]:
     """Run the trials, and return the best suspects that win far more often than chance, each with its win rate."""
-    if not suspects:
-        return []
     needed = np.unique(np.concatenate([np.hstack(trial) for suspect in suspects for trial in suspect.trials]))
     vectors = profile(store, rows[needed])
     store.release_memory()
@@ -160,18 +158,18 @@ def _significant(suspects: list[_Suspect], store: Store, profile: Profile, rows:
     np.clip(vectors, -5, 5, out=vectors)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
 
+    vector_of = dict(zip(needed, vectors, strict=True))
+
     def won(row: int, *neighbours: Array) -> float:
-        """1 if the nearest neighbour shares the row's value, 0 if it does not, and 0.5 for a tie."""
-        own = vectors[np.searchsorted(needed, row)]
-        same, different = (
-            np.linalg.norm(vectors[np.searchsorted(needed, others)] - own, axis=1).min() for others in neighbours
-        )
+        """Return 1 if the nearest neighbour shares the row's value, 0 if it does not, and 0.5 for a tie."""
+        same, different = (min(np.linalg.norm(vector_of[at] - vector_of[row]) for at in side) for side in neighbours)
         return 0.5 if same == different else float(same < different)
 
-    scored = [(suspect, float(np.mean([won(*trial) for trial in suspect.trials]))) for suspect in suspects]
-    remaining = [
-        (one, rate) for one, rate in scored if rate >= max(MIN_WIN_RATE, 0.5 + MIN_Z_SCORE / 2 / len(one.trials) ** 0.5)
-    ]
+    remaining = []
+    for suspect in suspects:
+        rate = fmean(starmap(won, suspect.trials))
+        if rate >= max(MIN_WIN_RATE, 0.5 + MIN_Z_SCORE / 2 / len(suspect.trials) ** 0.5):
+            remaining.append((suspect, rate))
     chosen: list[tuple[_Suspect, float]] = []
     while remaining and len(chosen) < MAX_FINDINGS:
         best = max(rate for _, rate in remaining)
@@ -195,7 +193,7 @@ def _advice(
     names = sorted(set(suspect.candidate.values) - {""})
     text = (
         f"Rows that share {suspect.candidate.place} ({some(names, 3)}) are far more alike than others of their class, "
-        f"and are on two sides of the split. For {rate:.0%} of {len(suspect.trials)} rows tried, the most alike row "
+        f"and are in more than one split. For {rate:.0%} of {len(suspect.trials)} rows tried, the most alike row "
         "shared it, where chance gives 50%. If the score should hold for new ones, as for new speakers or patients, "
     )
     if options.lists_own_samples():

@@ -1,7 +1,5 @@
 """SIFT-like keypoints: difference-of-Gaussians blobs, with descriptors invariant to scale, rotation and mirroring."""
 
-from functools import lru_cache
-
 import cv2
 import numpy as np
 
@@ -15,13 +13,12 @@ MIN_RESPONSE = 1.0  # the weakest response that counts, in levels of 255
 RINGS = np.array([1.0, 2.0, 3.1, 4.3])  # radii, in multiples of the keypoint's scale
 ANGLES = 16  # samples on each ring
 HARMONICS = 4
-# `look` is the descriptor, `place` the position, and `arrow` the scale and orientation. The last two are complex
-# numbers, x + iy, so that rotating and scaling is a multiplication.
-KEYPOINT = np.dtype([("look", "i1", 2 * HARMONICS * len(RINGS)), ("place", "c8"), ("arrow", "c8"), ("mirrored", "?")])
+# `vector` is the descriptor, and `pose` the scale and orientation. The point and the pose are complex numbers, x + iy,
+# so that rotating and scaling is a multiplication.
+KEYPOINT = np.dtype([("vector", "i1", 2 * HARMONICS * len(RINGS)), ("point", "c8"), ("pose", "c8"), ("mirrored", "?")])
 
 _KERNELS = [cv2.getGaussianKernel(int(5 * sigma) | 1, sigma, cv2.CV_32F) for sigma in SIGMAS]
 _SQUARE = np.ones((3, 3), np.uint8)
-_CUBE = np.moveaxis(np.indices((3, 3, 3)) - 1, 0, -1)
 _CIRCLES = RINGS[:, None] * np.exp(2j * np.pi * np.arange(ANGLES) / ANGLES)
 _ORDERS = np.arange(HARMONICS + 1)
 _FOURIER = np.exp(-2j * np.pi * np.outer(np.arange(ANGLES), _ORDERS) / ANGLES)
@@ -54,9 +51,9 @@ def find_keypoints(grey: Array) -> Array:
     mirrored = keypoints["mirrored"][:, None, None]
     harmonics = np.where(mirrored, harmonics.conj(), harmonics)[..., 1:] * np.sqrt(_ORDERS[1:])
     descriptors = np.concatenate([harmonics.real, harmonics.imag], axis=1).reshape(len(keypoints), -1)
-    keypoints["look"] = np.rint(127 * descriptors / (np.linalg.norm(descriptors, axis=1, keepdims=True) + 1e-9))
-    keypoints["place"] = position
-    keypoints["arrow"] = scale * np.exp(1j * direction)
+    keypoints["vector"] = np.rint(127 * descriptors / (np.linalg.norm(descriptors, axis=1, keepdims=True) + 1e-9))
+    keypoints["point"] = position
+    keypoints["pose"] = scale * np.exp(1j * direction)
     return keypoints
 
 
@@ -66,18 +63,17 @@ def _peaks(bands: Array) -> tuple[Array, Array, Array]:
     _, height, width = bands.shape
     inner = strength[1:-1]
     highest = cv2.dilate(inner.reshape(-1, width), _SQUARE).reshape(inner.shape)
-    np.maximum(highest, strength[:-2], out=highest)
-    np.maximum(highest, strength[2:], out=highest)
-    margins, floors = _margins(height, width)
-    extrema = np.flatnonzero((inner >= highest) & (inner >= floors))
-    level, y, x = np.unravel_index(extrema, inner.shape)
-    level = level + 1
-    margin = margins[y, x]
-    # Each extremum's 3x3x3 neighbourhood, by level, row and column.
-    cube = strength.take((_CUBE @ (height * width, width, 1))[..., None] + (extrema + height * width))
+    for neighbours in (strength[:-2], strength[2:]):
+        np.maximum(highest, neighbours, out=highest)
+    # Positions in the flattened `strength`, where each neighbour is at a fixed offset.
+    extrema = np.flatnonzero((inner >= highest) & (inner >= MIN_RESPONSE)) + height * width
+    level, y, x = np.unravel_index(extrema, bands.shape)
+    margin = np.minimum(np.minimum(x, width - 1 - x), np.minimum(y, height - 1 - y))
+    inside = margin >= 3 * SIGMAS[level]
+    extrema, level, y, x, margin = (values[inside] for values in (extrema, level, y, x, margin))
 
     def at(up: int, down: int, right: int) -> Array:
-        return np.asarray(cube[1 + up, 1 + down, 1 + right])
+        return np.asarray(strength.take(extrema + ((up * height + down) * width + right)))
 
     # Reject edges by the Hessian: along an edge the response hardly falls, so the position would be uncertain.
     peak = at(0, 0, 0)
@@ -98,15 +94,6 @@ def _peaks(bands: Array) -> tuple[Array, Array, Array]:
     return level[kept], position[kept], scale[kept]
 
 
-@lru_cache(64)
-def _margins(height: int, width: int) -> tuple[Array, Array]:
-    """Each pixel's distance from the border `[H,W]`, and the weakest response that counts at each inner level."""
-    y, x = np.indices((height, width))
-    margins = np.minimum(np.minimum(x, width - 1 - x), np.minimum(y, height - 1 - y))
-    floors = np.where(margins >= 3 * SIGMAS[1:-2, None, None], MIN_RESPONSE, np.inf)
-    return margins, floors.astype(np.float32)
-
-
 def align(one: Array, other: Array) -> Array | None:
     """Estimate the `[2,3]` similarity transform, perhaps mirrored, that maps one image's keypoints onto another's.
 
@@ -114,7 +101,7 @@ def align(one: Array, other: Array) -> Array | None:
     """
     if min(len(one), len(other)) < MIN_MATCHES:
         return None
-    cosines = one["look"].astype(np.float32) @ other["look"].astype(np.float32).T / 127**2
+    cosines = one["vector"].astype(np.float32) @ other["vector"].astype(np.float32).T / 127**2
     matched = cosines.max(axis=1) > 0.8
     if matched.sum() < MIN_MATCHES:
         return None
@@ -123,15 +110,15 @@ def align(one: Array, other: Array) -> Array | None:
     # Each match implies a whole transform: mirror or not, rotation and scale, then shift. Take the one with the most
     # inliers.
     mirror = one["mirrored"] != other["mirrored"]
-    start = np.where(mirror, one["place"].conj(), one["place"])
-    end = other["place"]
-    rotation = other["arrow"] / np.where(mirror, one["arrow"].conj(), one["arrow"])
+    start = np.where(mirror, one["point"].conj(), one["point"])
+    end = other["point"]
+    rotation = other["pose"] / np.where(mirror, one["pose"].conj(), one["pose"])
     expected = rotation[:, None] * (start - start[:, None])
     inliers = np.abs(expected - (end - end[:, None])) < 1.5 + 0.2 * np.abs(expected)
     inliers &= (mirror == mirror[:, None]) & (np.abs(rotation / rotation[:, None] - 1) < 0.4)
     best = inliers.sum(axis=1).argmax()
     if inliers[best].sum() < MIN_MATCHES:
         return None
-    start, end = (places[inliers[best]].view(np.float32).reshape(-1, 2) for places in (start, end))
+    start, end = (points[inliers[best]].view(np.float32).reshape(-1, 2) for points in (start, end))
     matrix, _ = cv2.estimateAffinePartial2D(start, end, ransacReprojThreshold=1.0, maxIters=30)
     return None if matrix is None else np.asarray(matrix * [1, -1 if mirror[best] else 1, 1])
