@@ -65,7 +65,7 @@ def group_split(
 
 
 def _hashes(values: Iterable[Hashable], noun: str) -> Array:
-    """A hash that is equal for equal values, and the same in every process. A tensor's elements hash by identity."""
+    """Hash values alike in every process, and equal ones alike. Tensors are unwrapped, as they hash by identity."""
     plain = [value.item() if isinstance(value, np.generic | torch.Tensor) else value for value in values]
     for position, value in enumerate(plain):
         if value is None or (value == value) is not True:  # NaN, or pandas' NA

@@ -1,10 +1,12 @@
 """Faults of a single loader: random evaluation, rows dropped, repeated or reweighted, and workers that draw alike."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sized
 from itertools import chain, cycle, islice
 from typing import Any
 
+from lightning.fabric.utilities.data import sized_len
 from torch.utils.data import DataLoader, DistributedSampler
 
 from feedline.engine.audit.reading import digests_of, planned_batches, replay
@@ -19,12 +21,13 @@ def random_evaluation(split: str, loader: Any, most: int | None) -> Iterator[str
     batches = planned_batches(loader)
     if batches is None:
         first, second = (sorted(chain.from_iterable(map(digests_of, loader))) for _ in range(2))
+        varies = first != second
     else:
-        batches = batches if most is None else batches[: -(-most // len(batches[0]))]
+        batches = batches if most is None else batches[: math.ceil(most / len(batches[0]))]
         # In one pass, as new workers would each begin with the same copy of the dataset's own generator.
         made = list(replay(loader, batches + batches, min(loader.num_workers, 1)))
-        first, second = (list(chain.from_iterable(half)) for half in (made[: len(batches)], made[len(batches) :]))
-    if first != second:
+        varies = made[: len(batches)] != made[len(batches) :]
+    if varies:
         yield (
             f"Evaluation is random: the {split} loader gives other values each time that it reads a sample. After "
             f"random_split all parts share one transform. Give {split} a dataset of its own, with no augmentation."
@@ -42,10 +45,9 @@ def miscounted_rows(split: str, loader: Any, digests: list[int] | None, shares_d
     if batches is not None and isinstance(loader.dataset, Sized):
         drawn = Counter(chain.from_iterable(batches))
         drawn_again = Counter(chain.from_iterable(planned_batches(loader) or ()))
-        sampler = loader.sampler
-        partial = shares_dataset or isinstance(sampler, DistributedSampler)
-        expected = len(sampler) if partial and loader.batch_size and isinstance(sampler, Sized) else len(loader.dataset)
-        expected = drawn.total() if partial and not loader.batch_size else expected
+        expected = len(loader.dataset)
+        if shares_dataset or isinstance(loader.sampler, DistributedSampler):
+            expected = (sized_len(loader.sampler) or expected) if loader.batch_size else drawn.total()
         yielded = drawn.total() if digests is None else len(digests)
         if max(drawn.values()) > 1 or (drawn != drawn_again and not loader.drop_last):
             yield (
@@ -63,6 +65,7 @@ def miscounted_rows(split: str, loader: Any, digests: list[int] | None, shares_d
 
 
 def repeated_samples(split: str, loader: Any, digests: list[int]) -> Iterator[str]:
+    """Check the digests of all that a loader yielded for far more repeats than chance would give."""
     distinct = len(set(digests))
     if distinct >= (1 - MAX_REPEATED) * len(digests):
         return

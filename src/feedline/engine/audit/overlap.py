@@ -3,8 +3,6 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
 from itertools import combinations
 from typing import cast
 
@@ -27,10 +25,7 @@ MIN_COSINE = 0.995
 MAX_FAMILY = 10  # so many close inputs are a cluster of the data, and no copies of one sample
 PARTS = ("input", *similarity.PARTS)
 
-_new_index = partial(new_index, parts=PARTS, facts=similarity.FACTS)
 
-
-@dataclass
 class Overlap:
     """Keeps a digest and a small descriptor of each sample that it is given.
 
@@ -38,49 +33,50 @@ class Overlap:
         max_photos: Past so many, photos are no longer searched for near duplicates.
     """
 
-    max_photos: int | None = None
-    splits: list[str] = field(default_factory=list)
-    digests: list[int] = field(default_factory=list)
-    photo_count: int = 0
-    only_exact: int = 0  # how many inputs are too small to be close in earnest, or are token ids
-    _blank: list[int] = field(default_factory=list)  # positions of constant inputs, which are alike by nature
-    _sketches: dict[int, Array] = field(default_factory=dict)
-    _photos: dict[int, Array] = field(default_factory=dict)  # each one's record in the index of `_cache`
-    _cache: Cache = field(default_factory=lambda: Cache(tempfile.TemporaryFile(buffering=0), _new_index(0)))  # noqa: SIM115
+    def __init__(self, max_photos: float) -> None:
+        self.photos_left = max_photos
+        self.splits: list[str] = []
+        self.digests: list[int] = []
+        self.only_exact = False  # whether some inputs are token ids, or too small for closeness to mean anything
+        self._blank: list[int] = []  # positions of constant inputs, which are alike by nature
+        self._sketches: dict[int, Array] = {}
+        self._photos: dict[int, Array] = {}  # each one's record in the index of `_cache`
+        self._cache = Cache(tempfile.TemporaryFile(buffering=0), np.zeros(0))  # noqa: SIM115
 
     @property
     def searches_photos(self) -> bool:
-        return self.max_photos is None or self.photo_count <= self.max_photos
+        return self.photos_left >= 0
 
     def add(self, split: str, input: Array) -> int:
         """Take in one sample, and return its digest."""
         position = len(self.digests)
         self.splits.append(split)
-        self.digests.append(digest(np.ascontiguousarray(input)))
+        self.digests.append(digest(input))
         if input.min() == input.max():
             self._blank.append(position)
         elif input.ndim == 3 and min(input.shape[1:]) >= similarity.MIN_SIDE:
-            self.photo_count += 1
+            self.photos_left -= 1
             if self.searches_photos:
                 self._photos[position] = self._keep_photo(input)
-        elif input.size >= MIN_VALUES and (input.dtype.kind == "f" or input.ndim == 3):  # token ids are no amounts
+        elif input.size >= MIN_VALUES and (input.dtype.kind == "f" or input.ndim == 3):  # token ids are not quantities
             hashes = mix(np.arange(input.size, dtype=np.uint64), 0)
-            signed = np.where(hashes >> np.uint64(63), 1.0, -1.0) * input.ravel()
-            self._sketches[position] = np.bincount((hashes % np.uint64(SKETCH)).astype(int), signed, SKETCH)
+            signed = np.where(hashes >> 63, 1.0, -1.0) * input.ravel()
+            self._sketches[position] = np.bincount((hashes % SKETCH).astype(int), signed, SKETCH)
         else:
-            self.only_exact += 1
+            self.only_exact = True
         return self.digests[-1]
 
     def _keep_photo(self, input: Array) -> Array:
+        """Write what the search needs of a photo to a temporary file, and return its index record."""
         parts, facts = similarity.describe(grids.picture(input))
-        record = _new_index(1)
+        record = new_index(1, PARTS, similarity.FACTS)
         record["raw_digest"] = self.digests[-1]
         photo = Decoded({"input": record["raw_digest"].copy(), **parts}, facts)
         record["offset"] = self._cache.append(describe(record, [0], [photo]))
         return record
 
     def faults(self) -> Iterator[str]:
-        """One message for each pair of splits that share samples."""
+        """Yield a message for each pair of splits that share samples."""
         digests = np.array(self.digests, np.uint64)
         digests[self._blank] = self._blank
         pairs = np.concatenate([equal_pairs(digests), self._close_sketches(digests), self._close_photos()])
@@ -99,6 +95,7 @@ class Overlap:
                 )
 
     def _close_sketches(self, digests: Array) -> Array:
+        """Find near duplicates `[pairs,2]` among the count sketches, and leave out the clusters of the data."""
         positions = np.array(list(self._sketches), np.int64)
         positions = positions[np.unique(digests[positions], return_index=True)[1]]
         if len(positions) < MAX_FAMILY:
@@ -113,7 +110,7 @@ class Overlap:
         return np.asarray(positions[pairs[is_close & (np.bincount(family)[family[pairs[:, 0]]] < MAX_FAMILY)]])
 
     def _close_photos(self) -> Array:
-        """The search that a Feedline DataModule makes among its images."""
+        """Find near duplicates `[pairs,2]` among the photos, as a Feedline DataModule would."""
         if not (self._photos and self.searches_photos):
             return np.zeros((0, 2), np.int64)
         positions = np.array(list(self._photos))

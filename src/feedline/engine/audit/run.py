@@ -1,9 +1,9 @@
 """Run all checks over a DataModule's loaders, in full or within a few seconds."""
 
 import logging
+import math
 import time
-from collections.abc import Iterator, Sized
-from contextlib import contextmanager
+from collections import Counter
 from typing import Any
 
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
@@ -11,11 +11,10 @@ from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch.utilities import CombinedLoader
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch.utils.data import DataLoader
 
 from feedline.engine.audit.loaders import miscounted_rows, random_evaluation, repeated_samples, workers_drawing_alike
 from feedline.engine.audit.overlap import MIN_VALUES, Overlap
-from feedline.engine.audit.reading import inputs_of, planned_batches
+from feedline.engine.audit.reading import inputs_of, loader_of, planned_batches
 from feedline.engine.errors import cause, counted
 from feedline.engine.loading.trainer import idle_trainer
 
@@ -36,28 +35,33 @@ class Audit:
     def __init__(self, module: LightningDataModule, quick: bool = False) -> None:
         self.module = module
         self.quick = quick
-        self.counts: dict[str, int] = {}  # the samples that were read of each split
+        self.counts: Counter[str] = Counter()  # the samples that were read of each split
         self.left_out: list[str] = []
         self._faults: list[str] = []
-        self._overlap = Overlap(QUICK_PHOTOS if quick else None)
-        self._dataset_lengths: list[int] = []
+        self._overlap = Overlap(QUICK_PHOTOS if quick else math.inf)
+        self._dataset_lengths: list[int | None] = []
 
     def read(self, split: str) -> None:
         """Check `train`, and then `val` or `test`. Of several evaluation loaders, the first is the one scored."""
         if not is_overridden(f"{split}_dataloader", self.module):
             return
-        with self._attempt(f"the {split} loader"):
-            loaders = getattr(self.module, f"{split}_dataloader")()
-            flat = (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened
-            for loader in flat if split == "train" else flat[:1]:
-                self._check(split, loader)
+        try:
+            with isolate_rng(include_cuda=False):  # draw no random number that a training run would have had
+                loaders = loader_of(self.module, split)
+                flat = (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened
+                for loader in flat if split == "train" else flat[:1]:
+                    self._check(split, loader)
+        except Exception as error:
+            if not self.quick:  # a check never stops a training run
+                raise
+            self.left_out.append(f"the {split} loader ({cause(error)})")
 
     def faults(self) -> list[str]:
         return [*self._overlap.faults(), *self._faults]
 
     def omissions(self) -> list[str]:
-        """The checks that were not made."""
-        left_out = [*self.left_out, *([] if self._overlap.searches_photos else ["near duplicates"])]
+        """Name the checks that were not made."""
+        left_out = self.left_out + ([] if self._overlap.searches_photos else ["near duplicates"])
         advice = " The audit command reads all of it." if self.quick and left_out else ""
         if self._overlap.only_exact:
             left_out.append(f"near duplicates among token ids, texts, or inputs of under {MIN_VALUES} values")
@@ -70,8 +74,10 @@ class Audit:
         if self.quick and batches is None:
             self.left_out.append(f"the {split} loader, which is a stream")
             return
-        digests, complete = self._read_samples(split, loader, batches)
-        length = len(loader.dataset) if isinstance(loader, DataLoader) and isinstance(loader.dataset, Sized) else -1
+        digests: list[int] = []
+        complete = self._read_samples(split, loader, batches, digests)
+        self.counts[split] += len(digests)
+        length = sized_len(getattr(loader, "dataset", None))
         if split == "train":
             self._faults += repeated_samples(split, loader, digests)
             self._faults += workers_drawing_alike(loader)
@@ -82,35 +88,19 @@ class Audit:
                 self._faults += random_evaluation(split, loader, QUICK_SAMPLES if self.quick else None)
         self._dataset_lengths.append(length)
 
-    def _read_samples(self, split: str, loader: Any, batches: list[Any] | None) -> tuple[list[int], bool]:
-        """Returns the samples' digests, and whether they are all that the loader has."""
+    def _read_samples(self, split: str, loader: Any, batches: list[Any] | None, digests: list[int]) -> bool:
+        """Append the samples' digests to `digests`, and return whether they are all that the loader has."""
         deadline = time.monotonic() + QUICK_SECONDS
-        digests: list[int] = []
-        complete = True
         for number, batch in enumerate(loader, 1):
             digests += [self._overlap.add(split, input) for input in inputs_of(batch)]
             if self.quick and batches and number < len(batches) and time.monotonic() > deadline:
                 unread = sum(map(len, batches[number:]))
                 self.left_out.append(f"whether {counted(unread, f'{split} sample')} are in another split too")
-                complete = False
-                break
+                return False
             if len(digests) >= MAX_STREAMED and sized_len(loader) is None:
                 self.left_out.append(f"the {split} stream beyond {MAX_STREAMED:,} samples")
-                complete = False
-                break
-        self.counts[split] = self.counts.get(split, 0) + len(digests)
-        return digests, complete
-
-    @contextmanager
-    def _attempt(self, what: str) -> Iterator[None]:
-        """A check never stops a training run, and draws no random number that the run would have had."""
-        try:
-            with isolate_rng(include_cuda=False):
-                yield
-        except Exception as error:
-            if not self.quick:
-                raise
-            self.left_out.append(f"{what} ({cause(error)})")
+                return False
+        return True
 
 
 def audit_in_full(module: LightningDataModule) -> Audit:
