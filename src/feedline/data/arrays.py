@@ -26,6 +26,8 @@ from feedline.engine.loading.job import Job, empty
 from feedline.engine.loading.per_sample import PerSample
 from feedline.engine.options import pick
 from feedline.engine.samples import Note, Samples
+from feedline.engine.spikes import z_bounds
+from feedline.engine.standardize import Standardizer, mean_and_std
 
 CODE = digest_code(__file__, grids.__file__, similarity.__file__)
 
@@ -81,14 +83,14 @@ class Grids(Modality):
 
 @dataclass(frozen=True)
 class ArrayBatches(Collate):
-    """Returns `input`, float32 `[B,*shape]`, and any masks as `label`. Each of `flips` is mirrored half of the time."""
+    """Collate arrays: random flips, then standardisation. Returns `input`, float32 `[B,C,...]`, and any masks."""
 
-    shape: tuple[int, ...]
-    standardize: grids.Standardizer
-    flips: tuple[int, ...] = ()  # axes, counted from the end
+    standardize: Standardizer
+    flips: Sequence[int] = ()  # the axes to flip with probability 0.5, counted from the end
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        arrays = [sample["input"].reshape(self.shape) for sample in samples]
+        shape = self.standardize.shape
+        arrays = [sample["input"].reshape(shape) for sample in samples]
         masks = [sample["label"] for sample in samples if "label" in sample]
         draws = job.random().random((len(self.flips), len(arrays))) if self.flips else ()
         for axis, chances in zip(self.flips, draws, strict=True):
@@ -96,7 +98,7 @@ class ArrayBatches(Collate):
                 arrays[at] = np.flip(arrays[at], axis)
                 if masks:
                     masks[at] = np.flip(masks[at], axis)
-        batch = empty((len(arrays), *self.shape), torch.float32, job)
+        batch = empty((len(arrays), *shape), torch.float32, job)
         self.standardize(arrays, batch.numpy())
         return {"input": batch, "label": torch.from_numpy(np.stack(masks))} if masks else {"input": batch}
 
@@ -125,26 +127,35 @@ class ArrayDataModule(DataModule):
     def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
         """Each channel's mean, standard deviation and bounds for spikes, and the shape that all arrays have."""
         bounds = grids.channel_bounds(store, train_rows) if self.clip_spikes else None
-        mean, std = grids.channel_statistics(store, train_rows, bounds)
-        shape = [size for size in store.index["axes"][train_rows[0]].tolist() if size]
+        mean, std = mean_and_std((store[row]["input"].T for row in train_rows.tolist()), bounds)
+        store.release_memory()
+        shape = grids.usual_shape(store, train_rows)
         self.require("vflip", not self.vflip or len(shape) > 2, "false for arrays with one axis after the channels")
         statistics = {"mean": mean.tolist(), "std": std.tolist(), "array_shape": shape}
         return statistics if bounds is None else statistics | {"bounds": bounds.tolist()}
 
     def make_train_transform(self, statistics: Statistics) -> Collate:
+        """Random flips, standardisation, then any `train_transform`."""
         flips = [axis for axis, wanted in ((-1, self.flip), (-2, self.vflip)) if wanted]
         if flips and statistics.get("geometry") in ("still", "moving"):
             raise DataError("flip and vflip would not move your own target. Flip both in train_transform.")
-        return self._make_collate(statistics, tuple(flips), "train_transform", self.train_transform)
+        batches = ArrayBatches(_standardizer(statistics), flips)
+        return _with_transform(batches, "train_transform", self.train_transform, statistics)
 
     def make_eval_transform(self, statistics: Statistics) -> Collate:
-        return self._make_collate(statistics, (), "eval_transform", self.eval_transform)
+        """Standardisation, then any `eval_transform`."""
+        batches = ArrayBatches(_standardizer(statistics))
+        return _with_transform(batches, "eval_transform", self.eval_transform, statistics)
 
-    def _make_collate(
-        self, statistics: Statistics, flips: tuple[int, ...], option: str, transform: Transform | None
-    ) -> Collate:
-        shape = tuple(statistics["array_shape"])
-        collate = ArrayBatches(shape, grids.Standardizer(statistics), flips)
-        if transform is None:
-            return collate
-        return PerSample(option, copy.deepcopy(transform), collate, statistics.get("geometry", ""))
+
+def _standardizer(statistics: Statistics) -> Standardizer:
+    shape = tuple(statistics["array_shape"])
+    by_channel = [statistics["mean"], statistics["std"], *z_bounds(statistics)]
+    mean, std, *bounds = np.expand_dims(by_channel, tuple(range(2, len(shape) + 1)))  # each [C,1,...]
+    return Standardizer(shape, mean, std, bounds)
+
+
+def _with_transform(batches: Collate, option: str, transform: Transform | None, statistics: Statistics) -> Collate:
+    if transform is None:
+        return batches
+    return PerSample(option, copy.deepcopy(transform), batches, statistics.get("geometry", ""))

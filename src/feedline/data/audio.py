@@ -13,7 +13,6 @@ from feedline.engine.core import FittedSplit, Statistics
 from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Collate
 from feedline.engine.options import pick
-from feedline.engine.sequences.arrays import with_usual_ranges
 from feedline.engine.sequences.clips import AugmentedFrames, Clips, band_statistics
 from feedline.engine.sequences.mel import FRAMES_PER_SECOND
 from feedline.engine.sequences.pretrained_inputs import AugmentedWaves, Padded, Waves
@@ -47,8 +46,7 @@ class AudioDataModule(SequenceDataModule):
 
     def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
         """Each mel band's mean and standard deviation, and the peak level of a usual clip."""
-        bands = band_statistics(store, train_rows, self.bands)
-        return with_usual_ranges(store, train_rows, bands.mean, bands.std) | {"peak": bands.peak}
+        return band_statistics(store, train_rows, self.bands)
 
     def make_padder(self, statistics: Statistics) -> Collate:
         """Evaluation only standardises and pads."""
@@ -56,7 +54,7 @@ class AudioDataModule(SequenceDataModule):
 
     def make_train_transform(self, statistics: Statistics) -> Collate:
         """Random gain and equalisation, time stretch and faint noise, then standardising and padding."""
-        stretch = 0 if statistics.get("geometry") else self.stretch  # it would part the steps from their targets
+        stretch = 0 if statistics.get("geometry") else self.stretch  # it would misalign the frames and their labels
         hiss = not self.waves if self.hiss is None else self.hiss
         peak = statistics.get("peak") if hiss else None
         padder = self.make_padder(statistics)
@@ -68,9 +66,10 @@ class AudioDataModule(SequenceDataModule):
         return self.make_modality().in_windows(padder, statistics, training=True)
 
     def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        """The options that would have no effect in this run, with the reason. Setting one is an error."""
         yield Idle(("time_axis",), "a clip's longer axis is its time")
         if fitted.statistics.get("geometry"):
-            yield Idle(("stretch",), "it would part the frames from their targets")
+            yield Idle(("stretch",), "it would misalign the frames and their targets")
 
     def check_options(self) -> None:
         super().check_options()

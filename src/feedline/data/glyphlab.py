@@ -106,6 +106,7 @@ class GlyphLabDataModule(DataModule):
         return SceneDataset(**vars(super().dataset(split)))
 
     def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        """The options that would have no effect in this run, with the reason. Setting one is an error."""
         if (self.root / SEED_FILE).is_file() and (self.root / SEED_FILE).read_text() != str(self.generator_seed):
             yield Idle(("generator_seed",), f"{self.root} holds scenes of another seed. For new ones, give a new root")
         if fitted.statistics.get("geometry") == "still":

@@ -66,7 +66,7 @@ class ImageDataModule(DataModule):
     extensions: ClassVar[tuple[str, ...]] = Images.extensions
 
     def make_modality(self) -> Images:
-        """Each image is decoded once: turned upright, and resized to a little more than `size`."""
+        """Each image is decoded once: rotated by its EXIF tag, and resized to a little more than `size`."""
         own_transform = bool(self.train_transform or self.eval_transform)
         is_paired = self.learns("mask") or self.user_code().has("read_target")  # then it is resized whole anyway
         crop_mode = "center" if is_paired else self.crop_mode
@@ -90,9 +90,10 @@ class ImageDataModule(DataModule):
         if self.train_transform:
             return images.pipeline("train_transform", self.train_transform, statistics)
         crops = replace(images.centre_crop(statistics), jitter=self.jitter, color=self.color, erase=self.erase)
-        if statistics.get("geometry") == "still":  # a box of plain numbers would not follow a crop or a flip
+        geometry = statistics.get("geometry")  # how the target is tied to the pixels: see engine/core/target.py
+        if geometry == "still":  # a box of plain numbers would not follow a crop or a flip
             return crops
-        if statistics.get("geometry") == "moving":  # tv_tensors follow a flip. A crop or a turn could lose them
+        if geometry == "moving":  # tv_tensors follow a flip. A crop or a rotation could lose them
             return with_flips(crops, self.flip, self.vflip)
         return replace(crops, random=True, scale=self.scale, flip=self.flip, vflip=self.vflip, rotate=self.rotate)
 
@@ -104,6 +105,7 @@ class ImageDataModule(DataModule):
         return images.centre_crop(statistics)
 
     def make_device_transform(self, statistics: Statistics) -> DeviceStep | None:
+        """`device_transform`, then normalisation, for training batches that have reached the device."""
         if self.device_transform is None:
             return None
         if statistics.get("geometry") == "moving":
@@ -112,6 +114,7 @@ class ImageDataModule(DataModule):
         return partial(on_device, self.device_transform, normalization(statistics), has_masks)
 
     def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        """The options that would have no effect in this run, with the reason. Setting one is an error."""
         geometry = fitted.statistics.get("geometry")
         if self.train_transform:
             built_in = "scale", "flip", "vflip", "rotate", "jitter", "color", "erase"

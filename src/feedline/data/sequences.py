@@ -11,10 +11,11 @@ from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Collate
 from feedline.engine.options import pick
-from feedline.engine.sequences.arrays import Arrays, feature_bounds, largest_id, mean_and_std, with_usual_ranges
+from feedline.engine.sequences.arrays import Arrays, feature_bounds, with_usual_ranges
 from feedline.engine.sequences.pad import Frames, Tokens
 from feedline.engine.sequences.steps import in_blocks
 from feedline.engine.spikes import z_bounds
+from feedline.engine.standardize import mean_and_std
 
 
 @dataclass(eq=False)
@@ -38,10 +39,11 @@ class SequenceDataModule(DataModule):
 
     def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
         """Each feature's mean and standard deviation over all steps or, for tokens, the size of the vocabulary."""
+        blocks = (block.steps for block in in_blocks(store, train_rows))
         if self.tokens:
-            return {"vocab_size": largest_id(store, train_rows) + 2}  # the last id stands for all unknown ones
+            return {"vocab_size": int(max(map(np.max, blocks))) + 2}  # the last id stands for all unknown ones
         bounds = feature_bounds(store, train_rows) if self.clip_spikes else None
-        mean, std = mean_and_std(in_blocks(store, train_rows), bounds)
+        mean, std = mean_and_std(blocks, bounds)
         return with_usual_ranges(store, train_rows, mean, std, bounds)
 
     def make_padder(self, statistics: Statistics) -> Collate:

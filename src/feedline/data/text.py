@@ -35,7 +35,7 @@ class TextDataModule(SequenceDataModule):
     extensions: ClassVar[tuple[str, ...]] = (".txt",)
 
     def make_modality(self) -> Texts:
-        """Each text is cut into words once. The cache holds a hash of each word, so it serves any vocabulary."""
+        """Each text is tokenised once. The cache holds a hash of each word, so it serves any vocabulary."""
         return pick(Pieces if self.tokenizer else Texts, self)
 
     def fit_statistics(self, store: Store, train_rows: Array) -> Statistics:
@@ -43,7 +43,7 @@ class TextDataModule(SequenceDataModule):
         counts = count_words(store, train_rows)
         by_frequency = sorted(counts, key=lambda word: (-counts[word], word))
         vocabulary = sorted(by_frequency[: self.max_vocab])
-        # A new text has about as many unknown words as these have words that are dropped or come only once.
+        # A Good-Turing estimate of a new text's share of unknown words: those that are dropped or come only once.
         known_uses = sum(counts[word] for word in vocabulary if counts[word] > 1)
         statistics = {
             "vocab_size": FIRST_WORD + len(vocabulary),
@@ -52,13 +52,16 @@ class TextDataModule(SequenceDataModule):
         }
         if PART_MARK_HASH in vocabulary:  # it stands between the texts of several columns
             statistics["part_mark"] = FIRST_WORD + vocabulary.index(PART_MARK_HASH)
-        return statistics | load_tokenizer(self.tokenizer) if self.tokenizer else statistics
+        if self.tokenizer:
+            statistics |= load_tokenizer(self.tokenizer)
+        return statistics
 
     def make_padder(self, statistics: Statistics) -> Collate:
         """Words become ids, and are padded with zeros. Training and evaluation do so alike: text is not augmented."""
         return Padded() if self.tokenizer else Words.of(statistics)
 
     def idle_options(self, fitted: FittedSplit) -> Iterator[Idle]:
+        """The options that would have no effect in this run, with the reason. Setting one is an error."""
         yield Idle(("time_axis",), "a text has one axis")
         if self.tokenizer:
             yield Idle(("max_vocab",), "the tokenizer has its own vocabulary")

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -196,6 +195,17 @@ def test_numbers_from_a_network_of_ones_own_that_takes_one_length():
 
 
 @pytest.mark.slow
+def test_the_check_has_real_rows_where_a_table_holds_them():
+    values = np.random.default_rng(0).normal(size=(24, 3, 12)).round(3)
+    lines = [":".join([*(",".join(map(str, one)) for one in row), "ab"[n % 2]]) for n, row in enumerate(values)]
+    Path("set.ts").write_text("\n".join(["@classLabel true a b", "@data", *lines]))
+    command("train", "--data", "SequenceDataModule", "--data.root", "set.ts", *own("Flat"), "--out", "run")
+    loaded = feedline.load(BEST)
+    tried = check.trials(loaded, write.parts_of(loaded.data, loaded.model), Path(tempfile.mkdtemp(dir=".")))
+    assert sum(np.array_equal(np.load(path).T, row) for path in tried for row in values) == check.REAL_ROWS
+
+
+@pytest.mark.slow
 def test_an_export_that_differs_fails_and_leaves_nothing():
     arrays([12] * 20)
     command("train", "--data", "SequenceDataModule", "--data.root", "series", *own("TwoFaced"), "--out", "run")
@@ -229,18 +239,11 @@ def test_a_target_of_ones_own_gets_a_message():
 
 def assert_feeds_alike(module, statistics, parts, paths):
     """predict.py and the graph's front give the network what the loader does."""
-    fed = []
-
-    def scores(inputs):
-        fed.append(parts.front(torch.from_numpy(np.stack(inputs))))
-        return np.ones((len(inputs), 2))
-
-    settings = {"target": "numbers", "max_length": 1000, "usual": 0, "temperature": 1} | parts.settings
     for path in paths:
-        parts.score(path, SimpleNamespace(settings=settings, scores=scores))
+        fed = parts.front(torch.tensor(parts.prepare(path, parts.settings))[None])
         sample = module.make_modality().decode(module.make_modality().read_file(path)).parts
         batch = module.make_eval_transform(statistics)([sample], Job(np.zeros(1), (0,)))
-        torch.testing.assert_close(fed[-1], batch["input"], atol=1e-5, rtol=0)
+        torch.testing.assert_close(fed, batch["input"], atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -251,6 +254,7 @@ def assert_feeds_alike(module, statistics, parts, paths):
         ({"size": 8}, {"shape": [8, 50]}),
         ({"size": 16}, {"shape": [16, 16], "geometry": "paired"}),
         ({"size": 16}, {}),
+        ({"size": 16, "crop_mode": "border", "mean": (0.3, 0.5, 0.6)}, {"shape": [16, 16]}),
     ],
 )
 def test_images_are_prepared_as_in_training_whatever_the_options(options, statistics):

@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, cause, some
+from feedline.engine.npy import read_npy
 from feedline.engine.readers.tables import read_table
 from feedline.engine.samples.columns import as_text, cells, tidy
 
@@ -58,7 +59,7 @@ def read_files(root: Path, encoding: str) -> GlyphFiles:
 
 def _open_array(path: Path) -> Array:
     try:
-        return np.asarray(np.lib.format.open_memmap(path, "r"))
+        return np.asarray(read_npy(path))
     except (ValueError, OSError) as error:
         raise DataError(f"{path} is not a whole NumPy array of numbers ({cause(error)}).") from None
 

@@ -53,9 +53,9 @@ class Glyphs(Modality):
         """Draw the image, enlarged, with the outline of its mask."""
         values = fed["input"][0] * statistics["std"][0] + statistics["mean"][0]
         grey = (values.mean(dim=0).clamp(0, 1) * 255).byte().numpy()
-        zoom = np.ones((max(1, 120 // max(grey.shape)),) * 2, np.uint8)
-        picture = np.dstack([np.kron(grey, zoom)] * 3).astype(np.uint8)
         small_mask = fed["label"][0] if statistics.get("geometry") == "paired" else fed["mask"][0, 0]
-        mask = np.kron(small_mask.numpy(), zoom).astype(np.uint8)
-        picture[mask > cv2.erode(mask, np.ones((3, 3), np.uint8))] = 255, 90, 40
+        zoom = np.ones((max(1, 120 // max(grey.shape)),) * 2, np.uint8)
+        picture = np.dstack([np.kron(grey, zoom)] * 3)
+        mask = np.kron(small_mask.byte().numpy(), zoom)
+        picture[mask > cv2.erode(mask, np.ones((3, 3)))] = 255, 90, 40
         return Image.fromarray(picture)

@@ -1,7 +1,7 @@
 """Photometric steps that follow the crop: saturation and hue, brightness and contrast, and normalisation."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import cv2
 import numpy as np
@@ -30,21 +30,17 @@ class Normalize:
         return [round(255 * mean) for mean in self.mean]
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
-        gain, offset = _affine_tensor(tuple(self.affine), pixels.device)
+        gain, offset = _affine_tensor(self, pixels.device)
         if pixels.shape[-3] == 1:  # a user's transform may turn colour into grey
             gain, offset = gain.mean(), offset.mean()
         return pixels.float().mul_(gain).add_(offset)
 
 
-_affine_cache: dict[tuple[object, torch.device], torch.Tensor] = {}
-
-
-def _affine_tensor(affine: tuple[tuple[float, float], ...], device: torch.device) -> torch.Tensor:
+@cache
+def _affine_tensor(normal: Normalize, device: torch.device) -> torch.Tensor:
     """Gains and offsets as a `[2,C,1,1]` tensor, cached per device: a copy would make the host wait at every batch."""
-    if (affine, device) not in _affine_cache:
-        with torch.inference_mode(False):
-            _affine_cache[affine, device] = torch.tensor(affine).T[..., None, None].to(device)
-    return _affine_cache[affine, device]
+    with torch.inference_mode(False):
+        return torch.tensor(normal.affine).T[..., None, None].to(device)
 
 
 def recoloured(pixels: Array, saturation: float, hue: float) -> Array:

@@ -1,4 +1,4 @@
-"""Tell a band of measurements, such as infrared, from transparency. A photo has no place for such a band."""
+"""Detect multispectral images: a fourth band, such as infrared, must not be read as an alpha channel."""
 
 import logging
 from pathlib import Path
@@ -51,7 +51,7 @@ def tiff_bands(path: Path) -> int:
 
 
 def note_bands(samples: Samples, index: Array, new_run: bool) -> Note:
-    """A new run skips the rows with such a band, and stops if they are many. A restored one reads them as it did."""
+    """Skip the rows with an extra band, and raise if they are many. A restored run only flags them."""
     rows = samples.used[index["extra_band"][samples.used]]
     if not new_run:
         return LOST_BAND.at(rows)

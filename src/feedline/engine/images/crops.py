@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, repeat
+from itertools import islice
 from typing import NamedTuple
 
 import cv2
@@ -16,6 +16,7 @@ import torch
 
 from feedline.engine.cache import Sample
 from feedline.engine.digests import Array
+from feedline.engine.images import geometry
 from feedline.engine.images.augment import Normalize, jitter, recoloured
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job, SampleRandom, empty
@@ -28,9 +29,6 @@ PATCH_AREAS = (0.02, 0.33)  # of the patch in random erasing, as a fraction of t
 PATCH_ASPECTS = (0.3, 3.3)
 # Degrees of hue shift for a `color` of 1. So 0.4 gives the usual pair: saturation by 0.4, hue by a tenth of a turn.
 HUE_DEGREES = 90
-# A crop would lose over half of an image whose aspect ratio differs from the input's by more than this factor.
-MAX_ASPECT_FACTOR = 2
-MIN_ZOOM = 7 / 8  # the smallest random scale of a letterboxed image in training
 
 
 class Draw(NamedTuple):
@@ -52,7 +50,8 @@ class Crops(Collate):
 
     Takes samples whose `input` is `uint8` `[H,W]` or `[H,W,3]`, of any size. Returns `input` as normalised floats
     `[B,C,*shape]`, or as `uint8` if `job.raw`. If the samples have a mask as `label`, it gets the same geometry as its
-    image and is returned as `label` `[B,*shape]`. The defaults give a centre crop.
+    image and is returned as `label` `[B,*shape]`: pixels rotated in from beyond its edge are ignored, and an erased
+    patch keeps its labels. The defaults give a centre crop.
 
     Args:
         shape: The height and width of the model's input.
@@ -65,7 +64,7 @@ class Crops(Collate):
         jitter: Scale brightness and contrast by factors from `1 - jitter` to `1 + jitter`.
         color: Scale saturation likewise, and shift hue by up to `90 * color` degrees.
         erase: The probability of random erasing, which fills a patch with the mean colour.
-        pads: Letterbox rather than crop the images that `should_letterbox` picks by their aspect ratio.
+        pads: Letterbox rather than crop the images that `should_letterbox` picks. Not together with `stretches`.
         stretches: If above 0, resize the whole image to `shape`, ignoring its aspect ratio, as segmentation needs. With
             `random` and no `scale`, a crop first keeps at least `stretches ** 2` of the area.
     """
@@ -96,35 +95,34 @@ class Crops(Collate):
 
     def _apply(self, samples: Sequence[Sample], draws: list[Draw], job: Job) -> Batch:
         """Each line between two OpenCV calls holds the GIL and stalls the other threads, so the loop has few."""
-        images = [
-            padded(sample["input"], self.shape, self.normal.mean, draw.letterbox) if draw.letterbox else sample["input"]
-            for sample, draw in zip(samples, draws, strict=True)
-        ]
         channels = len(self.normal.mean)
-        batch = empty((len(images), channels, *self.shape), torch.uint8 if job.raw else torch.float32, job)
+        batch = empty((len(samples), channels, *self.shape), torch.uint8 if job.raw else torch.float32, job)
         resized = np.empty((*self.shape, channels), np.uint8)
         scratch = np.empty((channels, *self.shape), np.uint8)
         scratch_planes = tuple(scratch)
         outputs = batch.numpy()
         output_planes = list(zip(*outputs.swapaxes(0, 1), strict=True))
-        for at, (image, draw) in enumerate(zip(images, draws, strict=True)):
+        masks = []
+        for at, (sample, draw) in enumerate(zip(samples, draws, strict=True)):
+            image = sample["input"]
+            if draw.letterbox:
+                image = geometry.padded(image, draw.letterbox, self.shape, self.normal.mean)
             pixels = self.transform_image(image, draw, resized)
             if self.color and channels == 3:
                 pixels = recoloured(pixels, *draw.colour)
             cv2.split(pixels, output_planes[at] if job.raw else scratch_planes)
+            planes = outputs[at] if job.raw else scratch
             if self.jitter:
-                jitter(outputs[at] if job.raw else scratch, *draw.light)
+                jitter(planes, *draw.light)
             if self.erase:
                 top, left, height, width = draw.patch
-                planes = outputs[at] if job.raw else scratch
                 planes[:, top : top + height, left : left + width] = np.reshape(self.normal.fill, (-1, 1, 1))
             if not job.raw:
                 for plane, target, (gain, offset) in zip(scratch_planes, output_planes[at], self.normal.affine):  # noqa: B905
                     cv2.addWeighted(plane, gain, plane, 0, offset, target, cv2.CV_32F)
-        if "label" not in samples[0]:
-            return {"input": batch}
-        masks = map(self.transform_mask, (sample["label"] for sample in samples), images, draws)
-        return {"input": batch, "label": torch.from_numpy(np.stack(list(masks)))}
+            if "label" in sample:
+                masks.append(self.transform_mask(sample["label"], image, draw))
+        return {"input": batch, "label": torch.from_numpy(np.stack(masks))} if masks else {"input": batch}
 
     def draws(self, shapes: Array, random: SampleRandom) -> list[Draw]:
         """Draw the augmentation parameters of images of these heights and widths, `[N,2]`.
@@ -135,12 +133,13 @@ class Crops(Collate):
         flips = (random.uniform()[:, 0] < 0.5) & self.flip
         lights = random.uniform(1 - self.jitter, 1 + self.jitter, 2)
         letterboxes: list[list[int] | None] = [None] * len(shapes)
-        if self.pads and not self.stretches:
-            for at in np.flatnonzero(should_letterbox(shapes, self.shape)).tolist():
-                letterboxes[at] = letterbox(shapes[at], self.shape, random.generator_of(at) if self.random else None)
+        if self.pads:
+            for at in np.flatnonzero(geometry.should_letterbox(shapes, self.shape)).tolist():
+                generator = random.generator_of(at) if self.random else None
+                letterboxes[at] = geometry.letterbox(shapes[at], self.shape, generator)
                 boxes[at] = 0, 0, *self.shape
-        usual = boxes.tolist(), flips.tolist(), lights.tolist() if self.jitter else repeat((1, 1)), letterboxes
-        if not (self.vflip or self.rotate or self.color or self.erase):
+        usual = boxes.tolist(), flips.tolist(), lights.tolist(), letterboxes
+        if not (self.vflip or self.rotate or self.color or self.erase):  # drawing holds the GIL, so skip the rest
             return list(map(Draw, *usual))
         vflips = (random.uniform()[:, 0] < 0.5) & self.vflip
         angles = random.uniform(-self.rotate, self.rotate)[:, 0]
@@ -150,17 +149,13 @@ class Crops(Collate):
 
     def transform_image(self, image: Array, draw: Draw, out: Array) -> Array:
         """Crop, resize, flip and rotate one image. It is resampled at most once, into the buffer `out` `[H,W,C]`."""
-        top, left, height, width = draw.box
-        pixels = image if self.rotate else image[top : top + height, left : left + width]
-        if (pixels.ndim == 3) != (out.shape[2] == 3):
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if pixels.ndim == 3 else cv2.COLOR_GRAY2RGB)
         if self.rotate:
+            pixels = geometry.with_channels(image, out.shape[2])
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             return cv2.warpAffine(
                 pixels, self.affine_matrix(draw), self.shape[::-1], out, flags, borderValue=self.normal.fill
             )
-        if (height, width) != self.shape:
-            pixels = cv2.resize(pixels, self.shape[::-1], out)
+        pixels = geometry.resized_crop(image, draw.box, out)
         if draw.flip or draw.vflip:
             pixels = cv2.flip(pixels, -1 if draw.flip and draw.vflip else int(draw.flip), out)
         return pixels
@@ -195,25 +190,21 @@ class Crops(Collate):
     def crop_boxes(self, shapes: Array, random: SampleRandom) -> Array:
         """The crop box of each image, `[B,4]` as top, left, height and width, from heights and widths `[B,2]`."""
         if self.stretches:
-            least, most = self.scale or (self.stretches**2, 1)
-            area = random.uniform(least, most)
+            area = random.uniform(*(self.scale or (self.stretches**2, 1)))
             skew = area ** random.uniform(-0.25, 0.25)
-            crops = np.rint(shapes * np.sqrt(area) * np.hstack([skew, 1 / skew])) if self.random else shapes
+            sizes = np.rint(shapes * np.sqrt(area) * np.hstack([skew, 1 / skew])) if self.random else shapes
         elif self.scale:
-            crops = self.sample_box_sizes(shapes, self.scale, ASPECTS, random)
+            sizes = self.sample_box_sizes(shapes, self.scale, ASPECTS, random)
         else:
-            crops = np.minimum(shapes, np.rint(np.outer((shapes / self.shape).min(axis=1).clip(max=1), self.shape)))
-        crops = np.maximum(crops, 1).astype(np.int64)
-        room = shapes - crops
-        corners = random.integers(room + 1) if self.random else np.rint(room / 2).astype(np.int64)
-        return np.concatenate([corners, crops], axis=1)
+            sizes = geometry.plain_crop_sizes(shapes, self.shape)
+        return _placed_at_random(sizes.clip(1), shapes, random) if self.random else geometry.centred(sizes, shapes)
 
     def erase_boxes(self, count: int, random: SampleRandom) -> Array:
         """The box to erase in each output, `[count,4]` as top, left, height and width. Empty where none is erased."""
         shapes = np.tile(self.shape, (count, 1))
         sides = self.sample_box_sizes(shapes, PATCH_AREAS, PATCH_ASPECTS, random)
         sides[random.uniform()[:, 0] >= self.erase] = 0
-        return np.concatenate([random.integers(shapes - sides + 1), sides], axis=1)
+        return _placed_at_random(sides, shapes, random)
 
     def sample_box_sizes(self, shapes: Array, areas: Range, aspects: Range, random: SampleRandom) -> Array:
         """Sample a box's height and width `[B,2]` within each of `shapes`, as `RandomResizedCrop` does.
@@ -227,50 +218,10 @@ class Crops(Collate):
         fits = (heights <= shapes[:, :1]) & (widths <= shapes[:, 1:])
         first = np.arange(len(shapes)), fits.argmax(axis=1)
         largest = np.minimum(shapes, np.rint(shapes[:, ::-1] * aspects[1] * (1 / input_aspect, input_aspect)))
-        return np.where(fits[first][:, None], np.stack([heights[first], widths[first]], 1), largest).astype(np.int64)
+        return np.where(fits[first][:, None], np.stack([heights[first], widths[first]], 1), largest)
 
 
-def letterbox(own: Array, shape: tuple[int, int], random: np.random.Generator | None = None) -> list[int]:
-    """Where an image of height and width `own` lies once it is fitted into `shape`: top, left, height and width.
-
-    With `random`, as in training, its scale and position vary a little.
-    """
-    zoom = np.divide(shape, own).min() * (random.uniform(MIN_ZOOM, 1) if random else 1)
-    height, width = (max(1, round(side * zoom)) for side in own)
-    room = np.subtract(shape, (height, width))
-    top, left = random.integers(room + 1) if random else room // 2
-    return [top, left, height, width]
-
-
-def padded(image: Array, shape: tuple[int, int], mean: Sequence[float], box: list[int]) -> Array:
-    """Resize an image into the `box` of a canvas of `shape`, which has the mean colour."""
-    top, left, height, width = box
-    canvas = np.empty((*shape, *image.shape[2:]), np.uint8)
-    canvas[:] = np.rint(255 * np.array(mean if image.ndim == 3 else np.mean(mean)))
-    canvas[top : top + height, left : left + width] = cv2.resize(image, (width, height), None, 0, 0, cv2.INTER_AREA)
-    return canvas
-
-
-def should_letterbox(shapes: Array, shape: tuple[int, int]) -> Array:
-    """For images of heights and widths `[N,2]`, whether to letterbox each rather than crop it to `shape`.
-
-    True if their aspect ratios are far apart, and for every image if `shape` is itself a long strip.
-    """
-    relative_aspect = shapes[:, 1] * shape[0] / (shapes[:, 0] * shape[1])
-    is_strip = max(shape) > MAX_ASPECT_FACTOR * min(shape)
-    return np.asarray((relative_aspect < 1 / MAX_ASPECT_FACTOR) | (relative_aspect > MAX_ASPECT_FACTOR) | is_strip)
-
-
-def shape_for(shapes: Array, size: int, longest: int) -> tuple[int, int]:
-    """Choose the model input's height and width from the images' heights and widths, `shapes[:, :2]`.
-
-    It is `size` square, unless the images are strips that mostly lie one way. Then it has their median aspect ratio,
-    with a long side of at most `longest * size`.
-    """
-    low, median, high = np.quantile(shapes[:, 1] / shapes[:, 0], (0.25, 0.5, 0.75))
-    if not ((median > MAX_ASPECT_FACTOR and low > 1) or (median < 1 / MAX_ASPECT_FACTOR and high < 1)):
-        return size, size
-    stretch = max(median, 1 / median)
-    long = round(size * min(stretch, longest))
-    short = max(round(long / stretch), min(size, 8))
-    return (short, long) if median > 1 else (long, short)
+def _placed_at_random(sizes: Array, shapes: Array, random: SampleRandom) -> Array:
+    """Boxes `[N,4]` of these heights and widths `[N,2]`, each anywhere within its image."""
+    sizes = sizes.astype(np.int64)
+    return np.hstack([random.integers(shapes - sizes + 1), sizes])

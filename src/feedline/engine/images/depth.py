@@ -15,42 +15,40 @@ ODD_DEPTH = Reason("clipped or crushed for want of a fitting pixel_range", skips
 
 def refuse_depth(samples: Samples, index: Array) -> None:
     """Raise `DataError`, suggesting a `pixel_range`, if any deep image would be clipped or most would be crushed."""
-    rows, used, clipped = _deep_images(samples, index)
-    found = index["found"][rows]
-    bottom, top = index["range"][rows].T
-    for limit in np.unique(top):
-        same_type = top == limit
+    deep = _deep_rows(samples, index)
+    for bottom, top in np.unique(index["range"][deep], axis=0):  # each dtype
+        rows = deep[index["range"][deep, 1] == top]
+        lows, highs = index["found"][rows].T
+        clipped = _is_clipped(index[rows])
         # Quantiles rather than extremes, so that one hot pixel cannot hide 12-bit data.
-        crushed = np.quantile(used[same_type, 1], 0.9) - np.quantile(used[same_type, 0], 0.1) <= CRUSHED
-        if crushed or clipped[same_type].any():
-            low, high = found[same_type, 0].min(), found[same_type, 1].max()
-            usual = np.quantile(found[same_type, 1], 0.9, method="higher") if crushed else high
-            example = samples.cell("id", rows[same_type][np.argmax(clipped[same_type])])
+        crushed = np.quantile(highs, 0.9) - np.quantile(lows, 0.1) <= CRUSHED * (top - bottom)
+        if crushed or clipped.any():
+            usual_high = np.quantile(highs, 0.9 if crushed else 1, method="higher")
             raise DataError(
-                f"{example} and images like it have pixels from {low:g} to {high:g}. The range of their type, "
-                f"{bottom[same_type][0]:g} to {limit:g}, would {'clip' if clipped[same_type].any() else 'crush'} them. "
-                f"Set pixel_range to {_suggest_range(low, usual)}, or to the range that they are meant to have."
+                f"{samples.cell('id', rows[clipped.argmax()])} and images like it have pixels from {lows.min():g} to "
+                f"{highs.max():g}. The range of their type, {bottom:g} to {top:g}, would "
+                f"{'clip' if clipped.any() else 'crush'} them. Set pixel_range to "
+                f"{_suggest_range(lows.min(), usual_high)}, or to the range that they are meant to have."
             )
 
 
 def note_depth(samples: Samples, index: Array) -> Note:
     """Flag the individual images that are clipped or crushed."""
-    rows, used, clipped = _deep_images(samples, index)
-    span = used[:, 1] - used[:, 0]
-    odd = rows[clipped | ((span > 0) & (span <= CRUSHED / 4))]
+    rows = _deep_rows(samples, index)
+    deep = index[rows]
+    span = np.ptp(deep["found"], axis=1) / np.ptp(deep["range"], axis=1)
+    odd = rows[_is_clipped(deep) | ((span > 0) & (span <= CRUSHED / 4))]
     return ODD_DEPTH.at(odd, (f"{low:g} to {high:g}" for low, high in index["found"][odd]))
 
 
-def _deep_images(samples: Samples, index: Array) -> tuple[Array, Array, Array]:
-    """Find the images with deep pixels.
+def _deep_rows(samples: Samples, index: Array) -> Array:
+    return np.flatnonzero(~samples.skipped & index["range"].any(axis=1))
 
-    Returns their rows `[N]`, their minima and maxima as fractions of the dtype's range `[N,2]`, and whether each
-    exceeds that range `[N]`.
-    """
-    rows = np.flatnonzero(~samples.skipped & (index["range"][:, 1] > index["range"][:, 0]))
-    bottom, top = index["range"][rows].T
-    used = (index["found"][rows] - bottom[:, None]) / (top - bottom)[:, None]
-    return rows, used, (used[:, 0] < -OVERSHOOT) | (used[:, 1] > 1 + OVERSHOOT)
+
+def _is_clipped(index: Array) -> Array:
+    """Whether each image has pixels outside its dtype's range. Only floats can, and their range is 0 to 1."""
+    outside = index["found"] - index["range"]
+    return np.asarray((outside[:, 0] < -OVERSHOOT) | (outside[:, 1] > OVERSHOOT))
 
 
 def _suggest_range(low: float, high: float) -> str:

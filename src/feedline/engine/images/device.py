@@ -13,7 +13,8 @@ def on_device(transform: Transform, normal: Normalize, masked: bool, batch: Batc
     """Transform and normalise `batch["input"]` `[B,C,H,W]` on its device.
 
     If `masked`, `batch["label"]` holds masks `[B,H,W]`, which are transformed with the images. `draw` is the seed,
-    epoch, step and rank, which seed the transform.
+    epoch, step and rank, which seed the transform. A training batch carries it as an extra key until
+    `on_after_batch_transfer`. Evaluation and prediction never run the transform.
     """
     given = batch["input"]
     if isinstance(given, list):  # several views, each with a draw of its own

@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,10 +20,10 @@ from feedline.engine.digests import Array, digest_code
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.errors import DataError
 from feedline.engine.gallery import overlay_mask
-from feedline.engine.images import bands, decode, similarity, strays
+from feedline.engine.images import bands, decode, geometry, similarity, strays
 from feedline.engine.images.albumentations import AlbumentationsPipeline, AsTorchvision
 from feedline.engine.images.augment import Normalize
-from feedline.engine.images.crops import Crops, shape_for
+from feedline.engine.images.crops import Crops
 from feedline.engine.images.depth import note_depth, refuse_depth
 from feedline.engine.images.pipeline import Pipeline
 from feedline.engine.images.profile import image_features
@@ -37,19 +36,13 @@ from feedline.engine.samples import Note, Reason, Samples
 from feedline.engine.samples.usual import Measures, note_unusual, usual_ranges
 
 FRAMES = Reason("has several frames, of which only one is used", skips=False)
-CODE = digest_code(__file__, bands.__file__, decode.__file__, similarity.__file__, strays.__file__)
+CODE = digest_code(__file__, bands.__file__, decode.__file__, geometry.__file__, similarity.__file__, strays.__file__)
 
 
 @dataclass(frozen=True)
-class Images(Modality):
+class Images(decode.ImageDecoder, Modality):
     """The image modality. `ImageDataModule` documents the fields."""
 
-    size: int | tuple[int, int]
-    crop: float
-    crop_mode: str
-    border: Any  # the colour with which that mode pads, from 0 to 1
-    interpolation: str
-    pixel_range: tuple[float, float] | None
     include: list[str] | str | None
     own_transform: bool  # the user gave `train_transform` or `eval_transform`
     normalize: str
@@ -71,22 +64,13 @@ class Images(Modality):
         *similarity.FACTS,
     ]
 
-    @cached_property
-    def sides(self) -> tuple[int, int]:
-        """`size` as a height and a width."""
-        height, width = np.broadcast_to(self.size, 2).tolist()
-        return height, width
-
-    @cached_property
-    def covered(self) -> tuple[int, int]:
-        """The minimum height and width of a stored image: `size / crop`, which leaves room to crop."""
-        return round(self.sides[0] / self.crop), round(self.sides[1] / self.crop)
-
     def recognises(self, path: Path) -> bool:
         try:
-            return path.is_file() and decode.open_image(path).close() is None  # type: ignore[func-returns-value]
+            if is_file := path.is_file():  # opening a named pipe would wait for ever
+                decode.open_image(path).close()
         except (DataError, OSError, ValueError):
             return False
+        return is_file
 
     def read_file(self, path: Path) -> Any:
         try:
@@ -105,24 +89,17 @@ class Images(Modality):
 
     def decode(self, sample: Any) -> Decoded:
         """Orient an image and resize it to cover `covered`. Also record its channel statistics and descriptors."""
-        image, facts = decode.upright(sample, max(*self.covered, similarity.NEEDED_SIDE), self.pixel_range)
-        stored = decode.covering(image, self.covered, self.interpolation, self.crop_mode, self.border)
+        image, facts = self.upright(sample)
+        stored = self.resize(image)
         facts["variety"] = variety(image)
         descriptor_parts, descriptor_facts = similarity.describe(image)
         facts["mean"], facts["deviation"] = (np.resize(values, 3) / 255 for values in cv2.meanStdDev(stored))
         return Decoded({"input": stored, **descriptor_parts}, facts | descriptor_facts)
 
     def recipe(self) -> object:
-        options = self.covered, self.interpolation, self.pixel_range and tuple(self.pixel_range)
-        return (
-            options,
-            self.crop_mode,
-            self.crop_mode == "border" and self.border,
-            CODE,
-            PIL.__version__,
-            pillow_heif.__version__,
-            cv2.__version__,
-        )
+        border = self.crop_mode == "border" and self.border
+        options = self.covered, self.interpolation, self.crop_mode, border, self.pixel_range and tuple(self.pixel_range)
+        return options, CODE, PIL.__version__, pillow_heif.__version__, cv2.__version__
 
     def refuse(self, samples: Samples, store: Store) -> None:
         if self.pixel_range is None:
@@ -171,12 +148,8 @@ class Images(Modality):
         means = store.index["mean"][rows].astype(np.float64)
         variances = store.index["deviation"][rows].astype(np.float64) ** 2
         data_mean, data_std = pool(shapes[:, 0] * shapes[:, 1], means, variances)
-        colour = (
-            shapes[:, 2].any()
-            or self.own_transform
-            or any(np.size(given) == 3 for given in (mean, std) if given is not None)
-        )
-        channels = 3 if colour else 1
+        is_colour = shapes[:, 2].any() or self.own_transform or 3 in (np.size(mean), np.size(std))  # type: ignore[arg-type]
+        channels = 3 if is_colour else 1
         return (
             np.broadcast_to(data_mean[:channels] if mean is None else mean, channels).tolist(),
             np.broadcast_to(data_std[:channels] if std is None else std, channels).tolist(),
@@ -185,7 +158,7 @@ class Images(Modality):
     def input_shape(self, store: Store, rows: Array) -> list[int]:
         """The model's input height and width: `size`, or an elongated shape if most of these images are elongated."""
         shapes = store.index["input"]["shape"][rows].astype(np.int64)
-        return list(shape_for(shapes, self.size, decode.LONGEST) if isinstance(self.size, int) else self.sides)
+        return list(geometry.input_shape(shapes, self.size) if isinstance(self.size, int) else self.sides)
 
     def usual_ranges(self, store: Store, rows: Array, statistics: Statistics) -> Statistics:
         """Fit the ranges of brightness, contrast and tint, by which out-of-distribution images are flagged."""
@@ -196,21 +169,24 @@ class Images(Modality):
         height, width = statistics.get("shape", self.sides)
         # A square follows `size`, which may be changed for a finished run. An elongated shape stays as fitted.
         shape = self.sides if height == width else (height, width)
-        crops = Crops(shape, normalization(statistics), pads="shape" in statistics)
-        return replace(crops, stretches=self.crop) if statistics.get("geometry") else crops
+        if statistics.get("geometry"):
+            return Crops(shape, normalization(statistics), stretches=self.crop)
+        return Crops(shape, normalization(statistics), pads="shape" in statistics)
 
     def pipeline(self, option: str, transform: Transform, statistics: Statistics) -> Collate:
         """Wrap a user's transform as a collate. It is applied to each image, and to any mask or tv_tensors."""
         transform = copy.deepcopy(transform)
-        geometry = statistics.get("geometry")
+        target_geometry = statistics.get("geometry")
         if isinstance(transform, AlbumentationsPipeline):
-            if geometry == "moving":
+            if target_geometry == "moving":
                 raise DataError(
                     f"Albumentations does not move tv_tensors. As {option}, give a torchvision v2 transform."
                 )
             transform = AsTorchvision(transform)
-        if geometry in ("paired", "moving"):
-            return PerSample(option, transform, self.centre_crop(statistics), geometry, normalization(statistics))
+        if target_geometry in ("paired", "moving"):
+            return PerSample(
+                option, transform, self.centre_crop(statistics), target_geometry, normalization(statistics)
+            )
         return Pipeline(option, transform, max(self.sides), normalization(statistics))
 
     def check_batches(self, training: BatchDataset, scored: BatchDataset, rows: Array) -> None:

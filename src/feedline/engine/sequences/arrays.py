@@ -1,29 +1,27 @@
 """The modality of variable-length arrays, and their statistics. The text and audio modalities build on it."""
 
-import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.engine.cache import Decoded, Fields, Sample, Store, pool
+from feedline.engine.cache import Decoded, Fields, Sample, Store
 from feedline.engine.core import Metadata, Modality, Statistics
 from feedline.engine.digests import Array, digest, digest_code
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch, Collate
+from feedline.engine.npy import read_npy, refuse_large
 from feedline.engine.samples import UNREADABLE, Note, Reason, Samples
 from feedline.engine.samples.usual import note_unusual, usual_ranges
 from feedline.engine.sequences.draw import draw
 from feedline.engine.sequences.long import Windowed
 from feedline.engine.sequences.profile import sequence_features
 from feedline.engine.sequences.similarity import Stretches
-from feedline.engine.sequences.steps import Block, in_blocks, levels, note_sentinels, refuse_transposed
+from feedline.engine.sequences.steps import in_blocks, levels, note_sentinels, refuse_transposed
 from feedline.engine.spikes import is_spike, note_spikes, spike_bounds
 
-MAX_VALUES = 1 << 25  # in one row
 MOST_SCORED = 1 << 25  # input and output values in an evaluation batch of long rows, unless one row has more
 MAX_TOKEN = 2_000_000
 LARGEST = 1e100  # the square of a larger value could overflow the statistics
@@ -54,28 +52,10 @@ class Arrays(Modality):
         return self.measured and not self.tokens
 
     def read_file(self, path: Path) -> Any:
-        if not isinstance(path, Path):  # the bytes in a table's cell
-            return np.load(path, allow_pickle=False)
-        # Memory-mapped, so that an array over the size limit is never read. This reader cannot unpickle.
-        return np.lib.format.open_memmap(path, "r")
+        return read_npy(path)
 
     def decode(self, sample: Any) -> Decoded:
-        array = np.asarray(sample).T if self.time_axis == "last" and self.measured else np.asarray(sample)
-        if array.dtype.kind not in "buif" or array.ndim not in ((1,) if self.tokens else (1, 2)):
-            raise DataError(
-                f"expected numbers of shape [T]{'' if self.tokens else ' or [T,F]'}, "
-                f"not {array.dtype} {list(array.shape)}"
-            )
-        refuse_large(array.shape)
-        array = without_padding(array)
-        if not array.size:
-            raise DataError("it is empty")
-        if not -LARGEST < float(array.min()) <= float(array.max()) < LARGEST:
-            raise DataError("it has values that are NaN or infinite")
-        if self.tokens and not np.all((array >= 0) & (array <= MAX_TOKEN) & (array == np.floor(array))):
-            raise DataError(f"with tokens, the values must be whole numbers from 0 to {MAX_TOKEN:,}")
-        floats = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-        return self.stored(array.astype(np.int32 if self.tokens else floats, order="C"))
+        return self.stored(checked_steps(sample, self.tokens, self.time_axis == "last"))
 
     def stored(self, steps: Array) -> Decoded:
         """Package a sequence for the cache, with its length and, if over `max_length`, its first window's hash."""
@@ -87,8 +67,7 @@ class Arrays(Modality):
 
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
         rows = samples.used
-        measured = self.has_measurements
-        if measured and not statistics and self.time_axis is None:
+        if self.has_measurements and not statistics and self.time_axis is None:
             refuse_transposed(samples, store)
         steps, features = store.index["input"]["shape"][rows, :2].T
         features = np.maximum(features, 1)
@@ -102,18 +81,18 @@ class Arrays(Modality):
             LONG.at(rows[long], (f"{length:,} steps, in windows of {self.max_length:,}" for length in steps[long])),
         ]
         rows = rows[~mismatched]
-        mean_std = [np.ravel(statistics[name]) for name in ("mean", "std") if name in statistics]
-        if measured:
-            usual_range = mean_std[0] + np.outer((-4, 4), mean_std[1]) if mean_std else None
+        mean, std = np.ravel(statistics.get("mean", ())), np.ravel(statistics.get("std", ()))
+        if self.has_measurements:
+            usual_range = mean + np.outer((-4, 4), std) if mean.size else None
             notes.append(note_sentinels(samples, store, rows, self.fill_values, usual_range))
-        if mean_std and "usual" in statistics:
-            notes.append(note_unusual(rows, levels(store, rows, *mean_std), statistics))
+        if mean.size and "usual" in statistics:
+            notes.append(note_unusual(rows, levels(store, rows, mean, std), statistics))
         return notes
 
     def note_spikes(self, store: Store, rows: Array, statistics: Statistics) -> list[Note]:
         counts = [
-            np.add.reduceat(is_spike(steps, statistics["bounds"]).sum(axis=1), starts)
-            for _, starts, steps in in_blocks(store, rows)
+            np.add.reduceat(is_spike(block.steps, statistics["bounds"]).sum(axis=1), block.starts)
+            for block in in_blocks(store, rows)
         ]
         of_rows = np.concatenate([np.zeros(0, int), *counts])
         return [note_spikes(rows[of_rows > 0], of_rows.sum())]
@@ -150,40 +129,31 @@ class Arrays(Modality):
         return {"Length": store.index["length"][rows]}
 
 
-def without_padding(array: Array) -> Array:
-    """Drop the steps at the end that are all NaN."""
-    if not (array.size and np.isnan(array[-1]).all()):
-        return array
-    return array[: np.flatnonzero(~np.isnan(array).reshape(len(array), -1).all(axis=1)).max(initial=-1) + 1]
-
-
-def refuse_large(shape: tuple[int, ...]) -> None:
-    if math.prod(shape) > MAX_VALUES:
-        raise DataError(f"{list(shape)} is past the limit of {MAX_VALUES:,} values in a row; cut it into several rows")
-
-
-def largest_id(store: Store, rows: Array) -> int:
-    return max(int(values.max()) for _, _, values in in_blocks(store, rows))
+def checked_steps(sample: Any, tokens: bool, transposed: bool) -> Array:
+    """Validate a sequence, and return it as floats `[T]` or `[T,F]`, or as `int32` ids `[T]`, without trailing NaN."""
+    array = np.asarray(sample).T if transposed else np.asarray(sample)
+    if array.dtype.kind not in "buif" or array.ndim not in ((1,) if tokens else (1, 2)):
+        wanted = "[T]" if tokens else "[T] or [T,F]"
+        raise DataError(f"expected numbers of shape {wanted}, not {array.dtype} {list(array.shape)}")
+    refuse_large(array.shape)
+    if array.size and np.isnan(array[-1]).all():
+        is_padding = np.isnan(array).reshape(len(array), -1).all(axis=1)
+        array = array[: len(np.trim_zeros(~is_padding, "b"))]
+    if not array.size:
+        raise DataError("it is empty")
+    if not -LARGEST < float(array.min()) <= float(array.max()) < LARGEST:
+        raise DataError("it has values that are NaN or infinite")
+    if tokens and not np.all((array >= 0) & (array <= MAX_TOKEN) & (array == np.floor(array))):
+        raise DataError(f"with tokens, the values must be whole numbers from 0 to {MAX_TOKEN:,}")
+    floats = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+    return array.astype(np.int32 if tokens else floats, order="C")
 
 
 def feature_bounds(store: Store, rows: Array) -> Array:
     """Each feature's bounds for spikes, `[2,F]`, from a sample of these rows' steps."""
     rows = rows[:: len(rows) // 1000 + 1]
     stride = min(store.index["size"][rows].sum() >> 24, store.index["length"][rows].sum() // 1000) + 1
-    return spike_bounds(np.concatenate([steps[::stride].copy() for _, _, steps in in_blocks(store, rows)]))
-
-
-def mean_and_std(blocks: Iterable[Block], bounds: Array | None = None) -> tuple[Array, Array]:
-    """Compute each feature's mean and standard deviation, `[F]`, over all steps of the blocks from `in_blocks`."""
-    moments: list[tuple[int, Array, Array]] = []
-    for _, _, steps in blocks:
-        steps = steps if bounds is None else steps.clip(*bounds)
-        if not moments:  # measured from the first value, so that a constant feature has a variance of exactly 0
-            origin = steps[0].astype(np.float64)
-        centred = steps - origin
-        moments.append((len(centred), centred.mean(axis=0), centred.var(axis=0)))
-    mean, std = pool(*map(np.array, zip(*moments, strict=True)))
-    return mean + origin, std
+    return spike_bounds(np.concatenate([block.steps[::stride].copy() for block in in_blocks(store, rows)]))
 
 
 def with_usual_ranges(store: Store, rows: Array, mean: Array, std: Array, bounds: Array | None = None) -> Statistics:

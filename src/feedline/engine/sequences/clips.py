@@ -15,12 +15,14 @@ from feedline.engine.core import Metadata, Statistics
 from feedline.engine.digests import Array, digest, digest_code
 from feedline.engine.duplicates.similarity import Similarity
 from feedline.engine.loading.job import Job
+from feedline.engine.npy import refuse_large
 from feedline.engine.sequences import mel
-from feedline.engine.sequences.arrays import Arrays, mean_and_std, refuse_large
+from feedline.engine.sequences.arrays import Arrays, checked_steps, with_usual_ranges
 from feedline.engine.sequences.mel import FLOOR, FRAMES_PER_SECOND, log_mel, mono, read_sound, refuse_long
 from feedline.engine.sequences.pad import Frames, end_to_end
 from feedline.engine.sequences.similarity import Sounds
-from feedline.engine.sequences.steps import Block, in_blocks
+from feedline.engine.sequences.steps import in_blocks
+from feedline.engine.standardize import mean_and_std
 
 NEPERS_PER_DECIBEL = np.log(10) / 10
 ABSENT_DECIBELS = 50  # a band counts as absent if it stays this many decibels below the loudest band
@@ -48,7 +50,8 @@ class Clips(Arrays):
         wave = mono(np.asarray(wave))
         refuse_long(len(wave), rate)
         refuse_large((round(len(wave) / rate * FRAMES_PER_SECOND), self.bands))
-        decoded = super().decode(log_mel(wave, rate, self.sample_rate, self.bands))
+        frames = log_mel(wave, rate, self.sample_rate, self.bands)
+        decoded = self.stored(checked_steps(frames, tokens=False, transposed=False))
         decoded.facts.update(rate=rate, loudness=np.linalg.norm(wave) / np.sqrt(len(wave)))
         if decoded.facts["cut_digest"]:  # 0.1.0 cut the wave before it resampled it, which shows in the last bits
             opening = wave[: round((self.max_length + 10) / FRAMES_PER_SECOND * rate)]
@@ -68,15 +71,8 @@ class Clips(Arrays):
         return Metadata({"the length": index["length"], "the sample rate": index["rate"], "the loudness": loudness})
 
 
-@dataclass(frozen=True)
-class BandStatistics:
-    mean: Array
-    std: Array
-    peak: float  # the median over the clips of each one's loudest value
-
-
-def band_statistics(store: Store, rows: Array, bands: int) -> BandStatistics:
-    """Compute the mean and standard deviation of each mel band, `[bands]`, and the typical peak level.
+def band_statistics(store: Store, rows: Array, bands: int) -> Statistics:
+    """Fit each mel band's `mean` and `std`, and `peak`: the median over the clips of each one's loudest value.
 
     A band that is absent from all these clips, as above 4 kHz in telephone audio, is muted: standardising it would only
     amplify noise.
@@ -84,17 +80,17 @@ def band_statistics(store: Store, rows: Array, bands: int) -> BandStatistics:
     loudest = np.full(bands, np.log(FLOOR))
     peaks = []
 
-    def tracking_levels() -> Iterator[Block]:
-        for block_rows, starts, frames in in_blocks(store, rows):
+    def tracking_levels() -> Iterator[Array]:
+        for _, starts, _, frames in in_blocks(store, rows):
             edges = np.add.outer(starts, np.arange(-2, 2)).ravel() % len(frames)  # a cut at a clip's edge clicks
             np.maximum(loudest, np.delete(frames, edges, axis=0).max(axis=0, initial=-np.inf), out=loudest)
             peaks.append(np.maximum.reduceat(frames.max(axis=1), starts))
-            yield block_rows, starts, frames
+            yield frames
 
     mean, std = mean_and_std(tracking_levels())
     absent = loudest < min(loudest.max() - ABSENT_DECIBELS * NEPERS_PER_DECIBEL, np.log(FLOOR) + 5)
     std = np.where(absent, MUTING_STD, np.maximum(std, std.max() / 2))  # limit a faint band's gain too
-    return BandStatistics(mean, std, float(np.median(np.concatenate(peaks))))
+    return with_usual_ranges(store, rows, mean, std) | {"peak": float(np.median(np.concatenate(peaks)))}
 
 
 @dataclass(frozen=True)

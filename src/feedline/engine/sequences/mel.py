@@ -59,20 +59,37 @@ def mono(wave: Array) -> Array:
     return np.asarray(wave.reshape(len(wave), -1).mean(axis=1, dtype=np.float32) / np.float32(full_scale) - middle)
 
 
+def resampled(wave: Array, rate: int, sample_rate: int) -> Array:
+    return wave if rate == sample_rate else soxr.resample(wave, rate, sample_rate)
+
+
 def log_mel(wave: Array, rate: int, sample_rate: int, bands: int) -> Array:
     """The log-mel spectrogram `[T,bands]`, a frame every 10 ms, after resampling from `rate` to `sample_rate`."""
-    if rate != sample_rate:
-        wave = soxr.resample(wave, rate, sample_rate)
-    window = round(sample_rate * WINDOW_SECONDS)
-    hop = round(sample_rate / FRAMES_PER_SECOND)
-    wave = np.pad(wave, (window // 2, window - window // 2))
+    window, hop = window_and_hop(sample_rate)
+    wave = centre_padded(resampled(wave, rate, sample_rate), window)
     frames = np.lib.stride_tricks.sliding_window_view(wave, window)[::hop]
-    taper = np.hanning(window)
+    filters = mel_filters(sample_rate, window + 1, bands)
     mels = np.empty((len(frames), bands), np.float32)
     for start in range(0, len(frames), AT_ONCE):
-        power = np.abs(np.fft.rfft(frames[start : start + AT_ONCE] * taper, 2 * window)) ** 2 / np.sum(taper**2)
-        mels[start : start + AT_ONCE] = np.log(power @ mel_filters(sample_rate, window + 1, bands) + FLOOR)
+        spectra, energy = tapered_fft(frames[start : start + AT_ONCE])
+        mels[start : start + AT_ONCE] = np.log(np.abs(spectra) ** 2 / energy @ filters + FLOOR)
     return mels
+
+
+def window_and_hop(sample_rate: int) -> tuple[int, int]:
+    """The samples in a frame, and those from one frame to the next."""
+    return round(sample_rate * WINDOW_SECONDS), round(sample_rate / FRAMES_PER_SECOND)
+
+
+def centre_padded(wave: Array, window: int) -> Array:
+    """Add half a window of silence at each end, which centres the first frame on the first sample."""
+    return np.pad(wave, (window // 2, window - window // 2))
+
+
+def tapered_fft(frames: Array) -> tuple[Array, float]:
+    """The spectra `[T,window+1]` of frames `[T,window]` under a Hann window, and that window's energy."""
+    taper = np.hanning(frames.shape[1])
+    return np.fft.rfft(frames * taper, 2 * len(taper)), np.sum(taper**2)
 
 
 @cache

@@ -15,9 +15,9 @@ from feedline.engine.digests import Array
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
 from feedline.engine.spikes import MAX_Z_SCORE
+from feedline.engine.standardize import Standardizer
 
 AT_ONCE = 1 << 20  # values that are converted at a time
-TILE = 1 << 15  # values that are standardised at a time
 
 
 def pad(values: Array, lengths: Array, dtype: Any) -> Batch:
@@ -38,16 +38,14 @@ def end_to_end(arrays: Sequence[Array]) -> tuple[Array, Array]:
 def converted(arrays: Sequence[Array], convert: Callable[[Array], Array], dtype: Any) -> Batch:
     """Apply `convert` to the steps of each sequence, and pad them into `input` `[B,T,...]` and `length` `[B]`.
 
-    A large batch is converted in chunks, or the temporary copies would take many times its memory.
+    A large batch is converted row by row, or the temporary copies would take many times its memory.
     """
     lengths = np.fromiter(map(len, arrays), np.int64)
     if sum(lengths.tolist()) * math.prod(arrays[0].shape[1:]) <= AT_ONCE:
         return pad(convert(np.concatenate(arrays)), lengths, dtype)
-    chunk = max(1, AT_ONCE // arrays[0][0].size)
     padded = np.zeros((len(arrays), lengths.max(), *arrays[0].shape[1:]), dtype)
     for array, out in zip(arrays, padded, strict=True):
-        for start in range(0, len(array), chunk):
-            out[start : min(start + chunk, len(array))] = convert(array[start : start + chunk])
+        out[: len(array)] = convert(array)
     return {"input": torch.from_numpy(padded), "length": torch.from_numpy(lengths)}
 
 
@@ -71,30 +69,13 @@ class Frames(Collate):
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         arrays = self.vary([sample["input"] for sample in samples], job)
-        if {array.ndim for array in arrays} != {1 + self.mean.ndim}:
+        if {array.ndim for array in arrays} != {1 + self.mean.ndim}:  # [T] and [T,1] are the same
             arrays = [array.reshape(-1, *self.mean.shape) for array in arrays]
         return converted(arrays, self.scaled, np.float32)
 
-    def scaled(self, values: Array) -> Array:
-        mean, std, low, high = self._tiled
-        steps = values.reshape(-1, *self.mean.shape)
-        flat = steps.reshape(-1)
-        result = np.empty(len(flat), np.result_type(flat, mean))
-        for start in range(0, len(flat), len(mean)):
-            out = result[start : start + len(mean)]
-            np.subtract(flat[start : start + len(mean)], mean[: len(out)], out)
-            out /= std[: len(out)]
-            np.maximum(out, low[: len(out)], out=out)
-            np.minimum(out, high[: len(out)], out=out)
-        return result.reshape(steps.shape)
-
     @cached_property
-    def _tiled(self) -> list[Array]:
-        """The mean, standard deviation and bounds, repeated for many steps. Broadcasting along a short axis is slow."""
-        is_precise = np.all(np.abs(self.mean) < 100 * self.std) and np.all((self.std > 1e-30) & (self.std < 1e30))
-        repeats = max(1, TILE // self.mean.size)
-        each = np.broadcast_arrays(self.mean, self.std, *self.bounds)
-        return [np.tile(values.ravel(), repeats).astype(np.float32 if is_precise else np.float64) for values in each]
+    def scaled(self) -> Standardizer:
+        return Standardizer(self.mean.shape, self.mean, self.std, self.bounds)
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
         """The augmentation hook. It gets the sequences before standardisation, and must draw from `job.random()`."""

@@ -1,6 +1,7 @@
 """Checks and statistics over cached sequences: transposed axes, missing-value sentinels, and each one's level."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from feedline.engine.samples import Note, Samples
 from feedline.engine.samples.numbers import FILLS
 from feedline.engine.samples.screen import note_filled
 
-Block = tuple[Array, Array, Array]  # rows [N], the offset at which each starts [N], and their concatenated steps [T,F]
+
+class Block(NamedTuple):
+    """Several sequences, concatenated."""
+
+    rows: Array  # [N]
+    starts: Array  # [N], the offset of each in `steps`
+    lengths: Array  # [N]
+    steps: Array  # [T,F]
 
 
 def in_blocks(store: Store, rows: Array) -> Iterator[Block]:
@@ -21,18 +29,18 @@ def in_blocks(store: Store, rows: Array) -> Iterator[Block]:
     block_ids = np.cumsum(store.index["size"][rows]) >> 22
     for block in np.split(rows, np.flatnonzero(np.diff(block_ids)) + 1):
         arrays = [sample["input"] for sample in store.read(block, ["input"])]
-        ends = np.cumsum(list(map(len, arrays)))
-        yield block, np.r_[0, ends[:-1]], np.concatenate(arrays, axis=None).reshape(ends[-1], -1)
+        lengths = np.array(list(map(len, arrays)))
+        steps = np.concatenate(arrays, axis=None).reshape(lengths.sum(), -1)
+        yield Block(block, lengths.cumsum() - lengths, lengths, steps)
         store.release_memory()
 
 
 def levels(store: Store, rows: Array, mean: Array, std: Array) -> dict[str, Array]:
     """Each row's highest and lowest feature mean, and the log of its spread, once standardised by `mean` and `std`."""
     found = [np.zeros((3, 0))]
-    for _, starts, steps in in_blocks(store, rows):
-        scaled = ((steps - mean) / std).clip(-1e9, 1e9)
-        lengths = np.diff(np.r_[starts, len(steps)])[:, None]
-        level, square = (np.add.reduceat(values, starts) / lengths for values in (scaled, scaled**2))
+    for block in in_blocks(store, rows):
+        scaled = ((block.steps - mean) / std).clip(-1e9, 1e9)
+        level, square = np.add.reduceat([scaled, scaled**2], block.starts, axis=1) / block.lengths[:, None]
         spread = np.sqrt((square - level**2).clip(0).mean(axis=1))
         found.append(np.stack([level.max(axis=1), level.min(axis=1), np.log(spread + 1e-3)]))
     return dict(zip(("highest level", "lowest level", "spread"), np.concatenate(found, axis=1), strict=True))
@@ -45,20 +53,26 @@ def refuse_transposed(samples: Samples, store: Store) -> None:
     """
     rows = samples.used
     first, last = store.index["input"]["shape"][rows, :2].T
-    if not len(rows) or np.mean(first == np.median(first)) < 0.9 or np.median(last) <= max(np.median(first), 8):
+    if not len(rows):
         return
-    probed = rows[:: -(-len(rows) // 32)].tolist()  # at most 32, evenly spaced
-    arrays = [store[row]["input"] for row in probed if store[row]["input"].ndim == 2]
-    roughness = [np.median([np.abs(np.diff(one, axis=axis)).sum() / one.size for one in arrays]) for axis in (0, 1)]
-    first_size = np.median(first)
-    roughness[0] = roughness[0] * first_size / (first_size - 1) if first_size > 1 else np.inf
-    varying = np.mean(last == np.median(last)) < 0.9
-    long = np.median(last) >= 8 * first_size
-    if varying or roughness[1] < 0.5 * roughness[0] or (long and roughness[0] > 0.8 * roughness[1]):
+    usual_first, usual_last = np.median(first), np.median(last)
+    if np.mean(first == usual_first) < 0.9 or usual_last <= max(usual_first, 8):
+        return
+    probed = rows[last > 0]
+    arrays = [store[row]["input"] for row in probed[:: len(probed) // 32 + 1].tolist()]
+    along_first, along_last = (np.median([_roughness(array, axis) for array in arrays]) for axis in (0, 1))
+    varying = np.mean(last == usual_last) < 0.9
+    long = usual_last >= 8 * usual_first
+    if varying or along_last < 0.5 * along_first or (long and along_first > 0.8 * along_last):
         raise DataError(
             f"{samples.cell('id', rows[0])} has the shape {list(store[rows[0]]['input'].shape)}, which looks like "
             "[features, steps]. Set time_axis to last if it is, or to first if the steps come first."
         )
+
+
+def _roughness(array: Array, axis: int) -> float:
+    """The mean absolute change along an axis."""
+    return float(np.abs(np.diff(array, axis=axis)).mean()) if array.shape[axis] > 1 else np.inf
 
 
 def note_sentinels(
@@ -72,7 +86,7 @@ def note_sentinels(
     """
     low, high = np.inf, -np.inf
     found = []
-    for block, starts, steps in in_blocks(store, rows):
+    for block, starts, _, steps in in_blocks(store, rows):
         fills = np.abs(steps) >= 99 if given is None else np.ones(steps.shape, bool)
         fills[fills] = np.isin(steps[fills], np.array(FILLS if given is None else given, steps.dtype))
         low = np.minimum(low, steps.min(axis=0, where=~fills, initial=np.inf))

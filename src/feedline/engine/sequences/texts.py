@@ -19,12 +19,13 @@ from feedline.engine.duplicates.nearby import equal_pairs
 from feedline.engine.duplicates.similarity import Search, SearchRows, Similarity
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch
+from feedline.engine.npy import refuse_large
 from feedline.engine.readers.separated import read_lines
 from feedline.engine.samples import Note, Samples
 from feedline.engine.samples.columns import PART_MARK
 from feedline.engine.samples.usual import UNUSUAL
 from feedline.engine.sequences import words
-from feedline.engine.sequences.arrays import Arrays, refuse_large
+from feedline.engine.sequences.arrays import Arrays
 from feedline.engine.sequences.pad import Tokens
 from feedline.engine.sequences.steps import in_blocks
 
@@ -71,16 +72,14 @@ class Texts(Arrays):
     def inspect(self, samples: Samples, store: Store, statistics: Statistics) -> list[Note]:
         """Also flag texts with far more unknown words than is usual, by a binomial test."""
         notes = super().inspect(samples, store, statistics)
-        for rows, starts, steps in in_blocks(store, samples.used) if "unknown_share" in statistics else ():
-            unknown = np.add.reduceat(
-                ~np.isin(steps[:, 0], statistics["vocabulary"].cpu().numpy()), starts, dtype=np.int64
-            )
-            lengths = np.diff(np.r_[starts, len(steps)])
-            usual_share = statistics["unknown_share"]
-            outlying = (unknown > lengths * (1 + usual_share) / 2) & (
-                stats.binom.sf(unknown - 1, lengths, usual_share) < 1e-4
-            )
-            flagged = rows[outlying & (unknown > 2)]
+        if "unknown_share" not in statistics:
+            return notes
+        usual_share = statistics["unknown_share"]
+        vocabulary = Words.of(statistics)
+        for rows, starts, lengths, hashes in in_blocks(store, samples.used):
+            unknown = np.add.reduceat(vocabulary.ids(hashes[:, 0]) == UNKNOWN, starts)
+            is_unlikely = stats.binom.sf(unknown - 1, lengths, usual_share) < 1e-4
+            flagged = rows[is_unlikely & (unknown > lengths * (1 + usual_share) / 2) & (unknown > 2)]
             notes.append(UNUSUAL.at(flagged, ["most of its words are unknown"] * len(flagged)))
         return notes
 
@@ -129,7 +128,7 @@ class Words(Tokens):
 def count_words(store: Store, rows: Array) -> Counter[int]:
     """How often each word's hash occurs in these rows."""
     uses: Counter[int] = Counter()
-    for _, _, steps in in_blocks(store, rows):
-        distinct, counts = np.unique(steps, return_counts=True)
+    for block in in_blocks(store, rows):
+        distinct, counts = np.unique(block.steps, return_counts=True)
         uses.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
     return uses

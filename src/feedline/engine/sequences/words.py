@@ -65,10 +65,6 @@ def sketch(text: str) -> Array:
     return np.frombuffer(xxhash.xxh3_128_digest(b"".join(words)), np.int8)
 
 
-def _token_hashes(piece: str) -> bytes:
-    return _hashes(tokenize(piece))
-
-
 def _hashes(tokens: list[str]) -> bytes:
     return b"".join([digest(token).to_bytes(8, "little") for token in tokens])
 
@@ -92,5 +88,5 @@ class _Memo(dict[str, bytes]):
         return result
 
 
-_token_hash_memo = _Memo(_token_hashes)
+_token_hash_memo = _Memo(lambda piece: _hashes(tokenize(piece)))
 _plain_words_memo = _Memo(_plain_words)

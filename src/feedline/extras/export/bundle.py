@@ -4,7 +4,7 @@ import ast
 import inspect
 import symtable
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -19,9 +19,9 @@ class Bundle:
     """
 
     def __init__(self, *functions: Callable[..., Any]) -> None:
-        self._imports: dict[str, set[str]] = {}  # "from x import" to its names, or "import x" to none
-        self._statements: list[str] = []  # each after those that it needs
         self.libraries: set[str] = set()  # the third-party packages that are imported
+        self._imports: set[str] = set()
+        self._statements: list[str] = []  # each after those that it needs
         self._done: set[tuple[str, int]] = set()
         for function in functions:
             self._add_definition(function.__module__, function.__name__)
@@ -29,13 +29,7 @@ class Bundle:
     @property
     def source(self) -> str:
         """The program's text: the imports, then the statements."""
-        lines = sorted(self._imports.items(), key=lambda line: (bool(line[1]), line[0]))
-        text = "".join(" ".join([start, ", ".join(sorted(names))]).strip() + "\n" for start, names in lines)
-        for before, statement in zip(["", *self._statements], self._statements, strict=False):
-            if not before or "\n" in before + statement:  # only one-line statements go without blank lines between
-                text += "\n\n"
-            text += statement + "\n"
-        return text
+        return "\n\n\n".join(["\n".join(sorted(self._imports)), *self._statements])
 
     def _add_definition(self, module: str, name: str) -> None:
         """Add the statements that define `name` in `module`, after all that they refer to."""
@@ -47,23 +41,21 @@ class Bundle:
                 self._done.add((module, node.lineno))
                 first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
                 text = "\n".join(source.splitlines()[first - 1 : node.end_lineno])
-                for needed in sorted(set(_globals(symtable.symtable(text, module, "exec")))):
+                for needed in sorted(_globals(symtable.symtable(text, module, "exec"))):
                     self._add_definition(module, needed)
                 self._statements.append(text)
 
     def _add_import(self, node: ast.Import | ast.ImportFrom, name: str) -> None:
         """If this import binds `name`, follow it into a Feedline module, or else record it for the program."""
-        for alias in (alias for alias in node.names if (alias.asname or alias.name) == name):
+        node.names = [alias for alias in node.names if (alias.asname or alias.name) == name]
+        for alias in node.names:
             origin = getattr(node, "module", alias.name)
             library = origin.partition(".")[0]
             if library == PACKAGE:
                 self._add_definition(origin, alias.name)
             else:
                 self.libraries |= {library} - sys.stdlib_module_names
-                if isinstance(node, ast.Import):
-                    self._imports[f"import {ast.unparse(alias)}"] = set()
-                else:
-                    self._imports.setdefault(f"from {origin} import", set()).add(ast.unparse(alias))
+                self._imports.add(ast.unparse(node))
 
 
 def _defines(node: ast.stmt, name: str) -> bool:
@@ -76,8 +68,7 @@ def _defines(node: ast.stmt, name: str) -> bool:
     return name in stored or not stored
 
 
-def _globals(scope: symtable.SymbolTable) -> Iterator[str]:
+def _globals(scope: symtable.SymbolTable) -> set[str]:
     """The global names that a scope, or any scope within it, refers to."""
-    yield from (symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced())
-    for inner in scope.get_children():
-        yield from _globals(inner)
+    own = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+    return own.union(*map(_globals, scope.get_children()))

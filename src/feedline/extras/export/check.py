@@ -30,10 +30,13 @@ def trials(loaded: Any, parts: Parts, folder: Path) -> dict[Path, Any]:
     Returns:
         The row of predictions for each path. Inputs that the checkpoint fails on are left out.
     """
-    max_length = getattr(loaded.data.make_modality(), "max_length", 1)
-    sizes = loaded.model.sizes if isinstance(loaded.model, SizedByData) else {}
-    lengths = {1, 2, 7, 40, max_length, 5 * max_length // 2, *sizes.get("shape", [])[:1]}
-    parts.trials(folder, [length for length in sorted(lengths) if length <= MAX_TRIAL_LENGTH])
+    lengths = {1}  # images have no steps
+    if max_length := getattr(loaded.data.make_modality(), "max_length", None):
+        sizes = loaded.model.sizes if isinstance(loaded.model, SizedByData) else {}
+        lengths = {1, 2, 7, 40, max_length, 5 * max_length // 2, *sizes.get("shape", [])[:1]}
+    for length in lengths:
+        if length <= MAX_TRIAL_LENGTH:
+            parts.write_synthetic(folder, length)
     lines: dict[Path, Any] = {}
     fault = "none can be read"
     for path in [*_real_inputs(loaded.data, folder), *sorted(folder.glob("*.*"))]:
@@ -52,13 +55,15 @@ def trials(loaded: Any, parts: Parts, folder: Path) -> dict[Path, Any]:
 
 
 def _real_inputs(data: Any, folder: Path) -> list[Path]:
-    """Return the paths of a few evenly spaced samples of the run's data. Inline texts are written into `folder`."""
+    """Return the paths of a few evenly spaced samples of the run's data. Those in a table are written to `folder`."""
     paths = []
     with suppress(Exception):  # the data may be gone, or be in shards
         samples = data.find_samples()
         for row in samples.used[:: -(-len(samples.used) // REAL_ROWS)].tolist():
             if "inline" in samples:
                 (folder / f"row-{row}.txt").write_text(samples.cell("inline", row), data.encoding)
+            elif "embedded" in samples and (content := samples.cell("embedded", row)):
+                (folder / f"row-{row}{data.extensions[0]}").write_bytes(content)
             else:
                 paths.append((data.base_folder / samples.cell(samples.path_column, row)).absolute())
     return paths

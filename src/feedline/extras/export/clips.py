@@ -4,19 +4,25 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-import soxr
 import torch
 from torch.nn import functional
 
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
-from feedline.engine.sequences import mel
 from feedline.engine.sequences.clips import Clips
-from feedline.engine.sequences.mel import read_sound
+from feedline.engine.sequences.mel import (
+    FLOOR,
+    centre_padded,
+    mel_filters,
+    read_sound,
+    resampled,
+    tapered_fft,
+    window_and_hop,
+)
 from feedline.extras.export.arrays import scaled
 from feedline.extras.export.parts import Parts
-from feedline.extras.export.program import Model, in_windows
+from feedline.extras.export.program import Settings
 
 
 def read_resampled(path: Path, sample_rate: int) -> Array:
@@ -24,44 +30,31 @@ def read_resampled(path: Path, sample_rate: int) -> Array:
     wave, rate = read_sound(path)
     if not len(wave) or not np.isfinite(wave).all():
         raise DataError("the clip has no length, or values that are NaN or infinite")
-    return np.asarray(wave if rate == sample_rate else soxr.resample(wave, rate, sample_rate))
+    return resampled(wave, rate, sample_rate)
 
 
-def score_clip(path: Path, model: Model) -> Array:
-    """Score a clip. Half a frame of silence at each end centres the first frame on the first sample."""
-    wave = read_resampled(path, model.settings["sample_rate"])
-    frame = model.settings["frame"]
-    hop = model.settings["hop"]
-    return in_windows(model, np.pad(wave, (frame // 2, frame - frame // 2)), hop, frame - hop)
+def prepare_clip(path: Path, settings: Settings) -> Array:
+    return centre_padded(read_resampled(path, settings["sample_rate"]), settings["frame"])
 
 
 def parts(modality: Clips, statistics: Statistics) -> Parts:
-    frame = round(modality.sample_rate * mel.WINDOW_SECONDS)
-    hop = round(modality.sample_rate / mel.FRAMES_PER_SECOND)
-    taper = np.hanning(frame)
-    spectra = np.fft.rfft(np.diag(taper), 2 * frame).T / np.linalg.norm(taper)  # the STFT, as convolution kernels
-    fourier = torch.tensor(np.concatenate([spectra.real, spectra.imag]), dtype=torch.float32)[:, None]
-    filters = torch.tensor(
-        np.tile(mel.mel_filters(modality.sample_rate, frame + 1, modality.bands), (2, 1)), dtype=torch.float32
-    )
+    window, hop = window_and_hop(modality.sample_rate)
+    # Training's FFT is linear, so its response to each impulse gives the kernels of a convolution that equals it.
+    responses, energy = tapered_fft(np.eye(window))
+    kernels = torch.tensor(np.hstack([responses.real, responses.imag]).T).float()[:, None]
+    filters = torch.tensor(mel_filters(modality.sample_rate, window + 1, modality.bands) / energy).float().repeat(2, 1)
 
     def front(waves: torch.Tensor) -> torch.Tensor:
-        power = functional.conv1d(waves[:, None], fourier, stride=hop).square().mT @ filters
-        return scaled((power + mel.FLOOR).log(), statistics)
+        power = functional.conv1d(waves[:, None], kernels, stride=hop).square().mT @ filters
+        return scaled(statistics, (power + FLOOR).log())
 
-    return Parts(
-        front=front,
-        example=lambda steps: torch.zeros(2, (steps - 1) * hop + frame),
-        score=score_clip,
-        settings={"sample_rate": modality.sample_rate, "frame": frame, "hop": hop, "endings": modality.extensions},
-        trials=trials,
-    )
+    settings = {"sample_rate": modality.sample_rate, "frame": window, "hop": hop}
+    return Parts(prepare_clip, front, settings, write_clip)
 
 
-def trials(folder: Path, lengths: list[int]) -> None:
-    """Write test clips: rising tones in faint noise, in stereo and at an uncommon sample rate."""
-    random = np.random.default_rng(0)
-    for length in lengths:
-        seconds = np.arange(length * 120 - 60)[:, None] / 12_000
-        tones = np.sin(2 * np.pi * (200 + 3000 * (seconds % 0.5)) * (seconds % 0.5)) * np.sin(9 * seconds) / 4
-        soundfile.write(folder / f"{length}.wav", tones + random.normal(0, 0.003, (len(tones), 2)), 12_000)
+def write_clip(folder: Path, length: int) -> None:
+    """Write a test clip of `length` frames: rising tones in faint noise, in stereo and at an uncommon sample rate."""
+    seconds = np.arange(length * 120 - 60)[:, None] / 12_000
+    tones = np.sin(2 * np.pi * (200 + 3000 * (seconds % 0.5)) * (seconds % 0.5)) * np.sin(9 * seconds) / 4
+    noise = np.random.default_rng(length).normal(0, 0.003, (len(tones), 2))
+    soundfile.write(folder / f"{length}.wav", tones + noise, 12_000)

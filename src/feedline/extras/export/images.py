@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +13,34 @@ from PIL import Image
 
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
-from feedline.engine.images.crops import letterbox, padded, should_letterbox
-from feedline.engine.images.decode import covering, open_pixels, upright
+from feedline.engine.images.decode import ImageDecoder, open_pixels
+from feedline.engine.images.geometry import centred, letterbox, padded, plain_crop_sizes, resized_crop, should_letterbox
 from feedline.engine.images.modality import Images
-from feedline.engine.images.similarity import NEEDED_SIDE
 from feedline.extras.export.parts import Parts
-from feedline.extras.export.program import Model
+from feedline.extras.export.program import Settings
 
-RESIZING = "covered", "interpolation", "crop_mode", "border"
 MASK_NUMBERS = itertools.count(1)
 
 
-def decoded(path: Path, settings: dict[str, Any]) -> tuple[Image.Image, dict[str, Any]]:
-    return upright(open_pixels(path), max(*settings["covered"], NEEDED_SIDE), settings["pixel_range"])
+def prepare_image(path: Path, settings: Settings) -> Array:
+    """Decode an image as for the cache, then stretch, letterbox or centre-crop it to `uint8` `[H,W,C]`."""
+    decoder = ImageDecoder(**settings["decoder"])
+    pixels = decoder.resize(decoder.upright(open_pixels(path))[0])
+    shape = settings["shape"]
+    shapes = np.array([pixels.shape[:2]])
+    if settings["pads"] and should_letterbox(shapes, shape):
+        pixels = padded(pixels, letterbox(shapes[0], shape), shape, settings["mean"])
+        shapes[0] = shape
+    (box,) = centred(shapes if settings["stretches"] else plain_crop_sizes(shapes, shape), shapes)
+    return np.atleast_3d(resized_crop(pixels, box, np.empty((*shape, len(settings["mean"])), np.uint8)))
 
 
-def score_image(path: Path, model: Model) -> Array:
-    """Score an image. It is resized to a little over the input size, then centre-cropped, letterboxed or stretched."""
-    settings = model.settings
-    shape = tuple(settings["shape"])
-    pixels = covering(decoded(path, settings)[0], *(settings[name] for name in RESIZING))
-    size = np.array(pixels.shape[:2])
-    if settings["pads"] and should_letterbox(size[None], shape)[0]:
-        pixels = padded(pixels, shape, settings["mean"], letterbox(size, shape))
-    elif not settings["stretches"]:
-        height, width = np.rint(min((size / shape).min(), 1) * np.array(shape)).clip(1, size).astype(int)
-        top, left = np.rint((size - (height, width)) / 2).astype(int)
-        pixels = pixels[top : top + height, left : left + width]
-    if (pixels.ndim == 3) != (len(settings["mean"]) == 3):
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if pixels.ndim == 3 else cv2.COLOR_GRAY2RGB)
-    return np.asarray(model.scores([np.atleast_3d(cv2.resize(pixels, shape[::-1]))])[0])
-
-
-def as_mask(scores: Array, source: Path, settings: dict[str, Any]) -> list[Any]:
+def as_mask(scores: Array, source: Path, settings: Settings) -> list[Any]:
     """Write the likeliest classes of `scores` `[K,H,W]` as a PNG, and return its path and the mean confidence.
 
     The PNG has the input's size and the training masks' pixel values. No file is overwritten.
     """
-    size = decoded(source, settings)[1]["original"]
+    size = ImageDecoder(**settings["decoder"]).upright(open_pixels(source))[1]["original"]
     best = np.full(size[::-1], -1, np.float32)
     predicted = np.zeros(size[::-1], np.uint8)
     for number, plane in enumerate(scores):
@@ -67,7 +58,7 @@ def as_mask(scores: Array, source: Path, settings: dict[str, Any]) -> list[Any]:
     return [str(path), round(float(scores.max(axis=0).mean()), 6)]
 
 
-def mask_settings(target: Any) -> dict[str, Any]:
+def mask_settings(target: Any) -> Settings:
     """The pixel value of each class and the palette, as `as_mask` needs them."""
     picture = target.picture_of(np.arange(len(target.names))[None])
     values = np.asarray(picture)[0]
@@ -76,20 +67,20 @@ def mask_settings(target: Any) -> dict[str, Any]:
 
 def parts(modality: Images, statistics: Statistics) -> Parts:
     crops = modality.centre_crop(statistics)
-    settings = {name: getattr(modality, name) for name in (*RESIZING, "pixel_range")}
-    settings |= {"shape": crops.shape, "mean": crops.normal.mean, "endings": modality.extensions}
-    settings |= {"pads": crops.pads and not crops.stretches, "stretches": bool(crops.stretches)}
+    settings: Settings = {
+        "shape": crops.shape,
+        "mean": crops.normal.mean,
+        "pads": crops.pads,
+        "stretches": bool(crops.stretches),
+    }
+    settings["decoder"] = {field.name: getattr(modality, field.name) for field in fields(ImageDecoder)}
     gain, offset = torch.tensor(crops.normal.affine).T[..., None, None]
     return Parts(
-        front=lambda pixels: pixels.permute(0, 3, 1, 2).float() * gain + offset,
-        example=lambda steps: torch.zeros(2, *crops.shape, len(crops.normal.mean), dtype=torch.uint8),
-        score=score_image,
-        settings=settings,
-        trials=_trials,
+        prepare_image, lambda pixels: pixels.permute(0, 3, 1, 2).float() * gain + offset, settings, _write_images
     )
 
 
-def _trials(folder: Path, lengths: list[int]) -> None:
+def _write_images(folder: Path, length: int) -> None:
     """Write one test image for each path through decoding and cropping: rotated, transparent, elongated and 16-bit."""
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 12, 4), np.uint8))
     exif = Image.Exif()

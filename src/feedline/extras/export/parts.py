@@ -8,16 +8,15 @@ from typing import Any
 from torch import Tensor
 
 from feedline.engine.digests import Array
-from feedline.extras.export.program import files
+from feedline.extras.export.program import Settings, files
 
 
 @dataclass(frozen=True)
 class Parts:
-    """A modality's preprocessing, divided between the ONNX graph and predict.py."""
+    """A modality's preprocessing, divided between predict.py and the ONNX graph."""
 
-    front: Callable[[Tensor], Tensor]  # preprocessing in the graph: from its input to the network's input
-    example: Callable[[int], Tensor]  # makes a batch of two graph inputs with this many steps, for tracing
-    score: Callable[..., Array]  # in predict.py: from a file or a text to its scores
-    settings: dict[str, Any]  # the plain values that `score` reads, stored in the model's metadata
-    trials: Callable[[Path, list[int]], None]  # writes synthetic inputs of these lengths into a folder, for the check
-    listed: Callable[..., Any] = files  # in predict.py: lists the inputs at a command-line path
+    prepare: Callable[..., Array]  # in predict.py: from a file or a text, and the settings, to the graph's input
+    front: Callable[[Tensor], Tensor]  # in the graph: from a batch of those to the network's input
+    settings: Settings  # the plain values that `prepare` reads, stored in the model's metadata
+    write_synthetic: Callable[[Path, int], None]  # writes test inputs of so many steps into a folder, for the check
+    list_inputs: Callable[..., Any] = files  # in predict.py: lists the inputs at a command-line path

@@ -30,6 +30,7 @@ from feedline.engine.sequences.texts import Texts
 from feedline.extras.export import arrays, clips, images, program, texts
 from feedline.extras.export.bundle import Bundle
 from feedline.extras.export.parts import Parts
+from feedline.extras.export.program import Settings, cut_windows
 
 EXPORTERS: dict[type[Modality], Callable[[Any, Statistics], Parts]] = {
     Images: images.parts,
@@ -44,6 +45,7 @@ HEAD = '''"""Print a line of CSV for each input, as model.onnx predicts it.
     pip install -r requirements.txt
     python predict.py FILE_OR_FOLDER...
 
+It is built from the source that training ran, and holds none of the training data.
 The steps are in the order that they need one another, so start reading at the end.
 """'''
 
@@ -116,10 +118,10 @@ def write_graph(loaded: Any, parts: Parts, tried: Iterable[Path], folder: Path) 
 
     It is traced at the median length of the `tried` inputs, which the network is known to accept.
     """
-    modality = loaded.data.make_modality()
     settings = _settings(loaded) | parts.settings
-    lengths = sorted(len(modality.decode(modality.read_file(path)).parts["input"]) for path in tried)
-    example = parts.example(min(lengths[len(lengths) // 2], settings.get("max_length", 0)))
+    rows = sorted((parts.prepare(path, settings) for path in tried), key=len)
+    _, windows = cut_windows(rows[len(rows) // 2], settings)
+    example = torch.from_numpy(windows[[0, 0]])  # a batch of one would fix that size
     dynamic = torch.export.Dim.AUTO
     shapes = [{0: dynamic} if example.ndim == 4 else {0: dynamic, 1: dynamic}]
     logging.disable(logging.WARNING)
@@ -144,22 +146,23 @@ def write_graph(loaded: Any, parts: Parts, tried: Iterable[Path], folder: Path) 
 def write_program(target: str, parts: Parts, folder: Path) -> None:
     """Write predict.py and its requirements.txt, for the target with this name."""
     to_cells = getattr(images if target == "mask" else program, f"as_{target}")
-    steps = parts.listed, parts.score, to_cells
+    steps = parts.list_inputs, parts.prepare, to_cells
     bundle = Bundle(*steps, program.main)
     start = f'if __name__ == "__main__":\n    main({", ".join(step.__name__ for step in steps)})\n'
-    (folder / "predict.py").write_text("\n\n".join([HEAD, bundle.source, start]), "utf-8")
+    (folder / "predict.py").write_text("\n\n\n".join([HEAD, bundle.source, start]), "utf-8")
     needed = sorted(DISTRIBUTIONS.get(name, name) for name in bundle.libraries)
     (folder / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in needed), "utf-8")
 
 
-def _settings(loaded: Any) -> dict[str, Any]:
+def _settings(loaded: Any) -> Settings:
     """The settings that predict.py needs for any modality, such as the class names and the calibration."""
     target = loaded.run.target
     data = loaded.data
-    name = target.name
-    settings = {"target": name, "names": target.names, "temperature": 1, "thresholds": 0.5, **loaded.calibration}
-    settings["columns"] = target.names if name == "numbers" else ["prediction", "confidence"]
+    modality = data.make_modality()
+    settings = {"target": target.name, "names": target.names, "temperature": 1, "thresholds": 0.5, **loaded.calibration}
+    settings["endings"] = modality.extensions
+    settings["columns"] = target.names if target.name == "numbers" else ["prediction", "confidence"]
     settings["column"] = next(iter(listed(data.input_column)), "text")
-    if max_length := getattr(data.make_modality(), "max_length", None):
-        settings |= {"max_length": max_length, "usual": usual_logits(data).tolist()}
-    return settings | (images.mask_settings(target) if name == "mask" else {})
+    if isinstance(modality, Arrays):
+        settings |= {"max_length": modality.max_length, "usual": usual_logits(data).tolist()}
+    return settings | images.mask_settings(target) if target.name == "mask" else settings
