@@ -51,7 +51,7 @@ def test_the_report_is_one_file_with_the_worst_first_and_users_text_as_text(host
     page = Page((hostile_run / "report.html").read_text())
     assert is_inert(page) and all(name in page.text for name in (*HOSTILE, "<b>broken.png"))
     order = ["What needs attention", "unreadable", "conflicting", "fewer than 20", "95% interval", "waiting for data"]
-    order += ["after augmentation", "Groups:", "Width in pixels", "sets of copies", "Loss", "Confusion", "weakest"]
+    order += ["after augmentation", "Groups:", "Width in pixels", "near duplicates", "Loss", "Confusion", "weakest"]
     assert sorted(order, key=page.text.index) == order
     boards = EventAccumulator(str(hostile_run / "tensorboard")).Reload().Tags()["images"]
     assert sorted(boards) == ["batch/train", "confusion/test"]

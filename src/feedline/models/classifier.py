@@ -10,6 +10,7 @@ from torchmetrics import Metric, MetricCollection
 from torchmetrics.classification import MulticlassAccuracy
 
 from feedline.engine.contract import Sizes
+from feedline.engine.core import Calibration
 from feedline.engine.errors import DataError
 from feedline.engine.evaluation.batches import as_dict, call_forward, forward_keywords
 from feedline.engine.evaluation.data_info import data_callbacks, loss_weights, target_of
@@ -22,6 +23,7 @@ from feedline.engine.evaluation.sizing import (
     measure_data,
     save_sizes,
 )
+from feedline.engine.loading.collate import Batch
 from feedline.engine.runs.thawing import thawing_callbacks
 from feedline.models.cutmix import cutmix_loss
 from feedline.models.fusion import FeatureFusion
@@ -32,7 +34,7 @@ from feedline.models.optim import adam_eps, parameter_groups, remember_shapes, w
 
 
 class Classifier(LightningModule):
-    """Learns the data's target: classes, labels, numbers, masks or steps.
+    """The default model, for classification, multi-label, regression, segmentation and sequence tagging.
 
     Args:
         net: Any network from inputs to logits. By default a small CNN, U-Net or sequence model, to suit the batches.
@@ -76,7 +78,7 @@ class Classifier(LightningModule):
         self.extra_metrics = metrics or {}
         self.epoch_metrics = EpochMetrics()
         self.sizes: Sizes = {}  # of the data, such as its number of classes
-        self.calibration: dict[str, Any] = {}  # a temperature or thresholds, chosen on the validation rows
+        self.calibration: Calibration = {}  # a temperature or thresholds, chosen on the validation rows
         keep_sizes_in_state_dict(self)
 
     # The network, the loss, the metrics and the optimiser.
@@ -139,11 +141,11 @@ class Classifier(LightningModule):
         fused: Tensor = self.fusion(logits, features)
         return fused
 
-    def compute_logits(self, batch: dict[str, Tensor]) -> Tensor:
+    def compute_logits(self, batch: Batch) -> Tensor:
         """A sequence that is longer than `max_length` goes through `forward` window by window."""
         return pooled_logits(self, lambda windows: call_forward(self, windows), batch)
 
-    def compute_loss(self, logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
+    def compute_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         assert self.loss is not None
         loss: Tensor = self.loss(*target_of(self).loss_inputs(logits, batch))
         return loss

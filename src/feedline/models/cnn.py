@@ -1,7 +1,7 @@
 """A small convolutional network for images of any size. This file is yours to edit."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 class SmallCNN(nn.Module):
@@ -29,10 +29,10 @@ class SmallCNN(nn.Module):
         self.body = nn.Sequential(*layers)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * features, num_classes))
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         maps = self.body(channels_last(images))
         pooled = torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], dim=1)
-        logits: torch.Tensor = self.head(pooled)
+        logits: Tensor = self.head(pooled)
         return logits
 
 
@@ -41,6 +41,6 @@ def conv_block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> l
     return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
 
-def channels_last(images: torch.Tensor) -> torch.Tensor:
+def channels_last(images: Tensor) -> Tensor:
     """This layout is faster, but on Apple's GPUs it spoils batch normalisation's gradients."""
     return images if images.device.type == "mps" else images.contiguous(memory_format=torch.channels_last)

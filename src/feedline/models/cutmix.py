@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Batch = dict[str, Tensor]
+from feedline.engine.loading.collate import Batch
 
 
 def cutmix_loss(

@@ -1,7 +1,6 @@
 """Late fusion: how `feature_columns` reach a network that has no parameter for them. This file is yours to edit."""
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 
@@ -16,11 +15,11 @@ class FeatureFusion(nn.Module):
         self.from_logits = nn.Linear(num_outputs, width)
         self.out = nn.Linear(width, num_outputs)
 
-    def forward(self, logits: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+    def forward(self, logits: Tensor, features: Tensor) -> Tensor:
         """Map logits [B,K], [B,T,K] or [B,K,H,W], and features [B,F], to logits of the same shape."""
         axis = -1 if logits.ndim == 3 and logits.shape[-1] == self.num_outputs else 1
         channels_last = (logits[:, None] if logits.ndim == 1 else logits).movedim(axis, -1)
         features = features.reshape(len(features), *[1] * (channels_last.ndim - 2), -1)
         hidden = functional.gelu(self.from_logits(channels_last) + self.from_features(features))
-        fused: torch.Tensor = channels_last + self.linear(features) + self.out(hidden)
+        fused: Tensor = channels_last + self.linear(features) + self.out(hidden)
         return fused.movedim(-1, axis).reshape(logits.shape)

@@ -1,7 +1,7 @@
 """A network for windows of a time series, whose label belongs to the last step or to a later one."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from feedline.models.sequence import SequenceNet
 
@@ -31,14 +31,14 @@ class LastStep(nn.Module):
         self.linear = nn.Linear(features, outputs)
         self.classes = classes
         self.continued = continued
-        self.continued_at: torch.Tensor  # indexing by the list would copy it to the device at each step
+        self.continued_at: Tensor  # indexing by the list would copy it to the device at each step
         self.register_buffer("continued_at", torch.tensor(continued, dtype=torch.int64), persistent=False)
-        self.rule: torch.Tensor  # [F+1,K]: the chosen rule's weights, then its biases. All 0 if the network is used
+        self.rule: Tensor  # [F+1,K]: the chosen rule's weights, then its biases. All 0 if the network is used
         self.register_buffer("rule", torch.zeros(features + 1, outputs))
         for weight in (*self.linear.parameters(), *net.head[-1].parameters()):
             nn.init.zeros_(weight)
 
-    def forward(self, input: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(self, input: Tensor, length: Tensor | None = None) -> Tensor:
         """Compute logits or standardised numbers, [B,K].
 
         Args:
@@ -52,12 +52,12 @@ class LastStep(nn.Module):
         if self.continued:
             linear = linear + last.index_select(1, self.continued_at)
             input = input - last[:, None]
-        outputs: torch.Tensor = linear + self.net(input, length)
+        outputs: Tensor = linear + self.net(input, length)
         if self.training:
             return outputs
         return torch.where(self.rule.any(), last @ self.rule[:-1] + self.rule[-1], outputs)
 
 
-def last_step(input: torch.Tensor, length: torch.Tensor | None) -> torch.Tensor:
+def last_step(input: Tensor, length: Tensor | None) -> Tensor:
     """Each row's last step before the padding: [B,T,F] -> [B,F]."""
     return input[:, -1] if length is None else input[torch.arange(input.shape[0], device=input.device), length - 1]

@@ -13,7 +13,7 @@ from feedline.engine.unlabelled import IGNORE
 
 
 class WeightedLoss(nn.Module):
-    """The class weights, [K], move with the model to its device, but stay out of its checkpoints."""
+    """A loss with class weights, [K]. They move with the model to its device, and are not in checkpoints."""
 
     class_weights: Tensor | None
 
@@ -23,7 +23,7 @@ class WeightedLoss(nn.Module):
 
 
 class CrossEntropy(WeightedLoss):
-    """For logits [B,K], and labels [B] or soft labels [B,K]."""
+    """Cross-entropy with label smoothing, for logits [B,K], and labels [B] or soft labels [B,K]."""
 
     def __init__(self, class_weights: Tensor | None = None, label_smoothing: float = 0.0) -> None:
         super().__init__(class_weights)
@@ -51,7 +51,7 @@ class FocalLoss(nn.Module):
         focus = (1 - log_probabilities.exp()).clamp(min=1e-6) ** self.gamma
         if not labels.is_floating_point():
             return -_of_true_class(focus * log_probabilities, labels).sum() / (labels != IGNORE).sum().clamp(min=1)
-        if not self.training:  # only augmentation makes soft labels, so these are several labels or numbers
+        if not self.training:  # only augmentation makes soft labels, so this is multi-label or regression
             raise DataError("FocalLoss takes a softmax, so it does not suit the targets labels and numbers.")
         return -(labels * focus * log_probabilities).sum(dim=1).mean()
 
@@ -67,28 +67,28 @@ class BinaryCrossEntropy(WeightedLoss):
 
 
 class MaskedSquaredError(nn.Module):
-    """For standardised outputs and labels, [B,K]. A missing label is NaN, and does not count."""
+    """MSE for standardised outputs and labels, [B,K]. A missing label is NaN, and does not count."""
 
     def forward(self, outputs: Tensor, labels: Tensor) -> Tensor:
         known = ~labels.isnan()
         squares = ((outputs - labels.nan_to_num()) * known).square()
-        if not self.training:  # each row counts alike
+        if not self.training:  # weight all rows equally
             return (squares.sum(dim=1) / known.sum(dim=1)).mean()
         return squares.sum() / known.sum()
 
 
 class CrossEntropyAndDice(WeightedLoss):
-    """For logits [B,K,…] and labels [B,…] of pixels or steps. In the Dice loss, a small class counts as a large one."""
+    """Cross-entropy plus soft Dice loss, which weights all classes equally. For logits [B,K,…] and labels [B,…]."""
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         known = labels != IGNORE
         log_probabilities = logits.float().log_softmax(dim=1)
+        losses = -_of_true_class(log_probabilities, labels)
         if not self.training:  # the cross-entropy alone, as the Dice loss depends on which rows share a batch
-            losses = -_of_true_class(log_probabilities, labels)
             return (losses.flatten(1).sum(dim=1) / known.flatten(1).sum(dim=1).clamp(min=1)).mean()
-        log_likelihoods = _of_true_class(log_probabilities, labels)
-        weights = 1 if self.class_weights is None else self.class_weights.float()[labels.clamp(min=0)]
-        cross_entropy = -(log_likelihoods * weights).sum() / known.sum().clamp(min=1)
+        if self.class_weights is not None:
+            losses = losses * self.class_weights[labels.clamp(min=0)]
+        cross_entropy = losses.sum() / known.sum().clamp(min=1)
 
         # `sum` adds in a tree. `index_add` would add one by one, which in float32 loses a large image's last pixels.
         others = (0, *range(2, logits.ndim))

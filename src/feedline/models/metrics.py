@@ -20,12 +20,12 @@ from feedline.engine.errors import DataError, cause
 from feedline.engine.evaluation.data_info import target_of
 from feedline.engine.runs.loggers import names_for_loggers
 from feedline.engine.saved import own_class_at
-from feedline.engine.targets.counts import count_classes
+from feedline.engine.targets.counts import from_classes
 from feedline.engine.targets.labels import THRESHOLDS
 from feedline.engine.unlabelled import IGNORE
 
 MetricOptions = dict[str, str | dict[str, Any] | Metric]  # a class path, one with its `init_args`, or a metric
-MOST_CLASSES_LOGGED = 30  # one curve each. metrics.json has them all
+MAX_CLASSES_LOGGED = 30  # one curve each. metrics.json has them all
 
 
 class F1(MulticlassF1Score):
@@ -36,17 +36,15 @@ class F1(MulticlassF1Score):
 
     def update(self, preds: Tensor, target: Tensor) -> None:
         predicted = preds.argmax(dim=1) if preds.ndim > 1 else preds
-        count = self.num_classes or 0
-        true_positives = count_classes(target.where(predicted == target, count), count)
-        false_positives = count_classes(predicted, count) - true_positives
-        false_negatives = count_classes(target, count) - true_positives
-        self._update_state(true_positives, false_positives, torch.zeros_like(true_positives), false_negatives)
+        true_positives, support, num_predicted = from_classes(target, predicted, self.num_classes or 0)
+        true_negatives = torch.zeros_like(support)  # F1 does not use them
+        self._update_state(true_positives, num_predicted - true_positives, true_negatives, support - true_positives)
 
 
 class ThresholdedF1(Metric):
-    """Multi-label F1 at the thresholds that validation chooses. Those come last, so it counts at every candidate."""
+    """Multi-label F1 at the thresholds that validation chooses. They come after the pass, so it counts at each one."""
 
-    counts: Tensor  # [true positives, true, predicted] by threshold and label
+    counts: Tensor  # [3,T,K]: the true positives, support and number predicted, by threshold and label
 
     def __init__(self, num_labels: int, calibration: Callable[[], Calibration]) -> None:
         super().__init__()
@@ -81,7 +79,7 @@ class MaskedMAE(Metric):
 
     def update(self, predictions: Tensor, labels: Tensor) -> None:
         known = ~labels.isnan()
-        self.errors += ((predictions - labels.nan_to_num()).abs() * known).sum(dim=0)
+        self.errors += (predictions - labels).abs().where(known, 0).sum(dim=0)
         self.counts += known.sum(dim=0)
 
     def compute(self) -> Tensor:
@@ -101,10 +99,14 @@ def metrics_for(target: Target, calibration: Callable[[], Calibration]) -> dict[
 def named_metrics(options: MetricOptions, target: Target) -> dict[str, Metric]:
     """Make the metrics of the option `metrics`. The number of classes and the task are filled in."""
     outputs = len(target.names)
-    known: dict[str, Any] = {"num_classes": outputs, "num_labels": outputs, "num_outputs": outputs}
-    known["task"] = "multilabel" if target.name == "labels" else "multiclass"
+    known: dict[str, Any] = {
+        "num_classes": outputs,
+        "num_labels": outputs,
+        "num_outputs": outputs,
+        "task": "multiclass",
+    }
     if target.name == "labels":
-        known["ignore_index"] = IGNORE  # an unknown label
+        known |= {"task": "multilabel", "ignore_index": IGNORE}  # which marks an unknown label
     metrics = {}
     for name, option in options.items():
         if name == "loss":
@@ -131,9 +133,9 @@ class LoaderMetrics:
 
 
 class EpochMetrics:
-    """The running metrics of one validation or test pass, apart for each loader.
+    """The running metrics of one validation or test pass, kept separately for each loader.
 
-    They are no submodules of the model, which under `bf16-true` would round their sums.
+    They are not submodules of the model, which under `bf16-true` would round their sums.
     """
 
     def __init__(self) -> None:
@@ -161,11 +163,11 @@ class EpochMetrics:
                 if value.numel() == 1:
                     values = {f"{split}/{name}{suffix}": float(value)}
                 elif value.shape == (len(classes),):
-                    each = zip(classes, value.tolist(), strict=True) if len(classes) <= MOST_CLASSES_LOGGED else ()
+                    each = zip(classes, value.tolist(), strict=True) if len(classes) <= MAX_CLASSES_LOGGED else ()
                     values = {f"{split}_{name}/{cls}{suffix}": one for cls, one in each}
                 else:
                     raise DataError(f"The metric {name} must give one value, or one for each class, to be logged.")
-                # torchmetrics has summed over the processes. The largest of equals is not rounded as their mean is.
+                # torchmetrics has summed over the processes. All have one value, which max keeps and mean would round.
                 model.log_dict(
                     values, prog_bar=value.numel() == 1, sync_dist=True, reduce_fx="max", add_dataloader_idx=False
                 )

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feedline.models.sequence import padding_mask
+
 TAPS = 9
 MAX_DILATIONS = 12
 THRESHOLDS = 8  # for each kernel and dilation
@@ -54,7 +56,7 @@ class MiniRocket(nn.Module):
 
     def features(self, input: Tensor, length: Tensor | None = None) -> Tensor:
         """The pooled responses, [B,D*(THRESHOLDS+2)*84]."""
-        mask = _mask(input, length)
+        mask = padding_mask(input, length)[:, None]
         if torch.compiler.is_exporting() or not input.is_cpu:
             return self._pooled(input, mask, THRESHOLDS)
         rows = max(1, CHUNK // (self.kernels.shape[1] * input.shape[1]))
@@ -77,7 +79,7 @@ class MiniRocket(nn.Module):
     @torch.no_grad()
     def fit_thresholds(self, input: Tensor, length: Tensor | None = None) -> None:
         """Take the thresholds from quantiles of the responses to one batch of training rows."""
-        mask = _mask(input, length)
+        mask = padding_mask(input, length)[:, None]
         # A low-discrepancy sequence, so that each kernel has other quantiles and all are evenly spread.
         quantiles = (torch.arange(1, 1 + self.thresholds.numel(), dtype=torch.float64) * (5**0.5 - 1) / 2) % 1
         quantiles = quantiles.view(len(self.dilations), -1, THRESHOLDS)
@@ -89,8 +91,8 @@ class MiniRocket(nn.Module):
             self.thresholds[at] = (chosen + 1e-3 * values.std(dim=1, keepdim=True, correction=0) + 1e-5).T
 
     @torch.no_grad()
-    def fit_head(self, features: Tensor, wanted: Tensor, weights: np.ndarray | None = None) -> None:
-        """Ridge regression from training rows' `features` to the outputs `wanted` [N,K], with any row `weights` [N].
+    def fit_head(self, features: Tensor, targets: Tensor, weights: np.ndarray | None = None) -> None:
+        """Ridge regression from training rows' `features` to `targets` [N,K], with any row `weights` [N].
 
         Leave-one-out cross-validation on those rows chooses the penalty.
         """
@@ -100,7 +102,7 @@ class MiniRocket(nn.Module):
         mean, std = features.mean(dim=0), features.std(dim=0, correction=0)
         # A row's features get a norm of about 1, at which the usual learning rates only refine the fit.
         scale = torch.where(std > 0, 1 / std, 0) / len(std) ** 0.5
-        ridge = RidgeCV(np.logspace(-4, 1, 11)).fit(((features - mean) * scale).double(), wanted.double(), weights)
+        ridge = RidgeCV(np.logspace(-4, 1, 11)).fit(((features - mean) * scale).double(), targets.double(), weights)
         self.mean.copy_(mean)
         self.scale.copy_(scale)
         self.head.weight.copy_(torch.from_numpy(ridge.coef_).view_as(self.head.weight))
@@ -123,13 +125,6 @@ def _kernels(dilations: int, channels: int) -> Tensor:
     counts = (min(channels, MAX_CHANNELS) + 1) ** torch.rand(*shape, 1)
     chosen = torch.rand(*shape, channels).argsort(dim=2) < counts.long()
     return chosen[..., None] * patterns[:, None]
-
-
-def _mask(input: Tensor, length: Tensor | None) -> Tensor:
-    """[B,1,T], and False at padding."""
-    if length is None:
-        return torch.ones(input.shape[0], 1, input.shape[1], dtype=torch.bool, device=input.device)
-    return torch.arange(input.shape[1], device=input.device) < length[:, None, None]
 
 
 def _signed_log(values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Which of the default networks suits the data."""
+"""Choose the default network by the shape of the data. This file is yours to edit."""
 
 from torch import nn
 

@@ -17,13 +17,13 @@ from feedline.engine.sequences.arrays import LONG
 from feedline.models.classifier import Classifier
 from feedline.models.minirocket import MiniRocket
 
-MAX_ROWS = 2000  # of training. With more, a network has enough to learn its own kernels
+MAX_ROWS = 2000  # training rows. With more, a network has enough to learn its own kernels
 
 
 class SeriesClassifier(Classifier):
     """`Classifier`, but with MiniRocket as the network for a small set of series.
 
-    Ridge regression fits its last layer before the first step, so two epochs are enough, and no lucky one is chosen.
+    Ridge regression fits its last layer before the first step, so two epochs are enough.
     It is not used with a `net`, `width` or `loss` of your own, for steps or tokens, with feature columns, a sampler or
     a collate of your own, or for rows longer than `max_length`.
     """
@@ -75,7 +75,7 @@ class SeriesClassifier(Classifier):
         net.fit_head(torch.cat(features), self._ideal_outputs(torch.cat(labels)), weights)
 
     def _ideal_outputs(self, labels: Tensor) -> Tensor:
-        """Standardised numbers, or logits that are about 90% sure: [N,K]."""
+        """Standardised numbers, or logits that give the label a probability of about 90%: [N,K]."""
         target = target_of(self)
         if target.name == "classes":
             return functional.one_hot(labels, len(target.names)) * math.log(9 * len(target.names))

@@ -2,8 +2,7 @@
 
 from itertools import pairwise
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from feedline.models import cnn
@@ -42,7 +41,7 @@ class UNet(nn.Module):
             nn.Conv2d(width, num_classes * first_stride**2, 3, padding=1), nn.PixelShuffle(first_stride)
         )
 
-    def forward(self, images: torch.Tensor, hints: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(self, images: Tensor, hints: Tensor | None = None) -> Tensor:
         """Compute logits [B,K,H,W].
 
         Args:
@@ -57,7 +56,7 @@ class UNet(nn.Module):
             maps = maps + functional.interpolate(self.hint(hints), maps.shape[2:], mode="bilinear")
         for skip, narrow, up in reversed(list(zip(levels, self.narrow, self.up, strict=True))):
             maps = up(skip + functional.interpolate(narrow(maps), skip.shape[2:]))
-        logits: torch.Tensor = self.head(maps)
+        logits: Tensor = self.head(maps)
         # An odd size was rounded up by the first stride.
         return logits[..., : images.shape[2], : images.shape[3]].contiguous()
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 class VolumeCNN(nn.Module):
@@ -29,7 +29,7 @@ class VolumeCNN(nn.Module):
         self.body = nn.Sequential(*layers)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * channels, num_classes))
 
-    def forward(self, arrays: torch.Tensor) -> torch.Tensor:
+    def forward(self, arrays: Tensor) -> Tensor:
         maps = self.body(arrays).flatten(2)
-        logits: torch.Tensor = self.head(torch.cat([maps.mean(dim=2), maps.amax(dim=2)], dim=1))
+        logits: Tensor = self.head(torch.cat([maps.mean(dim=2), maps.amax(dim=2)], dim=1))
         return logits

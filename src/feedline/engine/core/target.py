@@ -1,15 +1,18 @@
-"""The interface of a target: what is learnt. Nothing else knows what a label means."""
+"""The interface of a target, the task to learn: how its labels are parsed, stratified, batched and scored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from feedline.engine.cache import Store
 from feedline.engine.core.modality import Modality, Statistics
 from feedline.engine.digests import Array
+from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.options import Options
 from feedline.engine.samples import Note, Samples
@@ -17,7 +20,17 @@ from feedline.engine.samples.tags import Tags
 
 Results = dict[str, Array]  # per-sample results: a few numbers for each scored row, from which all metrics follow
 Calibration = dict[str, Any]  # what the validation rows chose: a `temperature`, or `thresholds`
-Metric = Callable[[Array], Array]  # of the sums over some rows, or of many such sums along a first axis
+Metric = Callable[[Array], Array]  # of per-row statistics summed over rows, or of many such sums along a first axis
+Metrics = dict[str, Any]  # one split's part of metrics.json
+Columns = dict[str, list[Any]]  # of a table of predictions, by name
+
+
+class Headline(NamedTuple):
+    """A target's main metric."""
+
+    key: str  # in metrics.json
+    name: str
+    format: str = ".1%"
 
 
 @dataclass(frozen=True)
@@ -28,7 +41,8 @@ class Target:
 
     name: ClassVar[str]  # as stored. It picks the default loss and metrics, so a subclass keeps its parent's
     noun: ClassVar[str] = "class"  # what each of `names` is
-    headline: ClassVar[tuple[str, str, str]]  # the main metric: its key, its name, and its format
+    headline: ClassVar[Headline]
+    baseline: ClassVar[str] = "always guessing the largest class"  # what `guess` scores
     better: ClassVar[int] = 1  # or -1, where the main metric is an error
     scored: ClassVar[bool] = True  # otherwise the scores are what the user's model logs
     stored: ClassVar[bool] = False  # it comes from a file or from `read_target`, and is cached with the input
@@ -41,6 +55,14 @@ class Target:
     def training_length(self) -> tuple[int, int, int]:
         """The steps that a run aims for by default, then the fewest and the most epochs."""
         return 1500, 15, 80
+
+    def indices(self, names: Iterable[str], missing: int = -1) -> Array:
+        """The index of each of these names in `self.names`, or `missing`."""
+        return np.array([self._index.get(name, missing) for name in names], np.int64)
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return {name: n for n, name in enumerate(self.names)}
 
     # Reading.
 
@@ -80,7 +102,8 @@ class Target:
 
     def fit(self, samples: Samples, rows: Array) -> tuple[Self, Statistics]:
         """This target with what it learnt from the training rows, and any `class_weights`."""
-        return self, {"class_weights": self.tags(samples).weights(self.names, rows)}
+        tags = self.class_tags(samples)
+        return self, {"class_weights": tags.weights(self.names, rows)} if tags else {}
 
     def training_labels(self, labels: Array) -> Array:
         """What `parse` gave, as training batches have it."""
@@ -105,13 +128,13 @@ class Target:
 
     def placeholder_labels(self, batch: Batch) -> Batch:
         """Valid labels for a batch that has none, so that a model's `test_step` can run on it."""
-        return {"label": batch["label"].new_zeros(batch["label"].shape)}
+        return {"label": torch.zeros_like(batch["label"])}
 
     def predict(self, logits: Tensor, batch: Batch) -> Tensor:
         """Outputs as a person would use them, such as probabilities."""
         raise NotImplementedError
 
-    def results(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
+    def results(self, logits: Tensor, batch: Batch) -> Batch:
         """A batch's per-sample results, which include `loss`."""
         raise NotImplementedError
 
@@ -123,32 +146,49 @@ class Target:
         """Add what depends on the calibration, such as each row's `prediction` or `confidence`."""
         return results
 
-    def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
+    def metrics(self, results: Results, groups: Array) -> Metrics:
         """For metrics.json, beside the loss. Intervals take the groups, not the rows, to be independent."""
         raise NotImplementedError
 
     # Reporting.
 
-    def remarks(self, metrics: dict[str, Any]) -> str:
-        """The metrics after the main one, in words."""
-        raise NotImplementedError
-
-    def guess(self, metrics: dict[str, Any]) -> float:
+    def guess(self, metrics: Metrics) -> float:
         """The main metric of a model that ignores its input."""
         raise NotImplementedError
 
-    def lines(self, results: Results) -> dict[str, list[Any]]:
+    def lines(self, results: Results) -> Columns:
         """Each row's `prediction`, and any `label` and `confidence`, for a run's predictions.csv."""
         raise NotImplementedError
 
-    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+    def rescore(self, lines: Columns) -> tuple[Metric, Array]:
         """For `compare`: the main metric and each row's sums, from predictions.csv. The target has no names."""
         raise NotImplementedError
 
     def mistakes(self, results: Results, count: int) -> dict[int, str]:
         """The positions in the results of the worst predictions, each with a caption."""
+        severity = self.severity(results)
+        worst = np.argsort(-severity, kind="stable")[:count]
+        return {at: self.caption(results, at) for at in worst[severity[worst] > 0].tolist()}
+
+    def severity(self, results: Results) -> Array:
+        """How bad each row's prediction is, `[N]`, with 0 for a correct one."""
+        return results["loss"]
+
+    def caption(self, results: Results, at: int) -> str:
+        """Describe the mistake at one position in the results."""
+        true, predicted = (self.describe(results[key][at]) for key in ("label", "prediction"))
+        confidence = f" ({results['confidence'][at]:.0%})" if "confidence" in results else ""
+        return f"true: {true}; predicted: {predicted}{confidence}"
+
+    def describe(self, label: Any) -> str:
+        """One row's `label` or `prediction` from the results, as text."""
         raise NotImplementedError
 
-    def columns(self, outputs: Any, batch: Batch, sheet: Any) -> dict[str, list[Any]]:
+    def columns(self, outputs: Any, batch: Batch, sheet: Any) -> Columns:
         """What the `predict` command writes for a batch. `targets/sheet.py` has what it may ask of the sheet."""
         raise NotImplementedError
+
+
+def shape_error(logits: Tensor, expected: object, hint: str = "") -> DataError:
+    """The error for a model's output whose shape is not `[batch, expected]`."""
+    return DataError(f"The logits must have the shape [batch, {expected}], not {list(logits.shape)}.{hint}")

@@ -1,6 +1,7 @@
 """Compute the geometry of the report's charts. The Jinja templates draw them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,17 @@ from PIL import Image
 from feedline.engine.digests import Array
 from feedline.engine.gallery import data_url
 
+View = dict[str, Any]  # the values that a template reads
+Epochs = Sequence[dict[str, float]]  # what was logged in each
+
 WIDTH, HEIGHT = 400, 140
 CHARTS = {"loss": "Loss", "acc": "Accuracy", "iou": "IoU", "mae": "Error"}  # titles, by a word in a metric's name
 MAX_TABLE_CLASSES = 25  # a confusion matrix with more classes is drawn as an image
 MAX_IMAGE_CELLS = 1000  # along each side of that image
+MAX_POINTS = 2000  # in a scatter plot
 
 
-def histogram(name: str, values: Array) -> dict[str, Any]:
+def histogram(name: str, values: Array) -> View:
     """The bars of a histogram of integer `values` `[N]`, with their minimum, median and maximum."""
     low, middle, high = (int(value) for value in np.quantile(values, (0, 0.5, 1)))
     counts, edges = np.histogram(values, min(30, high - low + 1), (low, high + 1))
@@ -46,7 +51,7 @@ def chart_of(name: str) -> str | None:
     return next((title for word, title in CHARTS.items() if word in name), own_title)
 
 
-def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
+def curves(epochs: Epochs) -> list[View]:
     """Learning curves from each epoch's logged values: one chart for the losses, and one for each type of score."""
     by_title: dict[str, dict[str, list[tuple[int, float]]]] = {title: {} for title in CHARTS.values()}
     for epoch, logged in enumerate(epochs):
@@ -67,28 +72,35 @@ def curves(epochs: Sequence[dict[str, float]]) -> list[dict[str, Any]]:
     return charts
 
 
-def confusion(labels: Array, predictions: Array, classes: Sequence[str]) -> dict[str, Any]:
-    """The ten commonest confusions as `pairs`, and the confusion matrix as table `rows` or, if large, a `picture`."""
-    count = len(classes)
-    cells, totals = np.unique(labels * count + predictions, return_counts=True)
-    truth, predicted = np.divmod(cells, count)
-    wrong = [at for at in np.argsort(-totals, kind="stable") if truth[at] != predicted[at]][:10]
-    view: dict[str, Any] = {"pairs": [(classes[truth[at]], classes[predicted[at]], totals[at]) for at in wrong]}
-    if count > MAX_TABLE_CLASSES:
-        return view | {"picture": data_url(confusion_picture(labels, predictions, count))}
-    matrix = np.bincount(cells, totals, count * count).astype(int).reshape(count, count)
-    return view | {"rows": [(name, row.tolist(), max(row.sum(), 1)) for name, row in zip(classes, matrix, strict=True)]}
+def confusion(labels: Array, predictions: Array, classes: Sequence[str]) -> View:
+    """The confusion matrix as an `image`, and for the page as table `rows` or, if large, as a `picture`.
 
-
-def confusion_picture(labels: Array, predictions: Array, count: int) -> Image.Image:
-    """Draw the confusion matrix of `count` classes, with true classes down and predicted ones across.
-
-    Darker is a larger fraction of the true class. The diagonal is blue, and mistakes are red.
+    With a picture come the ten commonest confusions, as `pairs`.
     """
+    count = len(classes)
     side = min(count, MAX_IMAGE_CELLS)
-    matrix = np.zeros((side, side))
+    matrix = np.zeros((side, side), int)
     np.add.at(matrix, (labels * side // count, predictions * side // count), 1)
-    intensity = np.sqrt(matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1))[..., None]
+    totals = np.maximum(matrix.sum(axis=1), 1)
+    image = _heat_map(matrix / totals[:, None])
+    if count <= MAX_TABLE_CLASSES:
+        return {"image": image, "rows": list(zip(classes, matrix.tolist(), totals, strict=True))}
+    pairs = zip(labels.tolist(), predictions.tolist(), strict=True)
+    wrong = Counter((classes[true], classes[predicted]) for true, predicted in pairs if true != predicted)
+    return {"image": image, "picture": data_url(image), "pairs": wrong.most_common(10)}
+
+
+def _heat_map(fractions: Array) -> Image.Image:
+    """Draw a square matrix of values from 0 to 1. Larger is darker, in blue on the diagonal and in red off it."""
+    side = len(fractions)
     colour = np.where(np.eye(side, dtype=bool)[..., None], (37, 99, 175), (200, 50, 40))
-    picture = Image.fromarray((255 + intensity * (colour - 255)).astype(np.uint8))
+    picture = Image.fromarray((255 + np.sqrt(fractions)[..., None] * (colour - 255)).astype(np.uint8))
     return picture.resize((side * max(1, 480 // side),) * 2, Image.Resampling.NEAREST)
+
+
+def scatter_plot(name: str, true: Array, predicted: Array) -> View:
+    """At most `MAX_POINTS` pairs of true and predicted values, scaled together to the range 0 to 1."""
+    pairs = np.stack([true, predicted], axis=1)[~np.isnan(true)]
+    low, high = pairs.min(), pairs.max()
+    points = (pairs[:: -(-len(pairs) // MAX_POINTS)] - low) / (high - low or 1)
+    return {"name": name, "low": f"{low:.4g}", "high": f"{high:.4g}", "points": points.tolist()}

@@ -1,11 +1,14 @@
 """Gather what the report shows about the data, and render the HTML templates."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
+import pandas as pd
 
 from feedline.engine.core import Prepared
 from feedline.engine.datamodule.managed import ManagedData
@@ -14,11 +17,11 @@ from feedline.engine.errors import counted, some
 from feedline.engine.files import written
 from feedline.engine.gallery import Gallery
 from feedline.engine.report import charts
+from feedline.engine.report.charts import View as View
 from feedline.engine.samples import SKIPPED, SPLITS
 from feedline.engine.samples.columns import is_blank
 from feedline.engine.split.findings import FIRST
 
-View = dict[str, Any]  # the values that a template reads
 # These keep the page small however large the data is. split.csv and metrics.json have the rest.
 MAX_LISTED = 50  # rows for each finding
 MAX_CLASSES = 1000
@@ -44,7 +47,7 @@ def write_page(out: Path, template: str, **view: Any) -> None:
         draft.write_text(page, "utf-8", "backslashreplace")
 
 
-def about_data(module: ManagedData, prepared: Prepared) -> dict[str, Any]:
+def about_data(module: ManagedData, prepared: Prepared) -> View:
     """The report's view of the data: split sizes, findings, classes, groups, sample batches and near duplicates."""
     samples = prepared.samples
     split = prepared.split
@@ -52,58 +55,53 @@ def about_data(module: ManagedData, prepared: Prepared) -> dict[str, Any]:
     target = prepared.target
     used = np.flatnonzero(split != SKIPPED)
     tags = target.tags(samples)
-    by_tag = np.stack([tags.counts(prepared.rows_in(part)) for part in SPLITS[:SKIPPED]], axis=1)
+    parts = list(map(prepared.rows_in, SPLITS[:SKIPPED]))
+    by_tag = np.column_stack(list(map(tags.counts, parts)))
     rarest_first = [n for n in np.argsort(by_tag[:, 0], kind="stable") if by_tag[n].any()]
 
     def listed(rows: Array) -> list[tuple[str, str]]:
         return [(samples.cell("id", row), samples.said[row]) for row in rows[:MAX_LISTED].tolist()]
 
-    def show(rows: Array, captions: list[str]) -> Gallery:
-        return prepared.show(
-            rows, [f"{text}\n{id}" for text, id in zip(captions, samples.texts("id", rows), strict=True)]
-        )
-
     return {
-        "show": show,
+        "show": partial(_gallery, prepared),
         "root": "" if decoded.root == Path() else str(decoded.root),
         "rows": dict(zip(SPLITS, np.bincount(split, minlength=len(SPLITS)).tolist(), strict=True)),
         "first": [(one.text.removesuffix(one.paste), one.paste) for one in prepared.findings if one.urgency == FIRST],
         "findings": [(one.text, len(one.rows), listed(one.rows)) for one in prepared.findings if one.urgency != FIRST],
         "learnt": counted(len(target.names), target.noun) if target.names else "",
         "classes": [(tags.names[n], by_tag[n].tolist()) for n in rarest_first[:MAX_CLASSES]],
-        **_groups(prepared, used),
+        "group_counts": [len(np.unique(prepared.groups[rows])) for rows in parts],
+        "groups": _largest_groups(prepared, used),
         "sizes": [
             charts.histogram(name, values) for name, values in decoded.modality.sizes(decoded.store, used).items()
         ],
         "batches": {part: module.show_batch(part) for part in ("train", "val") if len(prepared.rows_in(part))},
-        "families": _families(prepared, show),
+        "families": _families(prepared),
     }
 
 
-def _count_by_split(numbers: Array, split: Array, count: int) -> Array:
-    """Count rows by group and split, as `[count,3]`, from each row's group number `[N]` and split `[N]`."""
-    return np.bincount(numbers * SKIPPED + split, minlength=count * SKIPPED).reshape(count, SKIPPED)
+def _gallery(prepared: Prepared, rows: Array, captions: list[str]) -> Gallery:
+    """Show rows with their ids under their captions."""
+    ids = prepared.samples.texts("id", rows)
+    return prepared.show(rows, [f"{text}\n{id}" for text, id in zip(captions, ids, strict=True)])
 
 
-def _groups(prepared: Prepared, used: Array) -> dict[str, Any]:
-    """The number of groups in each split, and the row counts of the largest declared groups.
+def _largest_groups(prepared: Prepared, used: Array) -> list[tuple[str, list[int]]]:
+    """The names of the largest declared groups, each with its number of rows in each split.
 
     Groups are counted as the metrics count them: those that share duplicates, or differ only in spelling, are merged.
     """
-    samples = prepared.samples
-    split = prepared.split
-    named = used[~is_blank(samples["group"])[used]]
-    keys, group = np.unique(prepared.groups[used], return_inverse=True)
-    by_group = _count_by_split(group, split[used], len(keys))
+    named = used[~is_blank(prepared.samples["group"])[used]]
+    groups = prepared.groups[used]
     lines = []
-    declared = np.flatnonzero(np.isin(keys, prepared.groups[named]))
-    for n in declared[np.argsort(-by_group[declared].sum(axis=1), kind="stable")[:MAX_GROUPS]]:
-        names = set(samples.texts("group", named[prepared.groups[named] == keys[n]]))
-        lines.append((some(sorted(names), 3), by_group[n].tolist()))
-    return {"group_counts": np.count_nonzero(by_group, axis=0).tolist(), "groups": lines}
+    for key, _ in Counter(prepared.groups[named].tolist()).most_common(MAX_GROUPS):
+        members = used[groups == key]
+        names = set(prepared.samples.texts("group", members)) - {""}
+        lines.append((some(sorted(names), 3), np.bincount(prepared.split[members], minlength=SKIPPED).tolist()))
+    return lines
 
 
-def _families(prepared: Prepared, show: Callable[[Array, list[str]], Gallery]) -> dict[str, Any]:
+def _families(prepared: Prepared) -> View:
     """Galleries of some families (clusters) of near duplicates.
 
     They show the largest, where a false match would do most harm, and some that lost rows or have conflicting labels.
@@ -112,14 +110,11 @@ def _families(prepared: Prepared, show: Callable[[Array, list[str]], Gallery]) -
     copies = prepared.decoded.copies
     rows = prepared.decoded.store.held()
     size = np.bincount(copies[rows], minlength=copies.max() + 1)
-    families = np.flatnonzero(size > 1)
-    by_size = families[np.argsort(-size[families], kind="stable")]
-    noted = [members for reason, members in samples.reasons.items() if reason.copies and (reason.skips or reason.grave)]
-    order = np.concatenate(
-        [by_size[: MAX_FAMILIES // 2], *(copies[members] for members in noted), by_size[:MAX_FAMILIES]]
-    )
+    families = np.argsort(-size, kind="stable")[: np.sum(size > 1)]
+    noted = [copies[at] for reason, at in samples.reasons.items() if reason.copies and (reason.skips or reason.grave)]
+    order = np.concatenate([families[: MAX_FAMILIES // 2], *noted, families[:MAX_FAMILIES]])
     shown = []
-    for family in sorted(list(dict.fromkeys(order[size[order] > 1].tolist()))[:MAX_FAMILIES], key=lambda n: -size[n]):
+    for family in sorted(pd.unique(order[size[order] > 1])[:MAX_FAMILIES], key=lambda n: -size[n]):
         members = rows[copies[rows] == family]
         labels = samples.texts("label", members)
         parts = prepared.split[members]
@@ -127,6 +122,6 @@ def _families(prepared: Prepared, show: Callable[[Array, list[str]], Gallery]) -
         # One member for each label and split, then evenly spaced ones, so that a chain of matches shows its drift.
         spread = np.linspace(0, len(members) - 1, MAX_MEMBERS).round().astype(int)
         firsts = np.sort(np.unique(captions, return_index=True)[1])
-        chosen = sorted(list(dict.fromkeys([*firsts, *spread[::-1]]))[:MAX_MEMBERS])
-        shown.append((len(members), show(members[chosen], [captions[n] for n in chosen])))
+        chosen = np.sort(pd.unique(np.append(firsts, spread[::-1]))[:MAX_MEMBERS])
+        shown.append((len(members), _gallery(prepared, members[chosen], [captions[n] for n in chosen])))
     return {"count": len(families), "rows": int(size[families].sum()), "shown": shown}

@@ -1,40 +1,56 @@
 """What the report shows of a trained model: its scores, its curves and its mistakes, for any target."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from feedline.engine.core import Prepared, Results, Target
+from feedline.engine.core.target import Metrics
 from feedline.engine.digests import Array
 from feedline.engine.gallery import Gallery, Tile
 from feedline.engine.loading.job import Job
 from feedline.engine.report import charts
+from feedline.engine.report.charts import Epochs
 from feedline.engine.report.page import MAX_CLASSES, View
 
 MAX_MISTAKES = 16
 MAX_PLOTS = 12  # scatter plots, one for each regression target
-MAX_POINTS = 2000  # in each plot
-_HEADINGS = {"f1": "F1", "iou": "IoU", "dice": "Dice", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "support": "count"}
+NAMES = {  # of the metrics, by their keys in metrics.json
+    "macro_f1": "macro-F1",
+    "micro_f1": "micro-F1",
+    "mean_dice": "mean Dice",
+    "rmse": "RMSE",
+    "r2": "R²",
+    "f1": "F1",
+    "iou": "IoU",
+    "dice": "Dice",
+    "mae": "MAE",
+}
 
 
-def headline(target: Target, metrics: dict[str, Any]) -> tuple[str, str, str, str]:
+def headline(target: Target, metrics: Metrics) -> tuple[str, str, str, str]:
     """The main metric as text: its value, its name, and the two ends of its confidence interval."""
     key, name, spec = target.headline
     low, high = ("unknown" if end is None else format(end, spec) for end in metrics[f"{key}_interval"])
     return format(metrics[key], spec), name, low, high
 
 
-def remarks(target: Target, metrics: dict[str, Any]) -> str:
-    """The other metrics in words. For a forecast, the persistence baseline comes first."""
-    if "baseline" not in metrics:
-        return target.remarks(metrics)
-    value, name, _, _ = headline(target, metrics["baseline"])
-    return f"repeating the last value has {name} {value}; {target.remarks(metrics)}"
+def remarks(target: Target, metrics: Metrics) -> str:
+    """The other metrics and the baselines, in words. For a forecast, the persistence baseline comes first."""
+    main, name, spec = target.headline
+    others = (f"{NAMES[key]} {metrics[key]:{spec}}" for key in NAMES if key in metrics and key != main)
+    parts = [", ".join(others), f"{target.baseline} has {name} {target.guess(metrics):{spec}}"]
+    if "baseline" in metrics:
+        parts.insert(0, f"repeating the last value has {name} {metrics['baseline'][main]:{spec}}")
+    if "calibration_error" in metrics:
+        after, before = metrics["calibration_error"], metrics["raw_calibration_error"]
+        parts.append(f"calibration error {after:.3f} ({before:.3f} uncalibrated)")
+    return "; ".join(filter(None, parts))
 
 
-def about_logged(logged: dict[str, dict[str, float]], epochs: Sequence[dict[str, float]]) -> View:
+def about_logged(logged: dict[str, dict[str, float]], epochs: Epochs) -> View:
     """The report's view of what the model logged: the best checkpoint's values, and the learning curves.
 
     Per-class F1 is left out, as it has a table of its own.
@@ -48,7 +64,7 @@ def about_logged(logged: dict[str, dict[str, float]], epochs: Sequence[dict[str,
     return {"logged": lines, "curves": charts.curves(epochs)}
 
 
-def about_scores(target: Target, split_results: dict[str, Results], metrics: dict[str, Any]) -> View:
+def about_scores(target: Target, split_results: dict[str, Results], metrics: Metrics) -> View:
     """The report's view of the scores: the main metric of each split, and details of the last one scored.
 
     The details are per-class scores with the weakest first, the worst mistakes, and a confusion matrix (for classes) or
@@ -57,72 +73,50 @@ def about_scores(target: Target, split_results: dict[str, Results], metrics: dic
     split, results = list(split_results.items())[-1]
     names = target.names
     mistakes = target.mistakes(results, MAX_MISTAKES)
-    scores = metrics[split]
-    per_class = {
-        name: one for name, one in scores.get("per_class", scores.get("per_target")).items() if one.get("support", 1)
-    }
-    keys = list(next(iter(per_class.values()), {}))
-    weakest = sorted(
-        per_class, key=lambda name: next(per_class[name][key] for key in ("f1", "iou", "r2") if key in keys)
-    )
-    view = {
+    each = metrics[split].get("per_class") or metrics[split]["per_target"]
+    keys = list(next(iter(each.values())))
+    ranking = next(key for key in ("f1", "iou", "r2") if key in keys)
+    each = {name: scores for name, scores in each.items() if scores.get("support", 1)}
+    weakest = sorted(each, key=lambda name: each[name][ranking])[:MAX_CLASSES]
+    view: View = {
         "split": split,
         "metrics": metrics,
         "headlines": {
-            part: (*headline(target, one), remarks(target, one))
-            for part, one in metrics.items()
-            if part in split_results
+            part: (*headline(target, metrics[part]), remarks(target, metrics[part])) for part in split_results
         },
         "noun": target.noun,
-        "headings": [_HEADINGS.get(key, key.replace("_", " ")) for key in keys],
-        "each": [
-            (name, [_format_score(value, target) for value in per_class[name].values()])
-            for name in weakest[:MAX_CLASSES]
-        ],
+        "headings": [NAMES.get(key, key.replace("_", " ")) for key in keys],
+        "each": [(name, [_format_score(value, target) for value in each[name].values()]) for name in weakest],
         "mistakes": (results["row"][list(mistakes)], list(mistakes.values())),
     }
-    labels, predictions = results.get("label"), results.get("prediction")
-    if labels is None or predictions is None or labels.dtype == bool:
-        return view
-    if labels.ndim == 1:
-        matrix = charts.confusion_picture(labels, predictions, len(names))
-        return view | {"confusion": charts.confusion(labels, predictions, names), "matrix": matrix}
-    plots = (
-        _scatter_plot(name, labels[:, n], predictions[:, n])
-        for n, name in enumerate(names[:MAX_PLOTS])
-        if name in per_class
-    )
-    return view | {"plots": list(plots)}
+    if target.name == "classes":
+        view["confusion"] = charts.confusion(results["label"], results["prediction"], names)
+        view["matrix"] = view["confusion"]["image"]
+    elif target.name == "numbers":
+        columns = zip(names[:MAX_PLOTS], results["label"].T, results["prediction"].T, strict=False)
+        view["plots"] = [
+            charts.scatter_plot(name, true, predicted) for name, true, predicted in columns if name in each
+        ]
+    return view
 
 
-def overlays(prepared: Prepared, mistakes: tuple[Array, list[str]], predict: Callable[[int], torch.Tensor]) -> Gallery:
+def overlays(prepared: Prepared, mistakes: tuple[Array, list[str]], predict: Callable[[int], Tensor]) -> Gallery:
     """Show each badly segmented image twice: under its true mask, and under its predicted one.
 
     `mistakes` has the rows and their captions. `predict` gives one row's class scores, `[1,K,H,W]`.
     """
-    rows, captions = mistakes
     batches = prepared.batches("val")
     decoded = prepared.decoded
     tiles = []
-    for row, caption in list(zip(rows.tolist(), captions, strict=True))[: MAX_MISTAKES // 2]:
+    for row, caption in islice(zip(*mistakes, strict=True), MAX_MISTAKES // 2):
         batch = batches.make(Job(np.array([row]), (0,)))
         id = prepared.samples.cell("id", row)
-        for label, text in ((batch["label"], f"true\n{id}"), (predict(row).argmax(dim=1), f"predicted\n{caption}")):
-            tiles.append(
-                Tile(
-                    decoded.modality.depict(batch | {"label": label}, decoded.store[row], prepared.statistics), text, id
-                )
-            )
+        masks = {f"true\n{id}": batch["label"], f"predicted\n{caption}": predict(row).argmax(dim=1)}
+        for text, mask in masks.items():
+            picture = decoded.modality.depict(batch | {"label": mask}, decoded.store[row], prepared.statistics)
+            tiles.append(Tile(picture, text, id))
     return Gallery(tiles)
 
 
 def _format_score(value: float, target: Target) -> str:
     return f"{value:,}" if isinstance(value, int) else format(value, target.headline[2])
-
-
-def _scatter_plot(name: str, true: Array, predicted: Array) -> dict[str, Any]:
-    """At most `MAX_POINTS` pairs of true and predicted values, scaled together to the range 0 to 1."""
-    pairs = np.stack([true, predicted], axis=1)[~np.isnan(true)]
-    low, high = pairs.min(), pairs.max()
-    points = (pairs[:: -(-len(pairs) // MAX_POINTS)] - low) / (high - low or 1)
-    return {"name": name, "low": f"{low:.4g}", "high": f"{high:.4g}", "points": points.tolist()}

@@ -1,7 +1,6 @@
 """The area under the ROC curve, for any number of classes or labels."""
 
 from collections.abc import Callable
-from itertools import chain
 
 import numpy as np
 
@@ -19,10 +18,8 @@ def macro_auroc(scores: Array, is_positive: Callable[[int], Array]) -> float | N
         The mean over the classes that have both positive and negative rows, or None if there is none.
     """
     areas = []
-    blocks = (
-        scores[:, start : start + 64].T.copy() for start in range(0, scores.shape[1], 64)
-    )  # to read rows in order
-    for column, values in enumerate(chain.from_iterable(blocks)):
+    for column, strided in enumerate(scores.T):
+        values = strided.copy()  # which is faster to read several times
         known = ~np.isnan(values)
         positive, values = is_positive(column)[known], values[known]
         if positive.any() and not positive.all():

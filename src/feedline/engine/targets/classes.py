@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-import torch
+from torch import Tensor
 from torch.nn import functional
 
 from feedline.engine.cache import Store
 from feedline.engine.core import Calibration, Metric, Modality, Results, Target
+from feedline.engine.core.target import Columns, Headline, Metrics, shape_error
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.loading.collate import Batch
@@ -19,26 +20,18 @@ from feedline.engine.samples import UNREADABLE, Note, Reason, Samples
 from feedline.engine.samples.columns import factorize, is_blank, legible, map_text, strings
 from feedline.engine.samples.screen import broken_rows_error
 from feedline.engine.samples.tags import Tags
+from feedline.engine.targets import counts
 from feedline.engine.targets.auroc import macro_auroc
 from feedline.engine.targets.calibration import best_temperature, calibration_error, confidences
-from feedline.engine.targets.counts import macro_f1, per_class
 from feedline.engine.targets.interval import accuracy_interval, fraction_correct, tries
+from feedline.engine.targets.label_checks import refuse_other_targets, refuse_placeholders, respellings
 from feedline.engine.targets.sheet import Sheet, rounded
-from feedline.engine.targets.withheld import given_parts
-from feedline.engine.targets.written import (
-    NO_LABEL,
-    columns_of,
-    marks_of,
-    refuse_marks_for_no_class,
-    refuse_other_targets,
-    relabelled,
-    respellings,
-)
+from feedline.engine.targets.withheld import other_class_notes
+from feedline.engine.targets.written import NO_LABEL, columns_of, marks_of, relabelled
 
 UNKNOWN_CLASS = Reason("a class that the run does not know")
-NO_CLASS_MARKS = {"?", "-", "--", "#n/a"}  # words such as NA and None are often classes
+PLACEHOLDERS = {"?", "-", "--", "#n/a"}  # words such as NA and None are often classes
 SEVERAL = Reason("marked for several classes")
-WITHHELD = Reason("no label, as its part shares no class with training", grave=True)
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class Classes(Target):
 
     name = "classes"
     calibrated = True
-    headline = "accuracy", "accuracy", ".1%"
+    headline = Headline("accuracy", "accuracy")
 
     def screen(self, samples: Samples, options: Options) -> Samples:
         if columns_of(samples["label"]):
@@ -57,13 +50,13 @@ class Classes(Target):
         samples = samples.with_notes(NO_LABEL.at(is_blank(samples["label"])))
         if spellings := respellings(_class_counts(samples, samples.used), options):
             samples = samples.with_column("label", map_text(samples["label"], lambda name: spellings.get(name, name)))
-        return samples.with_notes(*_placeholder_label_notes(samples, options))
+        return samples.with_notes(*other_class_notes(samples, options))
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         class_counts = _class_counts(self.inspect(samples, store, modality, options), samples.used)
         if not samples.classes and options.similar_classes != "keep":
             refuse_other_targets(class_counts, options)
-            refuse_marks_for_no_class(class_counts, options, NO_CLASS_MARKS)
+            refuse_placeholders(class_counts, options, PLACEHOLDERS)
         names = samples.classes or tuple(class_counts)
         if len(names) < 2:
             raise DataError(f"{options.root} has the one class {names[0]!r}, and training needs two. Check root.")
@@ -80,33 +73,31 @@ class Classes(Target):
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
         distinct, codes = factorize(samples["label"])
-        position = {name: n for n, name in enumerate(self.names)}
-        labels = np.array([position.get(name, -1) for name in distinct], np.int64)[codes]
+        labels = self.indices(distinct)[codes]
         unknown = np.flatnonzero((labels < 0) & ~samples.skipped)
         return labels, [UNKNOWN_CLASS.at(unknown, samples.texts("label", unknown))]
 
     def tags(self, samples: Samples) -> Tags:
         return Tags.one_each(samples["label"])
 
-    def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def loss_inputs(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """Hard labels `[B]` become `int64`. Soft labels `[B,K]` stay as they are."""
         labels = batch["label"]
         return self._check_shape(logits), labels if labels.ndim == 2 and labels.is_floating_point() else labels.long()
 
-    def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def metric_inputs(self, logits: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
         yield self.predict(logits, batch), batch["label"].long()
 
-    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+    def predict(self, logits: Tensor, batch: Batch) -> Tensor:
         return self._check_shape(logits).float().softmax(dim=1)
 
-    def _check_shape(self, logits: torch.Tensor) -> torch.Tensor:
+    def _check_shape(self, logits: Tensor) -> Tensor:
         if logits.ndim != 2 or logits.shape[1] < max(len(self.names), 2):
             hint = " Turn one logit z for each row into torch.stack([0 * z, z], dim=1)." if len(self.names) == 2 else ""
-            shapes = f"[batch, {len(self.names)}], not {list(logits.shape)}"
-            raise DataError(f"The logits must have the shape {shapes}.{hint}")
+            raise shape_error(logits, len(self.names), hint)
         return logits
 
-    def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+    def results(self, logits: Tensor, batch: Batch) -> Batch:
         probabilities = self.predict(logits, batch)
         labels = batch["label"].long()
         return {
@@ -124,59 +115,45 @@ class Classes(Target):
         calibrated, raw = confidences(results["probabilities"], [calibration.get("temperature", 1), 1]).T
         return results | {"confidence": calibrated.copy(), "raw_confidence": raw.copy()}
 
-    def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
+    def metrics(self, results: Results, groups: Array) -> Metrics:
         labels, predictions = results["label"], results["prediction"]
         correct = labels == predictions
-        num_classes = max(len(self.names), predictions.max() + 1)
-        # [3,K]: true positives, support and predicted
-        sums = np.stack([np.bincount(part, minlength=num_classes) for part in (labels[correct], labels, predictions)])
+        # A model may have more outputs than there are classes.
+        outputs = results["probabilities"].shape[1]
+        sums = np.stack([np.bincount(part, minlength=outputs) for part in (labels[correct], labels, predictions)])
         return {
             "accuracy": float(correct.mean()),
-            "accuracy_interval": list(accuracy_interval(correct, groups)),
+            "accuracy_interval": accuracy_interval(correct, groups),
             "largest_class_accuracy": float(sums[1].max() / len(labels)),
-            "macro_f1": float(macro_f1(sums)),
             "auroc": macro_auroc(results["probabilities"], lambda column: labels == column),
             "calibration_error": calibration_error(results["confidence"], correct),
             "raw_calibration_error": calibration_error(results["raw_confidence"], correct),
-            "per_class": per_class(self.names, sums),
+            **counts.classification_report(self.names, sums),
         }
 
-    def remarks(self, metrics: dict[str, Any]) -> str:
-        after, before = metrics["calibration_error"], metrics["raw_calibration_error"]
-        return (
-            f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {self.guess(metrics):.1%}; "
-            f"calibration error {after:.3f} ({before:.3f} uncalibrated)"
-        )
-
-    def guess(self, metrics: dict[str, Any]) -> float:
+    def guess(self, metrics: Metrics) -> float:
         return float(metrics["largest_class_accuracy"])
 
-    def lines(self, results: Results) -> dict[str, list[Any]]:
-        named = {key: list(map(self._class_name, results[key].tolist())) for key in ("label", "prediction")}
+    def lines(self, results: Results) -> Columns:
+        named = {
+            key: list(map(self.describe, results[key].tolist())) for key in ("label", "prediction") if key in results
+        }
         return named | {"confidence": rounded(results["confidence"])}
 
-    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+    def rescore(self, lines: Columns) -> tuple[Metric, Array]:
         return fraction_correct, tries(np.array(lines["label"], object) == np.array(lines["prediction"], object))
 
-    def mistakes(self, results: Results, count: int) -> dict[int, str]:
-        labels, predictions, confidence = (results[name] for name in ("label", "prediction", "confidence"))
-        wrong = np.flatnonzero(labels != predictions)
-        return {
-            at: f"is {self._class_name(labels[at])}, called {self._class_name(predictions[at])} ({confidence[at]:.0%})"
-            for at in wrong[np.argsort(-confidence[wrong], kind="stable")][:count].tolist()
-        }
+    def severity(self, results: Results) -> Array:
+        return np.where(results["label"] == results["prediction"], 0, results["confidence"])
 
-    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+    def columns(self, outputs: Tensor, batch: Batch, sheet: Sheet) -> Columns:
         probabilities = outputs.cpu().numpy()
-        cells: dict[str, list[Any]] = {
-            "prediction": list(map(self._class_name, probabilities.argmax(axis=1))),
-            "confidence": rounded(probabilities.max(axis=1)),
-        }
-        return cells | sheet.probability_columns(self.names, probabilities)
+        results = {"prediction": probabilities.argmax(axis=1), "confidence": probabilities.max(axis=1)}
+        return self.lines(results) | sheet.probability_columns(self.names, probabilities)
 
-    def _class_name(self, number: int) -> str:
+    def describe(self, label: int) -> str:
         """A model may have more outputs than there are classes. The extra ones go by their number."""
-        return self.names[number] if number < len(self.names) else str(number)
+        return self.names[label] if label < len(self.names) else str(label)
 
 
 def _from_one_hot(samples: Samples, options: Options) -> Samples:
@@ -192,25 +169,6 @@ def _from_one_hot(samples: Samples, options: Options) -> Samples:
         )
     labels = strings(names).take(np.where(one_hot.sum(axis=1) == 1, one_hot.argmax(axis=1), len(names) - 1))
     return samples.with_column("label", labels).with_notes(SEVERAL.at(several))
-
-
-def _placeholder_label_notes(samples: Samples, options: Options) -> Iterator[Note]:
-    """Skip the rows of a given validation or test split that shares no class with the training split.
-
-    Such labels are placeholders: a competition fills its test labels with -1, or puts the files in a folder named
-    `unknown`.
-    """
-    training, *parts = given_parts(samples, options)
-    train_classes = _class_counts(samples, training)
-    for rows in parts:
-        held_out = _class_counts(samples, rows) if len(rows) else Counter()
-        # With `resplit`, a split that has several other classes is simply more data.
-        if (
-            len(train_classes) > 1
-            and not held_out.keys() & train_classes.keys()
-            and not (options.resplit and len(held_out) > 1)
-        ):
-            yield WITHHELD.at(rows)
 
 
 def _class_counts(samples: Samples, rows: Array) -> Counter[str]:

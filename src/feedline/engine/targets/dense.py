@@ -5,29 +5,44 @@ number predicted, for each of K classes.
 """
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from feedline.engine.cache import Store
 from feedline.engine.core import Metric, Modality, Results, Target
+from feedline.engine.core.target import Columns, Metrics
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch
+from feedline.engine.options import Options
 from feedline.engine.samples import Reason, Samples
 from feedline.engine.samples.columns import repeated, strings
 from feedline.engine.samples.screen import broken_rows_error
 from feedline.engine.samples.tags import Tags, joined
 from feedline.engine.targets import counts
-from feedline.engine.targets.stored import given_tags
+from feedline.engine.targets.interval import proportion_interval
+from feedline.engine.targets.stored import given_tags, stored_targets
 from feedline.engine.unlabelled import IGNORE
 
 OTHER_SIZE = Reason("its target has another size", grave=True)
 UNKNOWN = Reason("its target has a class that the run does not know")
 UNLABELLED = Reason("all of its target is unlabelled")
+
+
+@dataclass(frozen=True)
+class Check:
+    """What was found in one row's target."""
+
+    problem: Reason | None = None
+    detail: str = ""
+    sizes: Array | None = None  # the pixels or steps of each class, `[K]`. None if the row cannot be used
 
 
 @dataclass(frozen=True)
@@ -47,77 +62,82 @@ class Dense(Target):
         holds = samples["holds"] if "holds" in samples else repeated("", len(samples))  # shards do not keep it
         return Tags.several(holds, samples.skipped)
 
-    def fit(self, samples: Samples, rows: Array) -> Any:
-        return self, {"class_weights": self.class_tags(samples).weights(self.names, rows)}
-
-    def extents(self, store: Store, modality: Modality, rows: Array) -> dict[int, list[int]]:
-        """Each row's input size, `[H,W]` or `[T]`. Raises `DataError` if the data does not suit this target."""
-        extents = modality.extents(store, rows)
-        if "target" not in store.parts or extents.shape[1] != self.axes:
+    def stored_targets(self, store: Store, modality: Modality, rows: Array) -> Iterator[Any]:
+        """Each row's cached target. Raises `DataError` if the data does not suit this target."""
+        if "target" not in store.parts or modality.extents(store, rows).shape[1] != self.axes:
             what = "images, and masks or read_target" if self.axes == 2 else "sequences, and a read_target"
             raise DataError(f"This target needs {what} to give each row's. See docs/targets.md and examples/.")
-        return dict(zip(rows.tolist(), extents.tolist(), strict=True))
+        return stored_targets(store, rows)
 
-    def with_present_classes(
-        self, samples: Samples, present: dict[int, Array], problems: dict[Reason, dict[int, str]]
-    ) -> Samples:
-        """Add the columns `holds` and `main`, each row's classes and its largest, and note the rows with problems.
+    def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
+        """Note the rows with problems, and add the columns `holds` and `main`: each row's classes and its largest."""
+        rows = samples.used
+        targets = self.stored_targets(store, modality, rows)
+        holds = [""] * len(samples)
+        main = [""] * len(samples)
+        empty = np.zeros(len(samples), bool)
+        problems: dict[Reason, dict[int, str]] = defaultdict(dict)
+        for row, target, extent in zip(rows.tolist(), targets, modality.extents(store, rows).tolist(), strict=True):
+            check = self.check(target, extent)
+            if check.problem:
+                problems[check.problem][row] = check.detail
+            if check.sizes is not None:
+                holds[row] = joined(self.names[n] for n in np.flatnonzero(check.sizes))
+                main[row] = self.names[check.sizes.argmax()]
+                empty[row] = not check.sizes.any()
+        notes = [reason.at(np.array(list(details)), details.values()) for reason, details in problems.items()]
+        samples = samples.with_notes(*notes, UNLABELLED.at(empty))
+        if not len(samples.used):
+            raise broken_rows_error(samples, rows, "No row has a target that suits it")
+        return samples.with_column("holds", strings(holds)).with_column("main", strings(main))
 
-        Args:
-            samples: The table of samples.
-            present: For each usable row, how many pixels or steps each class has, `[K]`. A row with none is skipped.
-            problems: For each reason, the rows that it applies to, each with a detail for the user.
-        """
-        notes = [reason.at(np.array(list(rows), np.int64), rows.values()) for reason, rows in problems.items()]
-        empty = np.array([row for row, sizes in present.items() if not sizes.any()], np.int64)
-        cells = (joined(self.names[n] for n in np.flatnonzero(present.get(row, ()))) for row in range(len(samples)))
-        main = (self.names[present[row].argmax()] if row in present else "" for row in range(len(samples)))
-        samples = samples.with_column("main", strings(main))
-        noted = samples.with_notes(*notes, UNLABELLED.at(empty)).with_column("holds", strings(cells))
-        if not len(noted.used):
-            raise broken_rows_error(noted, samples.used, "No row has a target that suits it")
-        return noted
+    def check(self, target: Any, extent: list[int]) -> Check:
+        """Check one row's cached target against the size of its input, `[H,W]` or `[T]`, and the run's classes."""
+        raise NotImplementedError
 
-    def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def loss_inputs(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         labels = batch.get("whole_label", batch["label"])
         return self.classes_first(logits, labels.shape[1:]), labels
 
-    def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    def classes_first(self, logits: Tensor, shape: torch.Size) -> Tensor:
         """Convert a model's output to float logits `[B,K,*shape]`, where `shape` is that of one row's label."""
         raise NotImplementedError
 
-    def row_losses(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """Each row's mean cross-entropy over its labelled pixels or steps, as `[B]`."""
-        losses = functional.cross_entropy(self.classes_first(logits, labels.shape[1:]), labels, reduction="none")
-        return losses.flatten(1).sum(dim=1) / (labels != IGNORE).flatten(1).sum(dim=1).clamp(min=1)
+    def true_and_predicted(self, logits: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each row's true and predicted class indices, of one shape. A true class of K or more is unlabelled."""
+        raise NotImplementedError
 
-    def counts(self, true: torch.Tensor, predicted: torch.Tensor) -> torch.Tensor:
-        """One row's true positives, support and number predicted for each class, as `[3,K]`.
-
-        `true` and `predicted` are class indices of the same shape. In `true`, K or more means unlabelled.
-        """
-        num_classes = len(self.names)
-        labelled = true < num_classes
-        parts = (
-            torch.where(true == predicted, true, num_classes),
-            true.clamp(max=num_classes),
-            torch.where(labelled, predicted, num_classes),
-        )
-        return torch.stack([counts.count_classes(part, num_classes) for part in parts])
+    def results(self, logits: Tensor, batch: Batch) -> Batch:
+        """Each row's `counts`, and its mean cross-entropy over its labelled pixels or steps."""
+        sums = [counts.from_classes(*pair, len(self.names)) for pair in self.true_and_predicted(logits, batch)]
+        logits, labels = self.loss_inputs(logits, batch)
+        losses = functional.cross_entropy(logits, labels, reduction="none").flatten(1)
+        labelled = (labels != IGNORE).flatten(1).sum(dim=1)
+        return {"counts": torch.stack(sums), "loss": losses.sum(dim=1) / labelled.clamp(min=1)}
 
     @property
     def metric(self) -> Metric:
         """The function in `counts.py` that computes the main metric."""
-        function: Metric = getattr(counts, self.headline[0])
+        function: Metric = getattr(counts, self.headline.key)
         return function
 
-    def guess(self, metrics: dict[str, Any]) -> float:
+    def metrics(self, results: Results, groups: Array) -> Metrics:
+        key = self.headline.key
+        sums = results["counts"].sum(axis=0)
+        interval = proportion_interval(self.metric, results["counts"], groups)
+        return {key: float(self.metric(sums)), f"{key}_interval": interval, **self.further_metrics(sums)}
+
+    def further_metrics(self, sums: Array) -> Metrics:
+        """The metrics after the main one, from the counts `[3,K]` of all rows."""
+        raise NotImplementedError
+
+    def guess(self, metrics: Metrics) -> float:
         """The main metric of always predicting the largest class."""
         support = np.array([scores["support"] for scores in metrics["per_class"].values()])
         largest = np.arange(len(support)) == support.argmax()
         return float(self.metric(np.stack([support * largest, support, support.sum() * largest])))
 
-    def lines(self, results: Results) -> dict[str, list[Any]]:
+    def lines(self, results: Results) -> Columns:
         """The classes in each row's label and prediction, and as JSON each class's three `counts`, for `rescore`."""
         rows = [
             {name: triple for name, triple in zip(self.names, row_counts.T.tolist(), strict=True) if any(triple)}
@@ -129,12 +149,13 @@ class Dense(Target):
             "counts": [json.dumps(row, ensure_ascii=False) for row in rows],
         }
 
-    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+    def rescore(self, lines: Columns) -> tuple[Metric, Array]:
         rows = list(map(json.loads, lines["counts"]))
         names = sorted({name for row in rows for name in row})
         return self.metric, np.array([[row.get(name, [0, 0, 0]) for name in names] for row in rows]).swapaxes(1, 2)
 
-    def worst(self, results: Results, scores: Array, count: int) -> dict[int, str]:
-        """The positions of the `count` lowest of the per-row `scores`, with captions. Perfect rows are left out."""
-        order = np.argsort(scores, kind="stable")[:count].tolist()
-        return {at: f"{self.headline[1]} {scores[at]:.1%}" for at in order if scores[at] < 1}
+    def severity(self, results: Results) -> Array:
+        return 1 - self.metric(results["counts"])
+
+    def caption(self, results: Results, at: int) -> str:
+        return f"{self.headline.name} {self.metric(results['counts'][at]):.1%}"

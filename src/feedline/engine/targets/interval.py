@@ -9,26 +9,27 @@ from scipy import stats
 
 from feedline.engine.core import Metric
 from feedline.engine.digests import Array
+from feedline.engine.targets.counts import ratio
 
 MAX_JACKKNIFE_GROUPS = 1000  # with more groups than this, the jackknife leaves out several at a time
+NO_VARIANCE = 1e-15  # less than this is rounding
 
 
-def accuracy_interval(right: Array, groups: Array) -> tuple[float, float]:
+def accuracy_interval(correct: Array, groups: Array) -> list[float]:
     """Wilson's interval for accuracy, with the groups' effective sample size (after Korn and Graubard, 1998).
 
-    `right` `[N]` says whether each row was predicted correctly.
+    `correct` `[N]` says whether each row was predicted correctly.
     """
-    accuracy, _, variance, sizes = _jackknife(fraction_correct, tries(right), groups)
-    rows = len(right)
-    # With no variance to measure, as at 100%, take the worst case: a group's rows are all right or all wrong.
-    worst_case_n = rows**2 / float(np.sum(sizes**2))
-    effective_n = min(rows, accuracy * (1 - accuracy) / variance) if variance > 1e-15 else worst_case_n
+    accuracy, _, variance, sizes = _jackknife(fraction_correct, tries(correct), groups)
+    rows = len(correct)
+    # With no variance to measure, as at 100%, take the worst case: a group's rows are all correct or all wrong.
+    worst_case_n = _kish_size(sizes)
+    effective_n = min(rows, accuracy * (1 - accuracy) / variance) if variance > NO_VARIANCE else worst_case_n
     # A few mistakes say little about how they cluster, so lean towards that worst case until there are more.
     mistakes = rows * min(accuracy, 1 - accuracy)
     effective_n = 1 / (1 / effective_n + max(0, 1 / worst_case_n - 1 / effective_n) / (1 + mistakes))
-    z = _t_quantile(sizes) if variance > 1e-15 and worst_case_n < rows else float(stats.norm.ppf(0.975))
-    low, high = np.clip(_wilson(accuracy, effective_n, z), 0, 1)
-    return min(float(low), accuracy), max(float(high), accuracy)
+    z = _t_quantile(sizes) if variance > NO_VARIANCE and worst_case_n < rows else stats.norm.ppf(0.975)
+    return _span(_wilson(accuracy, effective_n, z), accuracy)
 
 
 def _wilson(proportion: float, n: float, z: float) -> list[float]:
@@ -37,14 +38,14 @@ def _wilson(proportion: float, n: float, z: float) -> list[float]:
     return [(proportion + z**2 / (2 * n) + sign * half) / (1 + z**2 / n) for sign in (-1, 1)]
 
 
-def tries(right: Array) -> Array:
+def tries(correct: Array) -> Array:
     """The per-row statistics `[N,2]` for `fraction_correct`: whether the row is correct, and 1."""
-    return np.stack([right, np.ones_like(right)], axis=1)
+    return np.stack([correct, np.ones_like(correct)], axis=1)
 
 
 def fraction_correct(sums: Array) -> Array:
     """Accuracy from summed `tries`, `[...,2]`."""
-    return np.asarray(sums[..., 0] / np.maximum(sums[..., 1], 1))
+    return ratio(sums[..., 0], sums[..., 1])
 
 
 def difference(metric: Metric, before: Array, after: Array, groups: Array) -> tuple[float, list[float | None]]:
@@ -67,6 +68,16 @@ def difference(metric: Metric, before: Array, after: Array, groups: Array) -> tu
     return value, [max(-1.0, value - half), min(1.0, value + half)]
 
 
+def _span(ends: list[float], value: float) -> list[float]:
+    """The interval within 0 and 1 that covers all `ends` and the value."""
+    return [float(np.clip(min(ends), 0, value)), float(np.clip(max(ends), value, 1))]
+
+
+def _kish_size(sizes: Array) -> float:
+    """The effective sample size of groups of these sizes, if each one's rows are perfectly correlated."""
+    return float(sizes.sum() ** 2 / np.sum(sizes**2))
+
+
 def _t_quantile(sizes: Array) -> float:
     """The two-sided 95% quantile of Student's t, for as many groups as there are `sizes`."""
     return float(stats.t.ppf(0.975, max(len(sizes) - 1, 1)))
@@ -75,12 +86,11 @@ def _t_quantile(sizes: Array) -> float:
 def proportion_interval(metric: Metric, sums: Array, groups: Array) -> list[float]:
     """Wilson's interval for a metric from 0 to 1, with the effective sample size that the jackknife implies."""
     value, bias, variance, sizes = _jackknife(metric, sums, groups)
-    worst_case_n = len(groups) ** 2 / float(np.sum(sizes**2))
-    effective_n = value * (1 - value) / variance if variance > 1e-15 and 0 < value < 1 else worst_case_n
+    effective_n = value * (1 - value) / variance if variance > NO_VARIANCE and 0 < value < 1 else _kish_size(sizes)
     z = _t_quantile(sizes)
     # A mean over rare classes is biased on few rows, so the interval covers the corrected value as well.
     ends = _wilson(value, effective_n, z) + _wilson(min(max(value - bias, 0), 1), effective_n, z)
-    return [float(np.clip(min(ends), 0, value)), float(np.clip(max(ends), value, 1))]
+    return _span(ends, value)
 
 
 def error_interval(metric: Metric, sums: Array, groups: Array) -> list[float | None]:
@@ -98,7 +108,8 @@ def _jackknife(metric: Metric, sums: Array, groups: Array) -> tuple[float, float
     sizes = np.bincount(group)
     order = np.argsort(group, kind="stable")
     group_sums = np.add.reduceat(sums[order], np.cumsum(sizes) - sizes, dtype=np.float64)
-    value = float(metric(group_sums.sum(axis=0)))
+    total = group_sums.sum(axis=0)
+    value = float(metric(total))
     others = len(sizes) - 1
-    left_out = metric(group_sums.sum(axis=0) - group_sums)
+    left_out = metric(total - group_sums)
     return value, others * (float(left_out.mean()) - value), others * float(left_out.var()), sizes

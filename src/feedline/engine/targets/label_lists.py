@@ -11,14 +11,15 @@ from feedline.engine.samples import Reason, Samples
 from feedline.engine.samples.columns import Column, factorize, is_blank, legible, strings
 from feedline.engine.samples.table import DESCRIBING
 from feedline.engine.samples.tags import joined, parted
+from feedline.engine.targets.label_checks import respellings
 from feedline.engine.targets.written import (
     NO_LABEL,
     UNKNOWN_LABEL,
+    UNKNOWN_MARK,
     columns_in_cells,
     columns_of,
     label_meanings,
     marks_of,
-    respellings,
     split_labels,
 )
 
@@ -54,16 +55,16 @@ def _from_lists(samples: Samples, options: Options) -> Samples:
     column = samples["label"]
     cells, codes = factorize(column)
     lists = [split_labels(cell, options.label_separator) for cell in cells]
-    meanings = label_meanings((name for names in lists for name in names), options)
+    meanings = label_meanings((name for names in lists for name in names), options, UNKNOWN_MARK)
     meanings = {name: "" if meaning == "0" else meaning for name, meaning in meanings.items()}
-    unknown = np.array([UNKNOWN_LABEL in map(meanings.get, names) for names in lists])[codes]
     lists = [list(filter(None, (meanings.get(name, name) for name in names))) for names in lists]
+    unknown = np.array([UNKNOWN_MARK in names for names in lists])[codes]
     missing = np.asarray(column.is_null()) & pa.types.is_list(column.type)  # unlike an empty list
     samples = samples.with_notes(NO_LABEL.at(missing | unknown))
     label_counts: Counter[str] = Counter()
     for names, count in zip(lists, np.bincount(codes[samples.used], minlength=len(lists)).tolist(), strict=True):
         label_counts.update(dict.fromkeys(names, count))
-    spellings = respellings(+label_counts, options)
+    spellings = respellings(+label_counts, options) | {UNKNOWN_MARK: UNKNOWN_LABEL}
     cells = [joined(sorted({spellings.get(name, name) for name in names})) for names in lists]
     return samples.with_column("label", strings(cells).take(codes))
 
@@ -93,7 +94,7 @@ def _gathered(samples: Samples, by_text: bool) -> Samples:
 
 
 def _refuse_spaces(samples: Samples, options: Options) -> None:
-    """Spaces may be what parts the labels, if no row has several, or if some names are made of other names."""
+    """Ask whether spaces separate labels, if no row has several, or if some names are made of other names."""
     lists = [parted(cell) for cell in factorize(samples["label"].take(samples.used))[0]]
     names = {name for names in lists for name in names}
     spaced = sorted(name for name in names if " " in name)

@@ -11,13 +11,14 @@ import numpy as np
 from feedline.engine.errors import DataError, some
 from feedline.engine.options import Options
 from feedline.engine.samples.columns import legible, text
-from feedline.engine.targets.palette import COLOUR, GREY, NEAR, NOISE, NUMBER, RGB, Found, distance, name_of, points
+from feedline.engine.targets.mask_codec import NEAR, RGB, StoredMask, grey, pack_rgb, points
+from feedline.engine.targets.mask_values import NOISE, MaskValues, distance, name_of
 
 OTHER = "other"  # the key in `mask_classes` for all values that it does not name
 MIN_OBJECTS = 4  # fewer values that count up from 1 may well be grades or nested classes
 
 
-def named_values(found: Found, masks: list[dict[str, Any]], options: Options) -> dict[int, str | None]:
+def named_values(found: MaskValues, masks: list[StoredMask], options: Options) -> dict[int, str | None]:
     """Map each mask value to the name of its class, or to None if it marks unlabelled pixels.
 
     Args:
@@ -29,7 +30,7 @@ def named_values(found: Found, masks: list[dict[str, Any]], options: Options) ->
     ignored = _ignored_values(found, options)
 
     def is_among(value: int, others: Any) -> bool:
-        """An area is never merged into another value. A thin line's own value is blurred."""
+        """Match within a tolerance: none in sharp masks, little for an area, and most for a blurred thin line."""
         tolerance = 0 if not found.soft else NEAR if value not in areas else NOISE * found.lossy
         return distance(value, others) <= tolerance
 
@@ -49,14 +50,16 @@ def named_values(found: Found, masks: list[dict[str, Any]], options: Options) ->
     elif given:
         names = _names_in_order(found, given, values)
     else:
-        _refuse_numbered_objects(masks, found.column, values)
-        _refuse_ambiguous(values if found.column == NUMBER else [])
+        _refuse_numbered_objects(masks, found.by_colour, values)
+        _refuse_ambiguous([] if found.by_colour else values)
         names = {value: name_of(value) for value in values}
     if unnamed := [value for value in values if not is_among(value, names)]:
-        raise DataError(
-            f"The masks also have {some(map(name_of, unnamed), 30)}. Add that to mask_classes or to mask_ignore."
-        )
+        raise DataError(f"The masks also have {_listed(unnamed)}. Add that to mask_classes or to mask_ignore.")
     return {**dict(sorted(names.items())), **dict.fromkeys(ignored)}
+
+
+def _listed(values: list[int]) -> str:
+    return some(map(name_of, values), 30)
 
 
 def other_class(given: Any) -> str | None:
@@ -65,36 +68,36 @@ def other_class(given: Any) -> str | None:
     return legible(text(given[OTHER])) if is_by_value else None
 
 
-def _names_by_value(found: Found, given: Mapping[Any, Any]) -> dict[int, str]:
-    """The mapping may be either way round."""
+def _names_by_value(found: MaskValues, given: Mapping[Any, Any]) -> dict[int, str]:
+    """Parse `mask_classes` given as a mapping, from values to names or from names to values."""
     given = {key: name for key, name in given.items() if key != OTHER or other_class(given) is None}
     by_value = all(value_of(name) is not None for name in given)
     pairs = given.items() if by_value else ((value, name) for name, value in given.items())
     return {_option_value(found, value, "mask_classes"): legible(text(name)) for value, name in pairs}
 
 
-def _names_in_order(found: Found, given: list[Any], values: list[int]) -> dict[int, str]:
-    by_index = found.column == NUMBER and all(0 <= value < len(given) for value in values)
+def _names_in_order(found: MaskValues, given: list[Any], values: list[int]) -> dict[int, str]:
+    by_index = not found.by_colour and all(0 <= value < len(given) for value in values)
     if not by_index and len(given) != len(values):
         raise DataError(
-            f"mask_classes has {len(given)} names, and the masks have the values {some(map(name_of, values), 30)}. "
+            f"mask_classes has {len(given)} names, and the masks have the values {_listed(values)}. "
             "Name each, or give one as mask_ignore."
         )
     named = range(len(given)) if by_index else values
     return {value: legible(text(name)) for value, name in zip(named, given, strict=True)}
 
 
-def _ignored_values(found: Found, options: Options) -> list[int]:
+def _ignored_values(found: MaskValues, options: Options) -> list[int]:
     """The values of `mask_ignore`. Three numbers are one colour if the masks have colours, or that colour."""
     given = options.mask_ignore
-    is_colour = (colour := value_of(given)) is not None and (found.column == COLOUR or colour in found.colours)
+    is_colour = (colour := value_of(given)) is not None and (found.by_colour or colour in found.colours)
     entries = given if isinstance(given, list | tuple) and not is_colour else [] if given is None else [given]
     ignored = [_option_value(found, entry, "mask_ignore") for entry in entries]
     absent = [value for value in ignored if distance(value, found.values) > NOISE * found.lossy]
     if absent and options.is_given("mask_ignore"):
         raise DataError(
-            f"mask_ignore has {some(map(name_of, absent), 30)}, which no mask has. Leave that out. Their values are "
-            f"{some(map(name_of, sorted(found.values.tolist())), 30)}."
+            f"mask_ignore has {_listed(absent)}, which no mask has. Leave that out. Their values are "
+            f"{_listed(sorted(found.values))}."
         )
     return ignored
 
@@ -105,24 +108,24 @@ def value_of(written: Any) -> int | None:
     if re.fullmatch(r"#[0-9a-fA-F]{6}", written):
         return RGB + int(written[1:], 16)
     if channels := re.fullmatch(r"[\[(]?(\d{1,3})[, ]+(\d{1,3})[, ]+(\d{1,3})[\])]?", written):
-        return RGB + int(np.dot(list(map(int, channels.groups())), [1 << 16, 1 << 8, 1]))
+        return int(pack_rgb(np.array(channels.groups(), int)))
     return int(written) if re.fullmatch(r"-?\d+", written) else None
 
 
-def _option_value(found: Found, written: Any, option: str) -> int:
+def _option_value(found: MaskValues, written: Any, option: str) -> int:
     """Parse an option's value into the form that this dataset uses: a colour as its number, or the reverse."""
     if (value := value_of(written)) is None:
         raise DataError(f"{option} has {written!r}, where a number or a colour such as '#ff0000' is expected.")
-    if found.column == COLOUR:
-        return value if value >= RGB else RGB + value * GREY
+    if found.by_colour:
+        return value if value >= RGB else grey(value)
     if value >= RGB and value in found.colours:
         return int(found.values[found.colours == value][0])
-    return value & 255 if value >= RGB and value - RGB == (value & 255) * GREY else value
+    return value & 255 if value == grey(value & 255) else value
 
 
-def _refuse_numbered_objects(masks: list[dict[str, Any]], column: int, values: list[int]) -> None:
+def _refuse_numbered_objects(masks: list[StoredMask], by_colour: bool, values: list[int]) -> None:
     """Raise if each mask counts up from 1, to varying ends, or if most values are in one mask alone."""
-    held = [set(mask["table"][column].tolist()).intersection(values) - {values[0]} for mask in masks if values]
+    held = [set(mask.values(by_colour).tolist()).intersection(values) - {values[0]} for mask in masks if values]
     counts = [len(one) for one in held if one]
     counting = sum(one == set(values[1 : len(one) + 1]) for one in held if one)
     counts_up = counting >= 0.8 * len(counts) and len(set(counts)) > 2 and max(counts) >= MIN_OBJECTS
@@ -146,6 +149,6 @@ def _refuse_ambiguous(values: list[int]) -> None:
         mixed = f"If some masks write 1 where others write {odd[0]}, set mask_classes to '{{0: background, 1: object, "
         mixed = f"{mixed}{odd[0]}: object}}'. Otherwise set" if rest == [0, 1] and odd[0] > 0 else "Set"
         raise DataError(
-            f"The masks have the values {some(values, 30)}, and {odd[0]} could be a class or mark unlabelled pixels. "
+            f"The masks have the values {_listed(values)}, and {odd[0]} could be a class or mark unlabelled pixels. "
             f"{mixed} mask_ignore to {odd[0]}, or mask_classes to '{{{named}}}'. Two values may have one name."
         )

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from feedline.engine.cache import Store
 from feedline.engine.core import Calibration, Metric, Modality, Results, Statistics, Target
+from feedline.engine.core.target import Columns, Headline, Metrics, shape_error
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, counted, some
 from feedline.engine.loading.collate import Batch
@@ -20,6 +24,7 @@ from feedline.engine.samples.columns import Column, column_of, factorize, legibl
 from feedline.engine.samples.numbers import STAND_IN, find_sentinels, read_numbers, without_sentinels
 from feedline.engine.samples.tags import Tags
 from feedline.engine.spikes import clipped_moments, is_spike
+from feedline.engine.targets.counts import ratio
 from feedline.engine.targets.interval import error_interval
 from feedline.engine.targets.sheet import Sheet
 from feedline.engine.targets.written import NO_LABEL, columns_of, relabelled
@@ -50,7 +55,8 @@ class Numbers(Target):
 
     name = "numbers"
     noun = "number"
-    headline = "mae", "mean absolute error", ".4g"
+    headline = Headline("mae", "mean absolute error", ".4g")
+    baseline = "always guessing the training mean"
     better = -1
 
     @property
@@ -78,7 +84,7 @@ class Numbers(Target):
         samples = samples.with_notes(STAND_IN.at(filled_rows, samples.texts("label", filled_rows)))
         samples = samples.with_notes(NO_LABEL.at(np.isnan(numbers).all(axis=1)))
         samples = samples.with_notes(PARTLY.at(np.isnan(numbers).any(axis=1) & ~samples.skipped))
-        return samples.with_column("label", strings(map(_format_cell, numbers.tolist()))).with_classes(tuple(columns))
+        return _with_numbers(samples, tuple(columns), numbers)
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
         if options.balance == "loss":
@@ -94,8 +100,7 @@ class Numbers(Target):
             return samples
         if sorted(found) != sorted(wanted):
             raise DataError(f"The run learnt {some(self.names)}, and not {some(samples.classes)}. Check label_column.")
-        numbers = self._numbers(samples)[:, [found.index(name) for name in wanted]]
-        return samples.with_column("label", strings(map(_format_cell, numbers.tolist()))).with_classes(self.names)
+        return _with_numbers(samples, self.names, self._numbers(samples)[:, list(map(found.index, wanted))])
 
     def class_tags(self, samples: Samples) -> None:
         """The bins of `tags` are no classes."""
@@ -130,20 +135,20 @@ class Numbers(Target):
         means, deviations, bounds = map(list, zip(*moments, strict=True))
         return replace(self, means=means, deviations=deviations, bounds=bounds), {}
 
-    def loss_inputs(self, logits: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def loss_inputs(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         return self._outputs(logits), batch["label"].float()
 
-    def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def metric_inputs(self, logits: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
         """In the original units, where float32 could lose the differences. So float64, which Apple's GPUs lack."""
         dtype = torch.float32 if logits.is_mps else torch.float64
         means, deviations = torch.tensor([self.means, self.deviations], dtype=dtype, device=logits.device)
         outputs, labels = self.loss_inputs(logits, batch)
         yield outputs * deviations + means, labels * deviations + means
 
-    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+    def predict(self, logits: Tensor, batch: Batch) -> Tensor:
         return torch.from_numpy(self._unstandardise(self._outputs(logits).detach().cpu().numpy()))
 
-    def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+    def results(self, logits: Tensor, batch: Batch) -> Batch:
         outputs = self._outputs(logits)
         labels = batch["label"].float()
         return {"scaled": labels, "outputs": outputs, "loss": (outputs - labels).square().nanmean(dim=1)}
@@ -153,63 +158,37 @@ class Numbers(Target):
 
         `guess` is the baseline: the training mean, which is 0 when standardised.
         """
-        label, prediction = self._unstandardise(results["scaled"]), self._unstandardise(results["outputs"])
-        return results | {
-            "label": label,
-            "prediction": prediction,
-            "guess": self._unstandardise(0 * results["outputs"]),
-        }
+        scaled = {"label": results["scaled"], "prediction": results["outputs"], "guess": 0 * results["outputs"]}
+        return results | {key: self._unstandardise(values) for key, values in scaled.items()}
 
-    def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
-        labels = results["label"]
-        per_target = self._per_target(labels, results["prediction"])
-        baseline = self._per_target(labels, results["guess"])
+    def metrics(self, results: Results, groups: Array) -> Metrics:
+        labels = pd.DataFrame(results["label"], columns=self.names)
+        scores = _regression_scores(labels, results["prediction"])
+        baseline = _regression_scores(labels, results["guess"])
+        errors = _absolute_errors(results["label"], results["prediction"])
+        averages: Any = scores.mean(skipna=False).to_dict()
         return {
-            **_macro_average(per_target),
-            "mae_interval": error_interval(
-                _mean_absolute_error, _absolute_errors(labels, results["prediction"]), groups
-            ),
-            "training_mean": _macro_average(baseline),
-            "per_target": {
-                name: per_target[name] | {"training_mean_mae": baseline[name]["mae"]} for name in per_target
-            },
+            **averages,
+            "mae_interval": error_interval(_mean_absolute_error, errors, groups),
+            "training_mean": baseline.mean().to_dict(),
+            "per_target": scores.assign(training_mean_mae=baseline.mae).to_dict("index"),
         }
 
-    def _per_target(self, labels: Array, predictions: Array) -> dict[str, Any]:
-        """Each number's scores over the rows that have it, from two arrays `[N,K]`. One that no row has is left out."""
-        return {
-            name: _regression_scores(true[known], predicted[known])
-            for name, true, predicted, known in zip(
-                self.names, labels.T, predictions.T, ~np.isnan(labels.T), strict=True
-            )
-            if known.any()
-        }
-
-    def remarks(self, metrics: dict[str, Any]) -> str:
-        guess = self.guess(metrics)
-        return (
-            f"RMSE {metrics['rmse']:.4g}, R² {metrics['r2']:.3f}; always guessing the training mean errs by {guess:.4g}"
-        )
-
-    def guess(self, metrics: dict[str, Any]) -> float:
+    def guess(self, metrics: Metrics) -> float:
         return float(metrics["training_mean"]["mae"])
 
-    def lines(self, results: Results) -> dict[str, list[Any]]:
+    def lines(self, results: Results) -> Columns:
         """No `label`: the one in the table of samples is used, as it has not been rounded to float32."""
         return {"prediction": list(map(_format_cell, results["prediction"].tolist()))}
 
-    def rescore(self, lines: dict[str, list[str]]) -> tuple[Metric, Array]:
+    def rescore(self, lines: Columns) -> tuple[Metric, Array]:
         true, predicted = (np.array(list(map(_parse_cell, lines[key]))) for key in ("label", "prediction"))
         return _mean_absolute_error, _absolute_errors(true, predicted)
 
-    def mistakes(self, results: Results, count: int) -> dict[int, str]:
-        captions = {}
-        for at in np.argsort(-results["loss"], kind="stable")[:count].tolist():
-            true, predicted = (some(f"{value:.4g}" for value in results[name][at]) for name in ("label", "prediction"))
-            captions[at] = f"is {true}; called {predicted}"
-        return captions
+    def describe(self, label: Array) -> str:
+        return some(f"{value:.4g}" for value in label)
 
-    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+    def columns(self, outputs: Tensor, batch: Batch, sheet: Sheet) -> Columns:
         return dict(zip(self.names, outputs.T.tolist(), strict=True))
 
     def _numbers(self, samples: Samples) -> Array:
@@ -220,12 +199,10 @@ class Numbers(Target):
             numbers[at] = _parse_cell(cells[at])
         return np.asarray(numbers[codes])
 
-    def _outputs(self, logits: torch.Tensor) -> torch.Tensor:
+    def _outputs(self, logits: Tensor) -> Tensor:
         """Check the model's outputs, and return them as floats `[B,K]`. With one number, `[B]` is accepted too."""
         if logits.ndim not in (1, 2) or logits[0].numel() != len(self.names):
-            raise DataError(
-                f"The standardised outputs must have the shape [batch, {len(self.names)}], not {list(logits.shape)}."
-            )
+            raise shape_error(logits, len(self.names), " They are the standardised numbers.")
         return logits.float().reshape(len(logits), -1)
 
     def _unstandardise(self, scaled: Array) -> Array:
@@ -237,17 +214,19 @@ def _label_columns(samples: Samples, options: Options) -> dict[str, Column]:
     column = samples["label"]
     name = options.label_column if isinstance(options.label_column, str) else "label"
     columns = columns_of(column) or {name: column}
+    lists = None
     if pa.types.is_list(column.type):
         lists = [row or [] for row in column.to_pylist()]
-        width = max(map(len, lists))
-        columns = {f"{name}_{n}": column_of([row[n] if n < len(row) else None for row in lists]) for n in range(width)}
     elif len(samples.classes) > 1 and len(columns) == 1:  # as `screen` writes them
-        cells = [_parse_cell(cell) for cell in samples.texts("label")]
-        columns = {
-            one: column_of(row[n] if n < len(row) else None for row in cells) for n, one in enumerate(samples.classes)
-        }
+        lists = list(map(_parse_cell, samples.texts("label")))
+    if lists:
+        columns = {f"{name}_{n}": column_of(values) for n, values in enumerate(zip_longest(*lists))}
     names = samples.classes if len(samples.classes) == len(columns) else map(legible, columns)
     return dict(zip(names, columns.values(), strict=True))
+
+
+def _with_numbers(samples: Samples, names: tuple[str, ...], numbers: Array) -> Samples:
+    return samples.with_column("label", strings(map(_format_cell, numbers.tolist()))).with_classes(names)
 
 
 def _format_cell(numbers: Iterable[float]) -> str:
@@ -265,19 +244,19 @@ def _absolute_errors(true: Array, predicted: Array) -> Array:
     return np.stack([np.nan_to_num(np.abs(predicted - true)), ~np.isnan(true)], axis=1)
 
 
-def _regression_scores(true: Array, predicted: Array) -> dict[str, float]:
-    """MAE, RMSE and R² from two arrays `[N]`. For constant labels, R² is 1 if the fit is exact, and otherwise 0."""
-    mse = np.mean((predicted - true) ** 2)
-    variance = true.var()
-    r2 = 1 - mse / variance if variance else float(not mse)
-    return {"mae": float(np.abs(predicted - true).mean()), "rmse": float(np.sqrt(mse)), "r2": float(r2)}
+def _regression_scores(true: pd.DataFrame, predicted: Array) -> pd.DataFrame:
+    """MAE, RMSE and R² of each column that has labels, over the rows that have it.
 
-
-def _macro_average(per_target: dict[str, Any]) -> dict[str, float]:
-    return {key: float(np.mean([scores[key] for scores in per_target.values()])) for key in ("mae", "rmse", "r2")}
+    For constant labels, R² is 1 if the fit is exact, and otherwise 0.
+    """
+    errors = true - predicted
+    mse = (errors**2).mean()
+    variance = true.var(ddof=0)
+    r2 = (1 - mse / variance).where(variance > 0, 1.0 * (mse == 0))
+    return pd.DataFrame({"mae": errors.abs().mean(), "rmse": mse**0.5, "r2": r2})[true.count() > 0]
 
 
 def _mean_absolute_error(sums: Array) -> Array:
     """The MAE, averaged over the numbers that have labels, from summed `_absolute_errors`, `[...,2,K]`."""
-    errors, counts = sums[..., 0, :], sums[..., 1, :]
-    return np.asarray((errors / np.maximum(counts, 1)).sum(axis=-1) / np.maximum((counts > 0).sum(axis=-1), 1))
+    errors, known = np.moveaxis(sums, -2, 0)
+    return ratio(ratio(errors, known).sum(axis=-1), np.count_nonzero(known, axis=-1))

@@ -11,11 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from torch.utils.data import default_collate
 
 from feedline.engine.cache import Sample, Store
 from feedline.engine.core import Modality, Statistics, Target
+from feedline.engine.core.target import Columns
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch, Collate
@@ -24,7 +26,7 @@ from feedline.engine.options import Options
 from feedline.engine.samples import Note, Samples
 from feedline.engine.samples.tags import Tags
 from feedline.engine.targets.dense import OTHER_SIZE
-from feedline.engine.targets.packing import TvTensor, pack, unpack
+from feedline.engine.targets.packing import pack, unpack
 from feedline.engine.targets.sheet import Sheet
 from feedline.engine.targets.stored import WithTargets, given_tags, stored_targets
 
@@ -58,18 +60,18 @@ class Own(Target):
         if "target" not in store.parts:
             return replace(self, moves="")
         is_image = modality.extents(store, samples.used).shape[1] == 2
-        forms = set()
+        signatures = set()
+        dtypes = set()
         has_tv_tensors = False
-        for _, target in stored_targets(store, samples.used):
-            has_tv_tensors |= is_image and bool(_tv_tensors_in(target))
-            target = target if is_image else _plain(target)
-            forms.add((_signature(target), tuple(map(_dtype_of, tree_leaves(target)))))
-        own = replace(self, names=samples.classes, moves="moving" if has_tv_tensors else "still")
-        signatures = {signature for signature, _ in forms}
-        if len(signatures) != 1 or None in signatures:
-            return replace(own, stacked=False)
-        by_leaf = zip(*(dtypes for _, dtypes in forms), strict=True)
-        return replace(own, stacked=True, dtypes=[_common_dtype(set(dtypes)) for dtypes in by_leaf])
+        for target in stored_targets(store, samples.used):
+            has_tv_tensors |= bool(_tv_tensors_in(target))
+            leaves, structure = tree_flatten(target, is_leaf=lambda part: isinstance(part, list))
+            signatures.add((repr(structure), *(_stackable_shape(leaf, is_image) for leaf in leaves)))
+            dtypes.add(tuple(map(_dtype_of, leaves)))
+        own = replace(self, names=samples.classes, moves="moving" if is_image and has_tv_tensors else "still")
+        if len(signatures) != 1 or None in signatures.pop():
+            return own
+        return replace(own, stacked=True, dtypes=[_common_dtype(set(leaf)) for leaf in zip(*dtypes, strict=True)])
 
     def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
         """Skip the rows whose tv_tensors are not drawn on their image, or on a scaled copy of it."""
@@ -77,10 +79,11 @@ class Own(Target):
             return samples
         sizes = modality.extents(store, samples.used).tolist()
         faults = {}
-        for (row, target), (height, width) in zip(stored_targets(store, samples.used), sizes, strict=True):
+        for row, target, (height, width) in zip(samples.used, stored_targets(store, samples.used), sizes, strict=True):
             for part in _tv_tensors_in(target):
-                if abs(part.canvas[0] * width - part.canvas[1] * height) > max(height, width):  # by over a pixel
-                    faults[row] = f"{part.name} of height and width {part.canvas}, for an image of {height, width}"
+                canvas = tuple(getattr(part, "canvas_size", part.shape[-2:]))
+                if abs(canvas[0] * width - canvas[1] * height) > max(height, width):  # by over a pixel
+                    faults[row] = f"{type(part).__name__} of height and width {canvas}, for an image of {height, width}"
         return samples.with_notes(OTHER_SIZE.at(np.array(list(faults), np.int64), faults.values()))
 
     def parse(self, samples: Samples) -> tuple[Array, list[Note]]:
@@ -102,8 +105,7 @@ class Own(Target):
         return sample | {SPATIAL: self._tensors(sample)}
 
     def _tensors(self, sample: Sample) -> Any:
-        target = unpack(sample["target"])
-        leaves, structure = tree_flatten(target if self.moves == "moving" else _plain(target))
+        leaves, structure = tree_flatten(unpack(sample["target"]))
         converted = [_as_tensor(leaf, dtype) for leaf, dtype in zip_longest(leaves, self.dtypes[: len(leaves)])]
         return tree_unflatten(converted, structure)
 
@@ -117,7 +119,7 @@ class Own(Target):
             targets = tree_map(lambda *leaves: default_collate(list(leaves)), *targets)
         return batch | {"label": targets}
 
-    def columns(self, outputs: Any, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+    def columns(self, outputs: Any, batch: Batch, sheet: Sheet) -> Columns:
         """Turn the outputs of `predict_step` into columns: a value or a dict for each row, or a dict of columns."""
         if isinstance(outputs, list | tuple) and outputs and all(isinstance(one, Mapping) for one in outputs):
             outputs = {name: [one.get(name) for one in outputs] for name in outputs[0]}
@@ -128,27 +130,19 @@ class Own(Target):
             raise DataError("predict_step must return a tensor or a list with an entry for each row.") from None
 
 
-def _tv_tensors_in(target: Any) -> list[TvTensor]:
-    return [leaf for leaf in tree_leaves(target) if isinstance(leaf, TvTensor)]
+def _tv_tensors_in(target: Any) -> list[Tensor]:
+    """No other tensors are in an unpacked target."""
+    return list(filter(torch.is_tensor, tree_leaves(target)))
 
 
-def _plain(target: Any) -> Any:
-    return tree_map_only(TvTensor, lambda leaf: leaf.values, target)
-
-
-def _signature(value: Any) -> str | None:
-    """A value's structure and shapes. Values with equal signatures can be stacked, and with None never."""
-    if isinstance(value, TvTensor):  # a mask takes its image's height and width
-        shape = value.values.shape if value.name == "KeyPoints" else value.values.shape[:-2]
-        return None if value.name == "BoundingBoxes" else f"{value.name} {shape}"
-    if isinstance(value, np.ndarray):
-        return str(value.shape)
-    if isinstance(value, dict | tuple):
-        signatures = {
-            name: _signature(one) for name, one in (value.items() if isinstance(value, dict) else enumerate(value))
-        }
-        return None if None in signatures.values() else repr(signatures)
-    return "number" if isinstance(value, int | float) else "text" if isinstance(value, str) else None
+def _stackable_shape(leaf: Any, is_image: bool) -> object:
+    """What a part of the target must share with that of other rows to be stacked with them. None if it never is."""
+    kind = type(leaf).__name__
+    if is_image and kind in ("Mask", "Image"):  # which take their image's height and width
+        return kind, leaf.shape[:-2]
+    if leaf is None or kind == "list" or (is_image and kind == "BoundingBoxes"):
+        return None
+    return "number" if isinstance(leaf, int | float) else (kind, getattr(leaf, "shape", ()))
 
 
 def _dtype_of(leaf: Any) -> str:
@@ -162,8 +156,6 @@ def _common_dtype(dtypes: set[str]) -> str:
 
 
 def _as_tensor(leaf: Any, dtype: str | None) -> Any:
-    if isinstance(leaf, TvTensor):
-        return leaf.build()
     if dtype:
         leaf = np.asarray(leaf, dtype)
     return torch.from_numpy(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf

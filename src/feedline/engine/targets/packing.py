@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
@@ -21,29 +20,6 @@ TV_TENSORS = {
 }
 
 
-@dataclass(frozen=True)
-class TvTensor:
-    """One of `TV_TENSORS`, as it is unpacked."""
-
-    name: str
-    values: Array
-    options: dict[str, Any]
-
-    @property
-    def canvas(self) -> tuple[int, ...]:
-        """The height and width of the image that it is drawn on."""
-        return tuple(self.options.get("canvas_size", self.values.shape[-2:]))
-
-    def build(self) -> torch.Tensor:
-        from torchvision import tv_tensors
-
-        values = torch.from_numpy(self.values.copy())
-        if "canvas_size" in self.options and not values.is_floating_point():  # or resizing would round them
-            values = values.float()
-        built: torch.Tensor = getattr(tv_tensors, self.name)(values, **self.options)
-        return built
-
-
 def pack(value: Any) -> Array:
     """Serialise a value as `uint8`: the length of a JSON header (8 bytes), the header, then its arrays' contents."""
     contents = bytearray()
@@ -57,8 +33,9 @@ def pack(value: Any) -> Array:
             part = part.detach().cpu().numpy()
         if isinstance(part, np.ndarray) and part.dtype.kind in "buif":
             start = len(contents)
-            contents.extend(part.astype(part.dtype.newbyteorder("<"), copy=False).tobytes())
-            return {"array": [start, part.dtype.newbyteorder("<").str, part.shape]}
+            dtype = part.dtype.newbyteorder("<")
+            contents.extend(part.astype(dtype).tobytes())
+            return {"array": [start, dtype.str, part.shape]}
         if isinstance(part, np.generic | np.ndarray):
             return to_json(part.tolist())
         if isinstance(part, Mapping):
@@ -76,17 +53,24 @@ def pack(value: Any) -> Array:
 
 
 def unpack(packed: Array) -> Any:
-    """Reverse `pack`. Trailing bytes are ignored. Arrays and plain tensors come back as views of `packed`."""
+    """Reverse `pack`. Trailing bytes are ignored. Plain tensors come back as arrays, which are views of `packed`."""
     header_end = 8 + int.from_bytes(packed[:8].tobytes(), "little")
 
     def from_json(part: dict[str, Any]) -> Any:
         ((tag, content),) = part.items()
         if tag == "tv":
-            return TvTensor(*content)
+            return _tv_tensor(*content)
         if tag != "array":
             return {"dict": dict, "tuple": tuple, "list": list}[tag](content)
         start, dtype, shape = content
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        return packed[header_end + start : header_end + start + size].view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, packed, header_end + start)
 
     return json.loads(packed[8:header_end].tobytes(), object_hook=from_json)
+
+
+def _tv_tensor(name: str, values: Array, options: dict[str, Any]) -> Any:
+    from torchvision import tv_tensors
+
+    if "canvas_size" in options and values.dtype.kind != "f":  # or resizing would round them
+        values = values.astype(np.float32)
+    return getattr(tv_tensors, name)(torch.tensor(values), **options)

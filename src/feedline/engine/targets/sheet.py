@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from feedline.engine.core import Calibration, Prepared
+from feedline.engine.core.target import Columns
 from feedline.engine.digests import Array
 
 PROBABILITY = "\0"  # no name of a class or a number has this character
@@ -42,7 +42,7 @@ class Sheet:
         picture.save(self.draft / name)
         return str(self.folder / name)
 
-    def probability_columns(self, names: tuple[str, ...], values: Array) -> dict[str, list[Any]]:
+    def probability_columns(self, names: tuple[str, ...], values: Array) -> Columns:
         """The columns that `--probabilities` adds, one for each class, from `values` `[B,K]`.
 
         They come last, and the prefix of their keys keeps a class named `note` apart from the column of that name.

@@ -7,9 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from feedline.engine.cache import Sample, Store
-from feedline.engine.core import Modality, Results
+from feedline.engine.core import Modality
+from feedline.engine.core.target import Columns, Headline, Metrics, shape_error
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
 from feedline.engine.loading.collate import Batch, Collate
@@ -19,12 +21,12 @@ from feedline.engine.samples.columns import legible, text
 from feedline.engine.samples.numbers import MISSING_WORDS
 from feedline.engine.samples.tags import joined
 from feedline.engine.targets import counts
-from feedline.engine.targets.dense import OTHER_SIZE, UNKNOWN, Dense
-from feedline.engine.targets.interval import proportion_interval
+from feedline.engine.targets.dense import OTHER_SIZE, UNKNOWN, Check, Dense
+from feedline.engine.targets.label_checks import refuse_placeholders, respellings
 from feedline.engine.targets.packing import pack, unpack
 from feedline.engine.targets.sheet import Sheet
-from feedline.engine.targets.stored import WithTargets, stored_targets
-from feedline.engine.targets.written import UNKNOWN_LABEL, label_meanings, refuse_marks_for_no_class, respellings
+from feedline.engine.targets.stored import WithTargets
+from feedline.engine.targets.written import label_meanings
 from feedline.engine.unlabelled import IGNORE
 
 MAX_CLASSES = 1000
@@ -44,7 +46,7 @@ class Steps(Dense):
 
     name = "steps"
     axes = 1
-    headline = "accuracy", "accuracy", ".1%"
+    headline = Headline("accuracy", "accuracy")
 
     def decode(self, raw: Any) -> Array:
         """Pack one row as its own class `names`, and `steps` `[T]` that index them.
@@ -59,46 +61,36 @@ class Steps(Dense):
         return pack({"names": list(names), "steps": np.array([names[name_of.get(s, "")] for s in steps], np.int32)})
 
     def named_by(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Self:
-        self.extents(store, modality, samples.used)
-        found = Counter(name for _, target in stored_targets(store, samples.used) for name in target["names"] if name)
-        renamed = {
-            name: "" if meant == UNKNOWN_LABEL else meant for name, meant in label_meanings(found, options).items()
-        }
+        targets = self.stored_targets(store, modality, samples.used)
+        found = Counter(name for target in targets for name in target["names"] if name)
+        renamed = label_meanings(found, options)
         meant = Counter(renamed.get(name, name) for name in found.elements())
         del meant[""]
         spellings = respellings(meant, options)
         final = {name: spellings.get(one := renamed.get(name, name), one) for name in found}
         found = Counter(filter(None, final.values()))
-        refuse_marks_for_no_class(found, options, MISSING_WORDS - {".", "-", "--"})  # those are tags of punctuation
+        refuse_placeholders(found, options, MISSING_WORDS - {".", "-", "--"})  # those are tags of punctuation
         if not 2 <= len(found) <= MAX_CLASSES:
             raise DataError(f"The steps have {len(found):,} classes, and need from 2 to {MAX_CLASSES:,}.")
         numbered = all(name.removeprefix("-").isdecimal() for name in found)
         renamed = {name: new for name, new in final.items() if new != name}
         return replace(self, names=tuple(sorted(found, key=int if numbered else str)), renamed=renamed)
 
-    def inspect(self, samples: Samples, store: Store, modality: Modality, options: Options) -> Samples:
-        """Skip rows of the wrong length, too long or with unknown classes. Record the classes present in the rest."""
-        lengths = self.extents(store, modality, samples.used)
-        present = {}
-        problems: dict[Reason, dict[int, str]] = {OTHER_SIZE: {}, UNKNOWN: {}, TOO_LONG: {}}
-        for row, target in stored_targets(store, samples.used):
-            if [len(target["steps"])] != lengths[row]:
-                problems[OTHER_SIZE][row] = f"{len(target['steps']):,} steps, for an input of {lengths[row][0]:,}"
-            elif lengths[row][0] * len(self.names) > MOST_LOGITS:
-                problems[TOO_LONG][row] = f"{lengths[row][0]:,} steps"
-            elif unknown := {self.renamed.get(name, name) for name in target["names"]} - {"", *self.names}:
-                problems[UNKNOWN][row] = min(unknown)
-            else:
-                classes = self._classes_of(target)
-                present[row] = np.bincount(classes[classes != IGNORE], minlength=len(self.names))
-        return self.with_present_classes(samples, present, problems)
+    def check(self, target: dict[str, Any], extent: list[int]) -> Check:
+        (length,) = extent
+        if len(target["steps"]) != length:
+            return Check(OTHER_SIZE, f"{len(target['steps']):,} steps, for an input of {length:,}")
+        if length * len(self.names) > MOST_LOGITS:
+            return Check(TOO_LONG, f"{length:,} steps")
+        if unknown := {self.renamed.get(name, name) for name in target["names"]} - {"", *self.names}:
+            return Check(UNKNOWN, min(unknown))
+        classes = self._classes_of(target)
+        return Check(sizes=np.bincount(classes[classes != IGNORE], minlength=len(self.names)))
 
     def _classes_of(self, target: dict[str, Any]) -> Array:
         """Each step's index into `names`, or IGNORE."""
         names = (self.renamed.get(name, name) for name in target["names"])
-        return np.asarray(
-            np.array([self.names.index(name) if name in self.names else IGNORE for name in names])[target["steps"]]
-        )
+        return np.asarray(self.indices(names, IGNORE)[target["steps"]])
 
     def collate(self, inputs: Collate, training: bool) -> Collate:
         return WithTargets(inputs, self._with_padded_labels)
@@ -117,16 +109,14 @@ class Steps(Dense):
             labels = labels[:, : batch["input"].shape[1]].copy()
         return batch | {"label": torch.from_numpy(labels)}
 
-    def classes_first(self, logits: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    def classes_first(self, logits: Tensor, shape: torch.Size) -> Tensor:
         if logits.shape[1:] == (*shape, len(self.names)):
             return logits.float().transpose(1, 2)
         if logits.shape[1:] != (len(self.names), *shape):
-            raise DataError(
-                f"The logits must have the shape [batch, {shape[0]}, {len(self.names)}], not {list(logits.shape)}."
-            )
+            raise shape_error(logits, f"{shape[0]}, {len(self.names)}")
         return logits.float()
 
-    def predict(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+    def predict(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.classes_first(logits, _whole(batch, "input").shape[1:2]).softmax(dim=1).transpose(1, 2)
 
     def placeholder_labels(self, batch: Batch) -> Batch:
@@ -137,35 +127,21 @@ class Steps(Dense):
             if input in batch
         }
 
-    def metric_inputs(self, logits: torch.Tensor, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def metric_inputs(self, logits: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the probabilities `[M,K]` and the true classes `[M]` of the batch's M labelled steps."""
         labels = _whole(batch, "label")
         yield self.predict(logits, batch)[labels != IGNORE], labels[labels != IGNORE]
 
-    def results(self, logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+    def true_and_predicted(self, logits: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
         labels = _whole(batch, "label")
-        predicted = self.predict(logits, batch).argmax(dim=2)
         true = labels.masked_fill(labels == IGNORE, len(self.names))
-        return {"counts": torch.stack(list(map(self.counts, true, predicted))), "loss": self.row_losses(logits, labels)}
+        return zip(true, self.predict(logits, batch).argmax(dim=2), strict=True)
 
-    def metrics(self, results: Results, groups: Array) -> dict[str, Any]:
-        sums = results["counts"].sum(axis=0)
-        return {
-            "accuracy": float(counts.accuracy(sums)),
-            "accuracy_interval": proportion_interval(counts.accuracy, results["counts"], groups),
-            "largest_class_accuracy": float(sums[1].max() / max(sums[1].sum(), 1)),
-            "macro_f1": float(counts.macro_f1(sums)),
-            "per_class": counts.per_class(self.names, sums),
-        }
+    def further_metrics(self, sums: Array) -> Metrics:
+        largest = float(counts.ratio(sums[1].max(), sums[1].sum()))
+        return {"largest_class_accuracy": largest, **counts.classification_report(self.names, sums)}
 
-    def remarks(self, metrics: dict[str, Any]) -> str:
-        guess = self.guess(metrics)
-        return f"macro-F1 {metrics['macro_f1']:.1%}; always guessing the largest class scores {guess:.1%}"
-
-    def mistakes(self, results: Results, count: int) -> dict[int, str]:
-        return self.worst(results, counts.accuracy(results["counts"]), count)
-
-    def columns(self, outputs: torch.Tensor, batch: Batch, sheet: Sheet) -> dict[str, list[Any]]:
+    def columns(self, outputs: Tensor, batch: Batch, sheet: Sheet) -> Columns:
         confidence, predicted = outputs.max(dim=2)
         lengths = _whole(batch, "length").tolist()
         return {
@@ -176,6 +152,6 @@ class Steps(Dense):
         }
 
 
-def _whole(batch: Batch, key: str) -> torch.Tensor:
+def _whole(batch: Batch, key: str) -> Tensor:
     """`batch[key]` at full length. Where rows exceed `max_length`, the plain key has only their first window."""
     return batch.get(f"whole_{key}", batch[key])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,11 @@ from feedline.engine.targets.packing import unpack
 MIN_STRATUM_ROWS = 10  # rarer labels are pooled for stratifying, or all their rows would go to training
 
 
-def stored_targets(store: Store, rows: Array) -> Iterator[tuple[int, Any]]:
-    """Yield each row's number and its unpacked target, reading the cache in blocks."""
+def stored_targets(store: Store, rows: Array) -> Iterator[Any]:
+    """Yield each row's unpacked target, reading the cache in blocks."""
     for start in range(0, len(rows), 256):
-        block = rows[start : start + 256]
-        for row, sample in zip(block.tolist(), store.read(block, ["target"]), strict=True):
-            yield row, unpack(sample["target"])
+        for sample in store.read(rows[start : start + 256], ["target"]):
+            yield unpack(sample["target"])
 
 
 def given_tags(samples: Samples) -> Tags:
@@ -30,7 +30,7 @@ def given_tags(samples: Samples) -> Tags:
     tags = Tags.one_each(samples["label"])
     common = (tags.counts(samples.used) >= MIN_STRATUM_ROWS) & np.array(list(map(bool, tags.names)))
     rows = np.flatnonzero(common[tags.which])
-    names = [name for name, keep in zip(tags.names, common, strict=True) if keep]
+    names = list(compress(tags.names, common))
     return Tags(tags.count, names, rows, (np.cumsum(common) - 1)[tags.which[rows]])
 
 

@@ -1,11 +1,10 @@
-"""Parse labels as people write them: lists in a cell, a column of marks for each label, and marks for no class."""
+"""Parse labels as people write them: lists in a cell, a column of 0 and 1 for each label, and `label_values`."""
 
 import ast
 import json
 import re
 import shlex
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -16,25 +15,16 @@ from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
 from feedline.engine.options import Options
 from feedline.engine.samples import Reason
-from feedline.engine.samples.columns import (
-    NUMBER,
-    Column,
-    alike,
-    factorize,
-    legible,
-    loose_key,
-    map_text,
-    strings,
-    text,
-)
+from feedline.engine.samples.columns import NUMBER, Column, factorize, legible, loose_key, map_text, strings, text
 from feedline.engine.samples.numbers import MISSING_WORDS
 
 NO_LABEL = Reason("no label")
 SEPARATORS = ",;|"
 UNKNOWN_LABEL = "unknown"  # in `label_values`
+UNKNOWN_MARK = "\0"  # stands for that while labels are parsed, as no real one is this
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PAIR = rf"[{{,]\s*({_QUOTED}|[\w ]+?)\s*:([^,}}]*)"  # a key of a dict, and its value
-_MARKS = dict.fromkeys(["1", "true", "yes", "x"], 1) | dict.fromkeys(["0", "false", "no", ""], 0)
+_MARKS = dict.fromkeys(["1", "true", "yes", "x"], 1) | dict.fromkeys(["0", "false", "no", ""], 0) | {UNKNOWN_MARK: -1}
 
 
 def columns_of(labels: Column) -> dict[str, Column]:
@@ -43,13 +33,13 @@ def columns_of(labels: Column) -> dict[str, Column]:
     return {field.name: pc.struct_field(labels, [at]) for at, field in enumerate(fields)}
 
 
-def label_meanings(written: Iterable[str], options: Options) -> dict[str, str]:
-    """For those of these labels that `label_values` names, what they mean. Each of its keys must occur."""
+def label_meanings(written: Iterable[str], options: Options, unknown: str = "") -> dict[str, str]:
+    """Look these labels up in `label_values`, each of whose keys must occur. Those it calls unknown get `unknown`."""
     given = {loose_key(text(key)): legible(text(value)) for key, value in (options.label_values or {}).items()}
     meanings = {label: given[loose_key(label)] for label in written if loose_key(label) in given}
     if options.is_given("label_values") and (absent := given.keys() - set(map(loose_key, meanings))):
         raise DataError(f"label_values names {some(map(repr, sorted(absent)))}, which no label is. Leave that out.")
-    return meanings
+    return {label: unknown if meaning == UNKNOWN_LABEL else meaning for label, meaning in meanings.items()}
 
 
 def relabelled(columns: dict[str, Column], options: Options) -> dict[str, Column]:
@@ -57,7 +47,6 @@ def relabelled(columns: dict[str, Column], options: Options) -> dict[str, Column
     if not options.label_values:
         return columns
     meanings = label_meanings((cell for column in columns.values() for cell in factorize(column)[0]), options)
-    meanings = {cell: "" if meaning == UNKNOWN_LABEL else meaning for cell, meaning in meanings.items()}
     return {name: map_text(column, lambda cell: meanings.get(cell, cell)) for name, column in columns.items()}
 
 
@@ -67,23 +56,21 @@ def marks_of(columns: dict[str, Column], used: Array, options: Options) -> Array
     Only the rows `used` must have such marks.
     """
     factorized = {name: factorize(column) for name, column in columns.items()}
-    meanings = label_meanings((cell for cells, _ in factorized.values() for cell in cells), options)
+    meanings = label_meanings((cell for cells, _ in factorized.values() for cell in cells), options, UNKNOWN_MARK)
     marks = []
     for name, (cells, codes) in factorized.items():
-        meant = [_mark_of(meanings.get(cell, cell), cell in meanings) for cell in cells]
+        meant = [_mark_of(meanings.get(cell, cell)) for cell in cells]
         if invalid := [cells[code] for code in np.unique(codes[used]).tolist() if meant[code] is None]:
             raise DataError(
                 f"The column {name!r} has {some(invalid, 3)}, where 0 or 1 is expected. Say whether each means 0, 1 or "
-                f"unknown: set label_values to {_as_option(invalid[:3], UNKNOWN_LABEL)}. Or check label_column or, to "
+                f"unknown: set label_values to {as_option(invalid[:3], UNKNOWN_LABEL)}. Or check label_column or, to "
                 "learn measurements, set target to numbers."
             )
         marks.append(np.array([mark or 0 for mark in meant], np.int8)[codes])
     return np.stack(marks, axis=1)
 
 
-def _mark_of(cell: str, is_from_option: bool) -> int | None:
-    if is_from_option and cell == UNKNOWN_LABEL:
-        return -1
+def _mark_of(cell: str) -> int | None:
     return _MARKS.get(text(float(cell)) if NUMBER.fullmatch(cell) else loose_key(cell))
 
 
@@ -106,7 +93,7 @@ def columns_in_cells(column: Column) -> dict[str, Column]:
 
 
 def _are_vectors(lists: list[list[str]]) -> bool:
-    """A list of numbered labels never repeats one, and has no fractions."""
+    """Tell multi-hot vectors from lists of numbered labels, which never repeat one and have no fractions."""
     if len(set(map(len, lists))) != 1 or len(lists[0]) < 2:
         return False
     entries = {loose_key(entry) for entries in lists for entry in entries} - MISSING_WORDS - {"true", "false"}
@@ -125,30 +112,9 @@ def _unquoted(name: str) -> str:
     return legible(name[1:-1] if name[0] in "'\"" else name)
 
 
-def _as_option(cells: Iterable[str], meaning: str) -> str:
+def as_option(cells: Iterable[str], meaning: str) -> str:
+    """The `label_values` that gives these cells one meaning, quoted for a shell."""
     return shlex.quote(json.dumps(dict.fromkeys(cells, meaning), ensure_ascii=False))
-
-
-def refuse_marks_for_no_class(
-    names: Collection[str], options: Options, marks: Collection[str], for_none: bool = False
-) -> None:
-    """Ask about a name such as `?`, or a lone -1 beside classes that count from 0, unless an option vouches for it.
-
-    Args:
-        marks: The names to ask about, in lower case.
-        for_none: A mark may also mean that the row has no label, as it may among several labels.
-    """
-    keys = set(map(loose_key, names))
-    vouched = {loose_key(text(meaning)) for meaning in (options.label_values or {}).values()}
-    asked = set(marks) - vouched - ({"-", "--"} if "+" in keys else set())
-    if keys >= {"0", "1", "2"} and "-2" not in keys and "-1" not in vouched:
-        asked.add("-1")
-    if options.similar_classes != "keep" and (odd := sorted(name for name in names if loose_key(name) in asked)):
-        for_none_advice = f" If it means that no label holds, set it to {_as_option(odd, '')}." if for_none else ""
-        raise DataError(
-            f"{options.root}: the label {odd[0]!r} may be no class. If it marks an unknown one, set label_values to "
-            f"{_as_option(odd, UNKNOWN_LABEL)}.{for_none_advice} If it is a class, set similar_classes to keep."
-        )
 
 
 def split_labels(cell: str, separator: str | None = None) -> list[str]:
@@ -162,53 +128,3 @@ def split_labels(cell: str, separator: str | None = None) -> list[str]:
         cell = bracketed[1]
     parts = cell.split(separator) if separator else re.split(f"[{SEPARATORS}]", cell)
     return [legible(part) for part in parts if part.strip()]
-
-
-def respellings(uses: Counter[str], options: Options) -> dict[str, str]:
-    """Handle class names that differ only in case, spacing or the like, as the option `similar_classes` says.
-
-    `uses` counts the rows of each name. "refuse" raises `DataError`, "merge" returns a map from each name to its
-    commonest spelling, and "keep" returns an empty map.
-    """
-    if options.similar_classes == "refuse" and (similar := alike(uses, loose_key)):
-        raise DataError(
-            f"{options.root}: the classes {some(map(repr, similar), 8)} differ only in letter case, spacing or "
-            "the like. Spell each one way, or set similar_classes to merge or keep."
-        )
-    if options.similar_classes != "merge":
-        return {}
-    usual = {loose_key(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-    return {name: usual[loose_key(name)] for name in uses}
-
-
-def refuse_other_targets(uses: Counter[str], options: Options) -> None:
-    """Raise `DataError` if the class names, counted in `uses`, are plainly lists of labels or measurements."""
-    advice = "If they are classes, set similar_classes to keep."
-    numbers = [name for name in uses if NUMBER.fullmatch(name.replace(",", ".", 1))]
-    fractions = [name for name in numbers if not float(name.replace(",", ".")).is_integer()]
-    for separator, least in ((None, 2), (" ", 8)):
-        lists = {name: split_labels(name, separator) for name in uses}
-        seen = Counter(part for parts in lists.values() for part in set(parts))
-        alone = {parts[0] for parts in lists.values() if len(parts) == 1}
-        # A name such as "Paris, France" has a part that is in no other, and none that stands alone.
-        mixed = [
-            name
-            for name, parts in lists.items()
-            if len(parts) > 1 and all(seen[part] > 1 for part in parts) and alone & set(parts)
-        ]
-        several = [name for name, parts in lists.items() if len(parts) > 1]
-        mostly_lists = len(mixed) >= least and 2 * len(mixed) > len(several)
-        if mostly_lists or all(re.fullmatch(r"\[.*\]", one) for one in uses):
-            fix = "Set target to labels"
-            if separator:
-                fix += f", and label_separator to {separator!r}"
-            if len(fractions) > 20:
-                fix += ", or to numbers if they are such"
-            example = (mixed or list(uses))[0]
-            raise DataError(f"{options.root}: labels such as {example!r} look like lists. {fix}. {advice}")
-    scattered = len(numbers) > 50 and 2 * len(numbers) > uses.total()
-    if len(numbers) > 0.9 * len(uses) and (len(fractions) > 20 or scattered):
-        raise DataError(
-            f"{options.root}: the {len(uses):,} labels, such as {some(numbers, 3)}, look like measurements. Set "
-            f"target to numbers. {advice}"
-        )
