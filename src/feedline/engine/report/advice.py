@@ -72,7 +72,7 @@ class Advice:
         )
 
     def _still_improving(self) -> Step | None:
-        """The last quarter of the epochs beats all earlier ones, in validation loss and in any accuracy or IoU."""
+        """The last quarter of the epochs lowered the best validation loss by 3%, and raised any score by a point."""
         loss = self._curve("val", "loss")
         score = self._curve("val", "acc|iou")
         late = len(loss) - max(1, len(loss) // 4)
@@ -88,7 +88,7 @@ class Advice:
         )
 
     def _overfitting(self) -> Step | None:
-        """The smoothed validation loss has risen from its minimum, or ends far above the training loss."""
+        """The smoothed validation loss ends a tenth above its minimum, or at over twice the training loss."""
         loss = self._curve("val", "loss")
         train_loss = self._curve("train", "loss")
         if len(loss) < 4 or len(train_loss) != len(loss):
@@ -123,7 +123,7 @@ class Advice:
         return Step(f"{finding} Add more such rows.")
 
     def _too_few_test_rows(self) -> Step | None:
-        """The test split has few independent groups, or a wide confidence interval."""
+        """The test split has under `FEW_GROUPS` independent groups, or a wide confidence interval."""
         scores = self.metrics.get("test")
         if not scores or (scores["groups"] >= FEW_GROUPS and not self._is_wide(scores)):
             return None

@@ -51,7 +51,10 @@ def _from_marks(samples: Samples, columns: dict[str, Column], options: Options) 
 
 
 def _from_lists(samples: Samples, options: Options) -> Samples:
-    """From a list of names in each cell. `label_values` may rename one, drop it, or have it mark an unlabelled row."""
+    """From a list of names in each cell. A null among lists is a missing label, unlike an empty list.
+
+    `label_values` may rename a label, drop it, or have it mark an unlabelled row.
+    """
     column = samples["label"]
     cells, codes = factorize(column)
     lists = [split_labels(cell, options.label_separator) for cell in cells]
@@ -59,7 +62,7 @@ def _from_lists(samples: Samples, options: Options) -> Samples:
     meanings = {name: "" if meaning == "0" else meaning for name, meaning in meanings.items()}
     lists = [list(filter(None, (meanings.get(name, name) for name in names))) for names in lists]
     unknown = np.array([UNKNOWN_MARK in names for names in lists])[codes]
-    missing = np.asarray(column.is_null()) & pa.types.is_list(column.type)  # unlike an empty list
+    missing = np.asarray(column.is_null()) & pa.types.is_list(column.type)
     samples = samples.with_notes(NO_LABEL.at(missing | unknown))
     label_counts: Counter[str] = Counter()
     for names, count in zip(lists, np.bincount(codes[samples.used], minlength=len(lists)).tolist(), strict=True):

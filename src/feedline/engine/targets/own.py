@@ -36,7 +36,7 @@ class Own(Target):
     """A batch's `label` holds the rows' targets, with arrays turned into tensors.
 
     They are stacked if all rows of the dataset have the same structure and shapes, and are otherwise a list.
-    Boxes always come as a list, which is what torchvision's detectors take.
+    Points and masks are stacked if all rows have as many. Boxes always come as a list, as torchvision's detectors take.
     """
 
     stacked: bool = False
