@@ -16,7 +16,7 @@ from feedline.engine.errors import DataError, counted, some
 from feedline.engine.options import Options, listed
 from feedline.engine.readers.header import plain
 from feedline.engine.samples import Note, Reason, Samples
-from feedline.engine.samples.columns import Column, as_text, cells, factorize, loose_key
+from feedline.engine.samples.columns import Column, cells, factorize, loose_key
 from feedline.engine.samples.numbers import (
     MAX_STRAY,
     STAND_IN,
@@ -40,7 +40,7 @@ NEW_CATEGORY = Reason("a feature has a category that no training row has, so it 
 
 @dataclass(frozen=True)
 class FeatureRows:
-    """The features of N rows, from C columns. Each column sets one value of a row, so only that is kept."""
+    """The features of N rows in sparse form: each of C columns sets one value of a row, at its index in `places`."""
 
     places: Array  # [N,C]
     values: Array  # [N,C]
@@ -65,13 +65,14 @@ def fit_features(samples: Samples, train_rows: Array, options: Options) -> Stati
     parsed = read_numbers(undeclared, options.decimal, others)
     for name, column in columns.items():
         read = parsed.get(name)
-        if read is None or holds_categories(name, int(np.sum(~np.isnan(read.values))), int(read.stray.sum())):
-            fitted[name] = {"categories": fit_categories(name, factorize(column)[0])}
-            if read is not None:
-                _refuse_units(name, fitted[name]["categories"])
-        else:
+        if read and not holds_categories(name, np.isfinite(read.values).sum(), read.stray.sum()):
             fitted[name] = {"decimal": read.decimal, "thousands": read.has_thousands}
             numbers[name] = read.values
+        else:
+            categories = fit_categories(name, factorize(column)[0])
+            fitted[name] = {"categories": categories}
+            if read:
+                _refuse_units(name, categories)
     fills = find_sentinels(numbers, options.fill_values, {})
     for name, values in numbers.items():
         sentinels = options.fill_values or fills.get(name, [])
@@ -79,13 +80,7 @@ def fit_features(samples: Samples, train_rows: Array, options: Options) -> Stati
         if not len(known):
             raise DataError(f"The feature {name!r} has no value in any training row. Leave it out of feature_columns.")
         mean, std, bounds = clipped_moments(known, options.clip_spikes)
-        fitted[name] |= {
-            "mean": mean,
-            "std": std,
-            "bounds": bounds,
-            "fills": sentinels,
-            "gaps": len(known) < len(values),
-        }
+        fitted[name].update(mean=mean, std=std, bounds=bounds, fills=sentinels, gaps=len(known) < len(values))
     return {"feature_columns": fitted, "num_features": sum(map(_width, fitted.values()))}
 
 
@@ -117,17 +112,16 @@ def encode_features(
             blank = np.isnan(numbers)
             missing = np.isnan(without_sentinels(numbers, fit["fills"]))
             scaled = ((numbers - fit["mean"]) / fit["std"]).clip(*z_bounds(fit))
-            if "bounds" in fit:
-                spikes = np.flatnonzero(is_spike(numbers, fit["bounds"]) & ~samples.skipped)
-                notes.append(note_spikes(spikes, len(spikes), name))
+            spikes = np.flatnonzero(is_spike(numbers, fit["bounds"]) & ~samples.skipped)
+            notes.append(note_spikes(spikes, len(spikes), name))
             # A column with gaps in training has a second value, which is 1 where the first is missing.
             places[:, at] = start + (missing & fit["gaps"])
             values[:, at] = np.where(missing, fit["gaps"], scaled)
             faults = {NOT_A_NUMBER: read.stray, MISSING: blank & ~read.stray, STAND_IN: missing & ~blank}
             faults[UNUSUAL] = np.abs(numbers - fit["mean"]) > FAR * fit["std"]
         for reason, has_fault in faults.items():
-            rows = np.flatnonzero(has_fault & ~samples.skipped)
-            notes.append(reason.at(rows, (f"{name} is {cell!r:.40}" for cell in cells(as_text(column.take(rows))))))
+            rows = has_fault & ~samples.skipped
+            notes.append(reason.at(rows, (f"{name} is {cell!r:.40}" for cell in cells(column.filter(rows)))))
         start += _width(fit)
     return FeatureRows(places, values, start), notes
 
@@ -142,7 +136,7 @@ def describe_features(statistics: Statistics) -> list[str]:
 
 
 def feature_columns(features: Array, statistics: Statistics) -> dict[str, Array]:
-    """Part encoded features `[B,F]` into the values of each column, by name."""
+    """Split encoded features `[B,F]` into the values of each column, by name."""
     fitted = statistics["feature_columns"]
     ends = np.cumsum(list(map(_width, fitted.values())))
     return dict(zip(fitted, np.split(features, ends[:-1], axis=1), strict=True))

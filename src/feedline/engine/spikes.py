@@ -1,5 +1,6 @@
 """Winsorise numbers, so that one spike cannot inflate a standard deviation and flatten all other values."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,10 @@ def spike_bounds(values: Array) -> Array:
 
 
 def _bounds_of(ascending: Array) -> tuple[float, float]:
-    """A feature that nearly always has one value, such as rain, is judged by its other values, if it has a few."""
+    """Return one feature's bounds from its sorted values.
+
+    A feature that nearly always has one value, such as rain, is judged by its other values, if it has a few.
+    """
     low, high = _middle_range(ascending)
     if high <= low:
         others = ascending[ascending != low]
@@ -42,7 +46,8 @@ def _bounds_of(ascending: Array) -> tuple[float, float]:
 
 
 def _middle_range(ascending: Array) -> tuple[float, float]:
-    outer = -(-(len(ascending) - 1) // 100)
+    """The 1st and 99th percentile, rounded inwards."""
+    outer = math.ceil((len(ascending) - 1) / 100)
     return ascending[outer], ascending[-1 - outer]
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
-from makers import column, image_folders, images, metrics, notes, pixels, save, sides, train, write_table
+from makers import column, image_folders, images, metrics, notes, pixels, ready, save, sides, train, write_table
 
-from feedline import DataError
+from feedline import DataError, TextDataModule
 from feedline.engine.readers import cells
 from feedline.engine.readers.tables import read_table
 from feedline.engine.samples.columns import text
@@ -157,6 +157,15 @@ def test_a_sheet_is_joined_by_path_then_name_then_stem():
         "twin.png": "in t.csv, but matches several files",
         "day1/only.png": "in t.csv, but matches no file",
     }
+
+
+def test_text_files_with_a_sheet_have_one_row_each():
+    Path("letters").mkdir()
+    for n in range(20):
+        Path(f"letters/{n}.txt").write_text(f"word{n}")
+    table = write_table("t.csv", [["path", "label"], *([f"{n}.txt", n % 2] for n in range(20))])
+    module = ready(TextDataModule("letters", table=table))
+    assert (len(column(module, "id")), notes(module)) == (20, {})
 
 
 def test_a_sheet_may_add_groups_to_class_folders():

@@ -22,11 +22,12 @@ def test_dates_that_look_like_numbers_ask_and_the_answer_orders_them(form, as_sa
     assert read_times(column, "number").tolist() == [float(day.strftime(form)) for day in DAYS]
 
 
-def test_a_month_after_the_year_is_no_decimal():
-    column = column_of([f"{day.year}.{day.month}" for day in DAYS])
-    with pytest.raises(DataError, match=r"'%Y\.%m'"):
+@pytest.mark.parametrize("between", [".", ""])
+def test_a_month_after_the_year_needs_no_leading_zero(between):
+    column = column_of([f"{day.year}{between}{day.month}" for day in DAYS])
+    with pytest.raises(DataError, match=re.escape(f"'%Y{between}%m'")):
         read_times(column)
-    assert np.all(np.diff(read_times(column, "%Y.%m")) >= 0)
+    assert np.all(np.diff(read_times(column, f"%Y{between}%m")) >= 0)
 
 
 @pytest.mark.parametrize(

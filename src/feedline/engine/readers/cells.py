@@ -6,7 +6,8 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from feedline.engine.errors import DataError, cause, some
 from feedline.engine.readers.diagnosis import COCO, refuse_binary
 from feedline.engine.readers.separated import (
     FORMULA,
+    HEAD,
     MAX_BYTES,
     Fit,
     Row,
@@ -44,23 +46,25 @@ def read_rows(path: Path, encoding: str, fit: Fit, spaces: bool = False) -> Iter
         fit: Scores the first rows, to choose among separators or among a workbook's sheets.
         spaces: Whether spaces may be the separator.
     """
-    readers = {".xlsx": _read_xlsx, ".parquet": _read_parquet, ".ts": read_ts, ".json": _read_json}
-    readers |= dict.fromkeys([".jsonl", ".ndjson"], _read_json)
-    try:
-        _check_size(path, size=path.stat().st_size)
-        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        reader = readers.get(suffix)
-        if suffix not in (".xlsx", ".parquet"):
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    with _reading(path):
+        _check_size(path, path.stat().st_size)
+        if suffix == ".xlsx":
+            rows = _read_xlsx(path, fit)
+        elif suffix == ".parquet":
+            rows = _read_parquet_head(path)
+        else:
             refuse_binary(path)
-        rows = reader(path, encoding, fit) if reader else read_separated(path, encoding, fit, spaces)
+            if suffix == ".ts":
+                rows = read_ts(path, encoding)
+            elif suffix in (".json", ".jsonl", ".ndjson"):
+                rows = _read_json(path, encoding)
+            else:
+                rows = read_separated(path, encoding, fit, spaces)
         for count, row in enumerate(rows):
             if count > MAX_ROWS:
                 _check_size(path, rows=count)
             yield row
-    except DataError:
-        raise
-    except Exception as error:  # each format's library has exceptions of its own
-        raise DataError(f"{path} cannot be read as a table ({cause(error)}).") from error
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -78,6 +82,17 @@ def escaped(cell: object) -> object:
     return cell
 
 
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Turn any exception into a `DataError`, as each format's library has its own."""
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:
+        raise DataError(f"{path} cannot be read as a table ({cause(error)}).") from error
+
+
 def _check_size(path: Path, size: int = 0, rows: int = 0) -> None:
     if size > MAX_BYTES or rows > MAX_ROWS:
         raise DataError(
@@ -86,7 +101,7 @@ def _check_size(path: Path, size: int = 0, rows: int = 0) -> None:
         )
 
 
-def _read_xlsx(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+def _read_xlsx(path: Path, fit: Fit) -> Iterator[Row]:
     """Yield the rows of the sheet that `fit` scores highest. Raises if several sheets have the wanted columns."""
     import openpyxl
 
@@ -114,47 +129,54 @@ def _read_xlsx(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
         book.close()
 
 
-def _read_parquet(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
-    """Yield the column names as row 0. The rows need no parsing, so `parquet_blocks` gives them as columns."""
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
+def _read_parquet_head(path: Path) -> Iterator[Row]:
+    """Yield the column names as row 0, and the first rows. All of them are read by column, with `parquet_blocks`."""
     with pq.ParquetFile(path) as file:
         meta = file.metadata
         _check_size(path, sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups)), meta.num_rows)
         yield 0, file.schema_arrow.names
+        for batch in islice(file.iter_batches(HEAD), 1):
+            yield from enumerate(map(list, zip(*(column.to_pylist() for column in batch.columns), strict=True)), 1)
 
 
-def parquet_blocks(path: Path, places: Sequence[int]) -> Iterator[list[pa.Array]]:
+def parquet_blocks(path: Path, places: Iterable[int]) -> Iterator[list[pa.Array]]:
     """Yield blocks of the columns at these positions."""
     size = 0
-    try:
-        with pq.ParquetFile(path) as file:
-            names = [file.schema_arrow.names[place] for place in places]
-            for batch in file.iter_batches(batch_size=2048, columns=list(dict.fromkeys(names))):
-                size += batch.nbytes  # repeated values are stored once, so a file can be far larger than it says
-                _check_size(path, size)
-                yield [batch[name] for name in names]
-    except (OSError, KeyError, pa.ArrowException) as error:
-        raise DataError(f"{path} cannot be read as a table ({cause(error)}).") from error
+    with _reading(path), pq.ParquetFile(path) as file:
+        names = [file.schema_arrow.names[place] for place in places]
+        for batch in file.iter_batches(batch_size=2048, columns=list(dict.fromkeys(names))):
+            size += batch.nbytes  # repeated values are stored once, so a file can be far larger than it says
+            _check_size(path, size)
+            yield [batch[name] for name in names]
+
+
+def embedded_file_columns(path: Path) -> list[str]:
+    """Return the columns of a Parquet file that hold images or audio, as structs with a `bytes` field."""
+    with _reading(path):
+        fields = pq.read_schema(path) if is_parquet(path) else []
+    return [one.name for one in fields if pa.types.is_struct(one.type) and one.type.get_field_index("bytes") >= 0]
 
 
 def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
-    """Each record with its number: from one array, or else from each line."""
+    """Yield the numbered records of a JSON array or of JSON Lines."""
     lines = list(read_lines(path, encoding))
     whole = None
     with suppress(ValueError):
         whole = json.loads("".join(lines))
-    if isinstance(whole, dict) and {"images", "annotations"} <= whole.keys():
-        raise DataError(f"{path} {COCO}")
-    if (
-        isinstance(whole, dict)
-        and ".json" in path.suffixes
-        and any(isinstance(one, dict | list) for one in whole.values())
-    ):
-        raise DataError(
-            f"{path} is one JSON object, with the keys {some(whole)}. Save its records as an array of objects."
-        )
-    if isinstance(whole, list):
-        yield from enumerate(whole, 1)
-        return
+    match whole:
+        case list():
+            yield from enumerate(whole, 1)
+            return
+        case {"images": _, "annotations": _}:
+            raise DataError(f"{path} {COCO}")
+        case dict() if ".json" in path.suffixes and any(isinstance(one, dict | list) for one in whole.values()):
+            raise DataError(
+                f"{path} is one JSON object, with the keys {some(whole)}. Save its records as an array of objects."
+            )
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
@@ -163,7 +185,7 @@ def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
             raise DataError(f"{path}, row {number}: not a JSON object ({error}). Write one on each line.") from None
 
 
-def _read_json(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
+def _read_json(path: Path, encoding: str) -> Iterator[Row]:
     """Yield the keys of all objects as row 0, then each object's values in that order."""
     records = [(line, {} if record is None else record) for line, record in _json_records(path, encoding)]
     for line, record in records:

@@ -45,36 +45,41 @@ def list_items(
     item_labels, digests = _scan(dataset if eval_dataset is None else eval_dataset)
     if target == "own":
         return Samples(range(count), labels, groups, inline=digests)
+    names, class_names = _reconcile_labels(dataset, labels, item_labels)
+    classes = []
+    if _are_class_indices(names):
+        indices = list(map(int, names))
+        classes = class_names + [str(n) for n in range(len(class_names), max(indices, default=0) + 1)]
+        names = [classes[index] for index in indices]
+    return Samples(range(count), names, groups, inline=digests, classes=classes)
+
+
+def _reconcile_labels(dataset: Any, labels: Iterable[Any] | None, own: list[str]) -> tuple[list[str], list[str]]:
+    """Return each item's label, and the names of any class indices among them. `own` are the items' own labels."""
     declared = getattr(dataset, "targets", None) if labels is None else labels
-    names = [] if declared is None else [_label_text(label) for label in declared]
-    class_names = [str(name) for name in getattr(dataset, "classes", ())]
-
-    if item_labels and len(names) == count and names != item_labels:
-        # They agree if they partition the items alike, whatever they call the classes.
-        agree = len(set(zip(names, item_labels, strict=True))) == len(set(names)) == len(set(item_labels))
-        numbers = [{"False": "0", "True": "1"}.get(label, label) for label in item_labels]
-        if agree and _are_class_indices(numbers):  # keep the items' own numbering, as the batches will have that
-            name_of = {int(number): _class_name(name, class_names) for number, name in zip(numbers, names, strict=True)}
-            names = numbers
-            class_names = [name_of.get(n, f"unused {n}") for n in range(max(name_of) + 1)]
-        elif not agree and labels is None:  # as after a target_transform that merges classes
-            names = item_labels
-            class_names = []
-        elif not agree and len(set(item_labels)) <= len(set(names)):  # with more values, they are ids or lengths
-            raise DataError(
-                "labels puts the items in other classes than their own labels do, and a model is given their own. "
-                "Leave labels out, or have the items carry these."
-            )
-    elif labels is None and len(names) != count:
-        if count and not item_labels:
+    names = [] if declared is None else list(map(_label_text, declared))
+    class_names = list(map(str, getattr(dataset, "classes", ())))
+    if labels is None and len(names) != len(dataset):
+        if not own:
             raise DataError("The dataset's items are not (input, label) pairs or dicts with a label. Pass labels.")
-        names = item_labels
-
-    if not _are_class_indices(names):
-        return Samples(range(count), names, groups, inline=digests)
-    class_count = max(map(int, names), default=0) + 1
-    classes = class_names + [str(n) for n in range(len(class_names), class_count)]  # so that each class keeps its index
-    return Samples(range(count), [classes[int(name)] for name in names], groups, inline=digests, classes=classes)
+        return own, class_names
+    if len(names) != len(own) or names == own:
+        return names, class_names
+    # They agree if they partition the items alike, whatever they call the classes.
+    if len(set(zip(names, own, strict=True))) == len(set(names)) == len(set(own)):
+        numbers = [{"False": "0", "True": "1"}.get(label, label) for label in own]
+        if _are_class_indices(numbers):  # keep the items' own numbering, as the batches will have that
+            named = {str(index): name for index, name in enumerate(class_names)}
+            name_of = {int(number): named.get(name, name) for number, name in zip(numbers, names, strict=True)}
+            return numbers, [name_of.get(n, f"unused {n}") for n in range(max(name_of) + 1)]
+    elif labels is None:  # as after a target_transform that merges classes
+        return own, []
+    elif len(set(own)) <= len(set(names)):  # with more values, they are ids or lengths
+        raise DataError(
+            "labels puts the items in other classes than their own labels do, and a model is given their own. "
+            "Leave labels out, or have the items carry these."
+        )
+    return names, class_names
 
 
 def named_label_key(dataset: Any, collate: Callable[[list[Any]], Any]) -> int | str | None:
@@ -146,7 +151,3 @@ def _label_text(label: Any) -> str:
 
 def _are_class_indices(names: list[str]) -> bool:
     return all(name.isdecimal() and int(name) < MAX_CLASS_INDEX for name in names)
-
-
-def _class_name(name: str, class_names: list[str]) -> str:
-    return class_names[int(name)] if name.isdecimal() and int(name) < len(class_names) else name

@@ -47,7 +47,7 @@ def refuse_binary(path: Path) -> None:
 
 
 def about_unread_files(files: Iterable[str]) -> str:
-    """What a folder holds, where none of it is a sample."""
+    """Describe a folder in which no file is a sample: its kinds of file, and the advice for the most common."""
     counts = Counter(Path(file).suffix.lower() or "extensionless" for file in files)
     if not counts:
         return ""

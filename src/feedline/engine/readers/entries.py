@@ -7,8 +7,8 @@ case, extension and leading zeros may differ. An entry of `train.csv` never matc
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 
 from feedline.engine.readers.names import key, split_in
 from feedline.engine.samples.columns import tidy
@@ -22,10 +22,11 @@ class Finder:
         meanings: From a lower-case folder name to its split, as `split_names` returns.
     """
 
-    def __init__(self, files: Iterable[str], meanings: Mapping[str, int]) -> None:
-        self.files = {tidy(file): file for file in files}
-        self.meanings = meanings
-        self._indexes: dict[Callable[[str], str], _SuffixIndex] = {}
+    def __init__(self, files: list[str], meanings: Mapping[str, int]) -> None:
+        self._exact = {tidy(file): file for file in files}
+        self._index = cache(partial(_SuffixIndex, self._exact))
+        self._split_of = {folder: _split_of(folder, meanings) for folder in set(map(posixpath.dirname, files))}
+        self._splits = set(self._split_of.values()) - {None}
 
     def find(self, entry: str, split: int | None = None) -> list[str]:
         """Return the files that an entry could mean: none, one, or several if it is ambiguous.
@@ -33,73 +34,57 @@ class Finder:
         If `split` has folders of its own, a loose match must lie in those or, failing that, in no split's folder.
         """
         entry = posixpath.normpath(tidy(entry))
-        if entry in self.files:
-            return [self.files[entry]]
+        if entry in self._exact:
+            return [self._exact[entry]]
         for normalise in (str, key, _without_zeros):  # from strict to loose
-            if normalise not in self._indexes:
-                self._indexes[normalise] = _SuffixIndex(self.files, normalise)
-            found = self._indexes[normalise].match(normalise(entry))
-            if split in self._splits_present:
-                split_of = {path: self._split_of_folder[posixpath.dirname(path)] for path in found}
+            found = self._index(normalise).match(normalise(entry))
+            if split in self._splits:
+                split_of = {file: self._split_of[posixpath.dirname(file)] for file in found}
                 wanted = split if split in split_of.values() else None
-                found = [path for path in found if split_of[path] == wanted]
+                found = [file for file in found if split_of[file] == wanted]
             if found:
-                return [self.files[path] for path in found]
+                return found
         return []
 
-    def by_number(self, entry: str) -> list[str]:
-        """Return the files whose name has this whole number, and no other."""
-        return self._by_number.get(_without_zeros(entry), [])
 
-    @cached_property
-    def _by_number(self) -> dict[str, list[str]]:
-        files = defaultdict(list)
-        for path, file in self.files.items():
-            if len(numbers := re.findall(r"\d+", _stem(posixpath.basename(path)))) == 1:
-                files[_without_zeros(numbers[0])].append(file)
-        return files
-
-    @cached_property
-    def _split_of_folder(self) -> dict[str, int | None]:
-        """The split that each folder's path names, if any."""
-        splits = {}
-        for folder in set(map(posixpath.dirname, self.files)):
-            named = (split_in(name, self.meanings) for name in folder.split("/"))
-            splits[folder] = next((split for split in named if split is not None), None)
-        return splits
-
-    @cached_property
-    def _splits_present(self) -> set[int]:
-        return {split for split in self._split_of_folder.values() if split is not None}
+def files_by_number(entries: list[str], files: list[str]) -> list[list[str]]:
+    """For each entry, return the files whose name has it as its only number."""
+    numbered = defaultdict(list)
+    for file in files:
+        if number := re.fullmatch(r"\D*(\d+)\D*", _stem(posixpath.basename(file))):
+            numbered[_without_zeros(number[1])].append(file)
+    return [numbered[_without_zeros(entry)] for entry in entries]
 
 
 class _SuffixIndex:
-    """Paths indexed by every suffix of whole components, after `normalise`, with and without the extension."""
+    """Files indexed by every suffix of whole components of their normalised paths, with and without the extension."""
 
-    def __init__(self, paths: Iterable[str], normalise: Callable[[str], str]) -> None:
-        self.whole: dict[str, list[str]] = defaultdict(list)
-        self.named: dict[str, list[str]] = defaultdict(list)
-        self.stemmed: dict[str, list[str]] = defaultdict(list)
-        self.folders: set[str] = set()
-        for path in paths:
+    def __init__(self, files: dict[str, str], normalise: Callable[[str], str]) -> None:
+        self.whole, self.named, self.stemmed = (defaultdict[str, list[str]](list) for _ in range(3))
+        self.folders = set()
+        for path, file in files.items():
             normalised = normalise(path)
-            self.whole[normalised].append(path)
+            self.whole[normalised].append(file)
             self.folders.update(normalised.split("/")[:-1])
             for suffix in _suffixes(normalised):
-                self.named[suffix].append(path)
-                self.stemmed[_stem(suffix)].append(path)
+                self.named[suffix].append(file)
+                self.stemmed[_stem(suffix)].append(file)
 
     def match(self, entry: str) -> list[str]:
-        """Return the paths that match the longest possible suffix of a normalised entry."""
+        """Return the files that match the longest possible suffix of a normalised entry."""
         for suffix in _suffixes(entry):
-            for index in (self.whole, self.named, self.stemmed):
-                if found := index.get(suffix):
-                    return found
-            if found := self.stemmed.get(_stem(suffix)):
+            found = self.whole.get(suffix) or self.named.get(suffix) or self.stemmed.get(suffix)
+            if found := found or self.stemmed.get(_stem(suffix)):
                 return found
-            if "/" in suffix and suffix.partition("/")[0] in self.folders:
+            if suffix.partition("/")[0] in self.folders:
                 break  # its folder exists and lacks it, so a file of that name elsewhere is a different file
         return []
+
+
+def _split_of(folder: str, meanings: Mapping[str, int]) -> int | None:
+    """The split that the outermost part of a folder's path names, if any."""
+    named = (split_in(name, meanings) for name in folder.split("/"))
+    return next((split for split in named if split is not None), None)
 
 
 def _suffixes(path: str) -> list[str]:

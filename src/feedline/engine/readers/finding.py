@@ -22,7 +22,7 @@ def tables_among(files: Iterable[str], numbered: bool, json: bool = False) -> li
 
 def split_tables(tables: list[str], meanings: Mapping[str, int]) -> Tables:
     """Find the top-level tables that are named exactly after a split, such as train.csv and test.csv."""
-    top = {table: key(_base_name(table)) for table in tables if "/" not in table}
+    top = {table: key(base_name(table)) for table in tables if "/" not in table}
     return _sorted_by_split({table: meanings[name] for table, name in top.items() if name in meanings})
 
 
@@ -30,7 +30,7 @@ def sheets(tables: list[str], meanings: Mapping[str, int]) -> Tables:
     """Find the label sheets that describe the files beside them, such as metadata.csv."""
     found = [table for table in tables if _SHEET.fullmatch(posixpath.basename(table).lower())]
     splits = _splits_by_folder(found, meanings)
-    given = TRAIN in splits.values() and len(set(splits.values())) > 1
+    given = set(splits.values()) > {TRAIN}
     return {table: SPLITS[splits[table]] if given and table in splits else "" for table in found}
 
 
@@ -39,8 +39,8 @@ def other_split_tables(tables: list[str], meanings: Mapping[str, int]) -> Tables
     by_folder: dict[str, dict[str, int]] = {}
     for folder in set(map(posixpath.dirname, tables)):
         beside = [table for table in tables if posixpath.dirname(table) == folder]
-        named = name_splits(set(map(_base_name, beside)), meanings)
-        by_folder[folder] = {table: named[_base_name(table)] for table in beside if _base_name(table) in named}
+        named = name_splits(set(map(base_name, beside)), meanings)
+        by_folder[folder] = {table: named[base_name(table)] for table in beside if base_name(table) in named}
     with_train = [splits for splits in by_folder.values() if TRAIN in splits.values()]
     in_split_folders = _splits_by_folder(tables, meanings)
     return _sorted_by_split(by_folder.get("") or in_split_folders or (with_train[0] if len(with_train) == 1 else {}))
@@ -53,7 +53,8 @@ def _splits_by_folder(tables: list[str], meanings: Mapping[str, int]) -> dict[st
     return {table: found[0] for table, found in splits.items() if found}
 
 
-def _base_name(table: str) -> str:
+def base_name(table: str) -> str:
+    """A table's name without folder, extension and shard number: `data/train-00000-of-00002.parquet` gives `train`."""
     return _SHARD_SUFFIX.sub("", posixpath.splitext(posixpath.basename(table).removesuffix(".gz"))[0])
 
 

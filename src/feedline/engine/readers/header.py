@@ -1,11 +1,13 @@
 """Find a table's header row by its column names, and the index of each wanted column."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import multimode
 
 from feedline.engine.errors import DataError, counted, some
+from feedline.engine.options import listed
 from feedline.engine.readers.separated import Row
 from feedline.engine.samples.columns import text, tidy
 
@@ -70,30 +72,30 @@ def locate(path: Path, head: list[Row], wanted: Wanted, required: Collection[str
     """
     if not head:
         raise DataError(f"{path} is empty.")
-    if _column_indices(wanted):
-        return _headerless(path, head, wanted, required)
-    at = 0
-    if head[0][0] != 0:  # Parquet and JSON Lines give their names as row 0, so need no search
-        at = max(range(len(head)), key=lambda index: matches(head[index][1], wanted, required))
-        if not matches(head[at][1], wanted, required):  # then the first of the fullest rows is the likely header
-            width = usual_width(head)
-            at = max(range(len(head)), key=lambda index: min(width, sum(map(bool, map(text, head[index][1])))))
-    line = head[at][0]
-    header = list(map(text, head[at][1]))
-    places = _find_columns(header, wanted)
+    if numbers := _column_indices(wanted):
+        return _headerless(path, head, numbers, required)
+    width = usual_width(head)
+
+    def score(at: int) -> float:
+        """If no row has a wanted name, the first of the fullest rows is the likely header."""
+        _, row = head[at]
+        return matches(row, wanted, required) or min(sum(map(bool, map(text, row))) - width, 0)
+
+    at = max(range(len(head)), key=score) if head[0][0] else 0  # Parquet and JSON give their names as row 0
+    line, row = head[at]
+    header = list(map(text, row))
     names = list(map(plain, header))
+    places = _find_columns(header, wanted)
     if any(name and place not in places.values() for place, name in enumerate(names)):
-        required = [*required, *(role for role in expected if role not in required)]
+        required = dict.fromkeys([*required, *expected])
     if missing := [role for role in required if role not in places]:
-        sought = " or ".join(repr(_candidate_names(wanted[role])[0]) for role in missing)
+        sought = " or ".join(repr(listed(wanted[role])[0]) for role in missing)
         present = some((repr(cell.strip()[:40]) for cell in header), 20)
-        options = " and ".join(_option_names(missing))
-        hint = ""
-        if "label" in missing and len(names) > 2:
-            hint = " With a column for each class, set label_column to a list of them."
+        one_hot = "label" in missing and len(names) > 2
+        hint = " With a column for each class, set label_column to a list of them." if one_hot else ""
         raise NoColumn(
-            f"{path} has no column named {sought}. Its columns are {present}. Set {options} to the right name or, if "
-            f"the table has no header, to a number from 0.{hint}"
+            f"{path} has no column named {sought}. Its columns are {present}. Set {_options(missing)} to the right "
+            f"name or, if the table has no header, to a number from 0.{hint}"
         )
     for name in (names[place] for place in places.values()):
         if names.count(name) > 1:
@@ -103,28 +105,24 @@ def locate(path: Path, head: list[Row], wanted: Wanted, required: Collection[str
     return Header(line, header, len(header), places)
 
 
-def _headerless(path: Path, head: list[Row], wanted: Wanted, required: Collection[str]) -> Header:
+def _headerless(path: Path, head: list[Row], numbers: dict[str, int], required: Collection[str]) -> Header:
     """Build the `Header` of a table whose columns are given by index. Raises if it seems to have a header row."""
-    numbers = _column_indices(wanted)
     width = usual_width(head)
-    unnumbered = _option_names([role for role in required if role not in numbers])
-    if unnumbered:
-        raise DataError(f"{path}: a column number means there is no header, so number {some(unnumbered)} too.")
-    beyond = [f"{_option_names([role])[0]} {number}" for role, number in numbers.items() if not 0 <= number < width]
-    if beyond:
-        raise NoColumn(f"{path} has {counted(width, 'column')}, numbered from 0, so change {some(beyond)}.")
+    if unnumbered := _options(role for role in required if role not in numbers):
+        raise DataError(f"{path}: a column number means there is no header, so number {unnumbered} too.")
+    if beyond := some(f"{_options([role])} {number}" for role, number in numbers.items() if number not in range(width)):
+        raise NoColumn(f"{path} has {counted(width, 'column')}, numbered from 0, so change {beyond}.")
     rows = [list(map(text, row)) for _, row in head if len(row) == width]
-    may_have_header = head[0][0] != 0  # Parquet and JSON Lines give their names as row 0
     has_both = {"input", "label"} <= numbers.keys()
-    if may_have_header and has_both and _is_header(rows, numbers["input"], numbers["label"]):
-        options = " and ".join(f"{_option_names([role])[0]} to {rows[0][at]!r}" for role, at in numbers.items())
+    if head[0][0] and has_both and _is_header(rows, numbers["input"], numbers["label"]):
+        options = " and ".join(f"{_options([role])} to {rows[0][at]!r}" for role, at in numbers.items())
         raise DataError(f"{path} starts with a header, but a column number means that there is none. Set {options}.")
     return Header(0, [], width, numbers)
 
 
 def _is_header(rows: list[list[str]], input: int, label: int) -> bool:
     """Guess whether the first row is a header: its label occurs in no other row, and its cells look like names."""
-    first, others = rows[0], rows[1:]
+    first, *others = rows
     if len(others) < 4 or not first[label].strip() or first[label] in [row[label] for row in others]:
         return False
     if _USUAL_NAME.fullmatch(plain(first[input])) and _USUAL_NAME.fullmatch(plain(first[label])):
@@ -144,13 +142,10 @@ def _refuse_rows_above(path: Path, above: list[Row], below: list[Row], label: in
         raise DataError(f"{path}, row {lost[0]}: rows of data stand above the header. Move the header to the top.")
 
 
-def _candidate_names(column: int | str | tuple[str, ...]) -> tuple[str, ...]:
-    return column if isinstance(column, tuple) else (str(column),)
-
-
-def _option_names(roles: list[str]) -> list[str]:
+def _options(roles: Iterable[str]) -> str:
+    """Name the options that choose the columns of these roles."""
     stems = dict.fromkeys(role.partition(":")[0] for role in roles)
-    return ["feature_columns" if stem == "feature" else f"{stem}_column" for stem in stems]
+    return " and ".join("feature_columns" if stem == "feature" else f"{stem}_column" for stem in stems)
 
 
 def _column_indices(wanted: Wanted) -> dict[str, int]:
@@ -159,17 +154,13 @@ def _column_indices(wanted: Wanted) -> dict[str, int]:
 
 def usual_width(head: list[Row]) -> int:
     """Return the most common number of cells in a row, or the largest on a tie."""
-    widths = [len(row) for _, row in head]
-    return max(sorted(set(widths), reverse=True), key=widths.count, default=0)
+    return max(multimode(len(row) for _, row in head), default=0)
 
 
 def _find_columns(row: Sequence[object], wanted: Wanted) -> dict[str, int]:
     """Treat a row as the header, and return the column index of each role that it names."""
-    names = [plain(cell) if isinstance(cell, str | int | float) else "" for cell in row]
-    found = {
-        role: [name for name in map(plain, _candidate_names(column)) if name in names]
-        for role, column in wanted.items()
-    }
+    names = list(map(plain, row))
+    found = {role: [name for name in map(plain, listed(column)) if name in names] for role, column in wanted.items()}
     return {role: names.index(choices[0]) for role, choices in found.items() if choices}
 
 

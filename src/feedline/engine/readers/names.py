@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
+from feedline.engine.options import listed
 from feedline.engine.samples import SPLITS, TEST, TRAIN, VAL
 from feedline.engine.samples.columns import text, tidy
 
@@ -13,13 +15,13 @@ SPLIT_NAMES = {
     **dict.fromkeys(["test", "testing"], TEST),
 }
 _FILLERS = r"sets?|data|dataset|split|images?|imgs?|labels?|list|audio|files"  # as in test_set or TrainImages
-_FOLD = re.compile(r"(fold|split|cv)[ _-]?\d+", re.IGNORECASE)
+_FOLD = re.compile(r"\s*(fold|split|cv)[ _-]?\d+\s*", re.IGNORECASE)
 
 
-def split_names(own: Mapping[str, object] | None) -> dict[str, int]:
+def split_names(own: Mapping[str, Any] | None) -> dict[str, int]:
     """Map each lower-case name to its split index: `SPLIT_NAMES` plus `own`, the user's `split_folders` option."""
-    listed = {split: names if isinstance(names, list | tuple) else [names] for split, names in (own or {}).items()}
-    return SPLIT_NAMES | {key(text(name)): SPLITS.index(split) for split, names in listed.items() for name in names}
+    own = own or {}
+    return SPLIT_NAMES | {key(text(name)): SPLITS.index(split) for split in own for name in listed(own[split])}
 
 
 def key(name: str) -> str:
@@ -40,7 +42,7 @@ def split_in(name: str, meanings: Mapping[str, int]) -> int | None:
     return meanings.get(key(name), splits.pop() if len(splits) == 1 else None)
 
 
-def name_splits(names: Iterable[str], meanings: Mapping[str, int]) -> dict[str, int]:
+def name_splits(names: Collection[str], meanings: Mapping[str, int]) -> dict[str, int]:
     """Decide which of some sibling folders or files are splits.
 
     Exact names come first. For a split that has none, a longer name counts: `test_set`, or `mnist_test` beside
@@ -53,7 +55,6 @@ def name_splits(names: Iterable[str], meanings: Mapping[str, int]) -> dict[str, 
     Returns:
         The split index of each name that has one.
     """
-    names = list(names)
     exact = {name: meanings[key(name)] for name in names if key(name) in meanings}
     # Group the longer names by their other words, such as ("mnist",).
     by_other_words: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
@@ -65,17 +66,14 @@ def name_splits(names: Iterable[str], meanings: Mapping[str, int]) -> dict[str, 
             ]
             by_other_words[tuple(other_words)][name] = split
     longer = by_other_words.pop((), {})
-    complete = [group for group in by_other_words.values() if TRAIN in group.values() and len(set(group.values())) > 1]
+    complete = [group for group in by_other_words.values() if set(group.values()) > {TRAIN}]
     longer = complete[0] if len(complete) == 1 and not longer else longer
     splits = list(longer.values())
     return exact | {name: split for name, split in longer.items() if splits.count(split) == 1}
 
 
-def are_parts(names: Iterable[str]) -> bool:
+def are_parts(names: list[str]) -> bool:
     """Whether these would-be class names are mostly the names of splits or folds."""
-    names = list(names)
-    splits = [split_in(name, SPLIT_NAMES) for name in names]
-    folds = [name for name in names if _FOLD.fullmatch(name.strip())]
-    parts = len(folds) + len(splits) - splits.count(None)
-    train_and_another = TRAIN in splits and len(set(splits) - {None}) > 1
-    return (len(folds) > 1 or train_and_another) and 2 * parts > len(names)
+    splits = [split for name in names if (split := split_in(name, SPLIT_NAMES)) is not None]
+    folds = list(filter(_FOLD.fullmatch, names))
+    return (len(folds) > 1 or set(splits) > {TRAIN}) and 2 * (len(folds) + len(splits)) > len(names)

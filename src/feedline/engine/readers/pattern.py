@@ -2,12 +2,11 @@
 
 import re
 
-import pyarrow as pa
-
 from feedline.engine.errors import DataError, some
 from feedline.engine.options import Options
-from feedline.engine.readers.join import settle, skipping, with_columns
-from feedline.engine.samples.columns import cells, is_blank, strings, tidy
+from feedline.engine.readers.conflicts import merge_from_paths
+from feedline.engine.readers.rows import Rows
+from feedline.engine.samples.columns import strings, tidy
 
 ROLES = ("label", "group", "time", "split")
 
@@ -32,25 +31,23 @@ def pattern_roles(options: Options) -> list[str]:
     return [role for role in roles if role in ROLES]
 
 
-def apply_pattern(rows: pa.Table, options: Options) -> pa.Table:
+def apply_pattern(rows: Rows, options: Options) -> None:
     """Add a column for each role that the pattern captures, and skip the rows whose path does not match.
 
     A label or split is checked against the table's. A group or time does not replace one from `options.table`.
     """
-    pattern = options.pattern or ""
-    roles = pattern_roles(options)
+    pattern = options.pattern
     if not pattern:
-        return rows
-    paths = cells(rows["file" if "file" in rows.column_names else "id"])
-    search = re.compile(tidy(pattern)).search
-    matches = [search(tidy(path)) for path in paths]
+        return
+    roles = pattern_roles(options)
+    regex = re.compile(tidy(pattern))
+    matches = [regex.search(tidy(path)) for path in rows.paths]
     if not any(matches):
-        raise DataError(f"The pattern {pattern!r} matches no path. The paths are like {some(paths, 3)}.")
-    rows = skipping(rows, ["" if match else "does not match the pattern" for match in matches])
+        raise DataError(f"The pattern {pattern!r} matches no path. The paths are like {some(rows.paths, 3)}.")
+    rows.skip("" if match else "does not match the pattern" for match in matches)
     for role in roles:
-        values = [(match[role] or "") if match else "" for match in matches]
+        values = [(match and match[role]) or "" for match in matches]
         if role in ("label", "split"):
-            rows = settle(rows, role, values, "pattern", options)
-        elif not options.table or role not in rows.column_names or is_blank(rows[role]).all():
-            rows = with_columns(rows, **{role: strings(values)})
-    return rows
+            merge_from_paths(rows, role, values, "pattern", options)
+        elif not (options.table and any(rows.texts(role))):
+            rows[role] = strings(values)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from feedline.engine.errors import DataError
@@ -15,7 +16,7 @@ from feedline.engine.samples.columns import text
 MAX_BYTES = 1 << 30
 HEAD = 100  # the header is among this many rows
 FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")  # the start of a cell that a spreadsheet may run as a formula
-_LINE_BREAK = re.compile(r"\r\n?|\n")
+_TERMINATED = re.compile(r"([^;,\t ]*[,\t ]){2}[^;]*\d,?;\s*")  # three or more cells, a number last, and a semicolon
 _QUOTING_ADVICE = 'Put such a cell in quotes, and write each " inside it twice.'
 
 # A line number as an editor shows it, and the cells: text, unless the format has types. A row with no cells is a
@@ -62,11 +63,11 @@ def read_separated(path: Path, encoding: str, fit: Fit, spaces: bool) -> Iterato
     With `spaces`, runs of spaces are a candidate too.
     """
     csv.field_size_limit(1 << 30)
-    stated = re.match(r'"?sep=(.)"?[,;\t]*[\r\n]', next(read_lines(path, encoding), ""), re.IGNORECASE)
+    stated = re.match(r'(?i)"?sep=(.)"?[,;\t]*[\r\n]', next(read_lines(path, encoding), ""))
 
     # Some loggers end each record with a semicolon, and now and then lose the line break after it.
     first_lines = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD))
-    terminated = spaces and 2 * sum(map(_ends_in_semicolon, first_lines)) > len(first_lines)
+    terminated = spaces and 2 * len(list(filter(_TERMINATED.fullmatch, first_lines))) > len(first_lines)
 
     def parse(separator: str, quotes: bool = True, strict: bool = True) -> Iterator[Row]:
         lines: Iterator[tuple[int, str]] = islice(enumerate(read_lines(path, encoding), 1), 1 if stated else 0, None)
@@ -86,13 +87,6 @@ def read_separated(path: Path, encoding: str, fit: Fit, spaces: bool) -> Iterato
     if separator != "\t":
         return rows
     return parse("\t", quotes=not _quotes_are_text(rows, parse("\t", quotes=False)))
-
-
-def _ends_in_semicolon(line: str) -> bool:
-    """Whether a line of three or more cells has its only semicolon at its end, after a number."""
-    record, semicolon, rest = line.partition(";")
-    has_cells = sum(map(record.count, ",\t ")) > 1
-    return bool(semicolon and not rest.strip() and has_cells and record.removesuffix(",")[-1:].isdigit())
 
 
 def _parse(path: Path, lines: Iterator[tuple[int, str]], separator: str, quotes: bool, strict: bool) -> Iterator[Row]:
@@ -138,19 +132,24 @@ def _check_stray_quotes(path: Path, rows: Iterator[Row], head: list[Row], separa
 
     The sign of that is a multi-line cell whose lines start or end as the rows in `head` do.
     """
-    first_shapes, last_shapes = (
-        {_cell_shape(cells[end]) for _, cells in head if len(cells) > 1} - {""} for end in (0, -1)
-    )
+    usual = {(end, _cell_shape(cells[end])) for _, cells in head if len(cells) > 1 for end in (0, -1)}
+
+    def evidence(line: str, end: int) -> int:
+        """Score how far a line's first (`end` 0) or last (-1) cell is like a row's: 3 for a word, 1 for a number."""
+        shape = _cell_shape(line.split(separator)[end])
+        if not shape or separator not in line or (end, shape) not in usual:
+            return 0
+        return 3 if any(map(str.isalpha, shape)) else 1
+
     for number, cells in rows:
         for at, cell in enumerate(cells):
             if separator in cell and ("\n" in cell or "\r" in cell):
-                lines = [line.split(separator) for line in _LINE_BREAK.split(cell)]
-                evidence = []
-                for before, after in pairwise(lines):
-                    starts_row = _row_evidence(after, 0, first_shapes) if at > 0 else 0
-                    ends_row = _row_evidence(before, -1, last_shapes) if at < len(cells) - 1 else 0
-                    evidence.append(starts_row or ends_row)
-                if sum(evidence) >= 3 and 2 * evidence.count(0) < len(evidence):
+                lines = re.split(r"\r\n?|\n", cell)
+                scores = [
+                    (at > 0 and evidence(after, 0)) or (at < len(cells) - 1 and evidence(before, -1))
+                    for before, after in pairwise(lines)
+                ]
+                if sum(scores) >= 3 and 2 * scores.count(0) < len(scores):
                     raise DataError(
                         f"{path}, row {number}: a stray quote makes one cell of {len(lines)} rows. {_QUOTING_ADVICE}"
                     )
@@ -160,13 +159,6 @@ def _check_stray_quotes(path: Path, rows: Iterator[Row], head: list[Row], separa
 def _cell_shape(cell: str) -> str:
     """Replace each run of digits by 0, so that all ids of one form compare equal."""
     return re.sub(r"\d+", "0", cell.strip().strip('"'))
-
-
-def _row_evidence(cells: list[str], end: int, usual_shapes: set[str]) -> int:
-    """Score how much a line's first (`end` 0) or last (-1) cell looks like a row's: 3 for a word, 1 for a number."""
-    if len(cells) < 2 or _cell_shape(cells[end]) not in usual_shapes:
-        return 0
-    return 3 if any(map(str.isalpha, cells[end])) else 1
 
 
 def _quotes_are_text(quoted: Iterator[Row], plain: Iterator[Row]) -> bool:
@@ -179,7 +171,7 @@ def _quotes_are_text(quoted: Iterator[Row], plain: Iterator[Row]) -> bool:
         quoted_widths = [len(cells) for _, cells in quoted if cells]
     except DataError:
         return True
-    width = max(set(quoted_widths), key=quoted_widths.count, default=1)
+    width = mode(quoted_widths or [1])
     # A cell that rightly spans lines leaves short lines when its quotes are ignored. Swallowed rows are whole ones.
     whole_gained = plain_widths.count(width) - quoted_widths.count(width)
     lines_gained = len(plain_widths) - len(quoted_widths)

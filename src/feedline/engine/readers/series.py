@@ -7,19 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError
-from feedline.engine.readers.separated import Fit, Row, read_lines
-from feedline.engine.samples.columns import Column, end_to_end, repeated
+from feedline.engine.readers.separated import Row, read_lines
+from feedline.engine.samples.columns import Column, embedded_files, end_to_end
 from feedline.engine.samples.numbers import MAX_STRAY, as_exact_text, read_numbers
 
 MIN_STEPS = 3
 
 
-def read_ts(path: Path, encoding: str, fit: Fit) -> Iterator[Row]:
-    """Yield a .ts file as a table of `path` and `label`. On a line, colons part the channels, and the label is last."""
+def read_ts(path: Path, encoding: str) -> Iterator[Row]:
+    """Yield a .ts file as a table of `path` and `label`. Colons separate the channels, and the label is last."""
     yield 0, ["path", "label"]
     tags: dict[str, str] = {}
     for number, line in enumerate(map(str.strip, read_lines(path, encoding)), 1):
@@ -60,8 +59,7 @@ def embedded_series(steps: list[Column], decimal: str | None, path: Path) -> Col
         example = cells[int(parsed.stray.argmax())].as_py()
         raise DataError(f"{path} has no column of paths, and is no table of series: {example!r:.40} is no number.")
     values = np.where(parsed.stray, np.inf, parsed.values).reshape(len(steps), -1)  # which is never taken for padding
-    contents = pa.array(map(_npy, values.T), pa.binary())
-    return pa.StructArray.from_arrays([contents, repeated("", len(contents))], ["bytes", "path"])
+    return embedded_files(map(_npy, values.T))
 
 
 def _npy(steps: Array) -> bytes:

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import takewhile
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -46,24 +46,23 @@ _ZONE_HOURS = {
 }
 _ADVICE = "Set time_format, such as '%d/%m/%Y' or '%m/%d/%Y', or write the dates as 2024-01-31."
 
-_YEAR, _SHORT_YEAR = r"(?P<Y>(19|20)\d\d)", r"(?P<y>\d\d)"
-_MONTH, _DAY = r"(?P<m>0[1-9]|1[0-2])", r"(?P<d>0[1-9]|[12]\d|3[01])"
-_ANY_MONTH, _ANY_DAY = _MONTH.replace("0[1-9]", "0?[1-9]"), _DAY.replace("0[1-9]", "0?[1-9]")
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_ANY_MONTH, _ANY_DAY = "(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"
 # Date formats whose values also parse as numbers, each with a regex that recognises it.
 _NUMERIC_DATE_FORMATS = {
     "%d%m%Y": _ANY_DAY + _MONTH + _YEAR,
     "%m%d%Y": _ANY_MONTH + _DAY + _YEAR,
-    "%d%m%y": _ANY_DAY + _MONTH + _SHORT_YEAR,
-    "%m%d%y": _ANY_MONTH + _DAY + _SHORT_YEAR,
+    "%d%m%y": _ANY_DAY + _MONTH + r"\d\d",
+    "%m%d%y": _ANY_MONTH + _DAY + r"\d\d",
     "%d%m%Y%H%M": _ANY_DAY + _MONTH + _YEAR + r"[0-2]\d[0-5]\d",
     "%d%m%Y%H%M%S": _ANY_DAY + _MONTH + _YEAR + r"[0-2]\d([0-5]\d){2}",
     "%m%Y": _ANY_MONTH + _YEAR,
-    "%m%y": _MONTH + _SHORT_YEAR,
+    "%m%y": _MONTH + r"\d\d",
     "%Y%m": _YEAR + _ANY_MONTH,
-    "%m.%Y": _ANY_MONTH + r"\.(?P<Y>19\d\d?|20\d\d?)",
-    "%m.%y": _ANY_MONTH + r"\." + _SHORT_YEAR,
+    "%m.%Y": _ANY_MONTH + r"\.(19|20)\d\d?",
+    "%m.%y": _ANY_MONTH + r"\.\d\d",
     "%Y.%m": _YEAR + r"\." + _ANY_MONTH,
-    "%y.%m": _SHORT_YEAR + r"\." + _ANY_MONTH,
+    "%y.%m": r"\d\d\." + _ANY_MONTH,
     "%d.%m": _ANY_DAY + r"\." + _MONTH,
 }
 
@@ -81,46 +80,57 @@ def read_times(
     Returns:
         Floats `[N]`: numbers as they are, dates as seconds since 1970, and NaN for an empty cell.
     """
-    if time_format in (None, "number"):
-        parsed = _parse_with_arrow(column, time_format)
-        if parsed is not None:
-            return parsed
+    written = pc.if_else(is_blank(column), None, as_text(column))
+    is_number = pc.match_substring_regex(written, f"^{NUMBER.pattern}$")
+    non_numbers = written.filter(pc.invert(is_number))
+
+    def error(value: str, fault: str) -> DataError:
+        return DataError(f"{place(cells(written).index(value) + 1)}: the time {value!r} {fault}")
+
+    if time_format == "number" and len(non_numbers):
+        raise error(str(non_numbers[0]), "is not a number. Leave time_format out.")
+    if time_format in (None, "number") and not len(non_numbers):
+        if not time_format:
+            _refuse_numeric_dates(written.drop_null())
+        return np.asarray(pc.utf8_ltrim(written, "+").cast(pa.float64()))
+    if not time_format:
+        with suppress(pa.ArrowException):
+            return _parse_iso_dates(written, str(non_numbers[0]))
     values, codes = factorize(column)  # so that each distinct value is parsed once
-    empty = [np.nan] if values[:1] == [""] else []
-    values = values[len(empty) :]
-    non_numbers = [value for value in values if not NUMBER.fullmatch(value)]
+    seconds = _parse_dates(values, time_format or "")
+    for value in filter(None, compress(values, np.isnan(seconds))):
+        if not time_format and NUMBER.fullmatch(value) and 2 * len(non_numbers) <= len(column):
+            raise error(str(non_numbers[0]), "is not a number, as the others are.")
+        raise error(value, f"is not a date that can be read. {_ADVICE}")
+    return np.asarray(seconds[codes])
 
-    def about(value: str) -> str:
-        row = int(np.argmax(codes == len(empty) + values.index(value)))
-        return f"{place(row + 1)}: the time {value!r}"
 
-    if time_format == "number" and non_numbers:
-        raise DataError(f"The time {non_numbers[0]!r} is not a number. Leave time_format out.")
-    if time_format in (None, "number") and not non_numbers:
-        if time_format is None:
-            _refuse_numeric_dates(values)
-        return np.asarray(np.array([*empty, *map(float, values)])[codes])
-    if time_format and re.fullmatch("(%[dmyYHMS])+", time_format):  # a spreadsheet drops the leading zero
+def _parse_iso_dates(written: Column, example: str) -> Array:
+    """A fast path with no Python object per row. Arrow raises unless all are ISO dates, all with a zone or none."""
+    timestamp = pa.timestamp("us", "UTC" if re.search(r":.*[Z+-]", example) else None)
+    pa.scalar(example).cast(timestamp)  # to fail early
+    return np.asarray(np.divide(written.cast(timestamp).cast(pa.int64()), 1e6))
+
+
+def _parse_dates(values: list[str], time_format: str) -> Array:
+    """Return seconds since 1970, or NaN for a value that is no date. With no format, a date must have a year."""
+    import pandas as pd
+
+    if re.fullmatch("%[dmy](%[dmyYHMS])*", time_format):  # a spreadsheet drops the leading zero
         values = [value.zfill(len(time_format) + 2 * time_format.count("%Y")) for value in values]
     elif time_format == "%m.%Y":  # and the trailing one
         values = [value.ljust(value.find(".") + 5, "0") for value in values]
-
-    import pandas as pd
-
-    written, shifts = _without_zones_and_hour_24(values, time_format or "")
+    values, shifts = _without_zones_and_hour_24(values, time_format)
+    if not time_format:
+        values = _to_iso_order(
+            [value if _HAS_YEAR.search(value) or _YEAR_LAST.match(value) else "" for value in values]
+        )
     try:
         with warnings.catch_warnings(action="ignore"):
-            written = written if time_format else _to_iso_order(written)
-            dates = pd.to_datetime(pd.Series(written), format=time_format or "mixed", utc=True, errors="coerce")
+            dates = pd.to_datetime(values, format=time_format or "mixed", utc=True, errors="coerce")
     except ValueError as error:
         raise DataError(f"The times cannot be read: {error}. {_ADVICE}") from None
-    for value, unparsed in zip(values, dates.isna(), strict=True):
-        if unparsed or not (time_format or _HAS_YEAR.search(value) or _YEAR_LAST.match(value)):
-            if not time_format and NUMBER.fullmatch(value) and 2 * len(non_numbers) <= len(values) + 1:
-                raise DataError(f"{about(non_numbers[0])} is not a number, as the others are.")
-            raise DataError(f"{about(value)} is not a date that can be read. {_ADVICE}")
-    seconds = dates.dt.as_unit("us").astype(np.int64) / 1e6 + shifts
-    return np.asarray(np.concatenate([empty, seconds])[codes])
+    return np.where(dates.isna(), np.nan, dates.as_unit("us").astype(np.int64) / 1e6 + shifts)
 
 
 def _without_zones_and_hour_24(values: list[str], time_format: str) -> tuple[list[str], Array]:
@@ -129,65 +139,37 @@ def _without_zones_and_hour_24(values: list[str], time_format: str) -> tuple[lis
     One zone throughout changes neither the order nor the intervals, so it need not be known.
     """
     zones = [match[2] if "%Z" not in time_format and (match := _ZONE.search(value)) else "" for value in values]
-    named = sorted(set(zones))
+    named = sorted(set(compress(zones, values)))
     if len(named) > 1 and not set(named) <= _ZONE_HOURS.keys():
         raise DataError(
             f"The times are in several zones ({', '.join(zone or 'none' for zone in named)}), and not all of their "
             "offsets are known. Write each as an offset, such as +01:00."
         )
-    shifts = np.array([-3600.0 * _ZONE_HOURS.get(zone, 0) for zone in zones])
+    if any(zones):
+        values = [_ZONE.sub(r"\1", value) for value in values]
     hour_24 = re.compile(r"(?<=[ T_])24$" if time_format.endswith("%H") else r"(?<=[ T_])24(?=:00(:00)?(?![:\d]))")
-    written = []
-    for at, (value, zone) in enumerate(zip(values, zones, strict=True)):
-        value, at_midnight = hour_24.subn("00", _ZONE.sub(r"\1", value) if zone else value)
-        shifts[at] += 24 * 3600 * at_midnight
-        written.append(value)
-    return written, shifts
+    hours = [
+        24 * bool(hour_24.search(value)) - _ZONE_HOURS.get(zone, 0) for value, zone in zip(values, zones, strict=True)
+    ]
+    return [hour_24.sub("00", value) for value in values], 3600 * np.array(hours)
 
 
-def _parse_with_arrow(column: Column, time_format: str | None) -> Array | None:
-    """Fast path for plain numbers and ISO dates, with no Python object per row. Returns None for anything else."""
-    column = pc.if_else(is_blank(column), None, as_text(column))
-    head = cells(column.drop_null()[:1000])
-    with suppress(pa.ArrowException):
-        if all(map(NUMBER.fullmatch, head)):
-            numbers = column.cast(pa.float64())
-            like_dates = any(all(map(re.compile(regex).fullmatch, head)) for regex in _NUMERIC_DATE_FORMATS.values())
-            if pc.all(pc.is_finite(numbers)).as_py() and (time_format or not like_dates):
-                return np.asarray(numbers)
-        elif not time_format:
-            zone = "UTC" if re.search(r":.*[Z+-]", head[0]) else None
-            timestamps = column.cast(pa.timestamp("us", zone))
-            return np.asarray(np.divide(timestamps.cast(pa.int64()), 1e6))
-    return None
-
-
-def _refuse_numeric_dates(values: list[str]) -> None:
+def _refuse_numeric_dates(numbers: Column) -> None:
     """Raise if these numbers could be dates that sort in another order, as 31012024 and 2024.10 could."""
-    values = sorted(values, key=float)
-    if all(re.fullmatch(_YEAR + _MONTH, value) for value in values):
+
+    def all_match(regex: str) -> bool:
+        parts = numbers[:1000], numbers  # the first rows rule out most formats
+        return all(pc.all(pc.match_substring_regex(part, f"^{regex}$")).as_py() for part in parts)
+
+    formats = [name for name, regex in _NUMERIC_DATE_FORMATS.items() if all_match(regex)]
+    if not formats or all_match(_YEAR + _MONTH):
         return
-    formats = []
-    for name, regex in _NUMERIC_DATE_FORMATS.items():
-        matches = list(takewhile(bool, map(re.compile(regex).fullmatch, values)))
-        if len(matches) == len(values):
-            dates = [_date_sort_key(match.groupdict()) for match in matches if match]
-            if dates != sorted(dates):
-                formats.append(repr(name))
-    if formats:
+    values = sorted(factorize(numbers)[0], key=float)
+    if reordering := [repr(name) for name in formats if not np.all(np.diff(_parse_dates(values, name)) >= 0)]:
         raise DataError(
             f"Times such as {values[-1]} could be numbers or dates, and the orders differ. Set time_format to "
-            f"{' or '.join(formats)} if they are dates, or else to number."
+            f"{' or '.join(reordering)} if they are dates, or else to number."
         )
-
-
-def _date_sort_key(parts: dict[str, str]) -> tuple[int, ...]:
-    """Turn the named groups of a date regex into a sortable (year, month, day)."""
-    if "Y" in parts:  # noqa: SIM108
-        year = int(parts["Y"].ljust(4, "0"))
-    else:
-        year = (int(parts.get("y", 0)) + 31) % 100  # 69 is 1969, and so sorts first
-    return year, int(parts.get("m", 0)), int(parts.get("d", 0))
 
 
 def _to_iso_order(values: list[str]) -> list[str]:

@@ -45,6 +45,13 @@ def strings(values: Iterable[str]) -> Column:
         return pa.array([value.encode(errors="surrogatepass") for value in listed], pa.large_binary())
 
 
+def embedded_files(files: Iterable[Any]) -> Column:
+    """Build a struct column of `bytes` and `path`, from each file's bytes or from Hugging Face's dict of those two."""
+    dicts = [file if isinstance(file, dict) else {"bytes": file} for file in files]
+    contents = pa.array([file.get("bytes") for file in dicts], pa.binary())
+    return pa.StructArray.from_arrays([contents, strings(text(file.get("path")) for file in dicts)], ["bytes", "path"])
+
+
 def repeated(value: str, count: int) -> Column:
     """Build a text column of `count` times the same value."""
     return pa.repeat(strings([value])[0], count)
@@ -91,6 +98,12 @@ def map_text(column: Column, change: Callable[[str], str]) -> Column:
     """Apply `change` to the text of every cell, calling it once for each distinct value."""
     names, positions = factorize(column)
     return strings(map(change, names)).take(positions)
+
+
+def filled(column: Column, other: Column) -> Column:
+    """Fill the blank cells of `column` from the same rows of `other`."""
+    blank = is_blank(column)
+    return pc.if_else(blank, as_text(other), as_text(column)) if blank.any() else column
 
 
 def end_to_end(columns: Sequence[Column]) -> Column:

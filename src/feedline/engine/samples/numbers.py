@@ -1,10 +1,11 @@
-"""The one reader of numbers, for targets, features and windows: decimal signs, missing values and rows of totals."""
+"""Parse numbers, for targets, features and windows: decimal signs, missing values and rows of totals."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from feedline.engine.samples.table import Reason
 STAND_IN = Reason("has a value that stands for a missing one, and counts as missing", skips=False, grave=True)
 MISSING_WORDS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "--"}
 MAX_STRAY = 0.1  # the share of a column's cells that may be text among numbers, or numbers among categories
+MAX_VALUE = 1e100  # a larger number is stray, as its square could overflow
 MIN_SUMMANDS = 5  # fewer numbers may add up to the next one by chance
 _NINES = [float("9" * whole + "." + "9" * part) for whole in range(3, 11) for part in range(4)]
 # Sentinels that instruments and file formats write for a missing reading.
@@ -35,6 +37,8 @@ _NUMBER_WITH = {sign: re.compile(_FORM.format(sign, other)) for sign, other in _
 
 @dataclass(frozen=True)
 class ParsedColumn:
+    """A column that was parsed as numbers."""
+
     values: Array  # [N] float64, with NaN for a cell that is missing or no number
     stray: Array  # [N] whether a cell is neither a number nor a mark for a missing one
     decimal: str
@@ -64,10 +68,10 @@ def decimal_signs(columns: Mapping[str, Column], others: Iterable[Column], usual
     Raises:
         DataError: If a column has cells such as 1,234 or 1.234, and the table does not show what they mean.
     """
-    forms = {name: _count_forms(column) for name, column in columns.items()}
     table = cache(lambda: table_sign([*columns.values(), *(column[:1000] for column in others)]))
     signs = {}
-    for name, counts in forms.items():
+    for name, column in columns.items():
+        counts = _count_forms(column)
         sign = _shown_sign(counts)
         if sign is None and not counts["either ."] + counts["either ,"]:  # so no cell can be misread
             sign = "," if counts[","] > counts["."] else "."
@@ -77,7 +81,7 @@ def decimal_signs(columns: Mapping[str, Column], others: Iterable[Column], usual
         if sign is None and against <= counts["."] + (counts["either ."] > 1):
             sign = "."
         if sign is None:
-            example = next(cell for cell in factorize(columns[name])[0] if _form(cell).startswith("either"))
+            example = next(cell for cell in factorize(column)[0] if _form(cell).startswith("either"))
             raise DataError(
                 f"In {name}, the sign in {example!r} could mark decimals or thousands. Set decimal to the decimal "
                 "sign: ',' or '.'."
@@ -93,7 +97,12 @@ def table_sign(columns: Iterable[Column]) -> str | None:
 
 
 def _form(cell: str) -> str:
-    """What a cell tells: the decimal sign that it needs, or `either` with the sign that it could mean in two ways."""
+    """Classify a cell by what it shows of the decimal sign.
+
+    Returns:
+        The sign that it needs, `.` or `,`; `either .` or `either ,` if its sign could mark decimals or thousands;
+            `small` for a whole number of up to three digits, and `whole` for any other; `missing`; or `text`.
+    """
     return _form_of_shape(cell.strip().translate(_ONES))
 
 
@@ -124,28 +133,30 @@ def _shown_sign(counts: Counter[str]) -> str | None:
 
 
 def parse_numbers(column: Column, decimal: str, trusts_thousands: bool = True) -> ParsedColumn:
-    """Parse a column whose decimal sign is known. A cell in another form is stray, and is never bent into a number.
+    """Parse a column whose decimal sign is known. A cell in another form is stray, and becomes NaN.
 
     Args:
         trusts_thousands: Otherwise a cell such as 2,611 among decimal points is stray, unless the column groups others.
     """
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         typed = np.asarray(column.cast(pa.float64(), safe=False))
-        return ParsedColumn(np.where(np.abs(typed) < 1e100, typed, np.nan), np.abs(typed) >= 1e100, decimal)
+        too_large = np.abs(typed) >= MAX_VALUE
+        return ParsedColumn(np.where(too_large, np.nan, typed), too_large, decimal)
+    other = _OTHER[decimal]
     cells, codes = factorize(column)
-    cells = [cell.strip() for cell in cells]
-    fits = np.array([bool(_NUMBER_WITH[decimal].fullmatch(cell)) for cell in cells], bool)
-    grouped = fits & np.array([_OTHER[decimal] in cell for cell in cells], bool)
-    if grouped.any() and not trusts_thousands:
-        forms = np.array(list(map(_form, cells)))
-        if grouped[codes].sum() <= max(1, np.sum((forms == f"either {decimal}")[codes])):
-            fits &= forms != f"either {_OTHER[decimal]}"
-    plain = str.maketrans({decimal: ".", "−": "-"} | dict.fromkeys(f"{_OTHER[decimal]}'’"))
+    forms = np.array(list(map(_form, cells)), str)
+    fits = ~np.isin(forms, [other, "text", "missing"])
+    grouped = np.array([other in cell for cell in cells], bool)
+    if not trusts_thousands and np.sum((grouped & fits)[codes]) <= max(
+        1, np.sum((forms == f"either {decimal}")[codes])
+    ):
+        fits &= forms != f"either {other}"
+    to_plain = str.maketrans(f"{decimal}−", ".-", f"{other}'’")
     values = np.full(len(cells), np.nan)
-    values[fits] = [float("".join(cell.translate(plain).split())) for cell, ok in zip(cells, fits, strict=True) if ok]
-    values[np.abs(values) >= 1e100] = np.nan
-    stray = np.isnan(values) & np.array([cell.casefold() not in MISSING_WORDS for cell in cells], bool)
-    return ParsedColumn(values[codes], stray[codes], decimal, bool((grouped & fits).any()))
+    values[fits] = [float("".join(cell.translate(to_plain).split())) for cell in compress(cells, fits)]
+    values[np.abs(values) >= MAX_VALUE] = np.nan
+    stray = np.isnan(values) & (forms != "missing")
+    return ParsedColumn(values[codes], stray[codes], decimal, bool(np.any(grouped & fits)))
 
 
 def as_exact_text(column: Column) -> Column:
@@ -182,17 +193,19 @@ def find_sentinels(values: dict[str, Array], given: list[float] | None, known: F
     means "missing" in every column where it is outside the range of the others. Values `given` by the user replace the
     customary ones, and count wherever they occur. Those `known` from a restored run are kept.
     """
-    found = {}
-    confirmed = set(given or ()) | {value for one in known.values() for value in one}
-    sought = np.array(FILLS if given is None else given, np.float64)
+    sought = np.array(FILLS if given is None else given, float)
+    outside: Fills = defaultdict(list)  # those that occur in each column, outside the range of its other values
+    confirmed = set(given or ()).union(*known.values())
     for name, column in values.items():
         column = column[~np.isnan(column)].astype(np.float32)
         hits = np.isin(column, sought.astype(np.float32))
-        if hits.any():
-            present = sought[np.isin(sought.astype(np.float32), column[hits])].tolist()
-            low, high = (0, 0) if hits.all() else (float(column[~hits].min()), float(column[~hits].max()))
-            found[name] = [value for value in present if given or not low <= value <= high]
-            far = [value for value in found[name] if max(low - value, value - high) > high - low or value < 0 <= low]
-            confirmed.update(far if high > low else ())
-    fills = {name: sorted({*known.get(name, ()), *confirmed.intersection(found.get(name, ()))}) for name in values}
+        others = [0] if hits.all() else column[~hits]
+        low, high = float(np.min(others)), float(np.max(others))
+        for value in sought[np.isin(sought.astype(np.float32), column[hits])].tolist():
+            distance = max(low - value, value - high)
+            if given or distance > 0:
+                outside[name].append(value)
+            if distance > high - low > 0 or value < 0 <= low < high:
+                confirmed.add(value)
+    fills = {name: sorted(confirmed.intersection(outside[name]).union(known.get(name, ()))) for name in values}
     return {name: one for name, one in fills.items() if one}

@@ -46,7 +46,9 @@ def _repeated_rows(samples: Samples) -> Note:
 
 def refuse_widely_broken(samples: Samples, root: Path) -> None:
     """Raise if over a tenth of the samples are unreadable. A few are ordinary, but many mean that more is wrong."""
-    broken = samples.reasons.get(UNREADABLE, np.zeros(0, np.int64))
+    if UNREADABLE not in samples.reasons:
+        return
+    broken = samples.reasons[UNREADABLE]
     count = len(broken) + len(samples.used)
     if len(broken) > MAX_UNREADABLE_FRACTION * count:
         what = f"{len(broken):,} of {count:,} samples cannot be read, which is over a tenth"
@@ -54,7 +56,7 @@ def refuse_widely_broken(samples: Samples, root: Path) -> None:
 
 
 def refuse_mostly_unsuited(before: Samples, after: Samples) -> None:
-    """Raise if a look at the targets has ruled out most rows: a score on the rest would not be the dataset's."""
+    """Raise if the checks of the targets have ruled out most rows: a score on the rest would not be the dataset's."""
     for reason, rows in after.reasons.items():
         lost = np.intersect1d(rows, before.used)
         if reason.grave and reason.skips and 2 * len(lost) > len(before.used):

@@ -60,7 +60,7 @@ class Reason:
 
 @dataclass(frozen=True, eq=False)
 class Note:
-    """A reason, applied to some rows. `Reason.at` makes one, and `Samples.noting` records it."""
+    """A reason, applied to some rows. `Reason.at` makes one, and `Samples.with_notes` records it."""
 
     reason: Reason
     rows: Array

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedline.engine.digests import Array
-from feedline.engine.samples.columns import Column, factorize
+from feedline.engine.samples.columns import Column, as_text, factorize
 
 MIN_ROWS_TO_STRATIFY = 3  # a tag with fewer rows cannot reach all three splits
 
@@ -22,9 +24,8 @@ def joined(names: Iterable[str]) -> str:
 
 def parted(cell: str) -> list[str]:
     """Decode a cell that `joined` wrote into its names."""
-    if cell[:1] == "[":
-        names: list[str] = json.loads(cell)
-        return names
+    if cell.startswith("["):
+        return list(json.loads(cell))
     return cell.split(";") if cell else []
 
 
@@ -53,19 +54,10 @@ class Tags:
     @classmethod
     def several(cls, column: Column, skipped: Array) -> Self:
         """Read multi-label cells that `joined` wrote. Rows in the boolean mask `skipped` get no tags."""
-        # Parse each distinct cell once.
-        cells, cell_of_row = factorize(column)
-        used = np.bincount(cell_of_row[~skipped], minlength=len(cells)) > 0
-        lists = [parted(cell) if needed else [] for cell, needed in zip(cells, used, strict=True)]
-        names = sorted({name for tags in lists for name in tags})
-        position = {name: n for n, name in enumerate(names)}
-        flat = np.array([position[name] for tags in lists for name in tags], np.int64)
-        sizes = np.array(list(map(len, lists)))
-        starts = np.cumsum(sizes) - sizes  # of each distinct cell's tags in `flat`
-        # Expand to one entry for each (row, tag) pair.
-        rows = np.repeat(np.arange(len(cell_of_row)), sizes[cell_of_row] * ~skipped)
-        within_row = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        return cls(len(cell_of_row), names, rows, flat[starts[cell_of_row[rows]] + within_row])
+        cells, cell_of_row = factorize(pc.if_else(skipped, "", as_text(column)))  # to parse each distinct cell once
+        lists = pa.array(map(parted, cells), pa.large_list(pa.large_string())).take(cell_of_row)
+        names, which = factorize(lists.flatten())
+        return cls(len(column), names, np.array(lists.value_parent_indices()), which)
 
     def counts(self, rows: Array) -> Array:
         """Count how many of these rows have each tag. Returns `[len(names)]`."""
@@ -78,15 +70,12 @@ class Tags:
 
         A tag that is too rare to reach every split is picked last. Untagged rows get the stratum `len(names)`.
         """
-        strata = np.full(self.count, len(self.names), np.int64)
-        if np.any(np.diff(self.rows) == 0):  # some row has several tags
-            frequency = np.bincount(self.which)[self.which]
-            order = np.lexsort((self.which, frequency, frequency < MIN_ROWS_TO_STRATIFY, self.rows))
-            first = order[np.flatnonzero(np.diff(self.rows[order], prepend=-1))]
-            strata[self.rows[first]] = self.which[first]
-        else:
-            strata[self.rows] = self.which
-        return strata
+        untagged = len(self.names)
+        frequency = np.bincount(self.which, minlength=untagged)
+        preferred = np.lexsort((frequency, frequency < MIN_ROWS_TO_STRATIFY))
+        best_rank = np.full(self.count, untagged)
+        np.minimum.at(best_rank, self.rows, np.argsort(preferred)[self.which])
+        return np.asarray(np.append(preferred, untagged)[best_rank])
 
     def weights(self, names: Sequence[str], rows: Array) -> list[float]:
         """Compute an inverse-frequency class weight for each of `names`, from these rows.
@@ -103,5 +92,5 @@ class Tags:
         weights = np.array(self.weights(self.names, rows))
         per_row = np.zeros(self.count)
         np.maximum.at(per_row, self.rows, weights[self.which])
-        untagged = per_row[rows] == 0
-        return np.where(untagged, weights[weights > 0].min(initial=1), per_row[rows])
+        per_row[per_row == 0] = weights[weights > 0].min(initial=1)  # for the rows with no tag
+        return np.asarray(per_row[rows])
