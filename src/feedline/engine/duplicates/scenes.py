@@ -1,4 +1,13 @@
-"""Tell families of duplicates from sets in which everything looks alike, and from sets that have no fair split."""
+"""Tell families of duplicates from sets in which everything looks alike, and from sets that have no fair split.
+
+The search falls back on exact duplicates (`Families.scenes`) where one family has over 40% of the rows, with several
+labels or nearly all of one. So it does where a few families with several labels have over 40% together, and each has
+over 20%, or over 10% and meets a given split or a time. Families of under ten samples are always kept.
+
+There is no fair split (`Families.recordings`) where most classes are one recording each, where such classes have over
+40% of the rows, or where all rows are overlapping windows of one recording. One class of empty frames is allowed if the
+other photos show the same scene.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -18,7 +18,7 @@ _MASK_WORD = re.compile(r".*(mask|label|annot|segment|truth|trimap).*|segs?|gt|a
 
 
 def variety(image: Image.Image) -> float:
-    """The entropy of the colours, in bits. A photo has six to ten."""
+    """Compute the entropy of the colours, in bits. A photo has six to ten."""
     colours = image.resize((32, 32), Image.Resampling.NEAREST).getcolors(1024) or []
     shares = np.array([count for count, _ in colours]) / 1024
     return float(-shares @ np.log2(shares))
@@ -55,7 +55,7 @@ def _stem_words(path: str) -> list[str]:
 
 
 def _name_variants(path: str) -> set[tuple[str, ...]]:
-    """The words of a file's name, also without the first one or the last one or two. A final number is kept."""
+    """List the words of a file's name, also without the first one or the last one or two. A final number is kept."""
     words = _stem_words(path)
     names = [words, words[1:]]
     if not "".join(words[-2:-1]).isdecimal():

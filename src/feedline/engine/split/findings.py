@@ -1,4 +1,4 @@
-"""Warnings about a finished split, in plain words and with an urgency to sort them by."""
+"""Warnings about a finished split, with an urgency to sort them by."""
 
 import math
 from collections import Counter

@@ -1,4 +1,8 @@
-"""Match an earlier run's rows to the current ones for `split_from`, even if they were renamed, moved or re-encoded."""
+"""Match an earlier run's rows to the current ones for `split_from`, even if they were renamed, moved or re-encoded.
+
+An `audit` has no checkpoint, so it knows a row by its group, else its content, else its id. The new run stores its own
+split, and does not need the earlier folder afterwards.
+"""
 
 from dataclasses import replace
 

@@ -3,6 +3,10 @@
 This is a nearest-neighbour test. In a trial, a row is compared with a few rows that share its value and as many that do
 not, all of its class and none in its group or family. If the value means nothing, the nearest of them shares it half of
 the time.
+
+Rows are compared by the modality's `profile`: colour, layout and grain for images, level and spread for clips and
+arrays, and shared words for texts. A candidate needs three values, about twenty rows, and several values in most
+classes.
 """
 
 from collections.abc import Callable
