@@ -25,6 +25,11 @@ def migrate_run_options(options: dict[str, Any]) -> dict[str, Any]:
     return missing | {"lr_scheduler_interval": interval} | options
 
 
+def migrate_data_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Add what a DataModule's state lacks. Its model was trained without its own `on_after_batch_transfer`."""
+    return {"options": {}, "model_hook": False} | state
+
+
 def migrate_saver_state(state: dict[str, Any]) -> dict[str, Any]:
     """Add the monitor's mode. The only monitors were then a loss and a few scores."""
     return {"mode": "min" if state["monitor"].endswith("loss") else "max", "logged": {}} | state

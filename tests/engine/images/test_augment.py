@@ -128,3 +128,11 @@ def test_a_byte_pipeline_is_normalised_and_leaves_evaluation_alone():
 def test_pipelines_that_would_spoil_the_score_are_refused(transforms, message):
     with pytest.raises(DataError, match=message):
         images(image_folders(), **transforms)
+
+
+@pytest.mark.parametrize("last_steps", [[], FLOATS], ids=len)
+def test_a_batch_is_shown_in_its_own_colours_under_a_users_transform(last_steps):
+    image_folders()
+    transform = v2.Compose([v2.CenterCrop(16), *last_steps])
+    tile = images(train_transform=transform, eval_transform=transform).show_batch("val").tiles[0]
+    assert np.array_equal(tile.shown, images().show_batch("val").tiles[0].shown)

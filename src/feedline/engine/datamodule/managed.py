@@ -12,6 +12,7 @@ from feedline.engine.datamodule.configured import ConfiguredData
 from feedline.engine.datamodule.fitted_attribute import FittedAttribute
 from feedline.engine.datamodule.preparing import resumed, review, unseen
 from feedline.engine.gallery import Gallery
+from feedline.engine.legacy import migrate_data_state
 from feedline.engine.loading.collate import Batch, SplitDataset
 from feedline.engine.loading.device import stepped
 from feedline.engine.loading.job import Job
@@ -142,12 +143,13 @@ class ManagedData(ConfiguredData):
         return {**state, "root": run.root, "model_hook": self.__calls_model_hook, **storable_options(self)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        state_dict = migrate_data_state(state_dict)
         statistics = dict(state_dict["fitted"])
         target = restored_target(state_dict["classes"], statistics, self.make_target())
         record = Record.from_tensors(state_dict["rows"])
-        self.__run = Run(target, statistics, record, state_dict["root"], state_dict.get("options", {}))
+        self.__run = Run(target, statistics, record, state_dict["root"], state_dict["options"])
         self.__training = self.__test = None  # Lightning restores after setup, and the run's values must win
-        self.__calls_model_hook = state_dict.get("model_hook", False)
+        self.__calls_model_hook = state_dict["model_hook"]
         reopen_cut_epoch(self.trainer)
 
     @classmethod

@@ -212,11 +212,13 @@ class Images(decode.ImageDecoder, Modality):
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Image.Image:
         values = fed["input"][0].float().numpy().transpose(1, 2, 0)
-        if self.own_transform:  # their normalisation is unknown
-            values = (values - values.min()) / (np.ptp(values) or 1)
-        else:
-            values = values * statistics["std"] + statistics["mean"]
-        pixels = np.rint(values.clip(0, 1) * 255).astype(np.uint8)
+        mean, std = (np.resize(statistics[name], values.shape[2]) for name in ("mean", "std"))
+        levels = 255 * (values * std + mean)
+        if self.own_transform and not np.allclose(levels, np.rint(levels), atol=0.01):
+            # The transform gave floats, and its normalisation is unknown. Fit each channel into 0 to 1.
+            lowest = values.min(axis=(0, 1), initial=0)
+            levels = 255 * (values - lowest) / (values.max(axis=(0, 1), initial=1) - lowest)
+        pixels = np.rint(levels.clip(0, 255)).astype(np.uint8)
         image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
         return overlay_mask(image, fed["label"][0].numpy()) if statistics.get("geometry") == "paired" else image
 

@@ -4,14 +4,12 @@ Each adds one stored part. The word hashes and mel frames are still stored, so t
 as for any other model.
 """
 
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import soxr
 
 from feedline.engine.cache import Decoded, Sample
 from feedline.engine.core import Statistics
@@ -19,17 +17,15 @@ from feedline.engine.digests import Array, digest_code
 from feedline.engine.errors import needs_extra
 from feedline.engine.loading.collate import Batch, Collate
 from feedline.engine.loading.job import Job
-from feedline.engine.samples.columns import PART_MARK
 from feedline.engine.sequences import words
 from feedline.engine.sequences.clips import HISS, Clips
 from feedline.engine.sequences.draw import draw
 from feedline.engine.sequences.long import Windowed
-from feedline.engine.sequences.mel import FRAMES_PER_SECOND, mono
+from feedline.engine.sequences.mel import mono, resampled, window_and_hop
 from feedline.engine.sequences.pad import converted
 from feedline.engine.sequences.texts import SHOWN, Texts
 
 CODE = digest_code(__file__)
-WORD_PIECES = 4  # the subword tokens that are kept of each word, where each word has a label
 
 
 @dataclass(frozen=True)
@@ -51,43 +47,20 @@ class Pieces(Texts):
         return super().recipe(), CODE
 
     def in_windows(self, padder: Collate, statistics: Statistics, training: bool) -> Collate:
+        with needs_extra("pretrained"):
+            from feedline.engine.sequences.subwords import WORD_PIECES, token_ids, token_ids_by_word
         geometry = statistics.get("geometry", "")
         by_word = geometry == "paired"
         most = statistics["most_pieces"] // (WORD_PIECES if by_word else 1)
         windows = Windowed(padder, min(self.max_length, most or statistics["most_pieces"]), training, geometry)
-        return FromPart("text", partial(_pieces_by_word if by_word else _pieces, statistics["tokenizer"]), windows)
+        return FromPart("text", partial(token_ids_by_word if by_word else token_ids, statistics["tokenizer"]), windows)
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> str:
+        from feedline.engine.sequences.subwords import load_tokenizer
+
         text = words.to_string(words.from_bytes(stored["text"]))
-        pieces = _load_tokenizer(statistics["tokenizer"]).encode(text[:SHOWN]).tokens
+        pieces = load_tokenizer(statistics["tokenizer"]).encode(text[:SHOWN]).tokens
         return " · ".join(pieces) + (" …" if len(text) > SHOWN else "")
-
-
-@lru_cache(maxsize=1)
-def _load_tokenizer(tokenizer: str) -> Any:
-    with needs_extra("pretrained"):
-        from tokenizers import Tokenizer
-    return Tokenizer.from_str(tokenizer)
-
-
-def _pieces(tokenizer: str, stored: Array) -> Array:
-    """Tokenise UTF-8 bytes into ids `[T]`, with no special tokens."""
-    text = words.to_string(words.from_bytes(stored))
-    if PART_MARK in text:  # the tokeniser's own separator is what ends any text
-        text = text.replace(f" {PART_MARK} ", "".join(_load_tokenizer(tokenizer).encode("").tokens[-1:]) or "\n")
-    return np.array(_load_tokenizer(tokenizer).encode(text, add_special_tokens=False).ids or [0], np.int64)
-
-
-def _pieces_by_word(tokenizer: str, stored: Array) -> Array:
-    """Tokenise UTF-8 bytes word by word, into ids `[words,WORD_PIECES]` padded with -1."""
-    text = words.from_bytes(stored)
-    plain = words.tokenize(text)
-    cased = text if isinstance(text, list) else words.TOKEN.findall(unicodedata.normalize("NFKC", text))
-    rows = np.full((len(plain), WORD_PIECES), -1)
-    for row, word in zip(rows, cased if len(cased) == len(plain) else plain, strict=True):
-        ids = _load_tokenizer(tokenizer).encode(f" {word}", add_special_tokens=False).ids[:WORD_PIECES] or [0]
-        row[: len(ids)] = ids
-    return rows
 
 
 @dataclass(frozen=True)
@@ -99,8 +72,7 @@ class Waves(Clips):
     def decode(self, sample: Any) -> Decoded:
         parts, facts = super().decode(sample)
         wave, rate = sample if isinstance(sample, tuple) else (sample, self.sample_rate)
-        wave = mono(np.asarray(wave))
-        wave = wave if rate == self.sample_rate else soxr.resample(wave, rate, self.sample_rate)
+        wave = resampled(mono(np.asarray(wave)), rate, self.sample_rate)
         wave = np.pad(wave, (0, len(parts["input"]) * self._hop - len(wave)))
         return Decoded(parts | {"wave": wave.view(np.uint8)}, facts)  # shards hold a further part as bytes
 
@@ -115,7 +87,7 @@ class Waves(Clips):
 
     @property
     def _hop(self) -> int:
-        return round(self.sample_rate / FRAMES_PER_SECOND)
+        return window_and_hop(self.sample_rate)[1]
 
 
 def _frames(hop: int, wave: Array) -> Array:

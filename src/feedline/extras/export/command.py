@@ -8,7 +8,6 @@ from jsonargparse import ArgumentParser
 from feedline.engine.commands.load import Predictor
 from feedline.engine.errors import counted, needs_extra
 from feedline.engine.files import written
-from feedline.engine.runs.data import must_be_ours
 from feedline.engine.runs.folder import refuse_used
 from feedline.engine.runs.line import Line
 from feedline.engine.runs.restore import restore
@@ -22,7 +21,7 @@ def main(arguments: list[str]) -> None:
         import onnxscript  # noqa: F401 - torch would ask for it only later
 
         from feedline.extras.export import check, write
-    data = must_be_ours(run.make_data(), "cannot be exported")
+    data = run.make_data_for_inputs()
     model = run.cli.make_model()
     parts = write.parts_of(data, model)
     loaded = Predictor(run, data, model, "cpu")

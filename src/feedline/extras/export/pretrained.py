@@ -1,20 +1,18 @@
 """Export for pretrained text and audio backbones. predict.py feeds token ids or a waveform straight to the network."""
 
-import unicodedata
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 from torch import nn
 
 from feedline.engine.core import Statistics
 from feedline.engine.digests import Array
 from feedline.engine.sequences.mel import window_and_hop
-from feedline.engine.sequences.pretrained_inputs import WORD_PIECES, Pieces
-from feedline.engine.sequences.words import TOKEN, tokenize
+from feedline.engine.sequences.pretrained_inputs import Pieces
+from feedline.engine.sequences.subwords import WORD_PIECES, token_ids, token_ids_by_word
+from feedline.engine.sequences.words import to_bytes
 from feedline.extras.export import clips, texts
 from feedline.extras.export.clips import read_resampled
 from feedline.extras.export.parts import Parts
@@ -22,29 +20,14 @@ from feedline.extras.export.program import Settings
 from feedline.extras.export.texts import text_of
 
 
-@cache
-def tokenizer(serialized: str) -> Any:
-    return Tokenizer.from_str(serialized)
-
-
-def pieces(text: str, settings: Settings) -> list[int]:
-    return tokenizer(settings["tokenizer"]).encode(text, add_special_tokens=False).ids or [0]
-
-
 def prepare_pieces(source: Path | str, settings: Settings) -> Array:
     """A text as one sequence of subword token ids."""
-    return np.array(pieces(text_of(source, settings), settings), np.int64)
+    return token_ids(settings["tokenizer"], to_bytes(text_of(source, settings)))
 
 
 def prepare_words(source: Path | str, settings: Settings) -> Array:
     """A text as each word's first subword ids, `[words,WORD_PIECES]`, padded with -1."""
-    text = text_of(source, settings)
-    plain = tokenize(text)
-    cased = TOKEN.findall(unicodedata.normalize("NFKC", text))
-    rows = [
-        pieces(f" {word}", settings) + [-1] * WORD_PIECES for word in (cased if len(cased) == len(plain) else plain)
-    ]
-    return np.array([row[:WORD_PIECES] for row in rows], np.int64)
+    return token_ids_by_word(settings["tokenizer"], to_bytes(text_of(source, settings)))
 
 
 def prepare_wave(path: Path, settings: Settings) -> Array:
