@@ -86,6 +86,20 @@ def test_what_follows_the_first_score(photos):
 
 
 @pytest.mark.slow
+def test_groups_from_inside_the_files():
+    for n in range(24):
+        folder = Path("rooms", ["kitchen", "hall"][n % 2])
+        folder.mkdir(parents=True, exist_ok=True)
+        np.savez(folder / f"{n}.npz", pixels=pixels(n, n % 2), house=n // 4)
+    Path("rooms/hall/broken.npz").write_text("not an archive")
+    follow_docs("docs/own-datamodule.md", "Groups from inside the files")
+    lines = read_csv("runs/rooms/split.csv")
+    assert len({(line["group"], line["split"]) for line in lines if line["split"] != "skipped"}) == 6
+    assert [line["id"] for line in lines if line["split"] == "skipped"] == ["hall/broken.npz"]
+    assert len(read_csv("predictions.csv")) == 1
+
+
+@pytest.mark.slow
 def test_scans_in_hdf5():
     Path("hospital").mkdir()
     visits = pd.DataFrame(

@@ -135,7 +135,7 @@ class LocalStore(Store):
             return self.read(np.array([row]), parts)[0]
         id = self.reader.samples.cell("id", row)
         try:
-            sample = self.reader.decode(self.reader.read(*self.reader.entries(np.array([row])))).parts
+            sample: Sample = self.reader.decode(self.reader.read(*self.reader.entries(np.array([row])))).parts
         except Exception as error:
             raise DataError(f"{id} can no longer be read: {cause(error)}") from error
         if digest(sample["input"]) != self.index["decoded_digest"][row]:
