@@ -40,6 +40,7 @@ FORMS = {
     "a clock alone": FRAME.rename(columns={"date": "Time"}).to_csv(index=False, date_format="%H:%M:%S"),
     "newest first": FRAME[::-1].to_csv(index=False),
     "shuffled": FRAME.sample(frac=1, random_state=0).to_csv(),
+    "many empty columns": FRAME.to_csv(index=False, lineterminator="," * 9 + "\n"),
     "two exports": FRAME[:30].to_csv(index=False) + FRAME[30:].to_csv(index=False),
 }
 

@@ -122,6 +122,16 @@ def test_a_row_that_was_logged_again_is_one_step(again):
     assert f"{len(again)} row" in findings(module)
 
 
+def test_a_restored_run_takes_the_same_rows_for_repeats_as_it_did_when_new():
+    """The column that tells the two rows apart is no feature, and so is not among those that the run stores."""
+    frame = pd.concat([log(), log()[5:6]]).sort_index()
+    module = windows(frame.assign(received=1.7e9 + 600 * frame.index + 300 * frame.index.duplicated()))
+    assert module.for_training().statistics["features"] == ["a", "b"]
+    restored = WindowDataModule("t.csv", window=5)
+    restored.load_state_dict(module.state_dict())
+    assert sides(restored) == sides(module)
+
+
 def test_exports_that_overlap_have_each_step_once_and_a_coarse_clock_keeps_its_idle_steps():
     Path("log").mkdir()
     log()[:200].to_csv("log/1.csv", index=False), log()[150:].to_csv("log/2.csv", index=False)
@@ -171,10 +181,15 @@ def test_a_stored_run_that_knew_no_step_keeps_its_windows():
     frame = pd.concat([log(), log()[5:6]]).sort_index().assign(room=lambda t: t.index // 100)
     frame.to_csv("t.csv", index=False)
     state = windows(log(), "other.csv").state_dict()
-    del state["fitted"]["step"]
+    del state["fitted"]["step"], state["fitted"]["categories"]
+    state["rows"] = {name: array for name, array in state["rows"].items() if not name.startswith("history.")}
     module = WindowDataModule("t.csv", window=5)
     module.load_state_dict(state)
     assert len(module.decode_samples().store.labels) == 301
+    log(400).to_csv("grown.csv", index=False)
+    grown = WindowDataModule("grown.csv", window=5)
+    grown.load_state_dict(module.state_dict())
+    assert grown.for_test().samples.cell("id", grown.for_test().rows_in("test")[0]) == "grown.csv:256-260"
 
 
 def test_old_months_are_a_time_and_an_engines_number_is_none():

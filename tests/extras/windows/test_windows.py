@@ -181,6 +181,15 @@ def test_a_recording_with_one_label_stays_whole(window):
         assert id.startswith(module.classes[label])
 
 
+@pytest.mark.parametrize("options", [{}, {"horizon": 2}, {"whole_series": True}])
+def test_a_series_that_is_too_short_for_any_window_is_listed_with_that_reason(options):
+    frame = sensors(604).assign(who=[*np.repeat(list("abcdef"), 100), *"gggg"]).drop(columns="date")
+    module = windows(frame, series_column="who", **options)
+    assert notes(module)["t.csv:601-604"].startswith("its series is too short for a window")
+    assert "too short for a window" in findings(module)
+    assert sum("too short" in note for note in notes(module).values()) == 1
+
+
 def test_one_recording_for_each_class_is_cut_only_on_request():
     with pytest.raises(DataError, match=r"no fair split.*whole_series to false"):
         windows(None, recordings(1))

@@ -1,4 +1,4 @@
-"""Sliding windows over time series, from tables with one time step per row. Start at `datamodule.open_windows`.
+"""Sliding windows over time series, from tables with one time step per row. Start at `opening.open_windows`.
 
 It reads the tables (`tables`, `header`, `columns`, `clock`), sorts the steps (`order`), selects the features
 (`features`), cuts the windows (`cut`), stores the steps (`steps`) and splits them (`policy`, `splitter`). Shapes use T

@@ -1,8 +1,8 @@
-"""Read tables into numeric columns, a block at a time, so that their text is never all in memory."""
+"""Parse tables into numeric columns, a block at a time, so that their text is never all in memory."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,144 +10,141 @@ import pyarrow.compute as pc
 
 from feedline.engine.digests import Array
 from feedline.engine.errors import DataError, some
-from feedline.engine.readers.header import plain
+from feedline.engine.readers.header import Header, plain
+from feedline.engine.readers.tables import TableFile
 from feedline.engine.samples.columns import Column, as_text, is_blank, is_text
-from feedline.engine.samples.numbers import MAX_STRAY, decimal_signs, parse_numbers, row_of_totals, table_sign
-from feedline.extras.windows.header import CLOCK_OF, StepFile
+from feedline.engine.samples.numbers import decimal_signs, parse_numbers, table_sign
 
-TELLING_ROWS = 200  # of a table, from which its decimal signs are told
-ABSENT = "not in every table"
-MAX_UNREAD = 20  # columns of a table that are kept though they are no features
+SAMPLED_ROWS = 200  # from which a decimal sign is inferred
+MAX_OTHER_COLUMNS = 20  # that are read besides the requested features, in case one is a time or a series' id
 MAX_VALUES = 1 << 29  # in all tables together
 
 
+@dataclass(frozen=True)
+class Table:
+    """The T steps of all tables, concatenated by column name.
+
+    Args:
+        columns: `file` is an index into `paths`, and `row` counts that file's data rows from 0. `group`, `split`,
+            `label:NAME`, `time:NAME` and `series:NAME` are text. A column with no role is `number:NAME`, with NaN for a
+            missing value and null for other text. It is `text:NAME` too where it is mostly text, or may be categorical.
+        paths: The id of each table.
+        absent: The columns that were dropped because some table lacks them.
+        row_numbers: The columns that count the rows in the order in which they were written.
+        decimal: The decimal sign that the tables show, if they do.
+        messages: For the user. Each stage appends to them.
+    """
+
+    columns: pa.Table
+    paths: list[str]
+    absent: list[str]
+    row_numbers: list[str]
+    decimal: str | None
+    messages: list[str]
+
+    def __getitem__(self, name: str) -> Array:
+        return np.asarray(self.columns[name])
+
+    def take(self, rows: Array) -> "Table":
+        return replace(self, columns=self.columns.take(rows))
+
+    def place(self, step: int) -> str:
+        """Name a step's file and row, for a message."""
+        return f"{self.paths[self['file'][step]]}, data row {self['row'][step] + 1}"
+
+
+def with_role(columns: pa.Table, role: str) -> dict[str, Column]:
+    """Select the columns `ROLE:NAME`, by name."""
+    return {name.partition(":")[2]: columns[name] for name in columns.column_names if name.startswith(f"{role}:")}
+
+
 @dataclass
-class Columns:
-    """Accumulates the columns of several tables, concatenated by name."""
+class TableReader:
+    """Reads one table after another into the columns that `Table` describes.
 
-    decimal: str | None  # the decimal sign, if the user gave it
-    spellings: dict[str, str]  # from a normalised column name to its first spelling
-    # For each column that may hold categories, its blocks as text. They are dictionary-encoded, to take little memory.
-    categories: dict[str, list[Column]]
-    roles: list[dict[str, Column]] = field(default_factory=list)  # each table's label, time and so on, as text
-    counts: list[int] = field(default_factory=list)  # each table's number of rows
-    numbers: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))  # each column's blocks
-    texts: dict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))  # its mostly non-numeric blocks
-    # The columns that are not wanted as features, as dictionary-encoded text, in case one is a time or a series' id.
-    unread: dict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))
-    non_numeric: Counter[str] = field(default_factory=Counter)  # its count of cells that are neither numbers nor empty
-    usual_sign: str | None = None  # the decimal sign of the latest table that showed one
-    signs: dict[str, str] = field(default_factory=dict)  # each column's, by the first rows of the latest table
-    totals: list[str] = field(default_factory=list)  # the tables whose last row was one of totals
+    Args:
+        decimal: The decimal sign, if the user gave it.
+        features: The columns that were requested. If there are none, all are.
+        categories: Those of them that may be categorical.
+    """
 
-    def name(self, written: str) -> str:
-        """Return the first spelling of this column name, ignoring case and spacing."""
-        return self.spellings.setdefault(plain(written), written.strip())
+    decimal: str | None
+    features: list[str]
+    categories: list[str]
+    shown_decimal: str | None = None  # the decimal sign of the latest table that showed one
+    values: int = 0  # read so far
+    spellings: dict[str, str] = field(default_factory=dict)
 
-    def add(self, file: StepFile, only: list[str] | None) -> None:
-        """Append a table. Columns with no role are read as numbers: all of them, or those in `only`."""
+    def read(self, file: TableFile) -> pa.Table:
         header, blocks = file.in_blocks()
-        names = header.names or list(map(str, range(header.width)))
-        names = list(map(self.name, names))
-        places = dict(header.places)
-        # A space-separated table splits "date clock" into two columns. Give the second a role too.
-        for role in [role for role in places if role.startswith("time:") and CLOCK_OF + names[places[role]] in names]:
-            places[f"{role} clock"] = places[role] + 1
-        wanted = set(only or names)
-        unassigned = [at for at, name in enumerate(names) if name and at not in places.values() and name in wanted]
-        uses = Counter(names)
-        unread = [at for at, name in enumerate(names) if name and uses[name] == 1 and name not in wanted]
-        unread = [at for at in unread if at not in places.values()][:MAX_UNREAD]
-        if duplicated := {names[at] for at in unassigned if uses[names[at]] > 1}:
-            raise DataError(
-                f"{file.path}: several columns are named {some(map(repr, duplicated))}. Rename all but one."
-            )
-        roles: dict[str, list[Column]] = {role: [] for role in places}
-        self.counts.append(0)
-        self.signs = {}
-        block_count = 0
+        requested, others = self._free_columns(file, header)
+        parts: list[pa.Table] = []
         for block in blocks:
-            block_count += 1
-            if not self.counts[-1] and not self.decimal:
-                self.usual_sign = table_sign(column[:TELLING_ROWS] for column in block) or self.usual_sign
-            self.counts[-1] += len(block[0])
-            if sum(self.counts) * len(unassigned) > MAX_VALUES:
+            if not parts:
+                self.shown_decimal = table_sign(column[:SAMPLED_ROWS] for column in block) or self.shown_decimal
+            self.values += len(block[0]) * len(requested)
+            if self.values > MAX_VALUES:
                 raise DataError(f"{file.path} takes the tables past the limit of {MAX_VALUES:,} values. Use fewer.")
-            for role, at in places.items():
-                roles[role].append(pc.utf8_trim_whitespace(as_text(block[at])))
-            for at in unassigned:
-                values, non_numeric = self.read(block[at], names[at])
-                self.numbers[names[at]].append(values)
-                self.non_numeric[names[at]] += non_numeric
-                if names[at] in self.categories:
-                    self.categories[names[at]].append(as_text(block[at]).dictionary_encode())
-                if 2 * non_numeric > len(values):
-                    self.texts[names[at]].append(as_text(block[at]))
-            for at in unread:
-                self.unread[names[at]].append(as_text(block[at]).dictionary_encode())
-        self.roles.append({role: pa.chunked_array(parts) for role, parts in roles.items()})
-        self._drop_totals(file, [names[at] for at in unassigned], [names[at] for at in unread], block_count)
+            columns = {role: pc.utf8_trim_whitespace(as_text(block[at])) for role, at in header.places.items()}
+            for name, at in (requested | others).items():
+                # A column that nobody requested must not raise a question about its decimal sign.
+                decimal = self.decimal or (None if name in requested else self.shown_decimal or ".")
+                values, stray = parse_column(name, block[at], decimal, self.shown_decimal)
+                columns[f"number:{name}"] = pa.array(_narrowed(values), mask=stray)
+                if name in self.categories or stray.mean() > 0.5:
+                    columns[f"text:{name}"] = as_text(block[at])
+            parts.append(pa.table(columns))
+        return pa.concat_tables(parts, promote_options="permissive")
 
-    def _drop_totals(self, file: StepFile, names: list[str], unread: list[str], block_count: int) -> None:
-        """Remove the last row of the table that was just read, if it is one of totals."""
-        if row_of_totals(np.concatenate(self.numbers[name][-block_count:]) for name in names) != -1:
-            return
-        self.totals.append(file.path.name)
-        self.counts[-1] -= 1
-        self.roles[-1] = {role: column[:-1] for role, column in self.roles[-1].items()}
-        for name in names:
-            self.numbers[name][-1] = self.numbers[name][-1][:-1]
-            if name in self.categories:
-                self.categories[name][-1] = self.categories[name][-1][:-1]
-            if sum(map(len, self.texts.get(name, []))) > sum(self.counts):
-                self.texts[name][-1] = self.texts[name][-1][:-1]
-        for name in unread:
-            self.unread[name][-1] = self.unread[name][-1][:-1]
+    def _free_columns(self, file: TableFile, header: Header) -> tuple[dict[str, int], dict[str, int]]:
+        """Index the columns that have no role, by name: the requested ones, and a few others.
 
-    def read(self, column: Column, name: str) -> tuple[Array, int]:
-        """Parse a block as `read_float64` does, but narrow it to float32 where that loses little."""
-        values, non_numeric = self.read_float64(column, name)
-        with np.errstate(over="ignore"):
-            narrow = values.astype(np.float32)
-        known = values[~np.isnan(values)]
-        # float32 is enough, unless the values are close together and far from 0, as latitudes are.
-        enough = np.all(np.abs(narrow[~np.isnan(values)] - known) <= 1e-5 * np.ptp(known if len(known) else 0))
-        return narrow if enough else values, non_numeric
+        Names that differ only in case or spacing are one, spelt as it was requested or first seen.
+        """
+        written = header.names or map(str, range(header.width))
+        self.spellings |= {plain(name): name for name in self.features}
+        names = [self.spellings.setdefault(plain(name), name.strip()) for name in written]
+        free = {name: at for at, name in enumerate(names) if name and at not in header.places.values()}
+        others = [name for name in free if self.features and name not in self.features]
+        kept = {name: free.pop(name) for name in others}
+        if duplicated := [repr(name) for name, uses in Counter(names).items() if uses > 1 and name in free]:
+            raise DataError(f"{file.path}: several columns are named {some(duplicated)}. Rename all but one.")
+        return free, {name: kept[name] for name in others[:MAX_OTHER_COLUMNS]}
 
-    def read_float64(self, column: Column, name: str) -> tuple[Array, int]:
-        """Parse cells into float64 values or NaN, and count the cells that are neither a number nor empty."""
-        cells = column
-        if not self.decimal and name not in self.signs:
-            self.signs |= decimal_signs({name: column[:TELLING_ROWS]}, (), self.usual_sign)
-        sign = self.decimal or self.signs[name]
-        if is_text(column):
-            cells = pc.if_else(is_blank(column), None, column)
-            if sign == ",":  # make any point fail the fast cast, so that `parse_numbers` looks at it
-                cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
-        for dtype in (pa.float64(), pa.bool_()):
-            with suppress(pa.ArrowException):
-                values = np.asarray(cells.cast(dtype).cast(pa.float64()))
-                return np.where(np.abs(values) < 1e100, values, np.nan), 0
-        sign = self.decimal or decimal_signs({name: column}, (), self.usual_sign)[name]
-        parsed = parse_numbers(column, sign, trusts_thousands=bool(self.decimal))
-        return parsed.values, int(parsed.stray.sum())
 
-    def place(self, row: int) -> tuple[int, int]:
-        """For a row of the concatenated tables, the index of its table and its number there, from 1."""
-        table = int(np.searchsorted(np.cumsum(self.counts), row, "right"))
-        return table, row - sum(self.counts[:table]) + 1
+def parse_column(name: str, column: Column, decimal: str | None, shown: str | None) -> tuple[Array, Array]:
+    """Parse numbers or booleans: by an Arrow cast if all cells are plain, and else by the engine's reader of numbers.
 
-    def count_numbers(self, name: str) -> int:
-        return sum(int(np.count_nonzero(~np.isnan(block))) for block in self.numbers[name])
+    Args:
+        name: The column's name, for a message.
+        column: `[N]` cells.
+        decimal: The decimal sign, if it is fixed.
+        shown: The decimal sign that the table as a whole shows, if it does.
 
-    def why_unusable(self, name: str) -> str:
-        """Return why a column cannot be a feature, or "" if it can."""
-        known = self.count_numbers(name)
-        if sum(map(len, self.numbers[name])) < sum(self.counts):
-            return ABSENT
-        if self.non_numeric[name] > MAX_STRAY * (known + self.non_numeric[name]):
-            return "not numbers"
-        return "" if known else "empty"
+    Returns:
+        The values `[N]` as float64 or NaN, and a mask `[N]` of the cells that are neither a number nor missing.
+    """
+    sign = decimal or shown or decimal_signs({name: column[:SAMPLED_ROWS]}, (), None)[name]
+    cells = column
+    if is_text(column):
+        cells = pc.if_else(is_blank(column), None, column)
+        if sign == ",":  # make any point fail the cast
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+    for dtype in (pa.float64(), pa.bool_()):
+        with suppress(pa.ArrowException):
+            values = np.asarray(cells.cast(dtype).cast(pa.float64()))
+            return np.where(np.abs(values) < 1e100, values, np.nan), np.zeros(len(values), bool)
+    sign = decimal or decimal_signs({name: column}, (), shown)[name]
+    parsed = parse_numbers(column, sign, trusts_thousands=bool(decimal))
+    return parsed.values, parsed.stray
+
+
+def _narrowed(values: Array) -> Array:
+    """Cast to float32, unless the values are close together and far from 0, as latitudes are."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    spread = np.fmax.reduce(values) - np.fmin.reduce(values)
+    return values if np.any(np.abs(narrow - values) > 1e-5 * spread) else narrow
 
 
 def is_row_number(values: Array) -> bool:

@@ -1,8 +1,9 @@
-"""Find the header of a table of measurements, which may have no column with a known name."""
+"""Adapt the engine's search for a header to tables of measurements, in which no column need have a known name."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 from feedline.engine.errors import DataError
 from feedline.engine.readers.header import Header, matches, usual_width
@@ -10,10 +11,10 @@ from feedline.engine.readers.separated import Row
 from feedline.engine.readers.tables import TableFile
 from feedline.engine.samples.columns import text
 
-CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
 CLOCK_OF = "clock of "  # prefixes the name of the time-of-day column, where a space split a timestamp in two
 _NUMBER = re.compile(r"\s*[+\-−]?[\d.,]*\d([eE][+-]?\d+)?\s*")
 _COUNTER = re.compile(r"id|n|no|nr|i|t|index|row|step|sample|frame|time", re.IGNORECASE)
+_SPLIT_TIMESTAMP = re.compile(r".*\d[-/.]\d+[-/.]\d+ \d\d?:\d\d(:\d\d(\.\d+)?)?")
 
 
 class StepFile(TableFile):
@@ -34,55 +35,57 @@ class StepFile(TableFile):
             return super().locate(head)
         first = _first_data_row(head)
         width = usual_width(head)
-        top = [(line, _names(row)) for line, row in head[: first + 10]]
         by_name = {role: column for role, column in self.wanted.items() if not isinstance(column, int)}
         # A header has a wanted name, or is a nearly full row above the data, or is pandas' default of 0, 1, 2...
-        candidates = [entry for entry in top if matches(entry[1], by_name, self.required)]
-        candidates += [entry for entry in top[:first] if len(entry[1]) >= width - 2 and 2 * len(entry[1]) > width]
-        candidates += [entry for entry in top[first : first + 1] if entry[1] == list(map(str, range(width)))]
-        if len(by_name) < len(self.wanted):
-            if candidates:
-                raise DataError(f"{self.path} has a header, but a column number means that there is none. Give names.")
-            return replace(super().locate(head), line=head[first][0] - 1)
+        candidates = {}
+        for at, (line, row) in enumerate(head[: first + 10]):
+            names = _names(row)
+            is_full = at < first and len(names) >= width - 2 and 2 * len(names) > width
+            is_default = at == first and names == list(map(str, range(width)))
+            if is_full or is_default or matches(names, by_name, self.required):
+                candidates[line] = names
+        if candidates and len(by_name) < len(self.wanted):
+            raise DataError(f"{self.path} has a header, but a column number means that there is none. Give names.")
         if not candidates:
-            return super().locate(head[first:]) if self.required else Header(head[first][0] - 1, [], width, {})
-        line, names = max(
-            candidates,
-            key=lambda entry: (2 * len(entry[1]) >= width, matches(entry[1], self.wanted, ()), len(entry[1])),
-        )
-        steps = [list(map(text, row)) for at, row in head[first:] if at > line and len(row) == width]
-        padded = len(dict(head)[line]) == width
-        return super().locate([(line, self._aligned_names(names, steps, padded) if steps else names)])
+            header = super().locate(head[first:]) if self.required else Header(0, [], width, {})
+            return header if header.names else replace(header, line=head[first][0] - 1)
 
-    def _aligned_names(self, names: list[str], steps: list[list[str]], padded: bool) -> list[str]:
-        """Align header `names` with the data rows `steps`, by adding names for R's row numbers and a split-off clock.
+        # The engine takes the row with the most wanted names, and on a tie the first.
+        lines = sorted(candidates, key=lambda line: -len(candidates[line]))
+        lines = [line for line in lines if 2 * len(candidates[line]) >= width] or lines
+        header = super().locate([(line, self._aligned(candidates[line], line, head)) for line in lines])
+        for role, at in list(header.places.items()):
+            if role.startswith("time:") and CLOCK_OF + header.names[at] in header.names:
+                header.places[f"{role} clock"] = at + 1
+        return header
 
-        `padded` says that the header line has as many cells as the data, counting empty ones.
-        """
-        filled = max(len(_names(step)) for step in steps)
-        if names[0] == "#" and len(names) > len(steps[0]):
+    def _aligned(self, names: list[str], line: int, head: list[Row]) -> list[str]:
+        """Align the `names` of a header `line` with the data, by adding some for R's row numbers and a split clock."""
+        width = usual_width(head)
+        steps = [_names(row) for below, row in head[_first_data_row(head) :] if below > line and len(row) == width]
+        if not steps:
+            return names
+        padded = len(dict(head)[line]) == width  # it has as many cells as the data, counting empty ones
+        if names[0] == "#" and len(names) > width:
             names = names[1:]
-        clocks = [at for at, cell in enumerate(steps[0]) if at and CLOCK.fullmatch(cell)]
-        split_timestamp = (
-            bool(clocks) and len(names) < filled and bool(re.search(r"\d[-/.]\d+[-/.]\d", steps[0][clocks[0] - 1]))
-        )
-        first_cells = {step[0].strip() for step in steps}
-        numbered = len(first_cells) == len(steps) and all(map(str.isdecimal, first_cells)) and bool(names[0])
-        if numbered and len(names) + 1 in (filled, filled - split_timestamp):
+        lacking = max(map(len, steps)) - len(names)
+        dates = [at for at, pair in enumerate(pairwise(steps[0])) if _SPLIT_TIMESTAMP.fullmatch(" ".join(pair))]
+        first_cells = {"".join(step[:1]) for step in steps}
+        numbered = len(first_cells) == len(steps) and all(map(str.isdecimal, first_cells)) and names[0]
+        if numbered and lacking in (1, 1 + bool(dates)):
             if padded and _COUNTER.fullmatch(names[0]):
                 raise DataError(
                     f"{self.path}: the header has a name too few, for the first column or the last. Add the name."
                 )
             names = ["", *names]
-        if split_timestamp and len(names) < filled:
-            names = [*names[: clocks[0]], CLOCK_OF + names[clocks[0] - 1], *names[clocks[0] :]]
-        if padded:
-            return names + [""] * (len(steps[0]) - len(names))
-        return names
+            lacking -= 1
+        if dates and lacking > 0:
+            names = [*names[: dates[0] + 1], CLOCK_OF + names[dates[0]], *names[dates[0] + 1 :]]
+        return names + [""] * (width - len(names)) if padded else names
 
 
-def _names(row: Sequence[object]) -> list[str]:
-    """Return a row's cells as names, without trailing empty cells or the `#` that NumPy puts before a header."""
+def _names(row: list[Any]) -> list[str]:
+    """Return a row's cells as text, without trailing empty cells or the `#` that NumPy puts before a header."""
     names = [re.sub(r"^# ?(\w+: )?(?=\w)", "", text(cell).strip()) for cell in row]
     while names and not names[-1]:
         names.pop()

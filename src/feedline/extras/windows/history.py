@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from feedline.engine.digests import Array, digest_each, find, mix
 from feedline.engine.readers.header import plain
@@ -16,7 +17,7 @@ from feedline.extras.windows.order import changes
 from feedline.extras.windows.steps import Steps
 
 MAX_FEATURES = 8
-SEED_STEPS = 32  # a power of two
+SEED_STEPS = 32
 MIN_TURNS = 48  # from rising to falling or back, in a match. A steady rise proves nothing
 
 
@@ -35,8 +36,8 @@ class History:
     def of(cls, steps: Steps, split: Array, shared_clock: bool) -> "History":
         order = steps.order
         features = list(steps.features.values)[:MAX_FEATURES]
-        times = np.zeros(0) if order.times is None else order.times
-        names = order.names if np.any(order.names != order.names[0]) and len(times) else order.names[:0]
+        times = np.zeros(0) if order.times is None else order.times.copy()  # torch wants writable arrays
+        names = order.names.copy() if order.has_names and len(times) else np.zeros(0, np.uint64)
         directions = _directions(steps, features)
         return cls(split, digest_each(map(plain, features)), directions, times, names, np.array(shared_clock))
 
@@ -59,7 +60,7 @@ class History:
             return found
         old = self.directions[:, at >= 0]
         new = _directions(steps, [names[n] for n in at[at >= 0]])
-        turns = _turns(new)
+        turns = pd.DataFrame(new).mask(new == 0).ffill().diff().abs().to_numpy() > 0  # moves that reverse the last one
         for offsets in self._alignments(old, new, steps):
             matches = np.arange(len(new)) + offsets
             inside = (matches >= 0) & (matches < len(old))
@@ -73,7 +74,7 @@ class History:
 
     def _alignments(self, old: Array, new: Array, steps: Steps) -> Iterator[Array]:
         """Yield offsets `[T]` from each new step to an old one: those of the nearest seed before it, or after it."""
-        keys = [(_shingles(old[:, n]), _shingles(new[:, n])) for n in range(old.shape[1])]
+        keys = list(zip(map(_shingles, old.T), map(_shingles, new.T), strict=True))
         if steps.order.times is not None and len(self.times):
             old_names, new_names = (self.names, steps.order.names) if len(self.names) else (0, 0)
             keys.append((mix(self.times.view(np.uint64), old_names), mix(steps.order.times.view(np.uint64), new_names)))
@@ -89,24 +90,11 @@ class History:
 
 
 def _directions(steps: Steps, features: list[str]) -> Array:
-    starts = changes(steps.order.series) | steps.order.pauses
+    starts = changes(steps.order.series) | steps.order.after_gap
     moves = (np.nan_to_num(np.diff(steps.features.values[name], prepend=np.nan)) for name in features)
     return np.stack([(np.sign(move) * ~starts).astype(np.int8) for move in moves], axis=1)
 
 
-def _turns(directions: Array) -> Array:
-    """Mask the moves `[T,C]` that reverse their feature's previous one."""
-    turns = np.zeros(directions.shape, bool)
-    for column, out in zip(directions.T, turns.T, strict=True):
-        moves = np.flatnonzero(column)
-        out[moves[1:]] = np.diff(column[moves]) != 0
-    return turns
-
-
 def _shingles(directions: Array) -> Array:
-    """For each step, whether it and the next ones rise, as `SEED_STEPS` bits."""
-    bits = (directions > 0).astype(np.uint64)
-    for doubling in range(SEED_STEPS.bit_length() - 1):
-        width = 1 << doubling
-        bits[:-width] |= bits[width:] << np.uint64(width)
-    return bits
+    """For each step `[T]`, whether it and the next ones rise, as `SEED_STEPS` bits."""
+    return np.convolve(directions > 0, 2 ** np.arange(SEED_STEPS))[SEED_STEPS - 1 :]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 
 from feedline.engine.cache import Sample, Store
@@ -21,11 +22,12 @@ from feedline.engine.sequences.draw import draw
 from feedline.engine.sequences.pad import end_to_end, pad
 from feedline.engine.sequences.profile import sequence_features
 from feedline.engine.spikes import clipped_moments, is_spike, note_spikes, spike_bounds
-from feedline.extras.windows.clock import step_range
+from feedline.engine.targets.numbers import Numbers
 from feedline.extras.windows.features import forward_fill
 from feedline.extras.windows.steps import Steps
+from feedline.extras.windows.timing import interval_range
 
-LOOKED_BACK = 8  # steps, in which a column that was derived from later ones can give a forecast away
+LOOKBACK = 8  # steps that are searched for target leakage, as from a centred moving average
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,17 @@ class Windows(Modality):
     def metadata(self, store: Store, rows: Array, statistics: Statistics) -> Metadata:
         """The features at the last step or, for a forecast of numbers, at the last few."""
         steps, spans = self.steps, self.steps.spans
-        back = np.arange(LOOKED_BACK if steps.features.continued and len(statistics["mean"]) <= 32 else 1)
+        back = np.arange(LOOKBACK if steps.features.continued and len(statistics["mean"]) <= 32 else 1)
         at = np.maximum(spans.last[rows, None] - back, spans.first[rows, None])
         scaled = steps.scaled(statistics)[at]
         names = list(steps.features.values)
         columns = {name: scaled[..., n] for n, name in enumerate(names)}
         start = len(names)
-        for name, categories in statistics.get("categories", {}).items():
+        for name, categories in statistics["categories"].items():
             columns[name] = scaled[:, 0, start : start + len(categories)]
             start += len(categories)
-        columns["the length"] = spans.last[rows] - spans.first[rows]
-        classes = np.nan_to_num(steps.answers[spans.last[rows], 0], nan=-1).astype(int)
+        columns["the length"] = spans.lengths[rows]
+        classes = np.nan_to_num(steps.label_values[spans.last[rows], 0], nan=-1).astype(int)
         return Metadata(columns, steps.features.own_past, classes if "target" in store.parts else None)
 
     def note_spikes(self, store: Store, rows: Array, statistics: Statistics) -> list[Note]:
@@ -73,9 +75,9 @@ class Windows(Modality):
         return notes
 
     def step_statistics(self, rows: Array, clip_spikes: bool) -> Statistics:
-        """Fit each feature's scale and the length of a step. A step counts once, however many windows contain it."""
+        """Fit each feature's scale, and the sampling interval. A step counts once, however many windows contain it."""
         trained = self.steps.within(rows, labels=False)
-        features, order = self.steps.features, self.steps.order
+        features = self.steps.features
         moments = []
         for at, column in enumerate(features.values.values()):
             known = column[trained & ~np.isnan(column)]
@@ -84,12 +86,11 @@ class Windows(Modality):
             may_grow = at in features.continued and not is_spike(known, spike_bounds(known)).any()
             moments.append(clipped_moments(known, clip_spikes and not may_grow))
         mean, std, bounds = map(list, zip(*moments, strict=True))
-        intervals = order.intervals()
         statistics: Statistics = {
             "mean": mean,
             "std": std,
             "bounds": np.transpose(bounds).tolist(),
-            "step": None if intervals is None else step_range(intervals[trained], order.series[trained]),
+            "step": interval_range(self.steps.order, trained),
             "features": list(features.values),
             "fills": features.fills,
             "continued": features.continued,
@@ -135,15 +136,12 @@ class Windows(Modality):
         steps = self.steps
         if not steps.spans.horizon:
             return None
-        latest = np.stack(
-            [forward_fill(column, steps.order.begins)[steps.spans.last[rows]] for column in steps.answers.T], axis=1
-        )
-        if means := getattr(target, "means", None):
-            return np.where(np.isnan(latest), means, latest)
-        label_names = factorize(steps.labels)[0]
-        class_ids = np.array(
-            [target.names.index(name) if name in target.names else len(target.names) for name in label_names]
-        )
+        filled = [forward_fill(column, steps.order.begins) for column in steps.label_values.T]
+        latest = np.transpose(filled)[steps.spans.last[rows]]
+        if isinstance(target, Numbers):
+            return np.where(np.isnan(latest), target.means, latest)
+        class_ids = pd.Index(target.names).get_indexer(pd.Index(factorize(steps.labels)[0]))
+        class_ids[class_ids < 0] = len(target.names)
         return np.asarray(class_ids[np.nan_to_num(latest[:, 0]).astype(int)])
 
     def depict(self, fed: Batch, stored: Sample, statistics: Statistics) -> Any:
@@ -164,17 +162,15 @@ class Slices(Collate):
     most_workers: ClassVar[int] = 0  # passing a batch from a worker takes longer than making it
 
     def __post_init__(self) -> None:
-        lengths = (self.steps.spans.last - self.steps.spans.first + 1)[: self.steps.spans.windows]
+        lengths = self.steps.spans.lengths
         self.scaled = self.steps.scaled(self.statistics)
         self.length = 0 if np.ptp(lengths) else int(lengths[0])  # 0 if the windows differ in length
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
-        scaled = self.scaled
-        first = self.steps.spans.first[job.rows]
+        scaled, spans = self.scaled, self.steps.spans
+        first = spans.first[job.rows]
         if not self.length:
-            arrays = [
-                scaled[start : end + 1] for start, end in zip(first, self.steps.spans.last[job.rows], strict=True)
-            ]
+            arrays = [scaled[start : end + 1] for start, end in zip(first, spans.last[job.rows], strict=True)]
             return pad(*end_to_end(arrays), np.float32)
         # A strided view of every possible window, so that one indexing copies out the batch.
         shape = len(scaled) - self.length + 1, self.length, scaled.shape[1]

@@ -39,5 +39,5 @@ class WindowOptions(Options):
             "horizon", not self.horizon or self.target != "steps", "0 for steps, as a window shows later steps"
         )
         self.require("max_gap", self.max_gap is None or self.max_gap > 0, "above 0")
-        self.require("split_from", not self.split_from, "left out for windows. To fix the sides, use split_column")
+        self.require("split_from", not self.split_from, "left out for windows. To fix the split, use split_column")
         self.require("input_column", self.input_column is None or self.table, "left out: see feature_columns")

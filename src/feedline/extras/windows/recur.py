@@ -1,6 +1,7 @@
 """Recognise steps that were seen before, even if the table has grown, lost its first rows or changed format."""
 
 import numpy as np
+from scipy.stats import entropy
 
 from feedline.engine.digests import Array, mix
 from feedline.extras.windows.cut import covered
@@ -17,9 +18,8 @@ def recurring(known: Array, steps: Array) -> Array:
     """
     known_values, known_lengths = _run_lengths(known)
     values, lengths = _run_lengths(steps)
-    shares = np.unique(mix(known_values, known_lengths), return_counts=True)[1] / len(known_values)
-    entropy = -np.sum(shares * np.log2(shares))
-    size = int(np.clip(MIN_BITS / max(entropy, 1), 4, None))
+    bits = entropy(np.unique(mix(known_values, known_lengths), return_counts=True)[1], base=2)
+    size = max(4, int(MIN_BITS / max(bits, 1)))
     shingles = _shingles(values, lengths, size)
     found = np.flatnonzero(np.isin(shingles, _shingles(known_values, known_lengths, size)))
     return np.repeat(covered(len(values), found, found + size + 1), lengths)
@@ -28,7 +28,7 @@ def recurring(known: Array, steps: Array) -> Array:
 def _run_lengths(steps: Array) -> tuple[Array, Array]:
     """Run-length encode: return the value and the length of each run of equal steps."""
     starts = np.flatnonzero(changes(steps))
-    return steps[starts], np.diff(np.r_[starts, len(steps)])
+    return steps[starts], np.diff(starts, append=len(steps))
 
 
 def _shingles(values: Array, lengths: Array, size: int) -> Array:

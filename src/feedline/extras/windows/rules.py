@@ -1,10 +1,12 @@
 """Let a logistic regression on a few features of the last step answer in place of the default network.
 
 Where one sensor all but gives the class, a network also leans on the others, and fails when they drift. The option
-`linear_rules` turns this off.
+`linear_rules` turns this off. `net.rule` holds the chosen weights, or zeros for the network. The rules were designed on
+the occupancy data of Candanedo and Feldheim, so a score there proves nothing.
 """
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import nn
@@ -60,7 +62,7 @@ def describe_winner(net: nn.Module, statistics: Statistics) -> str | None:
         return None
     if not net.rule.any():
         return "The network answers, and no logistic regression."
-    categories = statistics.get("categories", {})
+    categories = statistics["categories"]
     names = [*statistics["features"], *(name for name, values in categories.items() for _ in values)]
     used = dict.fromkeys(names[at] for at in net.rule[:-1].any(dim=1).nonzero().flatten().tolist())
     return (
@@ -97,8 +99,9 @@ def _fit_rules(last: Array, labels: Array, outputs: int) -> list[Array]:
         One rule [F+1,K] for each round: the weights, then the biases. Empty if the rows have only one class.
     """
     from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
 
-    present, codes = np.unique(labels, return_inverse=True)
+    present = np.unique(labels)
     if len(present) < 2:
         return []
 
@@ -110,17 +113,13 @@ def _fit_rules(last: Array, labels: Array, outputs: int) -> list[Array]:
         rule[-1, present] = 0
         columns = present[-len(model.coef_) :]  # of two classes, scikit-learn has weights for the second alone
         rule[np.ix_(np.append(features, -1), columns)] = np.vstack([model.coef_.T, model.intercept_])
-        likelihoods = model.predict_proba(last[:, features])[np.arange(len(labels)), codes]
-        return float(-np.log(likelihoods + 1e-12).mean()), features, rule
+        return log_loss(labels, model.predict_proba(last[:, features])), features, rule
 
-    between_class_variance = sum(
-        np.sum(codes == n) * (last[codes == n].mean(axis=0) - last.mean(axis=0)) ** 2 for n in range(len(present))
-    )
-    candidates = np.argsort(-between_class_variance)[:MAX_CANDIDATES].tolist()
+    between_class_variance = pd.DataFrame(last).groupby(labels).transform("mean").var()
+    candidates = between_class_variance.nlargest(MAX_CANDIDATES).index
     rules = []
     selected: list[int] = []
-    for _ in range(min(MAX_FEATURES, len(candidates))):
-        fits = (fit_rule([*selected, feature]) for feature in candidates if feature not in selected)
-        _, selected, rule = min(fits, key=lambda fit: fit[0])
+    for _ in candidates[:MAX_FEATURES]:
+        _, selected, rule = min(fit_rule([*selected, feature]) for feature in candidates if feature not in selected)
         rules.append(rule)
     return rules

@@ -10,7 +10,7 @@ from feedline.engine.digests import Array, mix
 from feedline.engine.errors import DataError
 from feedline.engine.options import Options, pick
 from feedline.engine.samples import SKIPPED, SPLITS, TEST, TRAIN, VAL, Note, Reason, Samples
-from feedline.engine.samples.columns import Column, is_blank
+from feedline.engine.samples.columns import is_blank
 from feedline.engine.split.assign import (
     LATER_FOLD,
     TEST_PART,
@@ -33,7 +33,7 @@ from feedline.extras.windows.history import History
 from feedline.extras.windows.policy import Policy
 from feedline.extras.windows.recur import recurring
 from feedline.extras.windows.steps import Steps
-from feedline.extras.windows.units import units
+from feedline.extras.windows.units import resampling_units
 
 CROSSES = Reason("has steps on both sides of a cut")
 OTHER_PERIOD = Reason(
@@ -67,31 +67,21 @@ class WindowSplitter(Splitter):
         self, samples: Samples, strata: Array, index: Array, copies: Array, options: Options
     ) -> Assignment:
         """Draw the split, then skip held-out windows that repeat a sequence of steps from an earlier split."""
-        steps, order, policy = self.steps, self.steps.order, self.policy
-        if policy.question and not _has_groups(samples):
+        policy, order = self.policy, self.steps.order
+        grouped = _has_groups(samples)
+        if policy.question and not grouped:
             raise DataError(f"{options.root}: {policy.question}")
         keyed = self._with_series_as_groups(samples)
-        if policy.shared_clock or not _has_groups(keyed):
+        if policy.shared_clock or not (grouped or policy.whole):
             assigned = self._split_by_steps(keyed, options)
         else:
-            if steps.spans.windows > len(order.starts) and not _has_groups(samples):
-                strata = self._series_to_rows(series_strata(steps)).to_numpy()
-            if policy.in_order and order.times is not None and not _has_groups(samples):
-                start_times = order.times[order.starts]
-                if 2 * len(np.unique(start_times)) > len(start_times):  # or each counts from its own start
-                    keyed = keyed.with_column("time", self._series_to_rows(start_times))
+            if not grouped and len(self.steps.spans) > len(order.starts):
+                strata = self._series_to_rows(series_strata(self.steps))
+            if not grouped and policy.by_start_time:
+                keyed = keyed.with_column("time", pa.array(self._series_to_rows(order.clock[order.starts])))
             assigned = super().assign_splits(keyed, strata, index, copies, pick(Options, options, time_format="number"))
-        split, notes = assigned.split, list(assigned.notes)
-        for part in filter(lambda part: part in split, (VAL, TEST)):
-            earlier = steps.within(np.flatnonzero(split < part))
-            repeated = steps.within(np.flatnonzero(split == part))  # all of this split's steps, until narrowed below
-            repeated[repeated.copy()] = recurring(steps.digests[earlier], steps.digests[repeated])
-            repeats = steps.holding(repeated) & (split == part)
-            # Skipping every window would empty the split, so that case only warns.
-            reason = REPEATS if repeats.sum() < np.sum(split == part) else ALL_REPEAT
-            notes.append(reason.at(repeats))
-            split[repeats & reason.skips] = SKIPPED
-        return self._with_resampling_units(samples, replace(assigned, notes=notes))
+        notes = [self._skip_repeats(assigned.split, part) for part in (VAL, TEST) if part in assigned.split]
+        return self._with_resampling_units(samples, replace(assigned, notes=assigned.notes + notes))
 
     def as_stored(self, samples: Samples, index: Array, copies: Array, run: Record) -> Assignment:
         return self._with_resampling_units(
@@ -104,14 +94,10 @@ class WindowSplitter(Splitter):
         """Also skip the windows that contain steps or times which the run saw, unless they were its own test rows."""
         assert run.steps is not None
         steps = self.steps
-        seen = recurring(run.steps, steps.digests)
-        seen_times = np.zeros(len(seen), bool)
-        if run.step_history:  # which 0.2.0 did not store
-            history = History(**run.step_history)
-            was_seen = history.split < (TEST if VAL in run.split else VAL)
-            seen |= history.recurring(was_seen, steps)
-            if history.shared_clock and self.policy.shared_clock:
-                seen_times = history.at_times(was_seen, steps)
+        history = History(**run.step_history)
+        was_seen = history.split < (TEST if VAL in run.split else VAL)
+        seen = recurring(run.steps, steps.digests) | history.recurring(was_seen, steps)
+        seen_times = history.at_times(was_seen, steps) & (history.shared_clock & self.policy.shared_clock)
         new = ~np.isin(index["raw_digest"], run.raw[run.split == TEST])
         notes = [SEEN.at(steps.holding(seen) & new), SEEN_TIME.at(steps.holding(seen_times) & new)]
         keyed = self._with_series_as_groups(samples).with_notes(*notes)
@@ -128,22 +114,33 @@ class WindowSplitter(Splitter):
         return replace(super().record(samples, index, split), steps=seen, step_history=vars(history))
 
     def findings(self, split: Array) -> list[Finding]:
-        series = self.steps.order.series[self.steps.spans.first]
+        series = self.steps.window_series
         tested, trained = (series[split[: len(series)] == part] for part in (TEST, TRAIN))
-        same = len(np.intersect1d(tested, trained)) > 1 and not self.policy.cuts_each
+        same = len(np.intersect1d(tested, trained)) > 1 and not self.policy.per_series
         return [Finding(NOTED, text) for text in [*self.messages, *[SAME_SERIES] * same]]
 
     def _with_series_as_groups(self, samples: Samples) -> Samples:
         """Use the series as groups, if they stay whole and no groups are declared. Identical series are one group."""
         if _has_groups(samples) or not self.policy.whole:
             return samples
-        contents = np.add.reduceat(mix(self.steps.digests, self.steps.order.places()), self.steps.order.starts)
-        return samples.with_column("group", self._series_to_rows(contents).cast(pa.large_string()))
+        contents = np.add.reduceat(mix(self.steps.digests, self.steps.order.positions), self.steps.order.starts)
+        return samples.with_column("group", pa.array(self._series_to_rows(contents)).cast(pa.large_string()))
 
-    def _series_to_rows(self, of_series: Array) -> Column:
-        """Expand one value per series to a column `[N]` of the table of samples, with 0 for skipped files."""
-        values = self.steps.order.spread(of_series)[self.steps.spans.first]
-        return pa.array(np.pad(values, (0, self.steps.rows - len(values))))
+    def _series_to_rows(self, of_series: Array) -> Array:
+        """Expand one value per series to one per row of the table of samples `[N]`, with 0 for what is no window."""
+        return self.steps.padded(of_series[self.steps.order.series_numbers[self.steps.spans.first]])
+
+    def _skip_repeats(self, split: Array, part: int) -> Note:
+        """Skip, in place, the windows of a held-out `part` that repeat a sequence of steps from an earlier split."""
+        steps = self.steps
+        earlier, own = steps.within(np.flatnonzero(split < part)), steps.within(np.flatnonzero(split == part))
+        repeated = np.zeros_like(own)
+        repeated[own] = recurring(steps.digests[earlier], steps.digests[own])
+        repeats = steps.holding(repeated) & (split == part)
+        if repeats.sum() == np.sum(split == part):  # skipping them would empty the split
+            return ALL_REPEAT.at(repeats)
+        split[repeats] = SKIPPED
+        return REPEATS.at(repeats)
 
     def _split_by_steps(self, samples: Samples, options: Options) -> Assignment:
         """Split the steps chronologically, and skip each window whose steps and label are not all in one split.
@@ -168,38 +165,36 @@ class WindowSplitter(Splitter):
         later = np.zeros(len(axis), bool)
         shares = shares_to_hold_out(given[noted.used], options)
         later[pool], step_split[pool], shares = split_by_time(axis[pool], axis[pool], shares, options)
-        first, last = spans.first[rows], spans.last[rows] + spans.horizon
+        first, last = spans.first[rows], spans.label[rows]
         notes += [LATER_FOLD.at(rows[later[first]]), CROSSES.at(rows[step_split[first] != step_split[last]])]
         given[rows] = step_split[first]
         split = np.where(noted.with_notes(*notes).skipped, SKIPPED, given).astype(np.int8)
         for part in (TRAIN, *shares):
             if part not in split:
+                advice = " If the series are independent, set shared_clock to false." if _has_groups(samples) else ""
                 raise DataError(
                     f"{options.root}: no window fits in the {np.sum(pool & (step_split == part)):,} steps of "
                     f"{SPLITS[part]}. Lower window, stride, horizon or the number of folds, or raise "
-                    f"{SPLITS[part or VAL]}_fraction."
-                    + " If the series are independent, set shared_clock to false."
-                    * _has_groups(samples)
+                    f"{SPLITS[part or VAL]}_fraction.{advice}"
                 )
-        groups = np.zeros(len(split), np.uint64)
-        if _has_groups(samples):
-            groups = group_digests(samples)
-            groups[: len(spans.first)] |= steps.order.series[spans.first] * (groups[: len(spans.first)] == 0)
+        groups = group_digests(samples)
+        series = steps.window_series
+        if groups.any():
+            groups = np.where(groups, groups, steps.padded(series))
             notes.append(_outside_their_period(split, rows[split[rows] != SKIPPED], groups, shares, options))
             split[notes[-1].rows] = SKIPPED
-        span_split = split[: len(spans.first)]
-        if self.policy.cuts_each:
-            series = steps.order.series[spans.first]
-            notes.append(ONE_RECORDING.at((span_split == TEST) & np.isin(series, series[span_split == TRAIN])))
+        window_split = split[: len(spans)]
+        if self.policy.per_series:
+            notes.append(ONE_RECORDING.at((window_split == TEST) & np.isin(series, series[window_split == TRAIN])))
         elif steps.order.times is not None:
-            notes += out_of_order(span_split, axis[spans.last])
+            notes += out_of_order(window_split, axis[spans.last])
         return Assignment(split, groups, notes)
 
     def _at_held_out_times(self, given: Array, rows: Array) -> list[Note]:
         """Skip those of the windows `rows` that overlap in time with a window of a later given split."""
         spans = self.steps.spans
         moments, moment = np.unique(self.policy.axis, return_inverse=True)
-        first, last = moment[spans.first[rows]], moment[spans.last[rows] + spans.horizon]
+        first, last = moment[spans.first[rows]], moment[spans.label[rows]]
         notes = []
         for part in (TRAIN, VAL):
             later = given[rows] > part
@@ -214,7 +209,7 @@ class WindowSplitter(Splitter):
         if grouped and not self.policy.shared_clock:
             return assigned
         groups = assigned.groups if grouped else None
-        return replace(assigned, groups=units(self.steps, assigned.split, self.policy, groups))
+        return replace(assigned, groups=resampling_units(self.steps, assigned.split, self.policy, groups))
 
 
 def _outside_their_period(split: Array, rows: Array, groups: Array, shares: dict[int, float], options: Options) -> Note:

@@ -19,7 +19,6 @@ from feedline.extras.windows.cut import Spans, covered
 from feedline.extras.windows.features import Features
 from feedline.extras.windows.order import Order
 
-BLOCK = 4096  # steps that are scaled at a time
 _INDEX = [*(one for one in FIELDS if one[0] in ("raw_digest", "decoded_digest", "size", "readable")), ("input", PART)]
 
 
@@ -42,19 +41,17 @@ class Steps(Store):
         stored = self.target.stored
         fields = [*_INDEX, ("target_digest", "u8")] if stored else _INDEX
         super().__init__(np.zeros(self.rows, fields), ("input", "target") if stored else ("input",))
-        index = self.index[: spans.windows]
-        first = spans.first[: spans.windows]
-        lengths = spans.last[: spans.windows] - first + 1
+        index = self.index[: len(spans)]
         width = len(self.features.values)
         index["readable"] = True
-        index["size"] = lengths * np.int64(4 * width)
-        index["input"]["shape"][:, 0] = lengths
+        index["size"] = spans.lengths * np.int64(4 * width)
+        index["input"]["shape"][:, 0] = spans.lengths
         index["input"]["shape"][:, 1] = width
         # Equal values do not make duplicates, as any idle sensor gives them. So hash the series and the times too.
-        times = order.places() if order.times is None else np.nan_to_num(order.times).view(np.uint64)
-        index["raw_digest"] = index["decoded_digest"] = mix(spans.sums(mix(self.digests, times)), order.series[first])
+        times = order.positions if order.times is None else np.nan_to_num(order.times).view(np.uint64)
+        index["raw_digest"] = index["decoded_digest"] = mix(spans.sums(mix(self.digests, times)), self.window_series)
         if stored:
-            index["target_digest"] = spans.sums(mix(self.answers[:, 0].view(np.uint32).astype(np.uint64), times))
+            index["target_digest"] = spans.sums(mix(self.label_values[:, 0].view(np.uint32).astype(np.uint64), times))
 
     def read(self, rows: Array, parts: Sequence[str], fetched: Sequence[bytes] | None = None) -> list[Sample]:
         """Read unscaled windows. The collate asks for no input here, as it slices its batches from `scaled`."""
@@ -64,7 +61,7 @@ class Steps(Store):
         steps = slice(self.spans.first[row], self.spans.last[row] + 1)
         sample = {}
         if "input" in parts:
-            sample["input"] = self._values(steps)
+            sample["input"] = np.stack([column[steps] for column in self.features.values.values()], axis=1)
         if "target" in parts:
             labels = cells(self.labels[steps])
             if self.scored_before is not None:
@@ -72,12 +69,9 @@ class Steps(Store):
             sample["target"] = self.target.decode(labels)
         return sample
 
-    def _values(self, steps: slice) -> Array:
-        return np.stack([column[steps] for column in self.features.values.values()], axis=1)
-
     def scaled(self, statistics: Statistics) -> Array:
         """Return all steps standardised and clipped, float32 `[T,F]`, with NaN as 0. One-hot categories come last."""
-        mean, std, categories = key = statistics["mean"], statistics["std"], statistics.get("categories", {})
+        mean, std, categories = key = statistics["mean"], statistics["std"], statistics["categories"]
         if self._scaled_cache is None or self._scaled_cache[0] != key:
             self._scaled_cache = None
             starts = np.cumsum([len(mean), *map(len, categories.values())])
@@ -88,25 +82,35 @@ class Steps(Store):
             scaled = np.zeros((len(self.labels), starts[-1]), np.float32)
             for start, codes in zip(starts, self.category_codes(statistics).values(), strict=False):
                 scaled[np.arange(len(codes)), start + codes.clip(0)] = codes >= 0
-            low, high = z_bounds(statistics)
-            for steps in (slice(start, start + BLOCK) for start in range(0, len(scaled), BLOCK)):
-                standardised = np.nan_to_num((self._values(steps) - np.array(mean)) / std)
-                scaled[steps, : len(mean)] = standardised.clip(low, high)
+            bounds = z_bounds(statistics).T
+            for at, column in enumerate(self.features.values.values()):
+                scaled[:, at] = np.nan_to_num((column - np.float64(mean[at])) / std[at]).clip(*bounds[at])
             self._scaled_cache = key, scaled
         return self._scaled_cache[1]
 
     def category_codes(self, statistics: Statistics) -> dict[str, Array]:
         """For each categorical feature, each step's index `[T]` among the training categories, or -1."""
-        fitted = statistics.get("categories", {})
+        fitted = statistics["categories"]
         return {name: category_codes(self.features.categories[name], known) for name, known in fitted.items()}
 
     def within(self, rows: Array, labels: bool = True) -> Array:
         """Mask the steps `[T]` of the windows `rows`. With `labels`, include the steps up to each window's label."""
-        return covered(len(self.labels), self.spans.first[rows], self.spans.last[rows] + self.spans.horizon * labels)
+        return covered(
+            len(self.labels), self.spans.first[rows], (self.spans.label if labels else self.spans.last)[rows]
+        )
 
     def holding(self, chosen: Array) -> Array:
         """Mask the rows `[N]` whose window has a step of the mask `chosen` `[T]`, up to and including its label."""
-        return np.pad(self.spans.sums(chosen, labels=True) > 0, (0, self.rows - self.spans.windows))
+        return self.padded(self.spans.sums(chosen, labels=True) > 0)
+
+    def padded(self, values: Array) -> Array:
+        """Pad a value for each window `[W]` with zeros, to one for each row of the table of samples `[N]`."""
+        return np.pad(values, (0, self.rows - len(values)))
+
+    @property
+    def window_series(self) -> Array:
+        """The digest of each window's series, `[W]`."""
+        return np.asarray(self.order.series[self.spans.first])
 
     @cached_property
     def digests(self) -> Array:
@@ -117,7 +121,7 @@ class Steps(Store):
         return digests
 
     @cached_property
-    def answers(self) -> Array:
+    def label_values(self) -> Array:
         """The labels as numbers `[T,labels]`: regression values, or the index among the sorted classes. NaN if none."""
         if self.features.numbers:
             return np.stack(list(self.features.numbers.values()), axis=1)

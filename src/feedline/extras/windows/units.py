@@ -12,7 +12,7 @@ MIN_BLOCKS, MAX_BLOCKS = 3, 20  # in a split
 DECORRELATED = 0.2  # labels count as independent once their agreement beyond chance (Cohen's kappa) falls to this
 
 
-def units(steps: Steps, split: Array, policy: Policy, groups: Array | None) -> Array:
+def resampling_units(steps: Steps, split: Array, policy: Policy, groups: Array | None) -> Array:
     """Return a key `[N]` shared by the windows of each unit.
 
     Each split is cut into blocks of time, sized at twice the range over which windows are correlated, within limits on
@@ -21,19 +21,19 @@ def units(steps: Steps, split: Array, policy: Policy, groups: Array | None) -> A
     """
     keys = np.zeros(len(split), np.uint64)
     spans = steps.spans
-    reach = max(int(spans.last[0] - spans.first[0]) + 1 + spans.horizon, _decorrelation_lag(steps))
+    reach = max(spans.lengths[0] + spans.horizon, _decorrelation_lag(steps))
     for part in np.unique(split[split != SKIPPED]).tolist():
         rows = np.flatnonzero(split == part)
-        unit = steps.order.series[spans.first[rows]] if groups is None else groups[rows]
+        unit = (steps.window_series if groups is None else groups)[rows]
         starts = policy.axis[spans.first[rows]]
         moments, moment = np.unique(starts, return_inverse=True)
-        overlap = _side_by_side(starts, unit)
+        overlap = _concurrency(starts, unit)
         length = steps.within(rows).sum() / overlap
         count = int(np.clip(length // (2 * reach), MIN_BLOCKS, MAX_BLOCKS))
         if groups is not None:
             by_time = len(np.unique(unit)) < MIN_BLOCKS or overlap >= 1.5
         else:
-            by_time = policy.shared_clock or (not policy.cuts_each and len(np.unique(unit)) <= count)
+            by_time = policy.shared_clock or (not policy.per_series and len(np.unique(unit)) <= count)
         if by_time:
             unit = moment * count // len(moments)
         _, lead, member = np.unique(unit, return_index=True, return_inverse=True)
@@ -41,7 +41,7 @@ def units(steps: Steps, split: Array, policy: Policy, groups: Array | None) -> A
     return keys
 
 
-def _side_by_side(times: Array, series: Array) -> float:
+def _concurrency(times: Array, series: Array) -> float:
     """How many series run at once, on average, and at least 1."""
     by_series = pd.Series(times).groupby(series)
     summed = float((by_series.max() - by_series.min()).sum())
@@ -53,7 +53,7 @@ def _decorrelation_lag(steps: Steps) -> int:
 
     For a forecast, this is measured on the change over the horizon. Regression labels are binarised at their median.
     """
-    labels = steps.answers[:, 0]
+    labels = steps.label_values[:, 0]
     horizon = steps.spans.horizon
     if steps.features.continued:
         labels = labels[horizon:] - labels[:-horizon]
