@@ -150,7 +150,9 @@ def test_a_failed_read_is_tried_again_a_bounded_number_of_times(monkeypatch):
     image_folders(), packed()
     expected, cat_file, tries = list(stream().train_dataloader()), LocalFileSystem.cat_file, {}
 
-    def flaky(self, path, start, end):
+    def flaky(self, path, start=None, end=None):
+        if start is None:  # the manifest and its files
+            return cat_file(self, path)
         tries[path, start] = tries.get((path, start), 0) + 1
         if tries[path, start] == 1:
             raise ConnectionResetError

@@ -33,7 +33,7 @@ class ShardDataModule(DataModule):
     shards: dict[str, str] | None = None
     """For shards with no manifest, the names of each split's, such as {train: 'a-{00..09}.tar', test: b.tar}."""
     kind_options: dict[str, Any] | None = None
-    """Options of the kind in the shards, such as {flip: true}, over those in the manifest."""
+    """Options of the modality in the shards, such as {flip: true}, over those in the manifest."""
     shuffle_buffer: int = 1000
     """Rows that are mixed at a time. Each process holds about twice as many in memory."""
     retries: int = 6
@@ -120,7 +120,7 @@ class ShardDataModule(DataModule):
         return state | {"fitted": state["fitted"] | {"kind": self._packed_class}}
 
     def _shared_module(self, stored: dict[str, Any], overrides: dict[str, Any] | None) -> DataModule:
-        """Making a module parses its options, which is slow. This one must not be changed."""
+        """A cached `_module`, as parsing the options is slow. Callers must not change it."""
         key = repr((stored, overrides))
         if key not in self._modules:
             self._modules[key] = _module(stored, overrides)

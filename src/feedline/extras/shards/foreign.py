@@ -6,11 +6,12 @@ They have no manifest, so one pass over each shard indexes its samples' byte ran
 import io
 import posixpath
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,7 +36,9 @@ from feedline.engine.workers import cores, thread_map
 from feedline.extras.shards.remote import Remote
 from feedline.extras.shards.stream import PLACES, READERS, StreamStore
 
+Member = tuple[str, str, int, bytes]  # a file in a tar: its sample's key, extension, byte offset and content
 MAX_SHARDS = 100_000
+STAMPS = ("ETag", "etag", "generation", "mtime", "created", "LastModified", "Last-Modified")  # change with a file
 
 
 @dataclass(frozen=True)
@@ -50,38 +53,54 @@ class Foreign(Source):
     def open(self, modality: Modality, target: Target, options: Options) -> DecodedDataset:
         if not isinstance(modality, Images):
             raise DataError("Shards with no manifest hold images, and the run was not on images.")
-        named = [(split, name) for split, pattern in self.patterns.items() for name in expand(pattern)]
-        shards = list(thread_map(lambda pair: (pair[1], self.remote.size(pair[1])), named, READERS))
+        listed = [(name, split) for split, pattern in self.patterns.items() for name in expand(pattern)]
+        names, splits = np.transpose(listed)
+        shards = list(zip(names.tolist(), thread_map(self.remote.size, names, READERS), strict=True))
         # Descriptors are collected while indexing, or the search for near duplicates would need a second pass.
         descriptors: DescriptorsByDigest | None = {} if options.copies == "near" else None
-        passes = thread_map(
-            lambda shard: index_shard(self.remote, shard[0], modality, self.cache_dir, descriptors), shards, cores()
-        )
+        passes = thread_map(lambda shard: self._index(*shard, modality, descriptors), shards, cores())
         found = list(tqdm(passes, "Indexing", len(shards), unit="shard", disable=None, delay=0.5, leave=False))
-        index, keys, labels, faults = (
-            np.concatenate([one[name] for one in found]) for name in ("index", "key", "label", "fault")
+        index, ids, labels, faults = (
+            np.concatenate([one[name] for one in found]) for name in ("index", "id", "label", "fault")
         )
-        index["shard"] = np.repeat(np.arange(len(found)), [len(one["key"]) for one in found])
-        ids = [f"{named[shard][1]}/{key}" for shard, key in zip(index["shard"], keys, strict=True)]
-        samples = Samples(ids, labels, split=[named[shard][0] for shard in index["shard"]])
+        index["shard"] = np.repeat(np.arange(len(found)), [len(one["id"]) for one in found])
+        samples = Samples(ids, labels, split=splits[index["shard"]])
         samples = screen_rows(target.screen(samples, options), options.root)
         samples = samples.with_notes(UNREADABLE.at(faults != "", faults[faults != ""]))
         store = StreamStore(index, modality.parts, self.remote, shards, partial(_decode, modality), self.buffer)
-        store.folder = self._folder(modality)
+        if self.cache_dir:  # for the results of the search for duplicates
+            store.folder = self.cache_dir / f"shards/{digest([self.remote.url, self.patterns, modality.recipe()]):016x}"
+            with suppress(OSError):
+                store.folder.mkdir(parents=True, exist_ok=True)
         samples, copies = find_families(samples, store, modality.similarity(), options, descriptors)
         return DecodedDataset(options.root, modality, samples, store, copies)
 
-    def _folder(self, modality: Modality) -> Path | None:
-        """The cache folder for the results of the search for duplicates."""
-        if self.cache_dir is None:
-            return None
-        folder = self.cache_dir / "shards" / f"{digest([self.remote.place(''), self.patterns, modality.recipe()]):016x}"
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        return folder
+    def _index(
+        self, name: str, size: int, modality: Modality, descriptors: DescriptorsByDigest | None
+    ) -> dict[str, Array]:
+        """Return what `_scan` does, from the cache if neither the shard nor the decoder has changed."""
+        details = self.remote.info(name)
+        stamps = [details[key] for key in STAMPS if key in details]
+        key = np.array(digest([name, size, stamps, modality.recipe(), _new_record(modality).dtype]), np.uint64)
+        path = (
+            self.cache_dir / f"shards/{digest(self.remote.place(name)):016x}.npz" if self.cache_dir and stamps else None
+        )
+        if path and (saved := load_arrays(path)).get("valid") == key:
+            return saved
+
+        def scan(storage: Any, shard_path: str) -> dict[str, Array]:
+            with storage.open(shard_path, "rb") as file:
+                return _scan(name, _members(file, size, self.remote.place(name), modality), modality, descriptors)
+
+        found = self.remote.attempt(name, scan)
+        if path:
+            with suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                save_arrays(path, valid=key, **found)
+        return found
 
 
-def _decode(modality: Modality, record: Any, span: bytes, parts: tuple[str, ...]) -> Sample:
+def _decode(modality: Modality, record: Any, span: bytes, parts: Sequence[str]) -> Sample:
     return modality.decode(open_image(io.BytesIO(span))).parts
 
 
@@ -90,7 +109,7 @@ def expand(pattern: str) -> list[str]:
     with needs_extra("shards"):
         from braceexpand import braceexpand
     try:
-        names = [name for name, _ in zip(braceexpand(pattern), range(MAX_SHARDS + 1), strict=False)]
+        names = list(islice(braceexpand(pattern), MAX_SHARDS + 1))
     except ValueError as error:
         raise DataError(f"The shard pattern {pattern!r} cannot be read: {error}.") from None
     if len(names) > MAX_SHARDS or "::" in pattern:
@@ -98,61 +117,27 @@ def expand(pattern: str) -> list[str]:
     return names
 
 
-def index_shard(
-    remote: Remote, name: str, modality: Modality, cache_dir: Path | None, descriptors: DescriptorsByDigest | None
-) -> dict[str, Array]:
-    """Index one shard, or load its index from the cache if neither the shard nor the decoder has changed.
-
-    Returns arrays with an entry for each sample: `key`, `label`, `fault` (why it cannot be read, or empty) and `index`
-    (its record in the store's index). A scan also adds each image's descriptors to `descriptors`, if given.
-    """
-    version = remote.attempt(name, _version)
-    cache_key = np.array(digest([version, modality.recipe(), _new_record(modality).dtype]), np.uint64)
-    path = cache_dir / "shards" / f"{digest(remote.place(name)):016x}.npz" if cache_dir and version else None
-    if path:
-        saved = load_arrays(path)
-        if saved.get("valid") == cache_key:
-            return saved
-
-    def scan(storage: Any, shard_path: str) -> dict[str, Array]:
-        with storage.open(shard_path, "rb") as file:
-            return _scan(file, remote.size(name), remote.place(name), modality, descriptors)
-
-    found = remote.attempt(name, scan)
-    with suppress(OSError):
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            save_arrays(path, valid=cache_key, **found)
-    return found
-
-
-def _version(storage: Any, path: str) -> str:
-    """A string that changes with a file's content, from its size and its ETag or times. Empty if storage has none."""
-    storage.invalidate_cache(path)
-    details = storage.info(path)
-    stamps = [
-        details[key]
-        for key in ("ETag", "etag", "generation", "mtime", "created", "LastModified", "Last-Modified")
-        if key in details
-    ]
-    return str([details["size"], *stamps]) if stamps else ""
-
-
 def _new_record(modality: Modality) -> Array:
     return new_index(1, modality.parts, modality.facts + PLACES)
 
 
 def _scan(
-    file: IO[bytes], size: int, place: str, modality: Modality, descriptors: DescriptorsByDigest | None
+    shard: str, members: Iterator[Member], modality: Modality, descriptors: DescriptorsByDigest | None
 ) -> dict[str, Array]:
-    """Read a shard from start to end, decoding each image. Returns what `index_shard` does."""
-    keys, labels, faults, records = [], [], [], []
+    """Index a shard, decoding each image, and add the images' descriptors to `descriptors` if that is given.
+
+    Returns:
+        Arrays with an entry for each sample: `id`, `label`, `fault` (why it cannot be read, or empty) and `index` (its
+            record in the store's index).
+    """
+    samples = []
+    records = bytearray()
     similarity = modality.similarity()
-    for key, members in groupby(_members(file, size, place, modality), lambda member: member[0]):
+    for key, own_members in groupby(members, itemgetter(0)):
         record = _new_record(modality)
         label = ""
         fault = "it has no image member"
-        for _, extension, start, content in members:
+        for _, extension, start, content in own_members:
             if extension == "cls":
                 label = content.decode(errors="replace")[:1000]
             elif content and not record["end"][0]:
@@ -167,19 +152,16 @@ def _scan(
                     fault = ""
                 except Exception as error:  # reported like any other broken file
                     fault = cause(error)
-        keys.append(key)
-        labels.append(label)
-        faults.append(fault)
-        records.append(record.tobytes())
-    index = np.frombuffer(b"".join(records), _new_record(modality).dtype).copy()
-    return {"key": np.array(keys, str), "label": np.array(labels, str), "fault": np.array(faults, str), "index": index}
+        samples.append((f"{shard}/{key}", label, fault))
+        records += record.tobytes()
+    found = {
+        name: np.array([sample[at] for sample in samples], str) for at, name in enumerate(("id", "label", "fault"))
+    }
+    return found | {"index": np.frombuffer(records, _new_record(modality).dtype)}
 
 
-def _members(file: IO[bytes], size: int, place: str, modality: Modality) -> Iterator[tuple[str, str, int, bytes]]:
-    """Yield the sample key, extension, byte offset and content of each file in a tar stream.
-
-    Nothing is extracted to disk, and the content is empty for all but images and labels.
-    """
+def _members(file: IO[bytes], size: int, place: str, modality: Modality) -> Iterator[Member]:
+    """Yield each file of a tar stream. Nothing is extracted to disk, and only images and labels have content."""
     try:
         with tarfile.open(fileobj=file, mode="r|", bufsize=1 << 18) as archive:
             for member in archive:
@@ -188,12 +170,8 @@ def _members(file: IO[bytes], size: int, place: str, modality: Modality) -> Iter
                 if member.isreg() and stem and not stem.startswith("__"):
                     wanted = extension.lower() == "cls" or name.lower().endswith(Images.extensions)
                     opened = archive.extractfile(member) if wanted and member.size <= modality.max_file_bytes else None
-                    yield (
-                        posixpath.join(folder, stem),
-                        extension.lower(),
-                        member.offset_data,
-                        opened.read() if opened else b"",
-                    )
+                    content = opened.read() if opened else b""
+                    yield posixpath.join(folder, stem), extension.lower(), member.offset_data, content
             # tarfile takes a cut between two members for the end, but a complete archive closes with empty blocks.
             if size < archive.offset + 2 * tarfile.BLOCKSIZE:
                 raise tarfile.ReadError("its end is missing")

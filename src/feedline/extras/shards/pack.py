@@ -2,10 +2,12 @@
 
 import io
 import json
+import math
 import tarfile
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import lru_cache
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,6 @@ from feedline.extras.shards.manifest import (
     SPLIT,
     extra_part,
     index_to_pack,
-    notes_to_pack,
 )
 
 CHUNK = 64  # rows that are read at a time
@@ -67,94 +68,90 @@ def pack(
     Returns:
         The manifest.
     """
-    if not isinstance(module.for_training().decoded.store, LocalStore):
+    prepared = module.for_training()
+    if not isinstance(prepared.decoded.store, LocalStore):
         raise DataError(
-            f"{type(module).__name__} has no decoded samples of its own to pack. Shards are for a kind that stores "
+            f"{type(module).__name__} has no decoded samples of its own to pack. Shards are for a module that stores "
             "each row by itself, such as a subclass with find_samples and read."
         )
     if module.has_own_sampler() or module.collate_fn:
         raise DataError("Shards keep neither a train_sampler nor a collate_fn. Pack without, or train on the files.")
-    with written(out) as draft:
-        draft.mkdir()
-        return _write(module, options, draft, shard_bytes, model)
-
-
-def _write(
-    module: ManagedData, options: dict[str, Any], folder: Path, shard_bytes: int, model: object
-) -> dict[str, Any]:
-    prepared = module.for_training()
     index = index_to_pack(prepared)
-    shards = []
-    for split in SPLITS[:SKIPPED]:
-        rows = prepared.rows_in(split)
-        rows = np.random.default_rng(module.seed).permutation(rows) if split == "train" else rows
-        count = min(len(rows), -(-int(np.sum(index["size"][rows] + MEMBER_OVERHEAD)) // shard_bytes))
-        shards += [
-            (split, f"{split}-{n:06d}.tar", part) for n, part in enumerate(np.array_split(rows, count) if count else [])
-        ]
-
-    with tqdm(total=int(np.sum(prepared.split != SKIPPED)), desc="Packing", unit="sample", disable=None) as progress:
-
-        def write_shard(number: int) -> dict[str, Any]:
-            split, name, rows = shards[number]
-            index["shard"][rows] = number
-            _write_tar(prepared, rows, index, folder / name, progress)
-            return {"name": name, "split": split, "rows": len(rows), "bytes": (folder / name).stat().st_size}
-
-        # Small samples are all Python's work, at which threads would only stall each other.
-        threads = cores() if index["size"].mean() > 32 * MEMBER_OVERHEAD else 1
-        listed = list(thread_map(write_shard, range(len(shards)), threads))
-    save_arrays(folder / INDEX, index=index)
-    write_split(folder / SPLIT, prepared.samples, prepared.split, prepared.groups)
-    (folder / NOTES).write_text(notes_to_pack(prepared.samples), "utf-8")
-    files = [INDEX, SPLIT, NOTES]
-    if further := [name for name in FURTHER if name in prepared.samples]:
-        pq.write_table(prepared.samples.table.select(further), folder / FURTHER_COLUMNS)
-        files.append(FURTHER_COLUMNS)
     tensors = [name for name, value in prepared.statistics.items() if torch.is_tensor(value)]
-    manifest = {
-        "format": FORMAT,
-        "kind": _packed_class(module, options),
-        "model": model,
-        "classes": module.classes,
-        "shards": listed,
-        "digests": {name: f"{digest_file(folder / name):016x}" for name in files},
-        "fitted_tensors": tensors,
-        "fitted": {name: value.tolist() if name in tensors else value for name, value in prepared.statistics.items()},
-    }
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+    with written(out) as folder:
+        folder.mkdir()
+        shards = _write_shards(prepared, index, folder, shard_bytes, module.seed)
+        save_arrays(folder / INDEX, index=index)
+        samples = prepared.samples
+        write_split(folder / SPLIT, samples, prepared.split, prepared.groups)
+        notes = [[asdict(note.reason), note.rows.tolist(), note.texts] for note in samples.notes]
+        (folder / NOTES).write_text(json.dumps(notes), "utf-8")
+        files = [INDEX, SPLIT, NOTES]
+        if further := [name for name in FURTHER if name in samples]:
+            pq.write_table(samples.table.select(further), folder / FURTHER_COLUMNS)
+            files.append(FURTHER_COLUMNS)
+        manifest = {
+            "format": FORMAT,
+            "kind": _packed_class(module, options),
+            "model": model,
+            "classes": module.classes,
+            "shards": shards,
+            "digests": {name: f"{digest_file(folder / name):016x}" for name in files},
+            "fitted_tensors": tensors,
+            "fitted": prepared.statistics | {name: prepared.statistics[name].tolist() for name in tensors},
+        }
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
     return manifest
 
 
-def _write_tar(prepared: Prepared, rows: Array, index: Array, path: Path, progress: Any) -> None:
-    """Write these rows as one shard, and record each one's byte range and checksum in `index`."""
+def _write_shards(prepared: Prepared, index: Array, folder: Path, shard_bytes: int, seed: int) -> list[dict[str, Any]]:
+    """Write each split's rows as tar files, with the training rows shuffled. Returns the manifest's list of them."""
+    shards: list[dict[str, Any]] = []
+    jobs = []
+    for split in SPLITS[:SKIPPED]:
+        rows = prepared.rows_in(split)
+        if split == "train":
+            rows = np.random.default_rng(seed).permutation(rows)
+        count = min(len(rows), math.ceil(np.sum(index["size"][rows] + MEMBER_OVERHEAD) / shard_bytes))
+        for number, part in enumerate(np.array_split(rows, count) if count else []):
+            name = f"{split}-{number:06d}.tar"
+            index["shard"][part] = len(shards)
+            shards.append({"name": name, "split": split, "rows": len(part)})
+            jobs.append((folder / name, part))
+    # Small samples are all Python's work, at which threads would only stall each other.
+    threads = cores() if index["size"].mean() > 32 * MEMBER_OVERHEAD else 1
+    sizes = thread_map(lambda job: _write_tar(prepared, index, *job), jobs, threads)
+    for shard in tqdm(shards, "Packing", unit="shard", disable=None):
+        shard["bytes"] = next(sizes)
+    return shards
+
+
+def _write_tar(prepared: Prepared, index: Array, path: Path, rows: Array) -> int:
+    """Write these rows as one shard, and record each one's byte range and checksum in `index`. Returns its size."""
     extra_name = extra_part(prepared.decoded.modality)
     store = prepared.decoded.store
     parts = [name for name in store.parts if name in ("input", "target", extra_name)]
+    samples = chain.from_iterable(store.read(chunk, parts) for chunk in np.array_split(rows, len(rows) // CHUNK + 1))
     has_classes = isinstance(prepared.target, Classes)
-    offset = 0
+    labels = prepared.labels[rows].tolist() if has_classes else prepared.samples.texts("label", rows)
     with open(path, "wb") as file:
-        for chunk in np.array_split(rows, -(-len(rows) // CHUNK)):
-            labels = prepared.labels[chunk].tolist() if has_classes else prepared.samples.texts("label", chunk)
-            records = index[chunk]
-            samples = store.read(chunk, parts)
-            for row, label, sample, record in zip(chunk.tolist(), labels, samples, records, strict=True):
-                members = bytearray()
-                _add_member(members, f"{row:09d}.{'cls' if has_classes else 'txt'}", str(label).encode())
-                start, end = _add_sample(members, row, sample, extra_name, record)
-                record["start"] = offset + start
-                record["end"] = offset + end
-                record["span_check"] = xxhash.xxh3_64_intdigest(members[start:end])
-                offset += file.write(members)
-            index[chunk] = records
-            progress.update(len(chunk))
+        for row, label, sample in zip(rows.tolist(), labels, samples, strict=True):
+            record = index[row]  # a view
+            members = bytearray()
+            _add_member(members, f"{row:09d}.{'cls' if has_classes else 'txt'}", str(label).encode())
+            start, end = _add_sample(members, row, sample, extra_name, record)
+            record["start"] = file.tell() + start
+            record["end"] = file.tell() + end
+            record["span_check"] = xxhash.xxh3_64_intdigest(members[start:end])
+            file.write(members)
         file.write(bytes(2 * tarfile.BLOCKSIZE))  # the end of the archive
         file.write(bytes(-file.tell() % tarfile.RECORDSIZE))
+        return file.tell()
 
 
 def _add_sample(members: bytearray, row: int, sample: Sample, extra_name: str | None, record: Any) -> tuple[int, int]:
     """Append a sample's arrays as tar members, note their sizes in `record`, and return their byte range."""
-    array = np.ascontiguousarray(sample["input"])
+    array = sample["input"]
     end = _add_member(members, f"{row:09d}.npy", _npy_header(array.dtype.str, array.shape) + array.tobytes())
     start = end - array.nbytes
     if (target := sample.get("target")) is not None:

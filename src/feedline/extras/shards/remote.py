@@ -62,15 +62,20 @@ class Remote:
                 time.sleep(min(FIRST_PAUSE * 2**tried, LONGEST_PAUSE))
         raise DataError(f"{self.place(name)} cannot be read, after {self.retries + 1} tries: {fault}")
 
-    def size(self, name: str) -> int:
-        def ask(storage: Any, path: str) -> int:
+    def info(self, name: str) -> dict[str, Any]:
+        """Ask storage, and not fsspec's cache, for a file's `size` and other details."""
+
+        def ask(storage: Any, path: str) -> dict[str, Any]:
             storage.invalidate_cache(path)
-            return int(storage.size(path))
+            return dict(storage.info(path))
 
         return self.attempt(name, ask)
 
-    def download(self, name: str, target: str) -> None:
-        self.attempt(name, lambda storage, path: storage.get_file(path, target))
+    def size(self, name: str) -> int:
+        return int(self.info(name)["size"])
+
+    def read_whole(self, name: str) -> bytes:
+        return self.attempt(name, lambda storage, path: bytes(storage.cat_file(path)))
 
     def read(self, name: str, start: int, end: int, size: int) -> bytes:
         """Read bytes `start` to `end` of a file that is known to have `size` bytes."""

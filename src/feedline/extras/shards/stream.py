@@ -1,6 +1,11 @@
-"""A store that streams samples from shards, prefetching a block of neighbouring samples with each request."""
+"""A store that streams samples from shards, prefetching a block of neighbouring samples with each range request.
+
+The batch sampler shuffles the blocks and shares them among processes, which all take equal steps. A missing shard is
+reported by every process at the start, and later by the one that meets it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +24,7 @@ READERS = 4  # threads that wait on storage
 PLACES: Fields = [("shard", "i4"), ("start", "i8"), ("end", "i8"), ("span_check", "u8")]
 
 
+@dataclass(eq=False, repr=False)
 class StreamStore(Store):
     """A `Store` that reads byte ranges of local or remote shards.
 
@@ -31,30 +37,23 @@ class StreamStore(Store):
         buffer: The size of the shuffle buffer, in samples.
     """
 
-    blocks: Array
+    index: Array
+    parts: tuple[str, ...]
+    remote: Remote
+    shards: list[tuple[str, int]]
+    unpack: Callable[[Any, bytes, Sequence[str]], Sample]
+    buffer: int
 
-    def __init__(
-        self,
-        index: Array,
-        parts: tuple[str, ...],
-        remote: Remote,
-        shards: list[tuple[str, int]],
-        unpack: Callable[[Any, bytes, tuple[str, ...]], Sample],
-        buffer: int,
-    ) -> None:
-        super().__init__(index, parts)
+    def __post_init__(self) -> None:
+        index = self.index
         mean_bytes = np.sum(index["end"] - index["start"]) // max(1, np.sum(index["shard"] >= 0))
-        buffer = min(buffer, max(1, BUFFER_BYTES // max(1, int(mean_bytes))))
-        self.remote = remote
-        self.shards = shards
-        self.unpack = unpack
-        self.buffer = buffer
+        self.buffer = min(self.buffer, max(1, BUFFER_BYTES // max(1, int(mean_bytes))))
         # A block is a run of neighbours in one shard: one request, and the unit that an epoch shuffles.
         order = np.lexsort((index["start"], index["shard"]))
         shard = index["shard"][order]
         within = np.arange(len(order)) - np.searchsorted(shard, shard)
-        self.blocks = np.empty(len(order), np.int64)
-        self.blocks[order] = np.cumsum(within % max(1, buffer // BLOCKS_PER_BUFFER) == 0) - 1
+        self.blocks: Array = np.empty(len(order), np.int64)
+        self.blocks[order] = np.cumsum(within % max(1, self.buffer // BLOCKS_PER_BUFFER) == 0) - 1
 
     def decodes_on_the_fly(self) -> bool:
         return True
@@ -65,9 +64,7 @@ class StreamStore(Store):
 
     def read(self, rows: Array, parts: Sequence[str], fetched: Sequence[bytes] | None = None) -> list[Sample]:
         spans = [self._read(np.array([row]))[row] for row in rows.tolist()] if fetched is None else fetched
-        return [
-            self.unpack(self.index[row], span, tuple(parts)) for row, span in zip(rows.tolist(), spans, strict=True)
-        ]
+        return [self.unpack(self.index[row], span, parts) for row, span in zip(rows.tolist(), spans, strict=True)]
 
     def fetch_ahead(self, batches: list[Array]) -> Iterator[Sequence[bytes] | None]:
         """Yield the bytes of each batch's rows, prefetched in threads.
@@ -80,9 +77,7 @@ class StreamStore(Store):
         rows = rows[np.argsort(self.blocks[rows], kind="stable")]
         blocks = np.split(rows, np.flatnonzero(np.diff(self.blocks[rows])) + 1)
         block_order = np.argsort(np.unique(self.blocks[needed], return_index=True)[1])
-        arriving = thread_map(
-            self._read, (blocks[block] for block in block_order), READERS, BLOCKS_PER_BUFFER // READERS // 2
-        )
+        arriving = thread_map(self._read, (blocks[block] for block in block_order), READERS)
         buffered: dict[int, bytes] = {}
         for batch in batches:
             spans = []
@@ -99,10 +94,9 @@ class StreamStore(Store):
         name, size = self.shards[records["shard"][0]]
         first = int(records["start"].min())
         block = self.remote.read(name, first, int(records["end"].max()), size)
+        places = records[["start", "end", "span_check"]].tolist()
         spans = {}
-        for row, (start, end, check) in zip(
-            rows.tolist(), records[["start", "end", "span_check"]].tolist(), strict=True
-        ):
+        for row, (start, end, check) in zip(rows.tolist(), places, strict=True):
             spans[row] = block[start - first : end - first]
             if xxhash.xxh3_64_intdigest(spans[row]) != check:
                 raise DataError(f"{self.remote.place(name)} is damaged or changed at byte {start:,}. Copy it again.")
