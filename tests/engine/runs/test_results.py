@@ -90,7 +90,7 @@ SETTLED = epochs([1.5, 1, 0.8, 0.7], [1.2, 0.9, 0.8, 0.8], [0.5, 0.65, 0.7, 0.7]
         ({}, epochs([1.5, 1.2, 1, 0.9], [1.4, 1.2, 1, 0.8], [0.4, 0.5, 0.6, 0.7]), "still improving", "max_epochs 10"),
         ({}, epochs([1.5, 1, 0.8, 0.6], [1, 0.8, 0.9, 1.1], [0.6, 0.7, 0.7, 0.7]), "overfitting", "weight_decay 0.2"),
         ({"rows": 40}, SETTLED, "too few to tell", "crossval.py"),
-        ({"signal": 1, "prior": (0, 0, 0, 0, -5)}, SETTLED, "never predicted rightly: e.", "--data.balance sampler"),
+        ({"signal": 1, "prior": (0, 0, 0, 0, -5)}, SETTLED, "never predicted correctly: e.", "--data.balance sampler"),
     ],
 )
 def test_the_advice_follows_the_evidence(rows, history, said, paste):

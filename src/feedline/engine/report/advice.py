@@ -117,7 +117,7 @@ class Advice:
         missed = [name for name in support if 0 < support[name] < limit and name not in found]
         if not missed:
             return None
-        finding = f"Rare, and never predicted rightly: {some(missed)}."
+        finding = f"Rare, and never predicted correctly: {some(missed)}."
         if self._options("data").get("balance") == "none":
             return Step(f"{finding} Oversample such rows:", "--data.balance sampler")
         return Step(f"{finding} Add more such rows.")
