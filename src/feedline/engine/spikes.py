@@ -1,4 +1,8 @@
-"""Winsorise numbers, so that one spike cannot inflate a standard deviation and flatten all other values."""
+"""Winsorise numbers, so that one spike cannot inflate a standard deviation and flatten all other values.
+
+A spike lies beyond the middle 98% of the training values by `MARGIN` times their range. That range widens for a heavy
+tail with `MANY_PEAKS` distinct peaks.
+"""
 
 import math
 from typing import Any
@@ -11,7 +15,7 @@ from feedline.engine.errors import counted
 from feedline.engine.samples import Note, Reason
 
 MAX_Z_SCORE = 1e4  # where there is no bound, so that an outlier cannot overflow the model
-MARGIN = 10  # a spike lies beyond the middle 98% of the training values by so many times their range
+MARGIN = 10
 MIN_OTHERS = 3
 MANY_PEAKS = 10
 MAX_TAIL = 1e4  # times that range

@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
 
 def escaped(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula. Signed numbers are left alone."""
-    if cell and isinstance(cell, str) and FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+    if isinstance(cell, str) and FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell
 
@@ -119,14 +119,13 @@ def _read_xlsx(path: Path, fit: Fit) -> Iterator[Row]:
                 last = line
                 yield line, cells
 
-    try:
+    with closing(book):
         fits = {sheet.title: fit(head_of(rows(sheet.title))) for sheet in book.worksheets}
-        best = [name for name in fits if fits[name] == max(fits.values())]
-        if len(best) > 1 and fits[best[0]] > 0:
-            raise DataError(f"{path}: the sheets {', '.join(best)} all have the columns. Put the rows on one sheet.")
+        top = max(fits.values())
+        best = [name for name in fits if fits[name] == top]
+        if len(best) > 1 and top > 0:
+            raise DataError(f"{path}: the sheets {some(best)} all have the columns. Put the rows on one sheet.")
         yield from rows(best[0])
-    finally:
-        book.close()
 
 
 def is_parquet(path: Path) -> bool:

@@ -90,9 +90,11 @@ def named_label_key(dataset: Any, collate: Callable[[list[Any]], Any]) -> int | 
         return None
     batch = collate([item])  # the user's own collate_fn may turn the names into indices
     key = _label_key(batch)
-    if key is None or not isinstance(batch[key], list | tuple):
-        return None
-    return key if list(map(type, batch[key])) in ([str], [np.str_]) else None
+    if key is not None:
+        match batch[key]:
+            case [str()]:
+                return key
+    return None
 
 
 def _scan(dataset: Any) -> tuple[list[str], list[str]]:
@@ -131,7 +133,8 @@ def _digest_input(input: Any) -> str:
     for leaf in tree_leaves(input):
         if torch.is_tensor(leaf) and leaf.layout == torch.strided:
             leaf = (leaf.float() if leaf.dtype == torch.bfloat16 else leaf).numpy(force=True)
-        leaf = np.asarray(leaf) if isinstance(leaf, Image.Image) else leaf
+        elif isinstance(leaf, Image.Image):
+            leaf = np.asarray(leaf)
         known_type = isinstance(leaf, np.ndarray | np.generic | str | bytes | int | float)
         if not known_type or getattr(leaf, "dtype", "f") == "O":
             return ""

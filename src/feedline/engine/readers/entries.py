@@ -2,6 +2,8 @@
 
 An exact path wins. Otherwise the entry means the file that shares its longest suffix of whole path components, where
 case, extension and leading zeros may differ. An entry of `train.csv` never matches a file in `test/` in that way.
+`Tree` adds the rules that need a whole table: if most entries are exact paths, only their folders are searched; among
+namesakes in class folders, the row's label decides; and if no entry matches, `7` finds `walk_7.csv`.
 """
 
 import posixpath

@@ -36,21 +36,20 @@ def sheets(tables: list[str], meanings: Mapping[str, int]) -> Tables:
 
 def other_split_tables(tables: list[str], meanings: Mapping[str, int]) -> Tables:
     """Find split tables with a longer name (test_set.csv) or in a subfolder (data/train.parquet, train/labels.csv)."""
-    by_folder: dict[str, dict[str, int]] = {}
+    by_folder = {}
     for folder in set(map(posixpath.dirname, tables)):
         beside = [table for table in tables if posixpath.dirname(table) == folder]
         named = name_splits(set(map(base_name, beside)), meanings)
         by_folder[folder] = {table: named[base_name(table)] for table in beside if base_name(table) in named}
     with_train = [splits for splits in by_folder.values() if TRAIN in splits.values()]
-    in_split_folders = _splits_by_folder(tables, meanings)
-    return _sorted_by_split(by_folder.get("") or in_split_folders or (with_train[0] if len(with_train) == 1 else {}))
+    in_one_folder = with_train[0] if len(with_train) == 1 else {}
+    return _sorted_by_split(by_folder.get("") or _splits_by_folder(tables, meanings) or in_one_folder)
 
 
 def _splits_by_folder(tables: list[str], meanings: Mapping[str, int]) -> dict[str, int]:
     """Return the split of each table that lies in a split folder. The outermost such folder decides."""
     named = name_splits({name for table in tables for name in table.split("/")[:-1]}, meanings)
-    splits = {table: [named[name] for name in table.split("/")[:-1] if name in named] for table in tables}
-    return {table: found[0] for table, found in splits.items() if found}
+    return {table: named[name] for table in tables for name in reversed(table.split("/")[:-1]) if name in named}
 
 
 def base_name(table: str) -> str:
@@ -59,4 +58,4 @@ def base_name(table: str) -> str:
 
 
 def _sorted_by_split(splits: dict[str, int]) -> Tables:
-    return {table: SPLITS[splits[table]] for table in sorted(splits, key=lambda table: (splits[table], table))}
+    return {table: SPLITS[split] for split, table in sorted(zip(splits.values(), splits, strict=True))}
