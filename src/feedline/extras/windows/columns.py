@@ -43,7 +43,8 @@ class Table:
     messages: list[str]
 
     def __getitem__(self, name: str) -> Array:
-        return np.asarray(self.columns[name])
+        """Copy a column to NumPy. A view would keep Arrow from releasing the table's memory."""
+        return np.asarray(self.columns[name]).copy()
 
     def take(self, rows: Array) -> "Table":
         return replace(self, columns=self.columns.take(rows))

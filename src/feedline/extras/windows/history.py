@@ -36,8 +36,8 @@ class History:
     def of(cls, steps: Steps, split: Array, shared_clock: bool) -> "History":
         order = steps.order
         features = list(steps.features.values)[:MAX_FEATURES]
-        times = np.zeros(0) if order.times is None else order.times.copy()  # torch wants writable arrays
-        names = order.names.copy() if order.has_names and len(times) else np.zeros(0, np.uint64)
+        times = np.zeros(0) if order.times is None else order.times
+        names = order.names if order.has_names and len(times) else np.zeros(0, np.uint64)
         directions = _directions(steps, features)
         return cls(split, digest_each(map(plain, features)), directions, times, names, np.array(shared_clock))
 
