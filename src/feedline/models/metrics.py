@@ -18,7 +18,7 @@ from torchmetrics.classification import MulticlassF1Score, MulticlassJaccardInde
 from feedline.engine.core import Calibration, Target
 from feedline.engine.errors import DataError, cause
 from feedline.engine.evaluation.data_info import target_of
-from feedline.engine.runs.loggers import names_for_loggers
+from feedline.engine.runs.mlflow_names import names_for_loggers
 from feedline.engine.saved import own_class_at
 from feedline.engine.targets.counts import from_classes
 from feedline.engine.targets.labels import THRESHOLDS

@@ -16,8 +16,7 @@ from feedline.engine.readers.rows import Rows, stack
 from feedline.engine.readers.table_reader import TableReader
 from feedline.engine.readers.tree import Tree
 from feedline.engine.samples import TRAIN
-from feedline.engine.samples.columns import cells, strings
-from feedline.engine.samples.columns import filled as filled
+from feedline.engine.samples.columns import cells, filled, strings
 
 
 def with_table(rows: Rows, tree: Tree, table: Path, needs_labels: bool) -> Rows:

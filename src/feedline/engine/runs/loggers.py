@@ -2,8 +2,7 @@
 
 import csv
 import json
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, WandbLogger
 from feedline.engine.files import WriteError
 from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.folder import write_json
+from feedline.engine.runs.mlflow_names import with_plain_keys
 
 ID_ARGUMENTS = "run_id", "experiment_key", "version"  # what MLflow, Comet and all others call a run's id
 
@@ -48,9 +48,7 @@ class UserLoggers:
             last_steps = earlier["steps"] if earlier else {}
             self.runs[name] = {"id": logger.version, "steps": dict(last_steps)}
             log = (
-                partial(_with_plain_keys, logger.log_metrics)
-                if isinstance(logger, MLFlowLogger)
-                else logger.log_metrics
+                partial(with_plain_keys, logger.log_metrics) if isinstance(logger, MLFlowLogger) else logger.log_metrics
             )
             vars(logger)["log_metrics"] = partial(self._log, log, last_steps, name)
             write_json(self.path, self.runs)
@@ -103,19 +101,3 @@ def best_scores(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
     """The best checkpoint's scores, as best/val_NAME and best/test_NAME."""
     named = {f"best/{split}_{name}": value for split, scores in metrics.items() for name, value in scores.items()}
     return {name: value for name, value in named.items() if isinstance(value, float)}
-
-
-def names_for_loggers(classes: Sequence[str], loggers: Sequence[object]) -> Sequence[str]:
-    """Lightning drops from MLflow's keys all that is not ASCII, so for that logger 猫 is written as u732b."""
-    if not any(isinstance(logger, MLFlowLogger) for logger in loggers):
-        return classes
-    return [_escaped(r"[^\w -]", name) for name in classes]
-
-
-def _with_plain_keys(log: Callable[..., None], metrics: Mapping[str, float], step: int | None) -> None:
-    """The same for the names that a model of the user's logs."""
-    log({_escaped(r"[^\w/. -]", key): value for key, value in metrics.items()}, step)
-
-
-def _escaped(pattern: str, name: str) -> str:
-    return re.sub(pattern, lambda sign: f"u{ord(sign[0]):04x}", name, flags=re.ASCII)

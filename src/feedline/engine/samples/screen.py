@@ -79,4 +79,4 @@ def broken_rows_error(samples: Samples, rows: Array, what: str) -> DataError:
     """Build an error that says `what`, with the first, middle and last of these rows as examples."""
     examples = np.unique(rows[[0, len(rows) // 2, -1]]).tolist()
     lines = "".join(f"\n  {samples.cell('id', row)}: {samples.said[row]}" for row in examples)
-    return DataError(f"{what}. Mend or remove them. For example:{lines}")
+    return DataError(f"{what}. Fix or remove them. For example:{lines}")

@@ -5,8 +5,8 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from feedline.engine.digests import Array
-from feedline.engine.samples.association import explained_share
 from feedline.engine.targets.numbers import MAX_BINS
+from feedline.extras.windows.association import explained_share
 from feedline.extras.windows.order import Order
 from feedline.extras.windows.steps import Steps
 

@@ -151,7 +151,7 @@ class WindowSplitter(Splitter):
         given, no_split = read_given(samples, options)
         notes = [no_split, TEST_PART.at((given == TEST) & bool(options.fold))]
         if given.any():
-            advice = "Mend the split, or set resplit to true"
+            advice = "Fix the split, or set resplit to true"
             used = samples.with_notes(no_split).used
             refuse_crossing_groups(samples, used, given, f"{options.root}: the given split", advice)
             notes += self._at_held_out_times(given, used) if self.policy.shared_clock else []

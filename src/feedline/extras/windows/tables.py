@@ -12,11 +12,10 @@ from feedline.engine.options import listed
 from feedline.engine.readers import finding
 from feedline.engine.readers.cells import SUFFIXES
 from feedline.engine.readers.header import NoColumn
-from feedline.engine.readers.join import filled
 from feedline.engine.readers.layout import Layout
 from feedline.engine.readers.names import split_names
 from feedline.engine.samples import Reason, Samples
-from feedline.engine.samples.columns import as_text, is_blank, strings
+from feedline.engine.samples.columns import as_text, filled, is_blank, strings
 from feedline.engine.samples.numbers import row_of_totals
 from feedline.extras.windows.columns import Table, TableReader, is_row_number, with_role
 from feedline.extras.windows.header import StepFile
