@@ -24,6 +24,18 @@ Metric = Callable[[Array], Array]  # of per-row statistics summed over rows, or 
 Metrics = dict[str, Any]  # one split's part of metrics.json
 Columns = dict[str, list[Any]]  # of a table of predictions, by name
 
+METRIC_NAMES = {  # by their keys in metrics.json
+    "macro_f1": "macro-F1",
+    "micro_f1": "micro-F1",
+    "mean_dice": "mean Dice",
+    "rmse": "RMSE",
+    "r2": "R²",
+    "f1": "F1",
+    "iou": "IoU",
+    "dice": "Dice",
+    "mae": "MAE",
+}
+
 
 class Headline(NamedTuple):
     """A target's main metric."""
@@ -151,6 +163,20 @@ class Target:
         raise NotImplementedError
 
     # Reporting.
+
+    def remarks(self, metrics: Metrics) -> str:
+        """The other metrics and the baselines, in words. For a forecast, the persistence baseline comes first."""
+        main, name, spec = self.headline
+        others = (
+            f"{METRIC_NAMES[key]} {metrics[key]:{spec}}" for key in METRIC_NAMES if key in metrics and key != main
+        )
+        parts = [", ".join(others), f"{self.baseline} has {name} {self.guess(metrics):{spec}}"]
+        if "baseline" in metrics:
+            parts.insert(0, f"repeating the last value has {name} {metrics['baseline'][main]:{spec}}")
+        if "calibration_error" in metrics:
+            after, before = metrics["calibration_error"], metrics["raw_calibration_error"]
+            parts.append(f"calibration error {after:.3f} ({before:.3f} uncalibrated)")
+        return "; ".join(filter(None, parts))
 
     def guess(self, metrics: Metrics) -> float:
         """The main metric of a model that ignores its input."""

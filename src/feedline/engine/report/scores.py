@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from feedline.engine.core import Prepared, Results, Target
-from feedline.engine.core.target import Metrics
+from feedline.engine.core.target import METRIC_NAMES, Metrics
 from feedline.engine.digests import Array
 from feedline.engine.gallery import Gallery, Tile
 from feedline.engine.loading.job import Job
@@ -17,17 +17,6 @@ from feedline.engine.report.page import MAX_CLASSES, View
 
 MAX_MISTAKES = 16
 MAX_PLOTS = 12  # scatter plots, one for each regression target
-NAMES = {  # of the metrics, by their keys in metrics.json
-    "macro_f1": "macro-F1",
-    "micro_f1": "micro-F1",
-    "mean_dice": "mean Dice",
-    "rmse": "RMSE",
-    "r2": "R²",
-    "f1": "F1",
-    "iou": "IoU",
-    "dice": "Dice",
-    "mae": "MAE",
-}
 
 
 def headline(target: Target, metrics: Metrics) -> tuple[str, str, str, str]:
@@ -35,19 +24,6 @@ def headline(target: Target, metrics: Metrics) -> tuple[str, str, str, str]:
     key, name, spec = target.headline
     low, high = ("unknown" if end is None else format(end, spec) for end in metrics[f"{key}_interval"])
     return format(metrics[key], spec), name, low, high
-
-
-def remarks(target: Target, metrics: Metrics) -> str:
-    """The other metrics and the baselines, in words. For a forecast, the persistence baseline comes first."""
-    main, name, spec = target.headline
-    others = (f"{NAMES[key]} {metrics[key]:{spec}}" for key in NAMES if key in metrics and key != main)
-    parts = [", ".join(others), f"{target.baseline} has {name} {target.guess(metrics):{spec}}"]
-    if "baseline" in metrics:
-        parts.insert(0, f"repeating the last value has {name} {metrics['baseline'][main]:{spec}}")
-    if "calibration_error" in metrics:
-        after, before = metrics["calibration_error"], metrics["raw_calibration_error"]
-        parts.append(f"calibration error {after:.3f} ({before:.3f} uncalibrated)")
-    return "; ".join(filter(None, parts))
 
 
 def about_logged(logged: dict[str, dict[str, float]], epochs: Epochs) -> View:
@@ -82,10 +58,10 @@ def about_scores(target: Target, split_results: dict[str, Results], metrics: Met
         "split": split,
         "metrics": metrics,
         "headlines": {
-            part: (*headline(target, metrics[part]), remarks(target, metrics[part])) for part in split_results
+            part: (*headline(target, metrics[part]), target.remarks(metrics[part])) for part in split_results
         },
         "noun": target.noun,
-        "headings": [NAMES.get(key, key.replace("_", " ")) for key in keys],
+        "headings": [METRIC_NAMES.get(key, key.replace("_", " ")) for key in keys],
         "each": [(name, [_format_score(value, target) for value in each[name].values()]) for name in weakest],
         "mistakes": (results["row"][list(mistakes)], list(mistakes.values())),
     }

@@ -13,7 +13,7 @@ from feedline.engine.errors import counted, some
 from feedline.engine.evaluation.data_info import ours
 from feedline.engine.report.charts import is_per_class
 from feedline.engine.report.page import View
-from feedline.engine.report.scores import headline, remarks
+from feedline.engine.report.scores import headline
 from feedline.engine.runs.checkpoint import Saver
 from feedline.engine.runs.data import RunData
 from feedline.engine.runs.scores import Scores
@@ -66,7 +66,7 @@ def about_scores(scores: Scores) -> list[str]:
         further = further_logged(scores, split)
         if split in scores.results:
             groups = f" in {counted(own['groups'], 'group')}" if own["groups"] < own["rows"] else ""
-            texts = [f"{first_score(target, own)} on {counted(own['rows'], 'row')}{groups}", remarks(target, own)]
+            texts = [f"{first_score(target, own)} on {counted(own['rows'], 'row')}{groups}", target.remarks(own)]
             texts += [f"logged: {as_logged(further)}"] if further else []
         else:
             texts = [as_logged(own | further)] if own or further else []
