@@ -12,6 +12,7 @@ from makers import trainer as plain_trainer
 
 from feedline import ImageDataModule, Pretrained
 from feedline.engine.runs import checkpoint
+from feedline.extras.pretrained.model import OneDnnLinear
 
 timm = pytest.importorskip("timm")
 VIT = {"img_size": 16, "patch_size": 8, "embed_dim": 16, "depth": 2, "num_heads": 1}
@@ -165,3 +166,12 @@ def test_two_processes_share_the_work(seen):
     assert len(np.load(index)["index"]) == 28
     command("evaluate", "run/checkpoints/best.ckpt", "--out", "again")
     assert not seen and metrics("again")["test"]["loss"] == pytest.approx(metrics("run")["test"]["loss"], abs=1e-5)
+
+
+def test_onednn_gives_the_values_of_a_plain_linear_layer(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    layer, rows = torch.nn.Linear(8, 3), torch.randn(2, 8, 5).transpose(1, 2)
+    with torch.no_grad():
+        expected = layer(rows)
+        with OneDnnLinear():
+            torch.testing.assert_close(layer(rows), expected)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from feedline.engine.cache import Store
@@ -121,7 +122,7 @@ class Transfer(Classifier):
         batch = plugin.convert_input(
             {name: values.to(self.device, non_blocking=True) for name, values in batch.items()}
         )
-        with plugin.forward_context():
+        with plugin.forward_context(), OneDnnLinear():
             made = self.pretrained.features(self.net.eval(), batch)
         for layer, mode in modes.items():
             layer.training = mode
@@ -189,6 +190,21 @@ class ServeFeatures(Callback):
             return map(partial(_batch, unaugmented, store(), dense), sampler)
 
         loader.substitute = batches if len(rows) else None
+
+
+class OneDnnLinear(TorchFunctionMode):
+    """Run float32 linear layers with oneDNN on a processor with AVX-512.
+
+    torch chooses MKL, which takes 1.7 times as long on AMD's processors. Without AVX-512, MKL is the faster.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.functional.linear and args[0].is_cpu and args[0].dtype == torch.float32:
+            faster = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+            if faster and not torch.is_autocast_enabled("cpu"):
+                return func(args[0].to_mkldnn(), *args[1:], **kwargs).to_dense()
+        return func(*args, **kwargs)
 
 
 def _batch(inputs: BatchDataset, store: Store, dense: bool, job: Job) -> Batch:
