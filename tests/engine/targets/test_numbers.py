@@ -63,6 +63,7 @@ HOLED = with_first(np.nan, VALUES / 1000)
         ({"a": grouped(VALUES, "'")}, VALUES),
         ({"a": with_first(-9999, VALUES * 30)}, with_first(np.nan, VALUES * 30)),
         ({"a": [f"{value / 100:.2f}" for value in VALUES], "b": [f"{value},5" for value in VALUES]}, VALUES / 100),
+        ({"a": [f"－{value}．５" for value in VALUES]}, -VALUES - 0.5),
     ],
 )
 def test_the_table_decides_the_signs_and_a_cell_that_does_not_fit_is_missing(read, columns, expected):

@@ -31,6 +31,7 @@ Fills = dict[str, list[float]]  # each column's sentinel values, such as -9999, 
 # A number with the decimal sign {0}, whose thousands may be parted by {1}, a space or an apostrophe.
 _FORM = r"[+\-−]?(?:[1-9]\d{{0,2}}(?:[{1}\s'’]\d{{3}})+(?:[{0}]\d*)?|\d+(?:[{0}]\d*)?|[{0}]\d+)(?:[eE][+\-−]?\d+)?"
 _ONES = str.maketrans("23456789", "1" * 8)  # so that numbers of one shape are looked at once
+_NARROW = str.maketrans("＋，－．０１２３４５６７８９", "+,-.0123456789")  # full-width forms, as typed in East Asia
 _OTHER = {".": ",", ",": "."}
 _NUMBER_WITH = {sign: re.compile(_FORM.format(sign, other)) for sign, other in _OTHER.items()}
 
@@ -108,6 +109,7 @@ def _form(cell: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _form_of_shape(cell: str) -> str:
+    cell = cell.translate(_NARROW)
     fits = [sign for sign, number in _NUMBER_WITH.items() if number.fullmatch(cell)]
     if len(fits) < 2:
         return fits[0] if fits else "missing" if cell.casefold() in MISSING_WORDS else "text"
@@ -144,6 +146,7 @@ def parse_numbers(column: Column, decimal: str, trusts_thousands: bool = True) -
         return ParsedColumn(np.where(too_large, np.nan, typed), too_large, decimal)
     other = _OTHER[decimal]
     cells, codes = factorize(column)
+    cells = [cell if cell.isascii() else cell.translate(_NARROW) for cell in cells]
     forms = np.array(list(map(_form, cells)), str)
     fits = ~np.isin(forms, [other, "text", "missing"])
     grouped = np.array([other in cell for cell in cells], bool)
