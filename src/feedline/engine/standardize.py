@@ -36,10 +36,12 @@ class Standardizer:
 
     An item is a sequence's step `[F]` or a whole array `[C,...]`. `mean`, `std` and both `bounds`, which are in
     standard deviations, must broadcast against it.
+
+    It computes in `float32`, which is twice as fast, unless the statistics need `float64` or `exact` asks for it.
     """
 
-    def __init__(self, shape: tuple[int, ...], mean: Array, std: Array, bounds: Any) -> None:
-        float32_is_enough = np.all((np.abs(mean) < 100 * std) & (std > 1e-30) & (std < 1e30))
+    def __init__(self, shape: tuple[int, ...], mean: Array, std: Array, bounds: Any, exact: bool = False) -> None:
+        float32_is_enough = not exact and np.all((np.abs(mean) < 100 * std) & (std > 1e-30) & (std < 1e30))
         constants = np.array(np.broadcast_arrays(mean, std, *bounds), np.float32 if float32_is_enough else np.float64)
         self.constants = constants[:, None]
         self.items_at_once = max(1, CHUNK // math.prod(shape))

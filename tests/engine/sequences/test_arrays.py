@@ -57,6 +57,20 @@ def test_each_batch_is_padded_to_its_own_longest_row_and_padding_enters_no_stati
             assert not values[length:].any()
 
 
+def test_evaluation_standardises_in_float64_and_rounds_once():
+    waves()
+    for path in Path("series").glob("*/*.npy"):
+        np.save(path, np.load(path).astype(np.float32))
+    module = series()
+    ids = column(module, "id")
+    statistics = module.for_training().statistics
+    batch = next(iter(module.val_dataloader()))
+    for values, length, row in zip(batch["input"], batch["length"], batch["row"].tolist(), strict=True):
+        stored = np.load(f"series/{ids[row]}")
+        expected = (stored - np.array(statistics["mean"])) / np.array(statistics["std"])
+        np.testing.assert_array_equal(values[:length].numpy(), expected.astype(np.float32))
+
+
 def test_buckets_are_on_by_default_and_workers_change_nothing():
     waves(200)
 

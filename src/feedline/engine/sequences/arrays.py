@@ -1,6 +1,6 @@
 """The modality of variable-length arrays, and their statistics. The text and audio modalities build on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from feedline.engine.samples import UNREADABLE, Note, Reason, Samples
 from feedline.engine.samples.usual import note_unusual, usual_ranges
 from feedline.engine.sequences.draw import draw
 from feedline.engine.sequences.long import Windowed
+from feedline.engine.sequences.pad import Frames
 from feedline.engine.sequences.profile import sequence_features
 from feedline.engine.sequences.similarity import Stretches
 from feedline.engine.sequences.steps import in_blocks, levels, note_sentinels, refuse_transposed
@@ -108,6 +109,8 @@ class Arrays(Modality):
 
     def in_windows(self, padder: Collate, statistics: Statistics, training: bool) -> Collate:
         """Wrap a collate that pads whole rows, so that the model gets at most `max_length` steps at a time."""
+        if isinstance(padder, Frames) and not training:
+            padder = replace(padder, exact=True)
         return Windowed(padder, self.max_length, training, statistics.get("geometry", ""))
 
     def lengths(self, store: Store, rows: Array) -> Array | None:

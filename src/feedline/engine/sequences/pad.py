@@ -59,6 +59,7 @@ class Frames(Collate):
         mean: The mean of each feature on the training split, `[F]`.
         std: The standard deviation of each, `[F]`.
         bounds: The lowest and the highest standardised value of each.
+        exact: Standardise in `float64`. Evaluation does, as the last bit of an input can decide between two classes.
     """
 
     most_workers: ClassVar[int] = 2
@@ -66,6 +67,7 @@ class Frames(Collate):
     mean: Array
     std: Array
     bounds: Any = field(default=(-MAX_Z_SCORE, MAX_Z_SCORE), kw_only=True)
+    exact: bool = field(default=False, kw_only=True)
 
     def __call__(self, samples: Sequence[Sample], job: Job) -> Batch:
         arrays = self.vary([sample["input"] for sample in samples], job)
@@ -75,7 +77,7 @@ class Frames(Collate):
 
     @cached_property
     def scaled(self) -> Standardizer:
-        return Standardizer(self.mean.shape, self.mean, self.std, self.bounds)
+        return Standardizer(self.mean.shape, self.mean, self.std, self.bounds, self.exact)
 
     def vary(self, arrays: list[Array], job: Job) -> list[Array]:
         """The augmentation hook. It gets the sequences before standardisation, and must draw from `job.random()`."""
