@@ -159,6 +159,8 @@ def test_findings_do_not_speak_of_the_bins_of_numbers():
 def test_an_unknown_label_counts_in_no_loss_or_score():
     marks = np.where(np.random.default_rng(0).random(MARKS.shape) < 0.2, -1.0, MARKS)
     table = frame(dict(zip(NAMES, marks.T, strict=True)))
+    words = np.random.default_rng(1).integers(30, size=(len(table), 5))  # known words, or all test rows would tie
+    table["text"] = [" ".join(f"word{word}" for word in row) for row in words]
     assert used_labels(texts(table, label_column=NAMES, label_values={-1: 1}))[:9] == np.abs(marks[:9]).tolist()
     options = advised(lambda: texts(table, label_column=NAMES))
     line = ["--data", "TextDataModule", "--data.root", "t.csv", "--data.target", "labels", "--data.test_fraction", 0.4]
@@ -175,7 +177,7 @@ def test_an_unknown_label_counts_in_no_loss_or_score():
         areas.append(roc_auc_score(true[true >= 0], lines[name][true >= 0]))
     scores = metrics("run")["test"]
     assert [scores["macro_f1"], scores["test/macro_f1"]] == pytest.approx([np.mean(f1)] * 2)
-    assert [scores["auroc"], scores["test/ranking"]] == pytest.approx([np.mean(areas)] * 2, abs=0.01)
+    assert [scores["auroc"], scores["test/ranking"]] == pytest.approx([np.mean(areas)] * 2, abs=1e-4)
 
     batch = next(iter(module.val_dataloader()))
     logits = torch.zeros_like(batch["label"], requires_grad=True)
