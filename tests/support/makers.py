@@ -26,6 +26,7 @@ from feedline.engine.program import main
 from feedline.engine.runs.cli import Cli
 from feedline.engine.runs.line import Line
 from feedline.engine.samples.table import SPLITS
+from feedline.extras import has_extra
 
 PROJECT = Path(__file__).parents[2]
 SOURCE = Path(feedline.__file__).parent
@@ -47,7 +48,7 @@ class Die(Callback):
 def needs(*parts):
     """Skips a test once one of these extras, such as shards, has been deleted."""
     assert set(parts) <= {"benchmark", "export", "pretrained", "shards", "windows"}, "any other name would always skip"
-    gone = [part for part in parts if not (SOURCE / "extras" / part / "__init__.py").exists()]
+    gone = [part for part in parts if not has_extra(part)]
     return pytest.mark.skipif(bool(gone), reason=f"deleted: {', '.join(gone)}")
 
 
@@ -201,7 +202,8 @@ def runs_and_predicts(config, inputs, *arguments):
 
 
 RUNS = ["classes", "labels", "numbers", "mask", "texts", "clips", "arrays"]
-RUNS += ["windows", "forecast", "steps"] * (SOURCE / "extras/windows").is_dir()
+if has_extra("windows"):
+    RUNS += ["windows", "forecast", "steps"]
 
 
 def made_up_run(name):
